@@ -1,0 +1,142 @@
+use std::fmt;
+use std::time::Duration;
+
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{Client, Error, ErrorKind};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Finds a dead daemon behind a stream that would otherwise wait for ever.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// How to reach a daemon. It comes from [`Client::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    address: String,
+    timeout: Duration,
+    token: Option<String>,
+    #[cfg(feature = "tls")]
+    tls: Tls,
+}
+
+impl Builder {
+    pub(crate) fn new(address: String) -> Self {
+        Self {
+            address,
+            timeout: DEFAULT_TIMEOUT,
+            token: None,
+            #[cfg(feature = "tls")]
+            tls: Tls::default(),
+        }
+    }
+
+    /// The deadline of each call, and of connecting. The default is one second.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The bearer token to send with each call.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// Connects now, so that a daemon that is down shows at once.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let endpoint = self.endpoint()?;
+        match tokio::time::timeout(self.timeout, endpoint.connect()).await {
+            Ok(Ok(channel)) => self.client(channel),
+            Ok(Err(error)) => Err(Error::unreachable(&self.address, &error)),
+            Err(late) => Err(Error::unreachable(&self.address, &late)),
+        }
+    }
+
+    /// Connects on the first call, so that a service can start while the daemon is down.
+    /// It must be called inside a tokio runtime.
+    pub fn connect_lazy(self) -> Result<Client, Error> {
+        self.client(self.endpoint()?.connect_lazy())
+    }
+
+    fn endpoint(&self) -> Result<Endpoint, Error> {
+        let address = &self.address;
+        let bad = |_| {
+            let accepted = "HOST:PORT, https://HOST:PORT or unix:PATH";
+            Error::new(ErrorKind::InvalidArgument, format!("{address:?} is not {accepted}"))
+        };
+        #[cfg(feature = "tls")]
+        let tls = self.tls.config(address);
+        #[cfg(not(feature = "tls"))]
+        let tls = None::<()>;
+        let url = match address.strip_prefix("http://").or(address.strip_prefix("https://")) {
+            _ if address.starts_with("unix:") => address.clone(),
+            host if tls.is_some() => format!("https://{}", host.unwrap_or(address)),
+            Some(_) => address.clone(),
+            None => format!("http://{address}"),
+        };
+        let endpoint = Endpoint::from_shared(url).map_err(bad)?;
+        #[cfg(feature = "tls")]
+        let endpoint = match tls {
+            Some(tls) => endpoint.tls_config(tls).map_err(|error| {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                Error::new(ErrorKind::InvalidArgument, format!("cannot set up TLS: {cause}"))
+            })?,
+            None => endpoint,
+        };
+        Ok(endpoint.connect_timeout(self.timeout).http2_keep_alive_interval(KEEP_ALIVE))
+    }
+
+    fn client(&self, channel: Channel) -> Result<Client, Error> {
+        let authorization = self.token.as_ref().map(|token| {
+            let mut header =
+                AsciiMetadataValue::try_from(format!("Bearer {token}")).map_err(|_| {
+                    Error::new(ErrorKind::InvalidArgument, "the token is not plain text")
+                })?;
+            header.set_sensitive(true);
+            Ok(header)
+        });
+        Ok(Client::new(channel, &self.address, self.timeout, authorization.transpose()?))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+#[cfg(feature = "tls")]
+#[derive(Clone, Default)]
+struct Tls {
+    ca: Option<tonic::transport::Certificate>,
+    identity: Option<tonic::transport::Identity>,
+}
+
+#[cfg(feature = "tls")]
+impl Tls {
+    fn config(&self, address: &str) -> Option<tonic::transport::ClientTlsConfig> {
+        let wanted =
+            address.starts_with("https://") || self.ca.is_some() || self.identity.is_some();
+        let config = wanted.then(tonic::transport::ClientTlsConfig::new)?;
+        let config = match &self.ca {
+            Some(ca) => config.ca_certificate(ca.clone()),
+            None => config.with_native_roots(),
+        };
+        Some(self.identity.iter().cloned().fold(config, |config, it| config.identity(it)))
+    }
+}
+
+#[cfg(feature = "tls")]
+impl Builder {
+    /// Uses TLS, and trusts these PEM certificates. An `https://` address alone trusts the system's.
+    pub fn tls_ca(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.tls.ca = Some(tonic::transport::Certificate::from_pem(pem));
+        self
+    }
+
+    /// Uses mutual TLS, with this PEM certificate and key.
+    pub fn tls_identity(mut self, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.tls.identity = Some(tonic::transport::Identity::from_pem(cert, key));
+        self
+    }
+}

@@ -1,0 +1,142 @@
+use std::time::Duration;
+
+use crate::proto;
+
+/// The answer to a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The verdict.
+    pub allowed: bool,
+    /// Why it was denied or, under a shadow policy, would have been.
+    pub reason: Option<Reason>,
+    /// The cause, for [`Reason::UnknownPolicy`] and [`Reason::Invalid`].
+    pub message: String,
+    /// The limit or capacity, rounded down.
+    pub limit: u64,
+    /// The window, or capacity ÷ rate.
+    pub window: Duration,
+    /// The largest cost that would be allowed now, after this request.
+    pub remaining: u64,
+    /// When the same request will be allowed, if waiting helps.
+    pub retry_after: Option<Duration>,
+    /// The time until the key is the same as a new one.
+    pub reset_after: Duration,
+    /// Under a pacing strategy, how long to wait before going ahead.
+    pub delay: Duration,
+    /// The time since the Unix epoch that the decision used.
+    pub decided_at: Duration,
+    /// The daemon could not use its usual state: memory is full, or the shared store failed.
+    pub degraded: bool,
+}
+
+/// Why a request was denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The key has used its budget for now.
+    OverLimit,
+    /// The cost is above the limit, so waiting never helps.
+    CostExceedsLimit,
+    /// It fitted, but its all-or-nothing batch was denied.
+    BatchDenied,
+    /// The key does not fit in the daemon's memory.
+    MemoryFull,
+    /// The shared store failed.
+    StoreDown,
+    /// In a batch or stream: there is no such policy.
+    UnknownPolicy,
+    /// In a batch or stream: a field is bad.
+    Invalid,
+    /// A reason that is newer than this client.
+    Other,
+}
+
+/// The answers to a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Batch {
+    /// Whether every request was allowed.
+    pub allowed: bool,
+    /// The longest wait of the denied requests, if waiting helps them all.
+    pub retry_after: Option<Duration>,
+    /// One for each request, in order.
+    pub decisions: Vec<Decision>,
+}
+
+/// A key after a charge or a refund.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Balance {
+    /// The largest cost that would be allowed now.
+    pub remaining: u64,
+    /// The time until the key is the same as a new one.
+    pub reset_after: Duration,
+    /// The time since the Unix epoch that was used.
+    pub decided_at: Duration,
+    /// The shared store failed, and only one daemon's memory was changed.
+    pub degraded: bool,
+}
+
+impl Decision {
+    /// The `RateLimit-Policy`, `RateLimit` and, if waiting helps, `Retry-After` headers for an HTTP
+    /// response, under the name `policy`. Times round up to whole seconds.
+    pub fn headers(&self, policy: &str) -> Vec<(&'static str, String)> {
+        let whole = |time: Duration| time.as_nanos().div_ceil(1_000_000_000);
+        let plain = |letter: &char| letter.is_ascii_graphic() && !matches!(letter, '"' | '\\');
+        let name: String = policy.chars().filter(plain).collect();
+        let next = whole(self.retry_after.unwrap_or(self.reset_after));
+        let mut headers = vec![
+            (
+                "ratelimit-policy",
+                format!("\"{name}\";q={};w={}", self.limit, whole(self.window).max(1)),
+            ),
+            ("ratelimit", format!("\"{name}\";r={};t={next}", self.remaining)),
+        ];
+        headers.extend(self.retry_after.map(|_| ("retry-after", next.to_string())));
+        headers
+    }
+}
+
+/// The daemon counts whole microseconds; this gets them back from the nearest double.
+pub(crate) fn duration(secs: f64) -> Duration {
+    let whole = secs as u64;
+    let micros = ((secs - whole as f64) * 1e6 + 0.5) as u64;
+    Duration::from_secs(whole).saturating_add(Duration::from_micros(micros))
+}
+
+pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
+    let reason = match proto::Reason::try_from(response.reason) {
+        Ok(proto::Reason::Unspecified) => None,
+        Ok(proto::Reason::OverLimit) => Some(Reason::OverLimit),
+        Ok(proto::Reason::CostExceedsLimit) => Some(Reason::CostExceedsLimit),
+        Ok(proto::Reason::BatchDenied) => Some(Reason::BatchDenied),
+        Ok(proto::Reason::MemoryFull) => Some(Reason::MemoryFull),
+        Ok(proto::Reason::StoreDown) => Some(Reason::StoreDown),
+        Ok(proto::Reason::UnknownPolicy) => Some(Reason::UnknownPolicy),
+        Ok(proto::Reason::Invalid) => Some(Reason::Invalid),
+        Err(_) => Some(Reason::Other),
+    };
+    Decision {
+        allowed: response.allowed(),
+        reason,
+        limit: response.limit,
+        window: duration(response.window_sec),
+        remaining: response.remaining(),
+        retry_after: response.retry_after_sec.map(duration),
+        reset_after: duration(response.reset_after_sec),
+        delay: duration(response.delay_sec),
+        decided_at: duration(response.decided_at_sec),
+        degraded: response.degraded,
+        message: response.message,
+    }
+}
+
+pub(crate) fn balance(remaining: u64, reset_sec: f64, decided_sec: f64, degraded: bool) -> Balance {
+    Balance {
+        remaining,
+        reset_after: duration(reset_sec),
+        decided_at: duration(decided_sec),
+        degraded,
+    }
+}

@@ -1,0 +1,49 @@
+//! A thin client for limiterd, the gRPC rate-limiter daemon.
+//!
+//! ```no_run
+//! use limiter_client::{Client, Request};
+//!
+//! # async fn example() -> Result<(), limiter_client::Error> {
+//! let client = Client::connect("127.0.0.1:50051").await?;
+//! client.use_strategy("api", "token-bucket", [("capacity", 100.0), ("refillPerSec", 10.0)]).await?;
+//!
+//! let decision = client.allow(Request::new("alice").policy("api").cost(5)).await?;
+//! if !decision.allowed {
+//!     println!("try again in {:?}", decision.retry_after);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every call has a deadline, and none is ever resent: a call that got no answer may have counted.
+//! A busy service should share one [`Pipeline`] among its tasks.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `tls` | TLS and mutual TLS, on `Builder` |
+//! | `tower` | `RateLimitLayer`, for axum and tonic servers |
+
+mod admin;
+mod client;
+mod connect;
+mod decision;
+mod error;
+#[cfg(feature = "tower")]
+mod layer;
+mod pipeline;
+mod request;
+
+pub use admin::{DeniedKey, OnStoreError, Override, Policy, Strategy};
+pub use client::Client;
+pub use connect::Builder;
+pub use decision::{Balance, Batch, Decision, Reason};
+pub use error::{Error, ErrorKind};
+#[cfg(feature = "tower")]
+pub use layer::{OnError, RateLimit, RateLimitLayer};
+pub use pipeline::Pipeline;
+pub use request::Request;
+
+#[allow(unreachable_pub, dead_code, reason = "generated")]
+mod proto {
+    tonic::include_proto!("limiter.v1");
+}

@@ -1,0 +1,153 @@
+//! Deciding calls in this daemon's memory.
+
+use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+
+use super::shard::{SHARDS, Slots, shard_of};
+use super::slot::{Slot, Times};
+use super::{Account, Action, Call, Error, Hashed, Limiter, Micros, Outcome, Reason, batch};
+
+/// Several shards held at once.
+pub(super) struct Locked<'a> {
+    set: u64,
+    guards: SmallVec<[MutexGuard<'a, Slots>; 4]>,
+    pub(super) times: Times,
+}
+
+impl Locked<'_> {
+    pub(super) fn get(&mut self, shard: usize) -> &mut Slots {
+        &mut self.guards[(self.set & ((1 << shard) - 1)).count_ones() as usize]
+    }
+}
+
+impl Limiter {
+    #[inline]
+    pub(crate) fn run(&self, call: &Call) -> Outcome {
+        let key = Hashed::new(call.key);
+        let outcome = self.run_once(call, key);
+        match &outcome {
+            Ok(decision) if decision.degraded => self.run_when_full(call, key, outcome),
+            _ => outcome,
+        }
+    }
+
+    /// Counts all of `calls` or none. No two may be for one policy and key.
+    pub(crate) fn run_all_or_nothing(&self, calls: &[Call], spoilt: bool) -> Vec<Outcome> {
+        let keys: SmallVec<[_; 4]> = calls.iter().map(|call| Hashed::new(call.key)).collect();
+        let set = keys.iter().fold(0, |set, &key| set | 1 << shard_of(key));
+        let attempt = |spoilt: bool, unless_full: bool| {
+            let mut locked = self.lock(set);
+            let (times, mut full) = (locked.times, None);
+            let outcomes = batch::all_or_nothing(calls, spoilt, |place, call| {
+                let key = keys[place];
+                let mut outcome = self.run_locked(locked.get(shard_of(key)), call, key, times);
+                if outcome.as_ref().is_ok_and(|decision| decision.degraded) {
+                    full = Some(key);
+                    if unless_full {
+                        outcome = Err(Error::MemoryFull);
+                    }
+                }
+                outcome
+            });
+            (outcomes, full)
+        };
+        // Making room takes other locks, so a first attempt that lacks room is made to count nothing.
+        let (outcomes, full) = attempt(spoilt, true);
+        let Some(key) = full else { return outcomes };
+        if !spoilt && batch::passes(calls, &outcomes) {
+            return outcomes;
+        }
+        self.make_room(key, || attempt(true, false).1.is_none());
+        attempt(spoilt, false).0
+    }
+
+    /// The clock is read under the lock, or a delayed call could bring back a swept window.
+    #[inline(always)]
+    fn run_once(&self, call: &Call, key: Hashed) -> Outcome {
+        let mut slots = self.shards[shard_of(key)].slots.lock();
+        let times = self.times(slots.advance(self.now()));
+        self.run_locked(&mut slots, call, key, times)
+    }
+
+    #[cold]
+    fn run_when_full(&self, call: &Call, key: Hashed, mut outcome: Outcome) -> Outcome {
+        let is_full = |outcome: &Outcome| outcome.as_ref().is_ok_and(|decision| decision.degraded);
+        self.make_room(key, || {
+            outcome = self.run_once(call, key);
+            !is_full(&outcome)
+        });
+        if call.action == Action::Charge && is_full(&outcome) {
+            Err(Error::MemoryFull)
+        } else {
+            outcome
+        }
+    }
+
+    #[inline(always)]
+    fn run_locked(&self, slots: &mut Slots, call: &Call, key: Hashed, times: Times) -> Outcome {
+        slots.changed = true;
+        let slot = match slots.get(call.policy) {
+            Some(slot) => slot,
+            None => self.add_slot(slots, call.policy, key)?,
+        };
+        let (strategy, mut cx) = slot.open(key, times);
+        let mut outcome = strategy.run(call, &mut cx);
+        let due = cx.due;
+        slot.note_due(due);
+        self.shards[shard_of(key)].note_due(due);
+        if let Ok(decision) = &mut outcome {
+            if decision.reason == Some(Reason::MemoryFull) {
+                decision.allowed = self.options.allow_when_full;
+            }
+            if slot.shadow {
+                decision.make_shadow();
+            }
+        }
+        outcome
+    }
+
+    #[cold]
+    fn add_slot<'a>(
+        &self,
+        slots: &'a mut Slots,
+        policy: &str,
+        key: Hashed,
+    ) -> Result<&'a mut Slot, Error> {
+        let catalog = self.catalog.read();
+        let listing = catalog.get(policy)?;
+        let account = Account::new(self.memory.clone(), listing.keys.clone());
+        // If it stays empty, the next sweep removes it.
+        self.shards[shard_of(key)].note_due(self.now());
+        Ok(slots.insert(policy, Slot::new(listing.policy.clone(), account)))
+    }
+
+    /// Runs `act` on the slot of `policy` that holds `key`.
+    pub(super) fn with_slot<T>(
+        &self,
+        policy: &str,
+        key: Hashed,
+        act: impl FnOnce(&mut Slot) -> T,
+    ) -> Result<T, Error> {
+        let mut slots = self.shards[shard_of(key)].slots.lock();
+        Ok(act(match slots.get(policy) {
+            Some(slot) => slot,
+            None => self.add_slot(&mut slots, policy, key)?,
+        }))
+    }
+
+    /// Locks the shards whose bits are in `set`.
+    pub(super) fn lock(&self, set: u64) -> Locked<'_> {
+        let members = (0..SHARDS).filter(|shard| set >> shard & 1 == 1);
+        let mut guards: SmallVec<_> =
+            members.map(|shard| self.shards[shard].slots.lock()).collect();
+        let latest = |now, slots: &mut MutexGuard<Slots>| slots.advance(now);
+        let now = guards.iter_mut().fold(self.now(), latest);
+        guards.iter_mut().for_each(|slots| _ = slots.advance(now));
+        Locked { set, guards, times: self.times(now) }
+    }
+
+    #[inline]
+    pub(crate) fn times(&self, now: Micros) -> Times {
+        Times { now, replay_grace: self.options.replay_grace }
+    }
+}

@@ -1,0 +1,62 @@
+//! Why a call or a change was refused.
+
+use crate::strategy::ConfigError;
+use crate::text::Quoted;
+
+/// A refusal. Nothing was changed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A field is outside what is accepted.
+    #[error("{field} {problem}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The field's name.
+        field: &'static str,
+        /// What is accepted.
+        problem: String,
+    },
+    /// No strategy has this name.
+    #[error("unknown strategy {}{hint}; the strategies are {}", Quoted(name), known.join(", "))]
+    #[non_exhaustive]
+    UnknownStrategy {
+        /// The name asked for.
+        name: String,
+        /// The names there are.
+        known: Vec<&'static str>,
+        /// A likely spelling, or nothing.
+        hint: String,
+    },
+    /// The strategy refused its config.
+    #[error("config: {0}")]
+    Config(#[from] ConfigError),
+    /// No policy has this name.
+    #[error("unknown policy {}", Quoted(.0))]
+    UnknownPolicy(String),
+    /// This key has no override.
+    #[error("no override for key {}", Quoted(.0))]
+    UnknownOverride(String),
+    /// Usage has no meaning under the new strategy or window.
+    #[error(
+        "usage cannot carry over to another strategy or window; leave out keep_usage to start fresh"
+    )]
+    CannotKeepUsage,
+    /// The named strategy paces, and takes no refunds.
+    #[error("{0} paces requests, so a refund would book one slot twice")]
+    NoRefunds(&'static str),
+    /// The key does not fit in memory.
+    #[error("the key does not fit within --max-memory or the policy's max_keys")]
+    MemoryFull,
+    /// There would be more of something than the daemon holds.
+    #[error("there can be at most {0} {1}")]
+    TooMany(usize, &'static str),
+    /// The state folder or the shared store failed.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    pub(crate) fn invalid(field: &'static str, problem: impl ToString) -> Self {
+        Self::Invalid { field, problem: problem.to_string() }
+    }
+}

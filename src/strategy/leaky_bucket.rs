@@ -1,0 +1,60 @@
+use super::bucket::{Bucket, Level};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+
+/// A queue of `capacity` that drains steadily. Each allowed request is told how long to wait.
+#[derive(Clone, Debug)]
+pub struct LeakyBucket(Bucket);
+
+impl LeakyBucket {
+    /// A queue of `capacity` that lets `leak_per_sec` out each second.
+    pub fn new(capacity: f64, leak_per_sec: f64) -> Result<Self, ConfigError> {
+        Bucket::new(capacity, "leakPerSec", leak_per_sec).map(Self)
+    }
+}
+
+impl Algorithm for LeakyBucket {
+    const NAME: &str = "leaky-bucket";
+    const DESCRIPTION: &str = "Paces: queues up to capacity, and gives each request the delay that spaces them at leakPerSec.";
+    const PARAMETERS: &[&str] = &["capacity", "leakPerSec"];
+    const PACES: bool = true;
+
+    type State = Level;
+
+    fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        Self::new(config.number("capacity")?, config.number("leakPerSec")?)
+    }
+
+    fn config(&self) -> Vec<f64> {
+        self.0.config()
+    }
+
+    fn limit(&self) -> u64 {
+        self.0.limit()
+    }
+
+    fn window(&self) -> Micros {
+        self.0.window()
+    }
+
+    #[inline(always)]
+    fn decide(&self, level: &Level, at: Moment, cost: u64) -> Fit {
+        self.0.decide(level, at, cost)
+    }
+
+    #[inline(always)]
+    fn standing(&self, level: &Level, at: Moment, cost: u64) -> Standing {
+        self.0.standing(level, at, cost)
+    }
+
+    #[inline(always)]
+    fn commit(&self, level: &mut Level, at: Moment, cost: u64) {
+        self.0.commit(level, at, cost);
+    }
+
+    /// A slot that was handed out stays booked.
+    fn refund(&self, _: &mut Level, _: Moment, _: u64, _: Option<Micros>) {}
+
+    fn delay(&self, level: &Level, at: Moment) -> Micros {
+        self.0.standing(level, at, 0).reset_after
+    }
+}

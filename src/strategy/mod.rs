@@ -1,0 +1,153 @@
+//! The algorithms, and the trait that a new one implements.
+//!
+//! An [`Algorithm`] is pure. It sees its config, one key's state, the time and a cost; keys, locks,
+//! clocks, batches, overrides and storage are somebody else's job.
+
+mod bucket;
+mod config;
+mod fixed_window;
+mod leaky_bucket;
+mod rate;
+mod sliding_window_counter;
+mod sliding_window_log;
+mod time;
+mod token_bucket;
+mod window;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use config::{Config, ConfigError};
+pub use fixed_window::FixedWindow;
+pub use leaky_bucket::LeakyBucket;
+pub use sliding_window_counter::SlidingWindowCounter;
+pub use sliding_window_log::SlidingWindowLog;
+pub use time::{Micros, TimeError};
+pub use token_bucket::TokenBucket;
+
+/// The one list of built-in algorithms.
+pub(crate) fn add_built_in(list: &mut impl AlgorithmList) {
+    list.add::<FixedWindow>();
+    list.add::<LeakyBucket>();
+    list.add::<SlidingWindowCounter>();
+    list.add::<SlidingWindowLog>();
+    list.add::<TokenBucket>();
+}
+
+pub(crate) trait AlgorithmList {
+    fn add<A: Algorithm>(&mut self);
+}
+
+/// A rate-limiting algorithm with its numbers filled in.
+pub trait Algorithm: Sized + Send + Sync + 'static {
+    /// The name that operators pick it by.
+    const NAME: &'static str;
+    /// One sentence for `ListStrategies`.
+    const DESCRIPTION: &'static str;
+    /// Its config names, in camelCase. Each is required, and is also accepted in snake_case.
+    const PARAMETERS: &'static [&'static str];
+    /// Whether it hands out time slots. Such an algorithm refuses refunds.
+    const PACES: bool = false;
+
+    /// What one key has used; the default is a new key.
+    ///
+    /// It must keep its meaning under every config with the same [`usage_tag`](Self::usage_tag).
+    /// Its serialized form is stored in state folders and in Redis, so that form must not change.
+    type State: Default + Send + Serialize + DeserializeOwned;
+
+    /// Checks the ranges of a config that holds exactly [`PARAMETERS`](Self::PARAMETERS).
+    fn from_config(config: &Config) -> Result<Self, ConfigError>;
+
+    /// The numbers in use, in the order of [`PARAMETERS`](Self::PARAMETERS).
+    fn config(&self) -> Vec<f64>;
+
+    /// The largest cost that can ever be allowed at once.
+    fn limit(&self) -> u64;
+
+    /// The time over which [`limit`](Self::limit) applies.
+    fn window(&self) -> Micros;
+
+    /// Usage carries over between two configs of this algorithm when their tags are equal.
+    fn usage_tag(&self) -> u64 {
+        0
+    }
+
+    /// Whether `cost`, which is at most [`limit`](Self::limit), fits on top of `state`.
+    fn decide(&self, state: &Self::State, at: Moment, cost: u64) -> Fit;
+
+    /// How the key would stand if `cost` were counted. With 0, how it stands now.
+    fn standing(&self, state: &Self::State, at: Moment, cost: u64) -> Standing;
+
+    /// Counts `cost`, which is above 0, whether or not it fits. `at.now` becomes the next `at.last`.
+    fn commit(&self, state: &mut Self::State, at: Moment, cost: u64);
+
+    /// Gives back up to `cost`, from the usage counted at `charged_at` or else from the newest.
+    /// A refund does not move `at.last`.
+    fn refund(&self, state: &mut Self::State, at: Moment, cost: u64, charged_at: Option<Micros>);
+
+    /// How long an allowed request waits for its slot.
+    fn delay(&self, _state: &Self::State, _at: Moment) -> Micros {
+        Micros::ZERO
+    }
+
+    /// The heap memory that `state` holds, for the memory cap.
+    fn heap_bytes(_state: &Self::State) -> usize {
+        0
+    }
+
+    /// The heap memory that a [`commit`](Self::commit) would add.
+    fn heap_growth(&self, _state: &Self::State, _at: Moment) -> usize {
+        0
+    }
+}
+
+/// When a decision is made. `now` is never before `last`: backwards time is already dealt with.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Moment {
+    /// The time of the key's last counted request; `now` for a new key.
+    pub last: Micros,
+    /// The time to decide at.
+    pub now: Micros,
+}
+
+impl Moment {
+    /// A moment at `now`, or at `last` if that is later.
+    #[inline]
+    pub fn new(last: Micros, now: Micros) -> Self {
+        Self { last, now: now.max(last) }
+    }
+
+    /// The time since the key's last counted request.
+    #[inline]
+    pub fn elapsed(self) -> Micros {
+        self.now - self.last
+    }
+}
+
+/// When a cost fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fit {
+    /// It fits now.
+    Now,
+    /// With no other traffic it fits exactly this much later, and no sooner.
+    After(Micros),
+}
+
+/// What a key has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The largest cost that fits.
+    pub remaining: u64,
+    /// The time until the key is the same as a new one, when it may be forgotten.
+    pub reset_after: Micros,
+}
+
+impl Standing {
+    /// A standing from its two parts.
+    #[inline]
+    pub fn new(remaining: u64, reset_after: Micros) -> Self {
+        Self { remaining, reset_after }
+    }
+}

@@ -1,0 +1,56 @@
+use super::bucket::{Bucket, Level};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+
+/// A key starts with `capacity` tokens, spends one for each unit of cost, and regains them steadily.
+#[derive(Clone, Debug)]
+pub struct TokenBucket(Bucket);
+
+impl TokenBucket {
+    /// A bucket of `capacity` tokens that regains `refill_per_sec` each second.
+    pub fn new(capacity: f64, refill_per_sec: f64) -> Result<Self, ConfigError> {
+        Bucket::new(capacity, "refillPerSec", refill_per_sec).map(Self)
+    }
+}
+
+impl Algorithm for TokenBucket {
+    const NAME: &str = "token-bucket";
+    const DESCRIPTION: &str = "Allows a burst of capacity, then refillPerSec each second.";
+    const PARAMETERS: &[&str] = &["capacity", "refillPerSec"];
+
+    type State = Level;
+
+    fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        Self::new(config.number("capacity")?, config.number("refillPerSec")?)
+    }
+
+    fn config(&self) -> Vec<f64> {
+        self.0.config()
+    }
+
+    fn limit(&self) -> u64 {
+        self.0.limit()
+    }
+
+    fn window(&self) -> Micros {
+        self.0.window()
+    }
+
+    #[inline(always)]
+    fn decide(&self, level: &Level, at: Moment, cost: u64) -> Fit {
+        self.0.decide(level, at, cost)
+    }
+
+    #[inline(always)]
+    fn standing(&self, level: &Level, at: Moment, cost: u64) -> Standing {
+        self.0.standing(level, at, cost)
+    }
+
+    #[inline(always)]
+    fn commit(&self, level: &mut Level, at: Moment, cost: u64) {
+        self.0.commit(level, at, cost);
+    }
+
+    fn refund(&self, level: &mut Level, at: Moment, cost: u64, _: Option<Micros>) {
+        self.0.refund(level, at, cost);
+    }
+}

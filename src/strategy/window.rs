@@ -1,0 +1,63 @@
+//! What the three window algorithms share: a limit and a length.
+
+use std::time::Duration;
+
+use super::rate::Divisor;
+use super::{Config, ConfigError, Fit, Micros, config};
+
+pub(super) const PARAMETERS: &[&str] = &["limit", "windowSec"];
+
+#[derive(Clone, Debug)]
+pub(super) struct Window {
+    pub(super) limit: u64,
+    length: Divisor,
+}
+
+impl Window {
+    pub(super) fn new(limit: u64, length: Duration) -> Result<Self, ConfigError> {
+        Ok(Self {
+            limit: config::count("limit", limit as f64)?,
+            length: Divisor::new(config::duration("windowSec", length.as_secs_f64())?.get()),
+        })
+    }
+
+    pub(super) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        Self::new(config.count("limit")?, config.duration("windowSec")?.into())
+    }
+
+    pub(super) fn config(&self) -> Vec<f64> {
+        vec![self.limit as f64, self.length().as_secs_f64()]
+    }
+
+    pub(super) fn length(&self) -> Micros {
+        Micros::new(self.length.get())
+    }
+
+    /// The one place that keeps a window within its limit.
+    pub(super) fn admit(&self, used: u128, cost: u64, wait: impl FnOnce() -> Micros) -> Fit {
+        if used + u128::from(cost) <= u128::from(self.limit) {
+            Fit::Now
+        } else {
+            Fit::After(wait())
+        }
+    }
+
+    pub(super) fn remaining(&self, used: u128, cost: u64) -> u64 {
+        u128::from(self.limit).saturating_sub(used + u128::from(cost)) as u64
+    }
+
+    /// Which of the fixed windows, counted from time 0, holds `time`.
+    pub(super) fn index(&self, time: Micros) -> u64 {
+        self.length.floor(time.get().into()) as u64
+    }
+
+    /// The time left in the fixed window that holds `time`.
+    pub(super) fn left(&self, time: Micros) -> Micros {
+        self.length() - (time - Micros::new(self.index(time) * self.length.get()))
+    }
+
+    /// `count · part ÷ length`, rounded up.
+    pub(super) fn share(&self, count: u64, part: Micros) -> u128 {
+        self.length.ceil(u128::from(count) * u128::from(part.get()))
+    }
+}
