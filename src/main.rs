@@ -1,2 +1,8 @@
-//! x
-fn main() {}
+//! The `limiterd` binary.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    limiterd::run_cli(limiterd::Registry::default())
+}

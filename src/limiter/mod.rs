@@ -33,7 +33,8 @@ pub(crate) use rule::Rule;
 pub(crate) use slot::Times;
 pub(crate) use upkeep::SavedKey;
 
-use crate::strategy::{Algorithm, Micros};
+use crate::strategy::Algorithm;
+pub(crate) use crate::strategy::Micros;
 use budget::Budget;
 use policy::{Catalog, Change};
 use shard::{SHARDS, Shard};

@@ -96,7 +96,7 @@ fn quoted(spelling: &str) -> String {
 }
 
 /// Whether `spelling` is the camelCase `name`, or its snake_case form.
-fn spells(spelling: &str, name: &str) -> bool {
+pub(crate) fn spells(spelling: &str, name: &str) -> bool {
     let snake_case = name.chars().flat_map(|letter| {
         let separator = letter.is_ascii_uppercase().then_some('_');
         separator.into_iter().chain([letter.to_ascii_lowercase()])

@@ -16,6 +16,7 @@ mod window;
 
 use serde::{Serialize, de::DeserializeOwned};
 
+pub(crate) use config::spells;
 pub use config::{Config, ConfigError};
 pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;

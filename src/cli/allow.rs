@@ -1,0 +1,179 @@
+//! `allow`, `allow-batch` and `allow-stream`.
+
+use std::io::{self, BufRead, Read};
+
+use anyhow::Context;
+use futures_util::StreamExt;
+use limiter_client::{Decision, Reason, Request};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::remote::{Amount, Remote, secs};
+
+/// Far past any key that the daemon accepts, so that its own message names the limit.
+const MAX_LINE_BYTES: u64 = 64 << 10;
+
+#[derive(clap::Args)]
+pub(super) struct One {
+    /// Whoever is being limited
+    key: String,
+    /// Block until allowed, and then for any pacing delay
+    #[arg(long, conflicts_with_all = ["now", "dry_run"])]
+    wait: bool,
+    #[command(flatten)]
+    question: Question,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Batch {
+    /// A key under --policy, or with --pairs a POLICY=KEY
+    #[arg(required = true, value_name = "KEY")]
+    keys: Vec<String>,
+    /// Take each argument as POLICY=KEY
+    #[arg(long, conflicts_with = "policy")]
+    pairs: bool,
+    /// Count all of them or none
+    #[arg(long)]
+    all_or_nothing: bool,
+    #[command(flatten)]
+    question: Question,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Stream {
+    #[command(flatten)]
+    question: Question,
+}
+
+#[derive(clap::Args)]
+struct Question {
+    #[command(flatten)]
+    amount: Amount,
+    /// Get the answer, and count nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Question {
+    fn request(&self, policy: &str, key: &str) -> Request {
+        let request = self.amount.request(policy, key);
+        if self.dry_run { request.dry_run() } else { request }
+    }
+}
+
+impl One {
+    pub(super) async fn run(self) -> anyhow::Result<bool> {
+        let remote = &self.question.remote;
+        let (client, request) =
+            (remote.connect().await?, self.question.request(remote.policy(), &self.key));
+        let mut decision = client.allow(request.clone()).await?;
+        if self.wait {
+            while let Some(wait) = decision.retry_after {
+                sleep(wait).await;
+                decision = client.allow(request.clone()).await?;
+            }
+            sleep(decision.delay).await;
+        }
+        // The exit code is the answer, whether or not anyone reads this.
+        _ = remote.print(line(&decision), to_json(&decision));
+        Ok(decision.allowed)
+    }
+}
+
+impl Batch {
+    pub(super) async fn run(self) -> anyhow::Result<bool> {
+        let remote = &self.question.remote;
+        let requests = self.keys.iter().map(|text| {
+            let pair =
+                if self.pairs { text.split_once('=') } else { Some((remote.policy(), &**text)) };
+            let (policy, key) = pair.with_context(|| format!("{text:?} is not POLICY=KEY"))?;
+            Ok(self.question.request(policy, key))
+        });
+        let (requests, client) =
+            (requests.collect::<anyhow::Result<Vec<_>>>()?, remote.connect().await?);
+        let batch = match self.all_or_nothing {
+            true => client.allow_all(requests).await?,
+            false => client.allow_each(requests).await?,
+        };
+        let lines = self.keys.iter().zip(&batch.decisions);
+        let lines: Vec<_> =
+            lines.map(|(key, it)| format!("{}: {}", key.escape_debug(), line(it))).collect();
+        let responses: Vec<_> = batch.decisions.iter().map(to_json).collect();
+        let retry = batch.retry_after.map(secs);
+        let json =
+            json!({ "allowed": batch.allowed, "retry_after_sec": retry, "responses": responses });
+        _ = remote.print(lines.join("\n"), json);
+        Ok(batch.allowed)
+    }
+}
+
+impl Stream {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let question = std::sync::Arc::new(self.question);
+        let (sender, requests) = tokio::sync::mpsc::channel(1024);
+        let requests = tokio_stream::wrappers::ReceiverStream::new(requests);
+        let mut answers = question.remote.connect().await?.allow_stream(requests).await?;
+        let asker = question.clone();
+        let reader = tokio::task::spawn_blocking(move || {
+            let mut text = String::new();
+            while io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut text)? > 0 {
+                let whole = text.ends_with('\n') || (text.len() as u64) < MAX_LINE_BYTES;
+                anyhow::ensure!(whole, "a line is far longer than a key may be");
+                let key = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+                if !key.is_empty() {
+                    sender.blocking_send(asker.request(asker.remote.policy(), key))?;
+                }
+                text.clear();
+            }
+            Ok(())
+        });
+        while let Some(decision) = answers.next().await.transpose()? {
+            question.remote.print(line(&decision), to_json(&decision))?;
+        }
+        reader.await?.context("cannot read keys from standard input")
+    }
+}
+
+fn reason_name(reason: Reason) -> &'static str {
+    match reason {
+        Reason::OverLimit => "over_limit",
+        Reason::CostExceedsLimit => "cost_exceeds_limit",
+        Reason::BatchDenied => "batch_denied",
+        Reason::MemoryFull => "memory_full",
+        Reason::StoreDown => "store_down",
+        Reason::UnknownPolicy => "unknown_policy",
+        Reason::Invalid => "invalid",
+        _ => "other",
+    }
+}
+
+fn line(decision: &Decision) -> String {
+    let verdict = if decision.allowed { "allowed" } else { "denied" };
+    let reason = decision.reason.map(|it| format!(" ({})", reason_name(it))).unwrap_or_default();
+    if !decision.message.is_empty() {
+        return format!("{verdict}{reason}: {}", decision.message);
+    }
+    let mut parts = vec![format!("{} of {} left", decision.remaining, decision.limit)];
+    parts.extend(decision.retry_after.map(|wait| format!("retry in {}s", secs(wait))));
+    parts.extend((!decision.delay.is_zero()).then(|| format!("delay {}s", secs(decision.delay))));
+    parts.extend(decision.degraded.then(|| "degraded".into()));
+    format!("{verdict}{reason}: {}", parts.join(", "))
+}
+
+fn to_json(decision: &Decision) -> Value {
+    json!({
+        "allowed": decision.allowed,
+        "reason": decision.reason.map(reason_name),
+        "message": decision.message,
+        "limit": decision.limit,
+        "window_sec": secs(decision.window),
+        "remaining": decision.remaining,
+        "retry_after_sec": decision.retry_after.map(secs),
+        "reset_after_sec": secs(decision.reset_after),
+        "delay_sec": secs(decision.delay),
+        "decided_at_sec": secs(decision.decided_at),
+        "degraded": decision.degraded,
+    })
+}

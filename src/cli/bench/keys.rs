@@ -1,0 +1,60 @@
+//! Which key each request is for.
+
+use std::cell::Cell;
+
+use limiter_client::Request;
+
+use super::Flags;
+
+/// As many as twelve digits can tell apart.
+pub(super) const MAX: u64 = 1_000_000_000_000;
+
+pub(super) struct Keys {
+    policy: String,
+    count: u64,
+    skew: f64,
+    /// The next key, if they are taken in turn.
+    turn: Option<Cell<u64>>,
+}
+
+pub(super) fn skew(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|skew| (0.0..=10.0).contains(skew)).ok_or("it must be from 0 to 10")
+}
+
+impl Keys {
+    pub(super) fn new(flags: &Flags) -> Self {
+        let policy = flags.remote.policy.clone().unwrap_or_default();
+        Self {
+            policy,
+            count: flags.keys,
+            skew: flags.skew,
+            turn: flags.in_turn.then(Cell::default),
+        }
+    }
+
+    pub(super) fn next(&self) -> Request {
+        let (mut key, mut number) = (*b"key:000000000000", self.number());
+        // `format!` would be a tenth of the whole cost of a streamed request.
+        for digit in key[4..].iter_mut().rev() {
+            *digit += (number % 10) as u8;
+            number /= 10;
+        }
+        Request::new(str::from_utf8(&key).unwrap_or_default()).policy(&self.policy)
+    }
+
+    fn number(&self) -> u64 {
+        if let Some(turn) = &self.turn {
+            return turn.replace((turn.get() + 1) % self.count);
+        }
+        if self.skew == 0.0 {
+            return fastrand::u64(..self.count);
+        }
+        // Inverts the distribution of a power law between 1 and count + 1.
+        let (top, power, share) = ((self.count + 1) as f64, 1.0 - self.skew, fastrand::f64());
+        let rank = match power.abs() < 1e-6 {
+            true => top.powf(share),
+            false => (1.0 + share * (top.powf(power) - 1.0)).powf(power.recip()),
+        };
+        (rank as u64).clamp(1, self.count) - 1
+    }
+}

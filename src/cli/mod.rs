@@ -1,0 +1,158 @@
+//! The command line: one file for each command, or for a few that belong together.
+
+mod allow;
+mod bench;
+mod check;
+mod overrides;
+mod policies;
+mod remote;
+mod serve;
+mod top;
+mod usage;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::limiter::Registry;
+
+const EXIT_DENIED: u8 = 1;
+const EXIT_ERROR: u8 = 2;
+
+/// A gRPC rate-limiter daemon, and the commands that talk to it
+#[derive(Parser)]
+#[command(name = "limiterd", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon
+    Serve(Box<serve::Flags>),
+    /// Ask once; exit 0 if allowed, 1 if denied and 2 on an error
+    Allow(allow::One),
+    /// Ask for several keys in one call; exit as for allow
+    AllowBatch(allow::Batch),
+    /// Ask for each key on standard input, one a line
+    AllowStream(allow::Stream),
+    /// Count a cost, even past the limit
+    Charge(usage::Charge),
+    /// Give a cost back
+    Refund(usage::Refund),
+    /// Make a key the same as a new one
+    ResetKey(usage::ResetKey),
+    /// List the strategies and their config names
+    ListStrategies(policies::ListStrategies),
+    /// Create a policy, or switch its strategy
+    UseStrategy(policies::UseStrategy),
+    /// List the policies
+    ListPolicies(policies::List),
+    /// Change a policy's settings, keeping its usage
+    UpdatePolicy(policies::Update),
+    /// Delete a policy with its overrides and usage
+    DeletePolicy(policies::Delete),
+    /// Give one key its own config
+    SetOverride(overrides::Set),
+    /// Put a key back under its policy
+    DeleteOverride(overrides::Delete),
+    /// List a policy's overrides
+    ListOverrides(overrides::List),
+    /// Show the most denied keys, live on a terminal
+    Top(top::Top),
+    /// Validate a config file and print what it means; exit 0 or 2
+    Check(check::Check),
+    /// Load a daemon, and print decisions a second and latency
+    Bench(bench::Flags),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs limiterd's whole command line, with the strategies in `registry`.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     limiterd::run_cli(limiterd::Registry::default())
+/// }
+/// ```
+pub fn run_cli(registry: Registry) -> ExitCode {
+    let command = Cli::parse().command;
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = runtime.block_on(command.run(registry));
+        // A thread that is blocked on standard input must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    };
+    run().unwrap_or_else(|error: anyhow::Error| {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        _ = writeln!(io::stderr(), "limiterd: {error:#}");
+        ExitCode::from(EXIT_ERROR)
+    })
+}
+
+impl Command {
+    async fn run(self, registry: Registry) -> anyhow::Result<ExitCode> {
+        let verdict = |allowed| if allowed { ExitCode::SUCCESS } else { EXIT_DENIED.into() };
+        match self {
+            Self::Allow(command) => return command.run().await.map(verdict),
+            Self::AllowBatch(command) => return command.run().await.map(verdict),
+            Self::Serve(flags) => serve::run(*flags, registry).await?,
+            Self::AllowStream(command) => command.run().await?,
+            Self::Charge(command) => command.run().await?,
+            Self::Refund(command) => command.run().await?,
+            Self::ResetKey(command) => command.run().await?,
+            Self::ListStrategies(command) => command.run().await?,
+            Self::UseStrategy(command) => command.run().await?,
+            Self::ListPolicies(command) => command.run().await?,
+            Self::UpdatePolicy(command) => command.run().await?,
+            Self::DeletePolicy(command) => command.run().await?,
+            Self::SetOverride(command) => command.run().await?,
+            Self::DeleteOverride(command) => command.run().await?,
+            Self::ListOverrides(command) => command.run().await?,
+            Self::Top(command) => command.run().await?,
+            Self::Check(command) => command.run(&registry)?,
+            Self::Bench(flags) => bench::run(flags).await?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "limiterd", &mut script);
+                io::stdout().write_all(&script)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A `NAME=VALUE` argument.
+fn setting(text: &str) -> Result<(String, f64), String> {
+    let (name, value) = text.split_once('=').ok_or("it must be NAME=VALUE, such as limit=100")?;
+    let number = |text: &str| {
+        text.trim().parse::<f64>().map_err(|_| "the value must be a number, or one such as 1/3600")
+    };
+    let value = match value.split_once('/') {
+        Some((above, below)) => number(above)? / number(below)?,
+        None => number(value)?,
+    };
+    Ok((name.into(), value))
+}
+
+fn as_config(settings: &[(String, f64)]) -> impl Iterator<Item = (&str, f64)> {
+    settings.iter().map(|(name, value)| (&**name, *value))
+}
+
+/// A length of time that must pass, such as `100ms`.
+fn period(text: &str) -> anyhow::Result<std::time::Duration> {
+    let period = humantime::parse_duration(text)?;
+    anyhow::ensure!((1..=86_400_000).contains(&period.as_millis()), "it must be from 1ms to 1day");
+    Ok(period)
+}

@@ -1,0 +1,61 @@
+//! The commands for overrides.
+
+use serde_json::json;
+
+use super::remote::{Remote, describe};
+use super::{as_config, setting};
+
+#[derive(clap::Args)]
+pub(super) struct Set {
+    /// The key that gets its own config
+    key: String,
+    /// The whole config, such as capacity=1000 refillPerSec=100
+    #[arg(value_name = "NAME=VALUE", value_parser = setting)]
+    config: Vec<(String, f64)>,
+    /// Its strategy; without this, the one that the policy has now
+    #[arg(long, value_name = "NAME")]
+    strategy: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Delete {
+    /// The key that has an override
+    key: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub(super) struct List {
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Set {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let Self { key, config, strategy, remote } = self;
+        let client = remote.connect().await?;
+        client.set_override(remote.policy(), &key, strategy.as_deref(), as_config(&config)).await?;
+        Ok(remote.print(format_args!("set the override for {key:?}"), json!({}))?)
+    }
+}
+
+impl Delete {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        self.remote.connect().await?.delete_override(self.remote.policy(), &self.key).await?;
+        Ok(self.remote.print(format_args!("deleted the override for {:?}", self.key), json!({}))?)
+    }
+}
+
+impl List {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let overrides = self.remote.connect().await?.list_overrides(self.remote.policy()).await?;
+        let rows = overrides.iter().map(|it| {
+            let line = format!("{:?}: {}", it.key, describe(&it.strategy, &it.config));
+            (line, json!({ "key": it.key, "strategy": it.strategy, "config": it.config }))
+        });
+        Ok(self.remote.print_list("overrides", rows)?)
+    }
+}

@@ -1,0 +1,112 @@
+//! What the commands that talk to a daemon share: reaching it, and printing its answers.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use limiter_client::{Client, Request};
+use serde_json::Value;
+
+use crate::limiter::Micros;
+use crate::text::{self, SMALL_FILE_BYTES};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Daemon")]
+pub(super) struct Remote {
+    /// The daemon, as HOST:PORT, https://HOST:PORT or unix:PATH
+    #[arg(long, env = "LIMITERD_ADDR", default_value = "127.0.0.1:50051")]
+    addr: String,
+    /// The policy; without this it is "default", or all of them in a list or in top
+    #[arg(long, value_name = "NAME")]
+    pub(super) policy: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    /// How long to wait for each answer
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = super::period)]
+    timeout: Duration,
+    /// Send the first token in this file
+    #[arg(long, value_name = "FILE", env = "LIMITERD_TOKEN_FILE")]
+    token_file: Option<PathBuf>,
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Use mutual TLS, with this PEM certificate
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Remote {
+    pub(super) async fn connect(&self) -> anyhow::Result<Client> {
+        let read = |path| text::read(path, SMALL_FILE_BYTES);
+        let mut builder = Client::builder(&self.addr).timeout(self.timeout);
+        if let Some(path) = &self.token_file {
+            builder = builder.token(text::read_tokens(path)?.swap_remove(0));
+        }
+        if let Some(ca) = &self.tls_ca {
+            builder = builder.tls_ca(read(ca)?);
+        }
+        if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
+            builder = builder.tls_identity(read(cert)?, read(key)?);
+        }
+        Ok(builder.connect().await?)
+    }
+
+    pub(super) fn policy(&self) -> &str {
+        self.policy.as_deref().unwrap_or(crate::limiter::DEFAULT_POLICY)
+    }
+
+    /// Prints one answer, in the form that was asked for.
+    pub(super) fn print(&self, text: impl Display, json: Value) -> io::Result<()> {
+        writeln!(io::stdout(), "{}", if self.json { &json as &dyn Display } else { &text })
+    }
+
+    /// Prints a line for each row, or one object that holds them all under `name`.
+    pub(super) fn print_list(
+        &self,
+        name: &str,
+        rows: impl Iterator<Item = (String, Value)>,
+    ) -> io::Result<()> {
+        let (lines, values): (Vec<_>, Vec<_>) =
+            rows.map(|(line, json)| (line + "\n", json)).unzip();
+        match self.json {
+            true => self.print("", serde_json::json!({ name: values })),
+            false => io::stdout().write_all(lines.concat().as_bytes()),
+        }
+    }
+}
+
+/// What a request asks for, apart from its key and policy.
+#[derive(clap::Args)]
+pub(super) struct Amount {
+    /// The cost; 0 reports the key as it stands
+    #[arg(long, default_value_t = 1)]
+    cost: u64,
+    /// The time to use, in seconds, in place of the daemon's clock
+    #[arg(long, alias = "now-sec", value_name = "SECONDS", value_parser = time, allow_negative_numbers = true)]
+    now: Option<Duration>,
+}
+
+impl Amount {
+    pub(super) fn request(&self, policy: &str, key: &str) -> Request {
+        self.now.into_iter().fold(Request::new(key).policy(policy).cost(self.cost), Request::at)
+    }
+}
+
+pub(super) fn time(text: &str) -> anyhow::Result<Duration> {
+    Ok(Micros::try_from_secs(text.parse()?)?.into())
+}
+
+/// The double that prints as the whole microseconds do.
+pub(super) fn secs(time: Duration) -> f64 {
+    Micros::from(time).as_secs_f64()
+}
+
+pub(super) fn describe(strategy: &str, config: &BTreeMap<String, f64>) -> String {
+    config.iter().fold(strategy.into(), |text, (name, value)| format!("{text} {name}={value}"))
+}

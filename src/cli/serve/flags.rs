@@ -1,0 +1,210 @@
+//! The daemon's flags. Each is also an environment variable.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
+
+use crate::cli::{period, setting};
+use crate::server::Limits;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Flags {
+    /// Where gRPC answers: HOST:PORT or unix:PATH
+    #[arg(
+        long,
+        env = "LIMITERD_LISTEN",
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:50051"
+    )]
+    pub(super) listen: String,
+    /// The threads that decide [default: the cores available]
+    #[arg(long, env = "LIMITERD_THREADS", value_name = "N", value_parser = threads)]
+    pub(super) threads: Option<NonZeroUsize>,
+
+    /// A TOML file of policies, reloaded when it changes
+    #[arg(long, env = "LIMITERD_CONFIG", value_name = "FILE", conflicts_with_all = ["strategy", "set"], help_heading = "Policies")]
+    pub(super) config: Option<PathBuf>,
+    /// The strategy of the default policy [default: token-bucket, capacity=10, refillPerSec=1]
+    #[arg(long, env = "LIMITERD_STRATEGY", value_name = "NAME", help_heading = "Policies")]
+    pub(super) strategy: Option<String>,
+    /// Its config; repeat the flag, or join with commas
+    #[arg(long, env = "LIMITERD_SET", value_name = "NAME=VALUE", value_parser = setting, value_delimiter = ',', help_heading = "Policies")]
+    pub(super) set: Vec<(String, f64)>,
+    /// How long past its reset a key counted at a caller's own time is kept
+    #[arg(long, env = "LIMITERD_REPLAY_GRACE", value_name = "TIME", default_value = "1h", value_parser = grace, help_heading = "Policies")]
+    pub(super) replay_grace: Duration,
+    /// Refuse requests that bring their own time
+    #[arg(long, env = "LIMITERD_NO_CALLER_TIME", value_parser = BoolishValueParser::new(), help_heading = "Policies")]
+    pub(super) no_caller_time: bool,
+
+    /// The memory for keys and their usage
+    #[arg(
+        long,
+        env = "LIMITERD_MAX_MEMORY",
+        value_name = "SIZE",
+        default_value = "1GiB",
+        help_heading = "State"
+    )]
+    pub(super) max_memory: ByteSize,
+    /// The answer for a key that does not fit
+    #[arg(
+        long,
+        env = "LIMITERD_WHEN_FULL",
+        value_name = "ANSWER",
+        default_value = "deny",
+        ignore_case = true,
+        help_heading = "State"
+    )]
+    pub(super) when_full: WhenFull,
+    /// A folder in which policies, overrides and usage survive restarts
+    #[arg(
+        long,
+        env = "LIMITERD_STATE_DIR",
+        value_name = "DIR",
+        conflicts_with = "store",
+        help_heading = "State"
+    )]
+    pub(super) state_dir: Option<PathBuf>,
+    /// Share state through redis://HOST:PORT, redis+cluster://HOST:PORT,... or
+    /// redis+sentinel://HOST:PORT,.../MASTER; rediss for TLS
+    // Plain text to clap, which would otherwise repeat a bad value, password and all.
+    #[arg(
+        long,
+        env = "LIMITERD_STORE",
+        hide_env_values = true,
+        value_name = "URL",
+        help_heading = "State"
+    )]
+    pub(super) store: Option<String>,
+    /// How long one exchange with the store may take
+    #[arg(long, env = "LIMITERD_STORE_TIMEOUT", value_name = "TIME", default_value = "100ms", value_parser = period, help_heading = "State")]
+    pub(super) store_timeout: Duration,
+    /// What every Redis key starts with, so that deployments can share a server
+    #[arg(
+        long,
+        env = "LIMITERD_STORE_PREFIX",
+        value_name = "TEXT",
+        default_value = "limiterd",
+        help_heading = "State"
+    )]
+    pub(super) store_prefix: String,
+    /// Trust the certificates in this PEM file for the store, in place of the system's
+    #[arg(
+        long,
+        env = "LIMITERD_STORE_CA",
+        value_name = "FILE",
+        requires = "store",
+        help_heading = "State"
+    )]
+    pub(super) store_ca: Option<PathBuf>,
+    /// A file that holds the store's password, to keep it out of the URL
+    #[arg(
+        long,
+        env = "LIMITERD_STORE_PASSWORD_FILE",
+        value_name = "FILE",
+        requires = "store",
+        help_heading = "State"
+    )]
+    pub(super) store_password_file: Option<PathBuf>,
+
+    /// Serve TLS with this PEM certificate chain
+    #[arg(
+        long,
+        env = "LIMITERD_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key",
+        help_heading = "Security"
+    )]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// That certificate's PEM key
+    #[arg(
+        long,
+        env = "LIMITERD_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert",
+        help_heading = "Security"
+    )]
+    pub(super) tls_key: Option<PathBuf>,
+    /// Require a client certificate signed by one in this PEM file
+    #[arg(
+        long,
+        env = "LIMITERD_TLS_CLIENT_CA",
+        value_name = "FILE",
+        requires = "tls_cert",
+        help_heading = "Security"
+    )]
+    pub(super) tls_client_ca: Option<PathBuf>,
+    /// Require one of these tokens, one a line, for usage
+    #[arg(long, env = "LIMITERD_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
+    pub(super) token_file: Option<PathBuf>,
+    /// Require one of these tokens, one a line, for admin calls
+    #[arg(long, env = "LIMITERD_ADMIN_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
+    pub(super) admin_token_file: Option<PathBuf>,
+
+    /// Where HTTP answers /metrics, /healthz and /readyz
+    #[arg(long, env = "LIMITERD_METRICS_LISTEN", value_name = "ADDRESS", help_heading = "Running")]
+    pub(super) metrics_listen: Option<String>,
+    /// The form of the log on standard error
+    #[arg(
+        long,
+        env = "LIMITERD_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        help_heading = "Running"
+    )]
+    pub(super) log_format: LogFormat,
+    /// Connections beyond this many are closed at once
+    #[arg(long, env = "LIMITERD_MAX_CONNECTIONS", value_name = "N", default_value_t = Limits::default().connections, help_heading = "Running")]
+    pub(super) max_connections: usize,
+    /// Ping a connection that is quiet for this long, and drop it if it does not answer
+    #[arg(long, env = "LIMITERD_KEEP_ALIVE", value_name = "TIME", default_value = "30s", value_parser = period, help_heading = "Running")]
+    pub(super) keep_alive: Duration,
+    /// How long calls may take to finish at shutdown
+    #[arg(long, env = "LIMITERD_DRAIN_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = period, help_heading = "Running")]
+    pub(super) drain_timeout: Duration,
+
+    /// Answer Envoy's service by this file or folder of envoyproxy/ratelimit YAML
+    #[arg(long, env = "LIMITERD_ENVOY_CONFIG", value_name = "PATH", help_heading = "Envoy")]
+    pub(super) envoy_config: Option<PathBuf>,
+    /// Add RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset headers
+    #[arg(long, env = "LIMITERD_ENVOY_HEADERS", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
+    pub(super) envoy_headers: bool,
+    /// Count as usual, but always answer OK overall
+    #[arg(long, env = "LIMITERD_ENVOY_SHADOW", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
+    pub(super) envoy_shadow: bool,
+    /// Let several files share a domain
+    #[arg(long, env = "LIMITERD_ENVOY_MERGE_DOMAINS", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
+    pub(super) envoy_merge_domains: bool,
+    /// Make a denied request spend nothing on any descriptor
+    #[arg(long, env = "LIMITERD_ENVOY_ALL_OR_NOTHING", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
+    pub(super) envoy_all_or_nothing: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum WhenFull {
+    Deny,
+    Allow,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+fn threads(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|it: &NonZeroUsize| it.get() <= 1024)
+        .ok_or("it must be from 1 to 1024")
+}
+
+fn grace(text: &str) -> anyhow::Result<Duration> {
+    let grace = humantime::parse_duration(text)?;
+    anyhow::ensure!(grace.as_secs() <= 315_360_000, "it must be at most ten years");
+    Ok(grace)
+}

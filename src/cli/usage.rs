@@ -1,0 +1,69 @@
+//! `charge`, `refund` and `reset-key`.
+
+use std::time::Duration;
+
+use limiter_client::Balance;
+use serde_json::json;
+
+use super::remote::{self, Amount, Remote, secs};
+
+#[derive(clap::Args)]
+pub(super) struct Charge {
+    /// Whoever is being limited
+    key: String,
+    #[command(flatten)]
+    amount: Amount,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Refund {
+    /// The decided_at_sec of what is refunded; without this, the newest usage
+    #[arg(long, value_name = "SECONDS", value_parser = remote::time)]
+    charged_at: Option<Duration>,
+    #[command(flatten)]
+    charge: Charge,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ResetKey {
+    /// Whoever is being limited
+    key: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Charge {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let request = self.amount.request(self.remote.policy(), &self.key);
+        print(&self.remote, &self.remote.connect().await?.charge(request).await?)
+    }
+}
+
+impl Refund {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let Charge { key, amount, remote } = self.charge;
+        let request = amount.request(remote.policy(), &key);
+        print(&remote, &remote.connect().await?.refund(request, self.charged_at).await?)
+    }
+}
+
+impl ResetKey {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        self.remote.connect().await?.reset_key(self.remote.policy(), &self.key).await?;
+        Ok(self.remote.print(format_args!("reset {:?}", self.key), json!({}))?)
+    }
+}
+
+fn print(remote: &Remote, balance: &Balance) -> anyhow::Result<()> {
+    let (left, reset) = (balance.remaining, secs(balance.reset_after));
+    let degraded = if balance.degraded { ", degraded" } else { "" };
+    let json = json!({
+        "remaining": left,
+        "reset_after_sec": reset,
+        "decided_at_sec": secs(balance.decided_at),
+        "degraded": balance.degraded,
+    });
+    Ok(remote.print(format_args!("{left} left, as new in {reset}s{degraded}"), json)?)
+}

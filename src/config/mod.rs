@@ -1,0 +1,7 @@
+//! The policy file, and noticing when any file changes.
+
+mod policies;
+mod watch;
+
+pub(crate) use policies::read_policies;
+pub(crate) use watch::Watch;

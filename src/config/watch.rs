@@ -1,0 +1,102 @@
+//! Noticing that files have changed, and that their writer has finished.
+//!
+//! Changes are found by looking at the files, through any symlinks. That sees an edit in place, a
+//! rename over the file and Kubernetes' symlink swap alike, on any file system. The system's events
+//! add only what looking cannot tell: that a writer still has the file open.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use notify::event::{AccessKind, AccessMode, ModifyKind};
+use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
+
+/// How long a writer that neither writes nor closes can hold a reload up.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each file's path, with its inode, size and time of last change if it is there.
+type Stamp = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
+
+pub(crate) struct Watch {
+    list: Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>,
+    loaded: Stamp,
+    last_seen: Stamp,
+    /// The files written to and not yet closed, with the time of the last write.
+    open_for_writing: Arc<Mutex<HashMap<PathBuf, Instant>>>,
+    events: Option<RecommendedWatcher>,
+}
+
+impl Watch {
+    /// A change must look the same twice, this far apart, before it counts.
+    pub(crate) const EVERY: Duration = Duration::from_millis(200);
+
+    /// Watches the files that `list` names. Make it before first reading them, to miss no change.
+    pub(crate) fn new(list: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static) -> Self {
+        let open_for_writing = Arc::<Mutex<HashMap<_, _>>>::default();
+        let writers = open_for_writing.clone();
+        let on_event = move |event: notify::Result<notify::Event>| {
+            let (Ok(event), mut writers) = (event, writers.lock()) else { return };
+            for path in event.paths {
+                match event.kind {
+                    EventKind::Modify(ModifyKind::Data(_)) => writers.insert(path, Instant::now()),
+                    EventKind::Access(AccessKind::Close(AccessMode::Write))
+                    | EventKind::Modify(ModifyKind::Name(_))
+                    | EventKind::Remove(_) => writers.remove(&path),
+                    _ => None,
+                };
+            }
+        };
+        // Only Linux reports that a file was closed.
+        let events = cfg!(target_os = "linux").then(|| notify::recommended_watcher(on_event).ok());
+        let loaded = stamp(list());
+        let (list, last_seen, events) = (Box::new(list), loaded.clone(), events.flatten());
+        let mut watch = Self { list, loaded, last_seen, open_for_writing, events };
+        watch.listen();
+        watch
+    }
+
+    /// Whether the files have changed since `mark_loaded`, and have settled.
+    pub(crate) fn has_changed(&mut self) -> bool {
+        let before = std::mem::replace(&mut self.last_seen, stamp((self.list)()));
+        let mut writers = self.open_for_writing.lock();
+        writers.retain(|_, written| written.elapsed() < PATIENCE);
+        !self.is_as_loaded()
+            && self.last_seen == before
+            && !self.real_paths().any(|path| writers.contains_key(&path))
+    }
+
+    pub(crate) fn is_as_loaded(&self) -> bool {
+        self.last_seen == self.loaded
+    }
+
+    /// Notes that the files were read as `has_changed` last saw them.
+    pub(crate) fn mark_loaded(&mut self) {
+        self.loaded.clone_from(&self.last_seen);
+        self.listen();
+    }
+
+    fn real_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.last_seen.iter().filter_map(|(path, _)| path.canonicalize().ok())
+    }
+
+    fn listen(&mut self) {
+        let files: Vec<_> = self.real_paths().collect();
+        let Some(events) = &mut self.events else { return };
+        for folder in files.iter().filter_map(|file| file.parent()) {
+            // Without events, a change still has to settle.
+            _ = events.watch(folder, RecursiveMode::NonRecursive);
+        }
+    }
+}
+
+fn stamp(paths: Vec<PathBuf>) -> Stamp {
+    let look = |path: PathBuf| {
+        let found =
+            path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+        (path, found)
+    };
+    paths.into_iter().map(look).collect()
+}

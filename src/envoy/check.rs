@@ -1,0 +1,108 @@
+//! From a request's descriptors to calls on the limiter.
+
+use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
+
+use super::key::CounterKey;
+use super::tree::{Counter, Domains, Limit};
+use super::unit::Unit;
+use crate::limiter::{Action, Call, Error, Need};
+
+const MAX_DESCRIPTORS: usize = 1000;
+
+/// A descriptor that has a limit.
+pub(super) struct Check<'a> {
+    limit: Source<'a>,
+    pub(super) key: String,
+    hits: u64,
+    pub(super) negative: bool,
+}
+
+enum Source<'a> {
+    File(&'a Limit),
+    Caller(Box<Limit>),
+}
+
+/// One entry for each descriptor; `None` where nothing limits it.
+pub(super) fn checks<'a>(
+    domains: &'a Domains,
+    request: &RateLimitRequest,
+) -> Result<Vec<Option<Check<'a>>>, Error> {
+    if request.domain.is_empty() {
+        return Err(Error::invalid("domain", "must not be empty"));
+    }
+    let count = request.descriptors.len();
+    if !(1..=MAX_DESCRIPTORS).contains(&count) {
+        return Err(Error::invalid(
+            "descriptors",
+            format!("must be 1 to {MAX_DESCRIPTORS}, got {count}"),
+        ));
+    }
+    let checks = request.descriptors.iter().map(|descriptor| {
+        Ok(find(domains, &request.domain, descriptor)?.map(|(limit, key)| Check {
+            limit,
+            key: key.finish(),
+            hits: descriptor.hits_addend.map_or(request.hits_addend.max(1).into(), |it| it.value),
+            negative: descriptor.is_negative_hits,
+        }))
+    });
+    let mut checks = checks.collect::<Result<Vec<_>, Error>>()?;
+    let replaced: Vec<String> =
+        checks.iter().flatten().flat_map(|it| it.limit().replaces.clone()).collect();
+    for check in &mut checks {
+        check.take_if(|check| replaced.contains(&check.limit().name));
+    }
+    Ok(checks)
+}
+
+fn find<'a>(
+    domains: &'a Domains,
+    domain: &str,
+    descriptor: &RateLimitDescriptor,
+) -> Result<Option<(Source<'a>, CounterKey)>, Error> {
+    let Some(own) = descriptor.limit.as_ref().filter(|_| domains.contains(domain)) else {
+        return Ok(domains
+            .find(domain, &descriptor.entries)
+            .map(|(limit, key)| (Source::File(limit), key)));
+    };
+    let unit = Unit::of_override(own.unit).ok_or_else(|| {
+        Error::invalid("limit.unit", format!("must be 1 (SECOND) to 6 (YEAR), got {}", own.unit))
+    })?;
+    let counter = Some(Counter::per_unit(domain, own.requests_per_unit, unit)?);
+    let mut key = CounterKey::for_override();
+    descriptor.entries.iter().for_each(|entry| key.push(&entry.key, &entry.value));
+    Ok(Some((Source::Caller(Box::new(Limit { counter, ..Limit::default() })), key)))
+}
+
+impl Check<'_> {
+    pub(super) fn limit(&self) -> &Limit {
+        match &self.limit {
+            Source::File(limit) => limit,
+            Source::Caller(limit) => limit,
+        }
+    }
+
+    pub(super) fn can_deny(&self) -> bool {
+        self.limit().counter.is_some() && !self.limit().shadow && !self.negative
+    }
+
+    /// Its call, unless it is unlimited. Quotas deny only together, so `quotas_can_deny` says
+    /// whether every quota descriptor of the request can.
+    pub(super) fn call(&self, quotas_can_deny: bool) -> Option<Call<'_>> {
+        let limit = self.limit();
+        let counter = limit.counter.as_ref()?;
+        let (action, cost) = match self.negative {
+            true if counter.rule.paces() => (Action::DryRun, 0),
+            true => (Action::Refund { charged_at: None }, self.hits),
+            false if counter.per_unit => (Action::Hit, self.hits),
+            false => (Action::Allow, self.hits),
+        };
+        let need = match (limit.shadow, limit.quota) {
+            (false, false) => Need::Fit,
+            (false, true) if quotas_can_deny => Need::AnyOne,
+            _ => Need::Nothing,
+        };
+        let rule = Some(&counter.rule);
+        Some(Call { action, cost, need, rule, ..Call::allow(&counter.policy, &self.key) })
+    }
+}

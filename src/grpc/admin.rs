@@ -1,0 +1,170 @@
+//! The calls that read and change policies.
+
+use std::collections::BTreeMap;
+
+use tonic::Request;
+
+use super::{Peer, proto};
+use crate::limiter::policy::{Change, OnStoreError, Policy};
+use crate::limiter::{Error, Rule, check_key, check_policy};
+use crate::observe::Observer;
+use crate::store::Store;
+
+const MAX_PAGE: u32 = 1000;
+
+pub(super) fn list_strategies(store: &Store) -> proto::ListStrategiesResponse {
+    let strategies = store.limiter.registry().list().map(|info| proto::Strategy {
+        name: info.name.into(),
+        description: info.description.into(),
+        parameters: info.parameters.iter().map(|name| name.to_string()).collect(),
+    });
+    proto::ListStrategiesResponse { strategies: strategies.collect() }
+}
+
+pub(super) async fn use_strategy(
+    store: &Store,
+    request: Request<proto::UseStrategyRequest>,
+) -> Result<proto::UseStrategyResponse, Error> {
+    let (by, request) = open(request);
+    let policy = check_policy(&request.policy)?.to_owned();
+    let rule = match to_rule(store, &request.strategy, &request.config) {
+        Err(unknown @ Error::UnknownStrategy { .. }) => {
+            return Ok(proto::UseStrategyResponse {
+                switched: Some(false),
+                message: unknown.to_string(),
+            });
+        }
+        rule => rule?,
+    };
+    let message = format!("policy {policy} now uses {rule}");
+    store.change(Change::UseStrategy { policy, rule, keep_usage: request.keep_usage }, by).await?;
+    Ok(proto::UseStrategyResponse { switched: Some(true), message })
+}
+
+pub(super) fn list_policies(
+    store: &Store,
+    request: &proto::ListPoliciesRequest,
+) -> proto::ListPoliciesResponse {
+    let catalog = store.limiter.catalog();
+    let (policies, next_page_token) =
+        page(catalog.policies_after(&request.page_token), request.page_size, to_policy);
+    proto::ListPoliciesResponse { policies, next_page_token }
+}
+
+pub(super) async fn update_policy(
+    store: &Store,
+    request: Request<proto::UpdatePolicyRequest>,
+) -> Result<proto::Policy, Error> {
+    let (by, request) = open(request);
+    let name = check_policy(&request.policy)?;
+    let on_store_error = request.on_store_error.as_deref().map(OnStoreError::parse).transpose()?;
+    let change =
+        Change::UpdatePolicy { policy: name.into(), shadow: request.shadow, on_store_error };
+    store.change(change, by).await?;
+    Ok(to_policy(name, &store.limiter.catalog().get(name)?.policy))
+}
+
+pub(super) async fn delete_policy(
+    store: &Store,
+    request: Request<proto::DeletePolicyRequest>,
+) -> Result<proto::DeletePolicyResponse, Error> {
+    let (by, request) = open(request);
+    store
+        .change(Change::DeletePolicy { policy: check_policy(&request.policy)?.into() }, by)
+        .await?;
+    Ok(proto::DeletePolicyResponse {})
+}
+
+pub(super) async fn set_override(
+    store: &Store,
+    request: Request<proto::SetOverrideRequest>,
+) -> Result<proto::SetOverrideResponse, Error> {
+    let (by, request) = open(request);
+    let (policy, key) = (check_policy(&request.policy)?, check_key(&request.key)?);
+    let strategy = match &*request.strategy {
+        "" => {
+            store.catch_up().await?;
+            store.limiter.catalog().get(policy)?.policy.settings.rule.name()
+        }
+        named => named,
+    };
+    let rule = to_rule(store, strategy, &request.config)?;
+    store.change(Change::SetOverride { policy: policy.into(), key: key.into(), rule }, by).await?;
+    Ok(proto::SetOverrideResponse {})
+}
+
+pub(super) async fn delete_override(
+    store: &Store,
+    request: Request<proto::DeleteOverrideRequest>,
+) -> Result<proto::DeleteOverrideResponse, Error> {
+    let (by, request) = open(request);
+    let (policy, key) = (check_policy(&request.policy)?.into(), check_key(&request.key)?.into());
+    store.change(Change::DeleteOverride { policy, key }, by).await?;
+    Ok(proto::DeleteOverrideResponse {})
+}
+
+pub(super) fn list_overrides(
+    store: &Store,
+    request: &proto::ListOverridesRequest,
+) -> Result<proto::ListOverridesResponse, Error> {
+    let catalog = store.limiter.catalog();
+    let rest = catalog.get(check_policy(&request.policy)?)?.overrides_after(&request.page_token);
+    let (overrides, next_page_token) = page(rest, request.page_size, |key, rule| proto::Override {
+        key: key.into(),
+        strategy: rule.name().into(),
+        config: to_config(rule),
+    });
+    Ok(proto::ListOverridesResponse { overrides, next_page_token })
+}
+
+pub(super) fn list_denied_keys(
+    observer: &Observer,
+    request: &proto::ListDeniedKeysRequest,
+) -> proto::ListDeniedKeysResponse {
+    let policy = Some(&*request.policy).filter(|name| !name.is_empty());
+    let denied = observer.most_denied(policy, size(request.count, 10)).into_iter();
+    let keys =
+        denied.map(|it| proto::DeniedKey { policy: it.policy, key: it.key, denied: it.count });
+    proto::ListDeniedKeysResponse { keys: keys.collect() }
+}
+
+/// Who is asking, and what.
+fn open<T>(request: Request<T>) -> (String, T) {
+    let by = request.extensions().get::<Peer>().map(|peer| peer.0.to_string());
+    (by.unwrap_or_default(), request.into_inner())
+}
+
+fn size(asked: u32, default: u32) -> usize {
+    (if asked == 0 { default } else { asked.min(MAX_PAGE) }) as usize
+}
+
+/// The token is the last name given, so that paging misses nothing while the list changes.
+fn page<'a, T: 'a, P>(
+    rest: impl Iterator<Item = (&'a str, &'a T)>,
+    page_size: u32,
+    convert: impl Fn(&str, &T) -> P,
+) -> (Vec<P>, String) {
+    let mut rest = rest.peekable();
+    let page: Vec<_> = rest.by_ref().take(size(page_size, 100)).collect();
+    let token = rest.peek().and(page.last()).map(|(name, _)| name.to_string());
+    (page.into_iter().map(|(name, it)| convert(name, it)).collect(), token.unwrap_or_default())
+}
+
+fn to_rule(store: &Store, strategy: &str, config: &BTreeMap<String, f64>) -> Result<Rule, Error> {
+    store.limiter.registry().rule(strategy, config.iter().map(|(name, value)| (&**name, *value)))
+}
+
+fn to_config(rule: &Rule) -> BTreeMap<String, f64> {
+    rule.config().map(|(name, value)| (name.into(), value)).collect()
+}
+
+fn to_policy(name: &str, Policy { settings, .. }: &Policy) -> proto::Policy {
+    proto::Policy {
+        name: name.into(),
+        strategy: settings.rule.name().into(),
+        config: to_config(&settings.rule),
+        shadow: settings.shadow,
+        on_store_error: settings.on_store_error.name().into(),
+        max_keys: settings.max_keys,
+    }
+}

@@ -1,0 +1,82 @@
+//! From the limiter's answers and errors to protobuf.
+
+use tonic::Status;
+
+use super::proto;
+use crate::limiter::{Decision, Error, Micros, Outcome, Reason};
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Invalid { .. } | Error::Config(_) | Error::UnknownStrategy { .. } => {
+                Status::invalid_argument
+            }
+            Error::UnknownPolicy(_) | Error::UnknownOverride(_) => Status::not_found,
+            Error::CannotKeepUsage | Error::NoRefunds(_) => Status::failed_precondition,
+            Error::MemoryFull | Error::TooMany(..) => Status::resource_exhausted,
+            Error::Unavailable(_) => Status::unavailable,
+        };
+        status(error.to_string())
+    }
+}
+
+#[inline]
+pub(super) fn response(decision: &Decision) -> proto::AllowResponse {
+    let reason = match decision.reason {
+        None => proto::Reason::Unspecified,
+        Some(Reason::OverLimit) => proto::Reason::OverLimit,
+        Some(Reason::CostExceedsLimit) => proto::Reason::CostExceedsLimit,
+        Some(Reason::BatchDenied) => proto::Reason::BatchDenied,
+        Some(Reason::MemoryFull) => proto::Reason::MemoryFull,
+        Some(Reason::StoreDown) => proto::Reason::StoreDown,
+    };
+    proto::AllowResponse {
+        allowed: Some(decision.allowed),
+        limit: decision.limit,
+        window_sec: decision.window.as_secs_f64(),
+        remaining: Some(decision.remaining),
+        retry_after_sec: decision.retry_after.map(Micros::as_secs_f64),
+        reset_after_sec: decision.reset_after.as_secs_f64(),
+        delay_sec: decision.delay.as_secs_f64(),
+        decided_at_sec: decision.decided_at.as_secs_f64(),
+        reason: reason.into(),
+        message: String::new(),
+        degraded: decision.degraded,
+    }
+}
+
+/// In a batch or stream, a fault denies its own item and no other.
+#[inline]
+pub(super) fn item_response(outcome: &Outcome) -> proto::AllowResponse {
+    outcome.as_ref().map_or_else(refusal, response)
+}
+
+fn refusal(error: &Error) -> proto::AllowResponse {
+    let reason = match error {
+        Error::UnknownPolicy(_) => proto::Reason::UnknownPolicy,
+        Error::Unavailable(_) => proto::Reason::StoreDown,
+        _ => proto::Reason::Invalid,
+    };
+    proto::AllowResponse {
+        allowed: Some(false),
+        remaining: Some(0),
+        reason: reason.into(),
+        message: error.to_string(),
+        degraded: reason == proto::Reason::StoreDown,
+        ..Default::default()
+    }
+}
+
+pub(super) fn batch_response(outcomes: &[Outcome]) -> proto::AllowBatchResponse {
+    let responses: Vec<_> = outcomes.iter().map(item_response).collect();
+    let allowed = responses.iter().all(|it| it.allowed());
+    let longest_wait = responses
+        .iter()
+        .filter(|it| !it.allowed() && it.reason() != proto::Reason::BatchDenied)
+        .try_fold(0.0, |longest: f64, it| Some(longest.max(it.retry_after_sec?)));
+    proto::AllowBatchResponse {
+        allowed: Some(allowed),
+        retry_after_sec: longest_wait.filter(|_| !allowed),
+        responses,
+    }
+}

@@ -1,0 +1,156 @@
+//! The `Limiter` service: convert, call, convert.
+
+mod admin;
+mod convert;
+mod stream;
+mod usage;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::observe::Recorder;
+use crate::store::Store;
+use proto::limiter_server::{self, LimiterServer};
+
+#[allow(unreachable_pub, clippy::all, reason = "generated")]
+pub(crate) mod proto {
+    tonic::include_proto!("limiter.v1");
+}
+
+pub(crate) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descriptor");
+pub(crate) const SERVICE_NAME: &str = limiter_server::SERVICE_NAME;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 2 << 20;
+pub(crate) const MAX_BATCH: usize = 1000;
+
+/// The methods that callers are trusted with. Any other, a new one too, is an admin call.
+pub(crate) const USAGE_METHODS: [&str; 7] =
+    ["Allow", "AllowStream", "AllowBatch", "Charge", "Refund", "ResetKey", "ListStrategies"];
+
+/// Who made a call, for the log.
+#[derive(Clone)]
+pub(crate) struct Peer(pub(crate) Arc<str>);
+
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub(crate) store: Store,
+    pub(crate) recorder: Recorder,
+    /// Whether requests may bring their own time.
+    pub(crate) caller_time: bool,
+    /// Cancelled when open streams must stop taking requests.
+    pub(crate) end_streams: CancellationToken,
+}
+
+impl Service {
+    pub(crate) fn into_server(self) -> LimiterServer<Self> {
+        LimiterServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(result: Result<T, impl Into<Status>>) -> Reply<T> {
+    result.map(Response::new).map_err(Into::into)
+}
+
+#[tonic::async_trait]
+impl limiter_server::Limiter for Service {
+    type AllowStreamStream = stream::Answering;
+
+    async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
+        reply(self.decide(request.get_ref()).await)
+    }
+
+    async fn allow_batch(
+        &self,
+        request: Request<proto::AllowBatchRequest>,
+    ) -> Reply<proto::AllowBatchResponse> {
+        reply(self.decide_batch(request.get_ref()).await)
+    }
+
+    async fn allow_stream(
+        &self,
+        request: Request<Streaming<proto::AllowRequest>>,
+    ) -> Reply<stream::Answering> {
+        Ok(Response::new(stream::Answering::new(self.clone(), request.into_inner())))
+    }
+
+    async fn charge(&self, request: Request<proto::ChargeRequest>) -> Reply<proto::ChargeResponse> {
+        reply(self.count(request.get_ref()).await)
+    }
+
+    async fn refund(&self, request: Request<proto::RefundRequest>) -> Reply<proto::RefundResponse> {
+        reply(self.give_back(request.get_ref()).await)
+    }
+
+    async fn reset_key(
+        &self,
+        request: Request<proto::ResetKeyRequest>,
+    ) -> Reply<proto::ResetKeyResponse> {
+        reply(self.forget(request.get_ref()).await)
+    }
+
+    async fn list_strategies(
+        &self,
+        _: Request<proto::ListStrategiesRequest>,
+    ) -> Reply<proto::ListStrategiesResponse> {
+        Ok(Response::new(admin::list_strategies(&self.store)))
+    }
+
+    async fn use_strategy(
+        &self,
+        request: Request<proto::UseStrategyRequest>,
+    ) -> Reply<proto::UseStrategyResponse> {
+        reply(admin::use_strategy(&self.store, request).await)
+    }
+
+    async fn list_policies(
+        &self,
+        request: Request<proto::ListPoliciesRequest>,
+    ) -> Reply<proto::ListPoliciesResponse> {
+        Ok(Response::new(admin::list_policies(&self.store, request.get_ref())))
+    }
+
+    async fn update_policy(
+        &self,
+        request: Request<proto::UpdatePolicyRequest>,
+    ) -> Reply<proto::Policy> {
+        reply(admin::update_policy(&self.store, request).await)
+    }
+
+    async fn delete_policy(
+        &self,
+        request: Request<proto::DeletePolicyRequest>,
+    ) -> Reply<proto::DeletePolicyResponse> {
+        reply(admin::delete_policy(&self.store, request).await)
+    }
+
+    async fn set_override(
+        &self,
+        request: Request<proto::SetOverrideRequest>,
+    ) -> Reply<proto::SetOverrideResponse> {
+        reply(admin::set_override(&self.store, request).await)
+    }
+
+    async fn delete_override(
+        &self,
+        request: Request<proto::DeleteOverrideRequest>,
+    ) -> Reply<proto::DeleteOverrideResponse> {
+        reply(admin::delete_override(&self.store, request).await)
+    }
+
+    async fn list_overrides(
+        &self,
+        request: Request<proto::ListOverridesRequest>,
+    ) -> Reply<proto::ListOverridesResponse> {
+        reply(admin::list_overrides(&self.store, request.get_ref()))
+    }
+
+    async fn list_denied_keys(
+        &self,
+        request: Request<proto::ListDeniedKeysRequest>,
+    ) -> Reply<proto::ListDeniedKeysResponse> {
+        Ok(Response::new(admin::list_denied_keys(&self.recorder.observer, request.get_ref())))
+    }
+}

@@ -1,0 +1,187 @@
+//! The metrics, as Prometheus reads them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::{Counts, LATENCY_BUCKETS, Observer, REASONS};
+use crate::store::{Backing, Store};
+
+type Labels<'a> = Vec<(&'a str, &'a str)>;
+
+/// The OpenMetrics text of everything, as of now.
+pub(crate) fn metrics(observer: &Arc<Observer>, store: &Store) -> Result<String, fmt::Error> {
+    let (mut registry, mut out) = (Registry::with_prefix("limiterd"), String::new());
+    registry.register_collector(Box::new(Scrape(observer.clone(), store.clone())));
+    text::encode(&mut out, &registry).map(|()| out)
+}
+
+struct Scrape(Arc<Observer>, Store);
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut out = Output(encoder);
+        self.decisions(&mut out)?;
+        self.memory(&mut out)?;
+        self.reloads(&mut out)?;
+        self.store(&mut out)
+    }
+}
+
+impl Scrape {
+    fn decisions(&self, out: &mut Output) -> fmt::Result {
+        let mut policies = BTreeMap::<String, Counts>::new();
+        let (mut unknown, mut invalid, mut nanos) = (0, 0, 0u64);
+        let mut latency: Vec<_> =
+            (0..LATENCY_BUCKETS).map(|it| (f64::from(1 << it) / 1e6, 0)).collect();
+        latency.push((f64::MAX, 0));
+        for tally in self.0.tallies.lock().iter() {
+            let tally = tally.lock();
+            for (name, counts) in &tally.policies {
+                let sum = policies.entry(name.clone()).or_default();
+                let sums = sum.decisions.iter_mut().flatten().flatten();
+                sums.zip(counts.decisions.iter().flatten().flatten())
+                    .for_each(|(sum, it)| *sum += it);
+                sum.degraded += counts.degraded;
+            }
+            latency.iter_mut().zip(tally.latency).for_each(|((_, sum), it)| *sum += it);
+            (unknown, invalid) = (unknown + tally.unknown_policy, invalid + tally.invalid);
+            nanos = nanos.wrapping_add(tally.latency_nanos);
+        }
+
+        let families = [
+            ("decisions", "Decisions of enforcing policies."),
+            (
+                "shadow_decisions",
+                "Decisions of shadow policies, with the reason they would have denied for.",
+            ),
+        ];
+        for (shadow, (name, help)) in families.into_iter().enumerate() {
+            let mut series = Vec::new();
+            for (policy, counts) in &policies {
+                for (allowed, counts) in ["false", "true"].into_iter().zip(counts.decisions[shadow])
+                {
+                    for (reason, count) in REASONS.into_iter().zip(counts).filter(|(_, it)| *it > 0)
+                    {
+                        series.push((
+                            vec![("policy", &**policy), ("allowed", allowed), ("reason", reason)],
+                            count,
+                        ));
+                    }
+                }
+            }
+            out.counters(name, help, series)?;
+        }
+        let degraded = policies.iter().map(|(name, it)| (vec![("policy", &**name)], it.degraded));
+        out.counters("degraded_decisions", "Decisions made without the usual state.", degraded)?;
+        let refused = [("unknown_policy", unknown), ("invalid", invalid)];
+        let refused = refused.map(|(reason, count)| (vec![("reason", reason)], count));
+        out.counters("refused_requests", "Requests that got no decision.", refused)?;
+
+        let help = "Time from reading a request to having its answer.";
+        let count = latency.iter().map(|(_, count)| count).sum();
+        out.0
+            .encode_descriptor("decision_duration_seconds", help, None, MetricType::Histogram)?
+            .encode_histogram::<NoLabelSet>(nanos as f64 / 1e9, count, &latency, None)
+    }
+
+    fn memory(&self, out: &mut Output) -> fmt::Result {
+        let limiter = &self.1.limiter;
+        let keys: Vec<_> =
+            limiter.catalog().key_counts().map(|(name, it)| (name.to_owned(), it)).collect();
+        let keys = keys.iter().map(|(name, count)| (vec![("policy", &**name)], *count as f64));
+        out.gauges("keys", "Keys held in memory.", keys)?;
+        out.gauge(
+            "memory_bytes",
+            "Bytes that keys and their usage take.",
+            limiter.memory_used() as f64,
+        )?;
+        out.gauge(
+            "memory_limit_bytes",
+            "The value of --max-memory.",
+            limiter.options().max_memory as f64,
+        )
+    }
+
+    fn reloads(&self, out: &mut Output) -> fmt::Result {
+        let reloads = self.0.reloads.lock().clone();
+        let each = || reloads.iter().map(|(what, it)| (vec![("file", *what)], *it));
+        out.counters("reloads", "Files reloaded.", each().map(|(file, it)| (file, it.done)))?;
+        let failed = each().map(|(file, it)| (file, it.failed));
+        out.counters("reload_failures", "Reloads that failed, and changed nothing.", failed)?;
+        let failing = each().map(|(file, it)| (file, f64::from(it.failing)));
+        out.gauges("reload_failing", "1 while the latest reload has failed.", failing)
+    }
+
+    fn store(&self, out: &mut Output) -> fmt::Result {
+        let health = &self.1.health;
+        match self.1.backing {
+            Backing::Memory => Ok(()),
+            Backing::Folder(_) => {
+                let age = health.saved_at.lock().map_or(0.0, |then| then.elapsed().as_secs_f64());
+                out.gauge("snapshot_age_seconds", "How far the saved usage may be behind.", age)?;
+                let failed = health.failed_writes.count();
+                out.counter("state_write_failures", "Failed writes to the state folder.", failed)
+            }
+            Backing::Redis(_) => {
+                let up = health.store_up.load(Relaxed).into();
+                out.gauge("store_up", "1 while every node of the shared store answers.", up)?;
+                let errors = health.store_errors.count();
+                out.counter("store_errors", "Failed exchanges with the shared store.", errors)?;
+                let unreadable = health.unreadable_values.count();
+                out.counter(
+                    "store_unreadable_values",
+                    "Reads of a value that made no sense.",
+                    unreadable,
+                )
+            }
+        }
+    }
+}
+
+struct Output<'a>(DescriptorEncoder<'a>);
+
+impl Output<'_> {
+    fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: f64) -> fmt::Result {
+        self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+    }
+
+    fn counters<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels<'a>, u64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        series.into_iter().try_for_each(|(labels, value)| {
+            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
+        })
+    }
+
+    fn gauges<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        mut series: impl Iterator<Item = (Labels<'a>, f64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        series.try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+    }
+}

@@ -1,0 +1,173 @@
+//! What the daemon has been deciding: counts, latency, and the most denied keys.
+//!
+//! Each thread records into a tally of its own, and readers add the tallies up.
+
+mod export;
+mod sketch;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+pub(crate) use export::metrics;
+pub(crate) use sketch::Denied;
+
+use crate::limiter::{Decision, Error, Limiter, Micros, Outcome, Reason};
+use sketch::Sketch;
+
+const REASONS: [&str; 6] =
+    ["none", "over_limit", "cost_exceeds_limit", "batch_denied", "memory_full", "store_down"];
+/// Powers of two, from a microsecond to about a second.
+const LATENCY_BUCKETS: usize = 21;
+
+pub(crate) struct Observer {
+    limiter: Arc<Limiter>,
+    /// Whether anything reads the metrics. Denied keys are always recorded.
+    counting: bool,
+    tallies: Mutex<Vec<Arc<Mutex<Tally>>>>,
+    /// Successes and failures, by what was reloaded.
+    reloads: Mutex<BTreeMap<&'static str, Reloads>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reloads {
+    done: u64,
+    failed: u64,
+    failing: bool,
+}
+
+#[derive(Default)]
+struct Tally {
+    policies: HashMap<String, Counts, foldhash::fast::RandomState>,
+    unknown_policy: u64,
+    invalid: u64,
+    latency: [u64; LATENCY_BUCKETS + 1],
+    latency_nanos: u64,
+    denied: Sketch,
+}
+
+#[derive(Clone, Default)]
+struct Counts {
+    /// By whether it was a shadow, then by whether it was allowed, then by reason.
+    decisions: [[[u64; REASONS.len()]; 2]; 2],
+    degraded: u64,
+}
+
+/// One thread's way to record.
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    pub(crate) observer: Arc<Observer>,
+    tally: Arc<Mutex<Tally>>,
+}
+
+/// One answer, with the policy and key that it was for.
+pub(crate) type Observed<'a> = (&'a str, &'a str, &'a Outcome);
+
+impl Observer {
+    pub(crate) fn new(limiter: Arc<Limiter>, counting: bool) -> Arc<Self> {
+        Arc::new(Self { limiter, counting, tallies: Mutex::default(), reloads: Mutex::default() })
+    }
+
+    pub(crate) fn recorder(self: &Arc<Self>) -> Recorder {
+        let tally = Arc::<Mutex<Tally>>::default();
+        self.tallies.lock().push(tally.clone());
+        Recorder { observer: self.clone(), tally }
+    }
+
+    /// Starts the series for `what` at zero, so that its first failure shows as a rise.
+    pub(crate) fn expect_reloads(&self, what: &'static str) {
+        self.reloads.lock().entry(what).or_default();
+    }
+
+    pub(crate) fn reloaded(&self, what: &'static str, succeeded: bool) {
+        let mut all = self.reloads.lock();
+        let reloads = all.entry(what).or_default();
+        *if succeeded { &mut reloads.done } else { &mut reloads.failed } += 1;
+        reloads.failing = !succeeded;
+    }
+
+    /// The `count` most denied keys of late, under `policy` or under all.
+    pub(crate) fn most_denied(&self, policy: Option<&str>, count: usize) -> Vec<Denied> {
+        let (now, mut sums) = (self.limiter.now(), BTreeMap::<_, u64>::new());
+        for tally in self.tallies.lock().iter() {
+            for it in tally
+                .lock()
+                .denied
+                .recent(now)
+                .filter(|it| policy.is_none_or(|name| it.policy == name))
+            {
+                *sums.entry((it.policy, it.key)).or_default() += it.count;
+            }
+        }
+        let sums = sums.into_iter().map(|((policy, key), count)| Denied { policy, key, count });
+        let mut denied: Vec<_> = sums.collect();
+        denied.sort_by_key(|it| std::cmp::Reverse(it.count));
+        denied.truncate(count);
+        denied
+    }
+
+    /// Drops the counts of deleted policies, so that the series do not pile up.
+    pub(crate) fn prune(&self) {
+        for tally in self.tallies.lock().iter() {
+            let catalog = self.limiter.catalog();
+            tally.lock().policies.retain(|name, _| catalog.get(name).is_ok());
+        }
+    }
+}
+
+impl Recorder {
+    /// The time to pass to `record`.
+    pub(crate) fn start(&self) -> Option<Instant> {
+        self.observer.counting.then(Instant::now)
+    }
+
+    /// Records answers that were decided together.
+    pub(crate) fn record<'a>(
+        &self,
+        started: Option<Instant>,
+        answers: impl Iterator<Item = Observed<'a>>,
+    ) {
+        let (mut tally, mut now, mut decided) = (self.tally.lock(), None::<Micros>, 0);
+        for (policy, key, outcome) in answers {
+            decided += 1;
+            match outcome {
+                Ok(decision) => {
+                    if is_limited(decision) {
+                        let now = *now.get_or_insert_with(|| self.observer.limiter.now());
+                        tally.denied.add(policy, key, now);
+                    }
+                    if started.is_some() {
+                        tally.policies.entry_ref(policy).or_default().add(decision);
+                    }
+                }
+                Err(Error::UnknownPolicy(_)) => tally.unknown_policy += 1,
+                Err(_) => tally.invalid += 1,
+            }
+        }
+        if let Some(started) = started {
+            let nanos = started.elapsed().as_nanos() as u64;
+            let bucket = nanos.div_ceil(1000).next_power_of_two().trailing_zeros() as usize;
+            tally.latency[bucket.min(LATENCY_BUCKETS)] += decided;
+            tally.latency_nanos = tally.latency_nanos.wrapping_add(nanos.saturating_mul(decided));
+        }
+    }
+}
+
+/// A key whose batch was denied for another's sake is not being limited.
+fn is_limited(decision: &Decision) -> bool {
+    match decision.reason {
+        None | Some(Reason::BatchDenied) => false,
+        Some(_) => !decision.allowed || decision.shadow,
+    }
+}
+
+impl Counts {
+    fn add(&mut self, decision: &Decision) {
+        let reason = decision.reason.map_or(0, |reason| reason as usize + 1);
+        self.decisions[usize::from(decision.shadow)][usize::from(decision.allowed)][reason] += 1;
+        self.degraded += u64::from(decision.degraded);
+    }
+}

@@ -1,0 +1,102 @@
+//! The most denied keys, in fixed memory.
+//!
+//! A key can live in one of a few places. When others hold them all, its denial wears down the
+//! weakest of those instead, so keys that are denied often outlast a flood of keys denied once.
+
+use std::hash::BuildHasher;
+
+use crate::limiter::Micros;
+
+const SETS: usize = 256;
+const WAYS: usize = 4;
+/// Counts cover the present period and the one before it.
+const PERIOD: Micros = Micros::from_secs(60);
+
+pub(crate) struct Denied {
+    pub(crate) policy: String,
+    pub(crate) key: String,
+    pub(crate) count: u64,
+}
+
+pub(super) struct Sketch {
+    sets: Box<[[Place; WAYS]]>,
+    period: u64,
+    hasher: foldhash::quality::RandomState,
+}
+
+#[derive(Clone, Default)]
+struct Place {
+    hash: u64,
+    previous: u64,
+    current: u64,
+    policy: String,
+    key: String,
+}
+
+impl Default for Sketch {
+    fn default() -> Self {
+        Self { sets: vec![Default::default(); SETS].into(), period: 0, hasher: Default::default() }
+    }
+}
+
+impl Sketch {
+    pub(super) fn add(&mut self, policy: &str, key: &str, now: Micros) {
+        self.age(now);
+        let hash = self.hasher.hash_one((policy, key));
+        let set = &mut self.sets[hash as usize % SETS];
+        if let Some(place) = set.iter_mut().find(|place| place.hash == hash) {
+            place.current += 1;
+        } else if let Some(weakest) = set.iter_mut().min_by_key(|it| it.previous + it.current) {
+            match (weakest.previous, weakest.current) {
+                (0, 0) => {
+                    (weakest.hash, weakest.current) = (hash, 1);
+                    policy.clone_into(&mut weakest.policy);
+                    key.clone_into(&mut weakest.key);
+                }
+                (0, _) => weakest.current -= 1,
+                _ => weakest.previous -= 1,
+            }
+        }
+    }
+
+    pub(super) fn recent(&mut self, now: Micros) -> impl Iterator<Item = Denied> {
+        self.age(now);
+        let held = self.sets.iter().flatten().filter(|it| it.previous + it.current > 0);
+        held.map(|it| Denied {
+            policy: it.policy.clone(),
+            key: it.key.clone(),
+            count: it.previous + it.current,
+        })
+    }
+
+    fn age(&mut self, now: Micros) {
+        let period = now.get() / PERIOD.get();
+        if period > self.period {
+            for place in self.sets.iter_mut().flatten() {
+                place.previous = if period == self.period + 1 { place.current } else { 0 };
+                place.current = 0;
+            }
+            self.period = period;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_abuser_stands_out_of_a_flood_and_then_ages_away() {
+        let mut sketch = Sketch::default();
+        for number in 0..200_000 {
+            sketch.add("api", &number.to_string(), Micros::ZERO);
+            if number % 100 == 0 {
+                sketch.add("api", "abuser", Micros::ZERO);
+            }
+        }
+        let top = sketch.recent(PERIOD).max_by_key(|it| it.count).unwrap();
+        assert_eq!(top.key, "abuser");
+        assert!((1800..=2000).contains(&top.count), "{}", top.count);
+        assert_eq!(sketch.recent(PERIOD + PERIOD).count(), 0);
+    }
+}

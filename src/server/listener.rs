@@ -1,0 +1,111 @@
+//! Listening on TCP or on a Unix socket.
+
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, fs, io, net};
+
+use anyhow::Context;
+use tokio::net::{TcpListener, UnixListener};
+
+use crate::store::Faults;
+
+/// The pause after a failed accept. Out of file descriptors, trying again at once would only spin.
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub(crate) struct Listener {
+    socket: Socket,
+    failures: Faults,
+}
+
+enum Socket {
+    Tcp(TcpListener, net::SocketAddr),
+    Unix(UnixListener, PathBuf),
+}
+
+/// A connection that no runtime owns yet.
+pub(super) enum Accepted {
+    Tcp(net::TcpStream, net::SocketAddr),
+    Unix(UnixStream),
+}
+
+impl Listener {
+    /// Binds `HOST:PORT` or `unix:PATH`.
+    pub(crate) async fn bind(address: &str) -> anyhow::Result<Self> {
+        let socket = match address.strip_prefix("unix:") {
+            Some(path) => bind_unix(Path::new(path.strip_prefix("//").unwrap_or(path))),
+            None => TcpListener::bind(address).await.and_then(tcp),
+        };
+        let socket = socket.with_context(|| format!("cannot listen on {address}"))?;
+        Ok(Self { socket, failures: Faults::default() })
+    }
+
+    pub(super) fn from_std(listener: net::TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Self { socket: tcp(TcpListener::from_std(listener)?)?, failures: Faults::default() })
+    }
+
+    /// Whether only this machine can connect.
+    pub(crate) fn is_local(&self) -> bool {
+        match &self.socket {
+            Socket::Tcp(_, address) => address.ip().to_canonical().is_loopback(),
+            Socket::Unix(..) => true,
+        }
+    }
+
+    pub(super) async fn accept(&self) -> Accepted {
+        loop {
+            match self.try_accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => {
+                    self.failures.report(format_args!("cannot accept on {self}: {error}"))
+                }
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    async fn try_accept(&self) -> io::Result<Accepted> {
+        match &self.socket {
+            Socket::Tcp(listener, _) => {
+                let (stream, peer) = listener.accept().await?;
+                // It fails only if the peer has gone, which the first read will show.
+                _ = stream.set_nodelay(true);
+                Ok(Accepted::Tcp(stream.into_std()?, peer))
+            }
+            Socket::Unix(listener, _) => Ok(Accepted::Unix(listener.accept().await?.0.into_std()?)),
+        }
+    }
+}
+
+fn tcp(listener: TcpListener) -> io::Result<Socket> {
+    listener.local_addr().map(|address| Socket::Tcp(listener, address))
+}
+
+/// Takes over a socket that a killed daemon left behind, but never a live one or another file.
+fn bind_unix(path: &Path) -> io::Result<Socket> {
+    let is_socket = path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket());
+    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    if is_socket && UnixStream::connect(path).is_err_and(refused) {
+        fs::remove_file(path)?;
+    }
+    Ok(Socket::Unix(UnixListener::bind(path)?, path.into()))
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Socket::Unix(_, path) = &self.socket {
+            _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.socket {
+            Socket::Tcp(_, address) => address.fmt(f),
+            Socket::Unix(_, path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The running daemon: listeners, threads, TLS, tokens, metrics and shutdown.
+
+mod auth;
+mod connection;
+mod listener;
+mod probes;
+mod reload;
+mod router;
+mod tls;
+mod workers;
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+pub(crate) use auth::{Access, Tokens};
+pub(crate) use listener::Listener;
+pub(crate) use reload::Reloader;
+pub(crate) use tls::{Tls, TlsFiles};
+
+use crate::limiter::Limiter;
+use crate::observe::Observer;
+use crate::store::{Backing, Folder, Store, blocking};
+use crate::{envoy, grpc};
+use workers::Workers;
+
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// How long open streams are still served at shutdown. They have no end of their own to wait for.
+const STREAM_GRACE: Duration = Duration::from_secs(1);
+
+/// Serves `limiter` over gRPC until `shutdown` completes, with the daemon's default settings.
+///
+/// It has no tokens, so it takes admin calls only if `listener` is on loopback. For the daemon's
+/// flags, use [`run_cli`](crate::run_cli).
+pub async fn serve(
+    limiter: Arc<Limiter>,
+    listener: std::net::TcpListener,
+    shutdown: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let listener = Listener::from_std(listener)?;
+    let server = Server {
+        observer: Observer::new(limiter.clone(), false),
+        store: Store::in_memory(limiter),
+        access: Access { callers: None, admins: None, local: listener.is_local() },
+        tls: None,
+        envoy: None,
+        caller_time: true,
+        limits: Limits::default(),
+    };
+    server.run(listener, None, shutdown).await.map_err(io::Error::other)
+}
+
+pub(crate) struct Server {
+    pub(crate) store: Store,
+    pub(crate) observer: Arc<Observer>,
+    pub(crate) access: Access,
+    pub(crate) tls: Option<Arc<Tls>>,
+    pub(crate) envoy: Option<Arc<envoy::Front>>,
+    pub(crate) caller_time: bool,
+    pub(crate) limits: Limits,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) threads: NonZeroUsize,
+    pub(crate) connections: usize,
+    pub(crate) keep_alive: Duration,
+    pub(crate) drain: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            connections: 10_000,
+            keep_alive: Duration::from_secs(30),
+            drain: Duration::from_secs(10),
+        }
+    }
+}
+
+/// The stages of a shutdown, in order.
+#[derive(Default)]
+struct Stopping {
+    draining: CancellationToken,
+    end_streams: CancellationToken,
+}
+
+impl Server {
+    pub(crate) async fn run(
+        self,
+        listener: Listener,
+        metrics: Option<Listener>,
+        shutdown: impl Future<Output = ()>,
+    ) -> anyhow::Result<()> {
+        let (server, stopping, mut health) =
+            (Arc::new(self), Arc::<Stopping>::default(), HealthReporter::new());
+        let mut services = vec!["", grpc::SERVICE_NAME];
+        services.extend(server.envoy.iter().map(|_| envoy::SERVICE_NAME));
+        for service in &services {
+            health.set_service_status(service, ServingStatus::Serving).await;
+        }
+        let workers = Workers::start(&server, &stopping, &health)?;
+        let mut chores = server.start_chores();
+        if let Some(metrics) = metrics {
+            chores.spawn(probes::serve(metrics, server.clone(), stopping.clone()));
+        }
+
+        tokio::select! {
+            never = workers.accept_from(&listener) => match never {},
+            () = shutdown => {}
+        }
+        tracing::info!("shutting down");
+        drop(listener);
+        for service in services {
+            health.set_service_status(service, ServingStatus::NotServing).await;
+            // That ends its watchers' streams, once they have been told.
+            health.clear_service_status(service).await;
+        }
+        stopping.draining.cancel();
+        let grace = STREAM_GRACE.min(server.limits.drain / 2);
+        chores.spawn(async move {
+            sleep(grace).await;
+            stopping.end_streams.cancel();
+        });
+        if timeout(server.limits.drain, workers.drained()).await.is_err() {
+            tracing::warn!("closing the connections that are still open at --drain-timeout");
+        }
+        blocking(move || workers.stop()).await?;
+        if let Backing::Folder(folder) = server.store.backing.clone() {
+            blocking(move || folder.save_usage()).await??;
+        }
+        Ok(())
+    }
+
+    fn start_chores(&self) -> JoinSet<()> {
+        let (mut chores, limiter, observer) =
+            (JoinSet::new(), self.store.limiter.clone(), self.observer.clone());
+        chores.spawn(every(SWEEP_EVERY, move || {
+            limiter.sweep();
+            observer.prune();
+        }));
+        if let Backing::Folder(folder) = self.store.backing.clone() {
+            // A failure is logged and counted where it happens, and the next save tries again.
+            chores.spawn(every(Folder::SAVE_EVERY, move || _ = folder.save_usage()));
+        }
+        chores
+    }
+}
+
+async fn every(period: Duration, chore: impl FnOnce() + Clone + Send + 'static) {
+    let mut ticks = interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        _ = blocking(chore.clone()).await;
+    }
+}

@@ -1,0 +1,107 @@
+//! From a request's path to the service that answers it, if its token allows.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use tonic::Status;
+use tonic::body::Body;
+use tonic_health::pb::health_server::{self, HealthServer};
+use tonic_health::server::{HealthReporter, HealthService};
+use tonic_reflection::pb::{v1, v1alpha};
+use tower::Service;
+
+use super::{Server, Stopping};
+use crate::envoy;
+use crate::grpc::{self, Peer};
+
+type Request = http::Request<Incoming>;
+type Reply = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
+type Handler = Box<dyn Fn(Request) -> Reply + Send + Sync>;
+
+/// Each worker has its own, so that workers share no counter.
+pub(super) struct Router {
+    pub(super) server: Arc<Server>,
+    services: Vec<(&'static str, Handler)>,
+}
+
+/// Generated services are always ready.
+fn handler(
+    service: impl Service<Request, Future = Reply> + Clone + Send + Sync + 'static,
+) -> Handler {
+    Box::new(move |request| service.clone().call(request))
+}
+
+impl Router {
+    pub(super) fn new(
+        server: Arc<Server>,
+        stopping: &Stopping,
+        health: HealthReporter,
+    ) -> anyhow::Result<Self> {
+        let (store, recorder) = (server.store.clone(), server.observer.recorder());
+        let limiter = grpc::Service {
+            store: store.clone(),
+            recorder: recorder.clone(),
+            caller_time: server.caller_time,
+            end_streams: stopping.end_streams.clone(),
+        };
+        let mut services = vec![(grpc::SERVICE_NAME, handler(limiter.into_server()))];
+        if let Some(front) = server.envoy.clone() {
+            let envoy = envoy::Service { front, store, recorder };
+            services
+                .push((envoy::SERVICE_NAME, handler(envoy.into_server(grpc::MAX_MESSAGE_BYTES))));
+        }
+        let health = HealthServer::new(HealthService::from_health_reporter(health));
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(grpc::DESCRIPTOR)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        services.extend([
+            (health_server::SERVICE_NAME, handler(health)),
+            (v1::server_reflection_server::SERVICE_NAME, handler(reflection().build_v1()?)),
+            (
+                v1alpha::server_reflection_server::SERVICE_NAME,
+                handler(reflection().build_v1alpha()?),
+            ),
+        ]);
+        Ok(Self { server, services })
+    }
+
+    fn route(&self, mut request: Request, peer: &Peer) -> Reply {
+        let path = request.uri().path();
+        let (name, method) =
+            path.strip_prefix('/').and_then(|it| it.split_once('/')).unwrap_or_default();
+        let Some((name, handler)) = self.services.iter().find(|(known, _)| *known == name) else {
+            return refuse(Status::unimplemented("there is no such service here"));
+        };
+        let access = &self.server.access;
+        let allowed = match *name {
+            grpc::SERVICE_NAME if !grpc::USAGE_METHODS.contains(&method) => {
+                request.extensions_mut().insert(peer.clone());
+                access.check_admin(request.headers())
+            }
+            grpc::SERVICE_NAME | envoy::SERVICE_NAME => access.check_caller(request.headers()),
+            _ => Ok(()),
+        };
+        allowed.map_or_else(refuse, |()| handler(request))
+    }
+}
+
+/// The router as one connection sees it.
+pub(super) struct Routed(pub(super) Arc<Router>, pub(super) Peer);
+
+impl hyper::service::Service<Request> for Routed {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Reply;
+
+    fn call(&self, request: Request) -> Reply {
+        self.0.route(request, &self.1)
+    }
+}
+
+fn refuse(status: Status) -> Reply {
+    Box::pin(std::future::ready(Ok(status.into_http())))
+}

@@ -1,0 +1,93 @@
+//! One single-threaded runtime for each core, with the connections spread evenly over them.
+//!
+//! A connection stays on its thread, so a call is never handed between cores.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tonic_health::server::HealthReporter;
+
+use super::listener::{Accepted, Listener};
+use super::router::Router;
+use super::{Server, Stopping, connection};
+use crate::store::Faults;
+
+pub(super) struct Workers {
+    workers: Vec<Worker>,
+    max_connections: usize,
+    refusals: Faults,
+}
+
+struct Worker {
+    inbox: mpsc::UnboundedSender<(Accepted, TaskTrackerToken)>,
+    connections: TaskTracker,
+    thread: JoinHandle<()>,
+}
+
+impl Workers {
+    pub(super) fn start(
+        server: &Arc<Server>,
+        stopping: &Arc<Stopping>,
+        health: &HealthReporter,
+    ) -> anyhow::Result<Self> {
+        let start = |number| {
+            let router = Arc::new(Router::new(server.clone(), stopping, health.clone())?);
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let (inbox, mut accepted) = mpsc::unbounded_channel::<(_, TaskTrackerToken)>();
+            let stopping = stopping.clone();
+            let work = async move {
+                while let Some((stream, counted)) = accepted.recv().await {
+                    let serving =
+                        connection::serve(stream, router.clone(), stopping.draining.child_token());
+                    tokio::spawn(async move {
+                        // How a peer's connection ends is not the daemon's trouble.
+                        _ = serving.await;
+                        drop(counted);
+                    });
+                }
+            };
+            let builder = std::thread::Builder::new().name(format!("worker-{number}"));
+            let thread = builder.spawn(move || runtime.block_on(work))?;
+            Ok(Worker { inbox, connections: TaskTracker::new(), thread })
+        };
+        let workers = (0..server.limits.threads.get()).map(start).collect::<anyhow::Result<_>>()?;
+        Ok(Self {
+            workers,
+            max_connections: server.limits.connections,
+            refusals: Faults::default(),
+        })
+    }
+
+    pub(super) async fn accept_from(&self, listener: &Listener) -> Infallible {
+        loop {
+            let accepted = listener.accept().await;
+            let open: usize = self.workers.iter().map(|it| it.connections.len()).sum();
+            if open >= self.max_connections {
+                self.refusals
+                    .report(format_args!("refused a connection: --max-connections is {open}"));
+            } else if let Some(idlest) = self.workers.iter().min_by_key(|it| it.connections.len()) {
+                _ = idlest.inbox.send((accepted, idlest.connections.token()));
+            }
+        }
+    }
+
+    /// Completes when no connection is open.
+    pub(super) async fn drained(&self) {
+        for worker in &self.workers {
+            worker.connections.close();
+            worker.connections.wait().await;
+        }
+    }
+
+    /// Once this returns, nothing more is decided.
+    pub(super) fn stop(self) {
+        for Worker { inbox, thread, .. } in self.workers {
+            drop(inbox);
+            _ = thread.join();
+        }
+    }
+}

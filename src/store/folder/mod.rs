@@ -1,0 +1,198 @@
+//! The state folder: a journal of policy edits, and a snapshot of usage.
+
+mod file;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use parking_lot::Mutex;
+
+use super::{Health, record};
+use crate::limiter::policy::{Change, Edit, Generation};
+use crate::limiter::{Error, Limiter, SavedKey};
+use file::{Draft, StateFile};
+
+const POLICIES: &str = "policies";
+const USAGE: &str = "usage";
+const FRAME_BYTES: usize = 64 * 1024;
+
+pub(crate) struct Folder {
+    path: PathBuf,
+    limiter: Arc<Limiter>,
+    health: Arc<Health>,
+    journal: Mutex<Journal>,
+    /// Held while saving. Whether the last save failed, and so left changes unsaved.
+    behind: Mutex<bool>,
+    _lock: File,
+}
+
+#[derive(Default)]
+struct Journal {
+    /// `None` until the first write, and after a failed one: the next then starts a whole new file.
+    file: Option<StateFile>,
+    edits: usize,
+}
+
+/// A key in a snapshot. Its policy and generation are left out when they are the last key's.
+type UsageRecord<'a> = (Option<(&'a str, Generation)>, &'a [u8], &'a [u8]);
+
+#[derive(Default)]
+struct Frame {
+    bytes: Vec<u8>,
+    filed_under: Option<(String, Generation)>,
+}
+
+impl Folder {
+    /// A key read at the start of one save is safe by the end of the next. With saves that take
+    /// no longer than this, a crash therefore loses at most twice this.
+    pub(crate) const SAVE_EVERY: Duration = Duration::from_millis(2500);
+
+    /// Takes the folder for this daemon, and loads its policies and usage into `limiter`.
+    pub(crate) fn open(
+        path: &Path,
+        limiter: Arc<Limiter>,
+        health: Arc<Health>,
+    ) -> anyhow::Result<Self> {
+        let lock = fs::create_dir_all(path).and_then(|()| File::create(path.join("lock")));
+        let lock =
+            lock.with_context(|| format!("cannot use the state folder {}", path.display()))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another limiterd is using the state folder {}", path.display())
+            }
+            locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
+        }
+
+        let mut edits = 0;
+        let file = read(&path.join(POLICIES), "policies and overrides", |frame| {
+            let decoded = record::decode(frame, limiter.registry())?;
+            edits += decoded.len();
+            limiter.apply(decoded);
+            Ok(())
+        })?;
+        read(&path.join(USAGE), "usage", |frame| restore(&limiter, frame))?;
+        *health.saved_at.lock() = Some(Instant::now());
+        let journal = Mutex::new(Journal { file, edits });
+        Ok(Self {
+            path: path.into(),
+            limiter,
+            health,
+            journal,
+            behind: Mutex::default(),
+            _lock: lock,
+        })
+    }
+
+    /// Returns once the change is on disk, and applies it only then.
+    pub(super) fn change(&self, change: &Change) -> Result<bool, Error> {
+        self.limiter.change(change, |edits| {
+            self.write_edits(edits).map_err(|error| self.failed(POLICIES, &error))
+        })
+    }
+
+    /// Replaces the snapshot, if anything has changed.
+    pub(crate) fn save_usage(&self) -> Result<(), Error> {
+        let (mut behind, started) = (self.behind.lock(), Instant::now());
+        *behind |= self.limiter.take_changed();
+        if *behind {
+            self.write_usage().map_err(|error| self.failed(USAGE, &error))?;
+        }
+        *behind = false;
+        *self.health.saved_at.lock() = Some(started);
+        Ok(())
+    }
+
+    fn write_edits(&self, edits: &[Edit]) -> io::Result<()> {
+        let mut journal = self.journal.lock();
+        let live = self.limiter.catalog().entry_count();
+        let mut file = match journal.file.take() {
+            Some(file) if !record::is_bloated(journal.edits, live) => file,
+            _ => {
+                let mut frame = Vec::new();
+                self.limiter
+                    .catalog()
+                    .to_edits()
+                    .for_each(|edit| record::encode(&edit, &mut frame));
+                let mut draft = Draft::new(&self.path.join(POLICIES))?;
+                draft.add(&frame)?;
+                journal.edits = live;
+                draft.finish()?
+            }
+        };
+        let mut frame = Vec::new();
+        edits.iter().for_each(|edit| record::encode(edit, &mut frame));
+        file.append(&frame)?;
+        *journal = Journal { file: Some(file), edits: journal.edits + edits.len() };
+        Ok(())
+    }
+
+    fn write_usage(&self) -> io::Result<()> {
+        let (mut draft, mut frame) = (Draft::new(&self.path.join(USAGE))?, Frame::default());
+        self.limiter.save(&mut frame, Frame::add, |frame| {
+            if frame.bytes.len() >= FRAME_BYTES {
+                draft.add(&frame.bytes)?;
+                frame.bytes.clear();
+                frame.filed_under = None;
+            }
+            // If this shares a core with a thread that decides, that thread goes first.
+            std::thread::yield_now();
+            io::Result::Ok(())
+        })?;
+        draft.add(&frame.bytes)?;
+        draft.finish().map(drop)
+    }
+
+    fn failed(&self, name: &str, error: &io::Error) -> Error {
+        let message = format!("cannot write {}: {error}", self.path.join(name).display());
+        self.health.failed_writes.report(&message);
+        Error::Unavailable(message)
+    }
+}
+
+impl Frame {
+    fn add(&mut self, saved: SavedKey) {
+        let same = |(policy, generation): &(String, _)| {
+            *generation == saved.generation && policy == saved.policy
+        };
+        let heading = (!self.filed_under.as_ref().is_some_and(same)).then(|| {
+            self.filed_under = Some((saved.policy.into(), saved.generation));
+            (saved.policy, saved.generation)
+        });
+        // The same bytes as a `UsageRecord`, but copied whole where serde would go byte by byte.
+        _ = postcard::to_io(&heading, &mut self.bytes);
+        for part in [saved.key, saved.usage] {
+            _ = postcard::to_io(&part.len(), &mut self.bytes);
+            self.bytes.extend_from_slice(part);
+        }
+    }
+}
+
+fn restore(limiter: &Limiter, mut frame: &[u8]) -> anyhow::Result<()> {
+    let mut filed_under = None;
+    while !frame.is_empty() {
+        let ((heading, key, usage), rest): (UsageRecord, _) = postcard::take_from_bytes(frame)?;
+        (filed_under, frame) = (heading.or(filed_under), rest);
+        let (policy, generation) = filed_under.context("a key has no policy")?;
+        let restored = limiter.restore(&SavedKey { policy, generation, key, usage });
+        restored.with_context(|| format!("a key of policy {policy} cannot be read"))?;
+    }
+    Ok(())
+}
+
+fn read(
+    path: &Path,
+    contents: &str,
+    show: impl FnMut(&[u8]) -> anyhow::Result<()>,
+) -> anyhow::Result<Option<StateFile>> {
+    StateFile::read(path, show).map_err(|cause| {
+        anyhow::anyhow!(
+            "cannot load {}: {cause:#}. It was left as it is: restore it from a backup, run the \
+             limiterd that wrote it, or move it away to start without the saved {contents}",
+            path.display()
+        )
+    })
+}

@@ -1,0 +1,41 @@
+//! How the store is doing, for metrics and the log.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const QUIET: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Health {
+    /// When the saved usage was last known to be current.
+    pub(crate) saved_at: Mutex<Option<Instant>>,
+    pub(crate) failed_writes: Faults,
+    pub(crate) store_up: AtomicBool,
+    pub(crate) store_errors: Faults,
+    pub(crate) unreadable_values: Faults,
+}
+
+/// A fault that may come with every request: each is counted, and few are logged.
+#[derive(Default)]
+pub(crate) struct Faults {
+    count: AtomicU64,
+    logged_at: Mutex<Option<Instant>>,
+}
+
+impl Faults {
+    pub(crate) fn report(&self, fault: impl Display) {
+        let so_far = self.count.fetch_add(1, Relaxed) + 1;
+        let mut logged_at = self.logged_at.lock();
+        if logged_at.is_none_or(|then| then.elapsed() >= QUIET) {
+            *logged_at = Some(Instant::now());
+            tracing::error!(so_far, "{fault}");
+        }
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+}

@@ -1,0 +1,108 @@
+//! Where usage and policies live: this daemon's memory, backed by a state folder or not, or Redis.
+
+mod folder;
+mod health;
+mod record;
+mod redis;
+
+use std::sync::Arc;
+
+use futures_util::future::{Either, Ready, ready};
+
+pub(crate) use self::redis::{Fleet, FleetOptions, StoreUrl};
+pub(crate) use folder::Folder;
+pub(crate) use health::{Faults, Health};
+
+use crate::limiter::batch::Batch;
+use crate::limiter::policy::Change;
+use crate::limiter::{Call, Error, Limiter, Outcome};
+
+/// Answers in the order that they were asked. From memory they are ready at once.
+pub(crate) type Answers = Either<Ready<Vec<Outcome>>, redis::Pending>;
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    pub(crate) limiter: Arc<Limiter>,
+    pub(crate) health: Arc<Health>,
+    pub(crate) backing: Backing,
+}
+
+#[derive(Clone)]
+pub(crate) enum Backing {
+    Memory,
+    Folder(Arc<Folder>),
+    Redis(Arc<Fleet>),
+}
+
+impl Store {
+    pub(crate) fn in_memory(limiter: Arc<Limiter>) -> Self {
+        Self { limiter, health: Arc::default(), backing: Backing::Memory }
+    }
+
+    pub(crate) async fn run(&self, call: &Call<'_>) -> Outcome {
+        match &self.backing {
+            Backing::Redis(fleet) => Box::pin(fleet.run(call)).await,
+            _ => self.limiter.run(call),
+        }
+    }
+
+    /// Starts each call at once, so that one key's calls are decided in the order they were given.
+    pub(crate) fn run_each<'a>(
+        &self,
+        calls: impl Iterator<Item = Result<Call<'a>, Error>>,
+    ) -> Answers {
+        match &self.backing {
+            Backing::Redis(fleet) => Either::Right(fleet.run_each(calls)),
+            _ => Either::Left(ready(calls.map(|call| self.limiter.run(&call?)).collect())),
+        }
+    }
+
+    pub(crate) async fn run_all_or_nothing(&self, batch: Batch<'_>) -> Vec<Outcome> {
+        let (calls, spoilt) = (&batch.calls, batch.is_spoilt());
+        let outcomes = match &self.backing {
+            Backing::Redis(fleet) => Box::pin(fleet.run_all_or_nothing(calls, spoilt)).await,
+            _ => self.limiter.run_all_or_nothing(calls, spoilt),
+        };
+        batch.spread(&outcomes)
+    }
+
+    /// Makes a change, durably if there is anywhere to keep it, and logs it. Once begun it runs to
+    /// its end, even if its caller goes away.
+    pub(crate) async fn change(&self, change: Change, by: String) -> Result<(), Error> {
+        let store = self.clone();
+        let task = tokio::spawn(async move {
+            let described = change.to_string();
+            let edited = match store.backing {
+                Backing::Memory => {
+                    blocking(move || store.limiter.change(&change, |_| Ok(()))).await?
+                }
+                Backing::Folder(folder) => blocking(move || folder.change(&change)).await?,
+                Backing::Redis(fleet) => fleet.change(change).await,
+            };
+            if edited? {
+                tracing::info!(by, "admin change: {described}");
+            }
+            Ok(())
+        });
+        task.await.map_err(stopped)?
+    }
+
+    /// Fetches what other daemons have changed, ahead of a change that depends on it.
+    pub(crate) async fn catch_up(&self) -> Result<(), Error> {
+        match &self.backing {
+            Backing::Redis(fleet) => fleet.catch_up().await,
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Keeps slow work off the threads that decide.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(stopped)
+}
+
+fn stopped(error: tokio::task::JoinError) -> Error {
+    Error::Unavailable(format!("the work was cut short: {error}"))
+}

@@ -1,0 +1,55 @@
+//! The names of the Redis keys.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use anyhow::ensure;
+
+use crate::limiter::policy::{FileDigest, Generation};
+
+/// What Redis Cluster hashes keys into.
+pub(super) const SLOTS: usize = 16384;
+
+pub(super) struct Names {
+    prefix: String,
+    /// No user's key can make this tag, since its `%` would be escaped.
+    pub(super) policies: String,
+}
+
+impl Names {
+    pub(super) fn new(prefix: &str) -> anyhow::Result<Self> {
+        let plain = |byte: u8| byte.is_ascii_graphic() && !b"{}".contains(&byte);
+        let accepted = (1..=128).contains(&prefix.len()) && prefix.bytes().all(plain);
+        ensure!(
+            accepted,
+            "--store-prefix must be 1 to 128 ASCII characters, with no spaces or braces"
+        );
+        Ok(Self { prefix: prefix.into(), policies: format!("{prefix}:{{%policies}}") })
+    }
+
+    /// The user's key is the hash tag, so that all of its policies share a slot.
+    pub(super) fn usage(&self, policy: &str, generation: Generation, key: &str) -> Arc<str> {
+        let mut name = String::with_capacity(self.prefix.len() + key.len() + policy.len() + 24);
+        name.extend([&self.prefix, ":{"]);
+        for letter in key.chars() {
+            if matches!(letter, '{' | '}' | '%' | ' ') || letter.is_ascii_control() {
+                _ = write!(name, "%{:02X}", u32::from(letter));
+            } else {
+                name.push(letter);
+            }
+        }
+        _ = write!(name, "}}:{policy}:{:x}", generation.0);
+        name.into()
+    }
+
+    /// Exists while some daemon runs with that config file.
+    pub(super) fn file_in_use(&self, file: Option<FileDigest>) -> String {
+        format!("{}:file:{:x}", self.policies, file.map_or(0, |digest| digest.0))
+    }
+}
+
+/// The cluster slot of a name made here.
+pub(super) fn slot(name: &str) -> usize {
+    let tag = name.split(['{', '}']).nth(1).unwrap_or(name);
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes())) % SLOTS
+}
