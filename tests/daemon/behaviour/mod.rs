@@ -1,0 +1,46 @@
+//! The one behaviour suite, run against every store.
+
+mod batches;
+mod concurrency;
+mod model;
+mod policies;
+mod reference;
+mod refusals;
+mod timelines;
+mod usage;
+
+use crate::support::Deployment;
+
+macro_rules! suite {
+    ($($file:ident: $($test:ident),+;)+) => {
+        suite!(@store memory, cfg(test), $($($file::$test)+)+);
+        suite!(@store redis, ignore = "needs redis-server", $($($file::$test)+)+);
+        suite!(@store valkey, ignore = "needs valkey-server", $($($file::$test)+)+);
+        suite!(@store cluster, ignore = "needs redis-server", $($($file::$test)+)+);
+    };
+    (@store $store:ident, $needs:meta, $($file:ident::$test:ident)+) => {
+        mod $store {
+            $(
+                #[tokio::test]
+                #[$needs]
+                async fn $test() {
+                    super::$file::$test(&super::Deployment::$store().await).await;
+                }
+            )+
+        }
+    };
+}
+
+suite! {
+    timelines: timelines_hold, every_field_is_reported, the_largest_numbers_stay_exact,
+        the_daemons_own_time_is_unix_time;
+    refusals: bad_requests_are_refused, bad_configs_change_nothing;
+    usage: charges_overdraw, late_refunds_free_nothing, dry_runs_count_nothing, names_never_collide,
+        streams_answer_in_order;
+    batches: a_denied_batch_spends_nothing, bad_items_deny_their_batch, shadow_items_follow_the_batch;
+    policies: retuning_keeps_usage, a_reload_keeps_usage, overrides_come_and_go,
+        policies_are_listed_in_pages;
+    concurrency: one_key_admits_exactly_its_limit, nobody_sees_the_old_strategy_after_the_new,
+        opposed_batches_lose_no_budget;
+    model: every_operation_agrees_with_the_reference;
+}

@@ -1,0 +1,252 @@
+//! Random sequences of every operation, with each answer compared whole to the reference's.
+
+use std::collections::HashMap;
+
+use fastrand::Rng;
+use num_rational::Ratio;
+use tonic::Code;
+
+use super::reference::{Key, Kind, Rule, SECOND, secs};
+use crate::support::*;
+
+const POLICIES: [&str; 2] = ["one", "two"];
+const KEYS: [&str; 2] = ["x", "y"];
+
+pub(super) async fn every_operation_agrees_with_the_reference(store: &Deployment) {
+    let daemon = store.daemon(&[]);
+    for seed in 0..20 {
+        let start = if seed % 2 == 0 { 10 } else { 1_798_000_000 };
+        let mut world = World {
+            rpc: daemon.rpc(),
+            random: Rng::with_seed(seed),
+            now: start * SECOND,
+            policies: HashMap::new(),
+            times: vec![0],
+        };
+        for name in POLICIES {
+            world.recreate(name).await;
+        }
+        for step in 0..200 {
+            world.step(&format!("seed {seed}, step {step}")).await;
+        }
+    }
+}
+
+struct World {
+    rpc: Rpc,
+    random: Rng,
+    now: i128,
+    policies: HashMap<&'static str, Policy>,
+    /// Times that have been used, to refund at.
+    times: Vec<i128>,
+}
+
+#[derive(Clone)]
+struct Policy {
+    rule: Rule,
+    shadow: bool,
+    overrides: HashMap<&'static str, Rule>,
+    keys: HashMap<&'static str, Key>,
+}
+
+type Item = (&'static str, &'static str, i128);
+
+impl Policy {
+    fn open(&mut self, key: &'static str) -> (Rule, &mut Key) {
+        (self.overrides.get(key).copied().unwrap_or(self.rule), self.keys.entry(key).or_default())
+    }
+
+    fn allow(&mut self, key: &'static str, now: i128, cost: i128) -> AllowResponse {
+        let (rule, key) = self.open(key);
+        let answer = rule.allow(key, now, cost);
+        match self.shadow {
+            true => AllowResponse {
+                allowed: Some(true),
+                retry_after_sec: None,
+                delay_sec: 0.0,
+                ..answer
+            },
+            false => answer,
+        }
+    }
+
+    fn set_override(&mut self, key: &'static str, to: Option<Rule>) {
+        if !self.open(key).0.carries_to(&to.unwrap_or(self.rule)) {
+            self.keys.remove(key);
+        }
+        self.overrides.remove(key);
+        self.overrides.extend(to.map(|rule| (key, rule)));
+    }
+}
+
+impl World {
+    fn pick<T: Copy>(&mut self, from: &[T]) -> T {
+        from[self.random.usize(..from.len())]
+    }
+
+    /// Mostly one that usage under `like` carries over to.
+    fn rule(&mut self, like: Option<Rule>) -> Rule {
+        let (above, below) = self.pick(&[(1, 1), (5, 2), (1, 3), (7, 10), (22, 7)]);
+        let kind = self.pick(&[Kind::Fixed, Kind::Log, Kind::Counter, Kind::Token, Kind::Leaky]);
+        let window = self.pick(&[300_000, SECOND, 2_500_001]);
+        let (kind, window) = like
+            .filter(|_| self.random.u8(..4) > 0)
+            .map_or((kind, window), |it| (it.kind, it.window));
+        let mut rule = Rule {
+            kind,
+            window,
+            limit: self.random.i128(0..9).into(),
+            rate: Ratio::new(above, below),
+        };
+        if rule.is_bucket() {
+            rule.limit += Ratio::new(self.pick(&[0, 0, 500_000, 1]), SECOND);
+        }
+        rule
+    }
+
+    fn item(&mut self) -> Item {
+        (self.pick(&POLICIES), self.pick(&KEYS), self.pick(&[0, 1, 1, 1, 2, 3, 7]))
+    }
+
+    fn request(&self, (policy, key, cost): Item) -> AllowRequest {
+        ask(policy, key).at(secs(self.now)).costing(cost as u64)
+    }
+
+    fn policy(&mut self, name: &str) -> &mut Policy {
+        self.policies.get_mut(name).unwrap()
+    }
+
+    async fn recreate(&mut self, name: &'static str) {
+        let rule = self.rule(None);
+        _ = self.rpc.delete(name).await;
+        self.rpc.switch(name, &rule.text()).await;
+        self.policies.insert(
+            name,
+            Policy { rule, shadow: false, overrides: HashMap::new(), keys: HashMap::new() },
+        );
+    }
+
+    async fn step(&mut self, context: &str) {
+        let longest: i128 = self.pick(&[0, 0, 1, 50_000, 400_000, -100_000]);
+        self.now += longest.signum() * self.random.i128(0..=longest.abs());
+        self.times.push(self.now);
+        let item @ (name, key, cost) = self.item();
+        let (rpc, now, request) = (self.rpc.clone(), self.now, self.request(item));
+        let context = &format!("{context}, under {}", self.policy(name).open(key).0.text());
+        match self.random.u8(..100) {
+            0..45 => {
+                let answer = rpc.allow(request).await;
+                assert_eq!(answer, self.policy(name).allow(key, now, cost), "{context}");
+                if let Some(wait) = answer.retry_after_sec {
+                    let then = now + (wait * 1e6).round() as i128;
+                    for (time, allowed) in [(then - 1, false), (then, true)] {
+                        let retry = rpc.allow(self.request(item).at(secs(time)).dry()).await;
+                        assert_eq!(retry.allowed(), allowed, "{context}");
+                    }
+                }
+            }
+            45..50 => {
+                let expected = self.policy(name).clone().allow(key, now, cost);
+                assert_eq!(rpc.allow(request.dry()).await, expected, "{context}");
+            }
+            50..56 => self.several(context).await,
+            56..68 => self.all_or_nothing(context).await,
+            68..83 => self.adjust(item, context).await,
+            83..85 => {
+                rpc.reset(name, key).await.unwrap();
+                self.policy(name).keys.remove(key);
+            }
+            _ => self.administer(name, key, context).await,
+        }
+    }
+
+    async fn several(&mut self, context: &str) {
+        let items: Vec<_> = (0..4).map(|_| self.item()).collect();
+        let (now, requests): (_, Vec<_>) =
+            (self.now, items.iter().map(|it| self.request(*it)).collect());
+        let answers = match self.random.bool() {
+            true => self.rpc.batch(&requests, false).await.responses,
+            false => self.rpc.stream(requests).await,
+        };
+        let expected =
+            items.iter().map(|&(name, key, cost)| self.policy(name).allow(key, now, cost));
+        assert_eq!(answers, expected.collect::<Vec<_>>(), "{context}");
+    }
+
+    async fn all_or_nothing(&mut self, context: &str) {
+        let items: Vec<_> = (0..self.random.u8(1..4)).map(|_| self.item()).collect();
+        let (now, mut after, mut decided) = (self.now, self.policies.clone(), HashMap::new());
+        for &(name, key, _) in &items {
+            let sum = items.iter().filter(|it| (it.0, it.1) == (name, key)).map(|it| it.2).sum();
+            decided
+                .entry((name, key))
+                .or_insert_with(|| after.get_mut(name).unwrap().allow(key, now, sum));
+        }
+        let commits = decided.values().all(AllowResponse::allowed);
+        if commits {
+            self.policies = after;
+        }
+        for ((name, key), answer) in decided.iter_mut().filter(|(_, it)| !commits && it.reason == 0)
+        {
+            *answer = self.policy(name).allow(key, now, 0);
+            if !self.policy(name).shadow {
+                (answer.allowed, answer.reason, answer.delay_sec) =
+                    (Some(false), Reason::BatchDenied.into(), 0.0);
+            }
+        }
+        let requests: Vec<_> = items.iter().map(|it| self.request(*it)).collect();
+        let batch = self.rpc.batch(&requests, true).await;
+        let expected: Vec<_> = items.iter().map(|it| decided[&(it.0, it.1)].clone()).collect();
+        assert_eq!((batch.allowed(), batch.responses), (commits, expected), "{context}");
+    }
+
+    async fn adjust(&mut self, item @ (name, key, cost): Item, context: &str) {
+        let (rpc, now, request) = (self.rpc.clone(), self.now, self.request(item));
+        let recent = self.times[self.times.len().saturating_sub(self.random.usize(1..8))];
+        let (charges, charged_at) = (self.random.bool(), self.random.bool().then_some(recent));
+        let (rule, state) = self.policy(name).open(key);
+        let answer = if charges {
+            rule.count(state, now, cost);
+            rpc.charge(request).await.map(|it| (it.remaining, it.reset_after_sec))
+        } else {
+            let answer = rpc.refund(request, charged_at.map(secs)).await;
+            if rule.kind == Kind::Leaky {
+                return assert_refused(answer, Code::FailedPrecondition, "paces");
+            }
+            rule.refund(state, now, cost, charged_at);
+            answer.map(|it| (it.remaining, it.reset_after_sec))
+        };
+        let expected = rule.allow(state, now, 0);
+        assert_eq!(answer.unwrap(), (expected.remaining, expected.reset_after_sec), "{context}");
+    }
+
+    async fn administer(&mut self, name: &'static str, key: &'static str, context: &str) {
+        let (rpc, old, choice) = (self.rpc.clone(), self.policy(name).rule, self.random.u8(..15));
+        let (like, other) = (self.rule(Some(old)), self.rule(None));
+        let policy = self.policy(name);
+        match choice {
+            0..5 => {
+                let carried = rpc.try_switch(name, &like.text(), true).await.is_ok();
+                assert_eq!(carried, old.carries_to(&like), "{context}");
+                policy.rule = if carried { like } else { old };
+            }
+            5..7 => {
+                rpc.switch(name, &other.text()).await;
+                (policy.rule, policy.keys) = (other, HashMap::new());
+            }
+            7..10 => {
+                rpc.set_override(name, key, &like.text()).await.unwrap();
+                policy.set_override(key, Some(like));
+            }
+            10..13 => {
+                let deleted = rpc.delete_override(name, key).await.is_ok();
+                assert_eq!(deleted, policy.overrides.contains_key(key), "{context}");
+                policy.set_override(key, None);
+            }
+            13 => {
+                policy.shadow = rpc.update(name, Some(!policy.shadow), None).await.unwrap().shadow
+            }
+            _ => self.recreate(name).await,
+        }
+    }
+}

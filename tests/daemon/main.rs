@@ -1,0 +1,17 @@
+//! The real binary over real sockets. Tests that need Redis or Envoy are ignored;
+//! `tests/interop/run` installs those and runs them.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
+
+mod behaviour;
+mod client;
+mod commands;
+mod config_file;
+mod embedded;
+mod envoy;
+mod fleet;
+mod memory;
+mod observing;
+mod robustness;
+mod security;
+mod state_folder;
+mod support;

@@ -1,0 +1,23 @@
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub(crate) fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test authority");
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A certificate for loopback, and its key.
+    pub(crate) fn issue(&self) -> (String, String) {
+        let (key, params) =
+            (KeyPair::generate().unwrap(), CertificateParams::new(["127.0.0.1".into()]));
+        (params.unwrap().signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+    }
+}

@@ -1,0 +1,123 @@
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use super::{Process, Rpc, Scratch, eventually, http_get};
+
+/// The binary, clear of any settings in the environment.
+pub(crate) fn limiterd() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_limiterd"));
+    command.env_clear();
+    command
+}
+
+pub(crate) struct Finished {
+    pub(crate) code: i32,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+pub(crate) fn run(arguments: &[&str]) -> Finished {
+    let output = limiterd().args(arguments).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Finished {
+        code: output.status.code().unwrap(),
+        out: text(output.stdout),
+        err: text(output.stderr),
+    }
+}
+
+pub(crate) struct Daemon {
+    pub(crate) process: Process,
+    pub(crate) address: String,
+    scratch: Scratch,
+}
+
+impl Daemon {
+    pub(crate) fn start(flags: &[&str]) -> Self {
+        Self::start_with(limiterd(), flags)
+    }
+
+    pub(crate) fn start_with(command: Command, flags: &[&str]) -> Self {
+        Self::try_start(command, flags)
+            .unwrap_or_else(|log| panic!("the daemon did not start:\n{log}"))
+    }
+
+    /// The log of a daemon that must refuse to start.
+    pub(crate) fn refusal(flags: &[&str]) -> String {
+        Self::try_start(limiterd(), flags).err().expect("the daemon started")
+    }
+
+    fn try_start(mut command: Command, flags: &[&str]) -> Result<Self, String> {
+        let scratch = Scratch::new();
+        command.arg("serve").args(flags);
+        command.env("LIMITERD_LISTEN", "127.0.0.1:0").env("LIMITERD_METRICS_LISTEN", "127.0.0.1:0");
+        command.stdout(Stdio::piped()).stderr(File::create(scratch.path("log")).unwrap());
+        let (mut process, mut line) = (Process::spawn(&mut command), String::new());
+        BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let Some(address) = line.trim().strip_prefix("listening on ") else {
+            assert_eq!(process.0.wait().unwrap().code(), Some(2));
+            return Err(fs::read_to_string(scratch.path("log")).unwrap());
+        };
+        Ok(Self { process, address: address.replace("0.0.0.0", "127.0.0.1"), scratch })
+    }
+
+    /// A new connection.
+    pub(crate) fn rpc(&self) -> Rpc {
+        Rpc::to(&self.address)
+    }
+
+    /// Runs a command against this daemon.
+    pub(crate) fn command(&self, line: &str) -> Finished {
+        run(&line.split(' ').chain(["--addr", &self.address]).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.scratch.path("log")).unwrap()
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> String {
+        let log = self.log();
+        let address = log.split("metrics on ").nth(1).unwrap().split(['"', '\n']).next().unwrap();
+        http_get(address, path, "").await
+    }
+
+    /// The value of one series, such as `keys{policy="api"}`; 0 if there is none.
+    pub(crate) async fn metric(&self, series: &str) -> f64 {
+        let (page, start) = (self.get("/metrics").await, format!("limiterd_{series} "));
+        page.lines()
+            .find_map(|line| line.strip_prefix(&start))
+            .map_or(0.0, |it| it.parse().unwrap())
+    }
+
+    /// Makes a change to `file`, and waits until the daemon has `succeeded` or failed at reloading it.
+    pub(crate) async fn reload(&self, file: &str, succeeds: bool, change: impl FnOnce()) {
+        let name = if succeeds { "reloads" } else { "reload_failures" };
+        let series = format!("{name}_total{{file=\"{file}\"}}");
+        let before = self.metric(&series).await;
+        change();
+        eventually(&format!("{series} rose"), async || self.metric(&series).await > before).await;
+    }
+
+    /// Sends SIGTERM, and expects a clean exit.
+    pub(crate) async fn stop(mut self) -> String {
+        self.process.signal("TERM");
+        self.exited().await;
+        self.log()
+    }
+
+    pub(crate) async fn exited(&mut self) {
+        eventually("it exited", async || self.process.0.try_wait().unwrap().is_some()).await;
+        assert_eq!(self.process.0.wait().unwrap().code(), Some(0), "{}", self.log());
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}

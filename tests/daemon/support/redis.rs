@@ -1,0 +1,119 @@
+use std::process::{Command, Stdio};
+
+use redis::{FromRedisValue, RedisResult};
+
+use super::{Daemon, Process, Scratch, eventually, free_port};
+
+/// A real server on a loopback port.
+pub(crate) struct Redis {
+    pub(crate) process: Process,
+    pub(crate) port: u16,
+    command: Command,
+    _scratch: Scratch,
+}
+
+impl Redis {
+    pub(crate) async fn start(config: &str) -> Self {
+        Self::start_as("redis-server", config, &[]).await
+    }
+
+    pub(crate) async fn start_as(program: &str, config: &str, flags: &[&str]) -> Self {
+        let (scratch, port) = (Scratch::new(), free_port());
+        let config =
+            format!("port {port}\nbind 127.0.0.1\ndir {}\nsave \"\"\n{config}\n", scratch.path(""));
+        let mut command = Command::new(program);
+        command.arg(scratch.write("conf", config)).args(flags).stdout(Stdio::null());
+        let server =
+            Self { process: Process::spawn(&mut command), port, command, _scratch: scratch };
+        server.ready().await;
+        server
+    }
+
+    /// Starts it again, empty, on the same port.
+    pub(crate) async fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::spawn(&mut self.command);
+        self.ready().await;
+    }
+
+    async fn ready(&self) {
+        eventually("it listens", async || std::net::TcpStream::connect(self.address()).is_ok())
+            .await;
+    }
+
+    pub(crate) fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("redis://{}", self.address())
+    }
+
+    pub(crate) fn try_send<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
+        command.query(&mut redis::Client::open(self.url())?.get_connection()?)
+    }
+
+    pub(crate) fn ask<T: FromRedisValue>(&self, line: &str) -> T {
+        self.try_send(redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>())).unwrap()
+    }
+
+    /// The names of the keys that hold usage.
+    pub(crate) fn usage_keys(&self) -> Vec<String> {
+        self.ask::<Vec<String>>("KEYS *")
+            .into_iter()
+            .filter(|it| !it.contains("{%policies}"))
+            .collect()
+    }
+}
+
+/// Somewhere for daemons to keep their state.
+pub(crate) struct Deployment {
+    pub(crate) servers: Vec<Redis>,
+    pub(crate) url: Option<String>,
+}
+
+impl Deployment {
+    pub(crate) async fn memory() -> Self {
+        Self { servers: Vec::new(), url: None }
+    }
+
+    pub(crate) async fn redis() -> Self {
+        Self::single(Redis::start("").await)
+    }
+
+    pub(crate) async fn valkey() -> Self {
+        Self::single(Redis::start_as("valkey-server", "", &[]).await)
+    }
+
+    fn single(server: Redis) -> Self {
+        Self { url: Some(server.url()), servers: vec![server] }
+    }
+
+    pub(crate) async fn cluster() -> Self {
+        let (mut servers, mut buses) = (Vec::<Redis>::new(), Vec::new());
+        for slots in ["0 5000", "5001 11000", "11001 16383"] {
+            let bus = free_port();
+            let node = Redis::start(&format!("cluster-enabled yes\ncluster-port {bus}")).await;
+            node.ask::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", servers.len() + 1));
+            node.ask::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            for (other, bus) in servers.iter().zip(&buses) {
+                node.ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
+            }
+            servers.push(node);
+            buses.push(bus);
+        }
+        let formed = |node: &Redis| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok");
+        eventually("the cluster formed", async || servers.iter().all(formed)).await;
+        let url = format!("redis+cluster://{},{}", servers[0].address(), servers[1].address());
+        Self { servers, url: Some(url) }
+    }
+
+    /// The flags for a daemon here, with a timeout that a busy test machine cannot trip.
+    pub(crate) fn flags(&self) -> Vec<&str> {
+        self.url.iter().flat_map(|url| ["--store", url, "--store-timeout", "5s"]).collect()
+    }
+
+    pub(crate) fn daemon(&self, flags: &[&str]) -> Daemon {
+        Daemon::start(&[&self.flags()[..], flags].concat())
+    }
+}

@@ -1,0 +1,183 @@
+use std::collections::BTreeMap;
+
+use pb::limiter_client::LimiterClient;
+pub(crate) use pb::{AllowRequest, AllowResponse, Reason};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+
+#[allow(unreachable_pub, dead_code, clippy::all, reason = "generated")]
+pub(crate) mod pb {
+    include!(concat!(env!("OUT_DIR"), "/tests/limiter.v1.rs"));
+}
+
+/// Every strategy, set to admit 100 and then nothing more for years.
+pub(crate) const HUNDREDS: [&str; 5] = [
+    "fixed-window limit=100 windowSec=315360000",
+    "sliding-window-log limit=100 windowSec=315360000",
+    "sliding-window-counter limit=100 windowSec=315360000",
+    "token-bucket capacity=100 refillPerSec=0.000001",
+    "leaky-bucket capacity=100 leakPerSec=0.000001",
+];
+
+/// Bare stubs, with short ways to make the usual calls.
+#[derive(Clone)]
+pub(crate) struct Rpc(pub(crate) Channel);
+
+pub(crate) fn ask(policy: &str, key: &str) -> AllowRequest {
+    AllowRequest { key: key.into(), policy: policy.into(), ..Default::default() }
+}
+
+impl AllowRequest {
+    pub(crate) fn at(self, now_sec: f64) -> Self {
+        Self { now_sec: Some(now_sec), ..self }
+    }
+
+    pub(crate) fn costing(self, cost: u64) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    pub(crate) fn dry(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+}
+
+/// Takes apart `fixed-window limit=2 windowSec=10`.
+pub(crate) fn rule(text: &str) -> (String, BTreeMap<String, f64>) {
+    let (strategy, config) = text.split_once(' ').unwrap_or((text, ""));
+    let pairs = config.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+    (strategy.into(), pairs.map(|(name, value)| (name.into(), value.parse().unwrap())).collect())
+}
+
+#[track_caller]
+pub(crate) fn assert_refused<T: std::fmt::Debug>(
+    result: Result<T, Status>,
+    code: Code,
+    mentions: &str,
+) {
+    let status = result.unwrap_err();
+    assert_eq!(status.code(), code, "{status}");
+    super::assert_has(status.message(), mentions);
+}
+
+impl Rpc {
+    pub(crate) fn to(address: &str) -> Self {
+        Self(Endpoint::from_shared(format!("http://{address}")).unwrap().connect_lazy())
+    }
+
+    pub(crate) fn stub(&self) -> LimiterClient<Channel> {
+        LimiterClient::new(self.0.clone())
+    }
+
+    pub(crate) async fn allow(&self, request: AllowRequest) -> AllowResponse {
+        self.stub().allow(request).await.unwrap().into_inner()
+    }
+
+    /// What the key has left, counting nothing.
+    pub(crate) async fn left(&self, request: AllowRequest) -> u64 {
+        self.allow(request.costing(0)).await.remaining.unwrap()
+    }
+
+    pub(crate) async fn batch(
+        &self,
+        requests: &[AllowRequest],
+        all_or_nothing: bool,
+    ) -> pb::AllowBatchResponse {
+        let request = pb::AllowBatchRequest { requests: requests.into(), all_or_nothing };
+        self.stub().allow_batch(request).await.unwrap().into_inner()
+    }
+
+    pub(crate) async fn stream(&self, requests: Vec<AllowRequest>) -> Vec<AllowResponse> {
+        use futures_util::TryStreamExt;
+        let answers = self.stub().allow_stream(tokio_stream::iter(requests)).await.unwrap();
+        answers.into_inner().try_collect().await.unwrap()
+    }
+
+    pub(crate) async fn try_switch(
+        &self,
+        policy: &str,
+        text: &str,
+        keep_usage: bool,
+    ) -> Result<pb::UseStrategyResponse, Status> {
+        let (strategy, config) = rule(text);
+        let request =
+            pb::UseStrategyRequest { strategy, config, policy: policy.into(), keep_usage };
+        Ok(self.stub().use_strategy(request).await?.into_inner())
+    }
+
+    pub(crate) async fn switch(&self, policy: &str, text: &str) {
+        assert_eq!(self.try_switch(policy, text, false).await.unwrap().switched, Some(true));
+    }
+
+    pub(crate) async fn retune(&self, policy: &str, text: &str) {
+        assert_eq!(self.try_switch(policy, text, true).await.unwrap().switched, Some(true));
+    }
+
+    pub(crate) async fn charge(&self, request: AllowRequest) -> Result<pb::ChargeResponse, Status> {
+        let AllowRequest { key, now_sec, policy, cost, .. } = request;
+        Ok(self.stub().charge(pb::ChargeRequest { key, now_sec, policy, cost }).await?.into_inner())
+    }
+
+    pub(crate) async fn refund(
+        &self,
+        request: AllowRequest,
+        charged_at_sec: Option<f64>,
+    ) -> Result<pb::RefundResponse, Status> {
+        let AllowRequest { key, now_sec, policy, cost, .. } = request;
+        let request = pb::RefundRequest { key, now_sec, policy, cost, charged_at_sec };
+        Ok(self.stub().refund(request).await?.into_inner())
+    }
+
+    pub(crate) async fn reset(&self, policy: &str, key: &str) -> Result<(), Status> {
+        let request = pb::ResetKeyRequest { key: key.into(), policy: policy.into() };
+        self.stub().reset_key(request).await.map(drop)
+    }
+
+    pub(crate) async fn set_override(
+        &self,
+        policy: &str,
+        key: &str,
+        text: &str,
+    ) -> Result<(), Status> {
+        let (strategy, config) = rule(text);
+        let request =
+            pb::SetOverrideRequest { policy: policy.into(), key: key.into(), strategy, config };
+        self.stub().set_override(request).await.map(drop)
+    }
+
+    pub(crate) async fn delete_override(&self, policy: &str, key: &str) -> Result<(), Status> {
+        let request = pb::DeleteOverrideRequest { policy: policy.into(), key: key.into() };
+        self.stub().delete_override(request).await.map(drop)
+    }
+
+    pub(crate) async fn update(
+        &self,
+        policy: &str,
+        shadow: Option<bool>,
+        on_store_error: Option<&str>,
+    ) -> Result<pb::Policy, Status> {
+        let on_store_error = on_store_error.map(Into::into);
+        let request = pb::UpdatePolicyRequest { policy: policy.into(), shadow, on_store_error };
+        Ok(self.stub().update_policy(request).await?.into_inner())
+    }
+
+    pub(crate) async fn delete(&self, policy: &str) -> Result<(), Status> {
+        self.stub().delete_policy(pb::DeletePolicyRequest { policy: policy.into() }).await.map(drop)
+    }
+
+    pub(crate) async fn policy_names(&self) -> Vec<String> {
+        let request = pb::ListPoliciesRequest { page_size: 1000, ..Default::default() };
+        let policies = self.stub().list_policies(request).await.unwrap().into_inner().policies;
+        policies.into_iter().map(|policy| policy.name).collect()
+    }
+
+    pub(crate) async fn most_denied(&self, policy: &str) -> Vec<(String, String, u64)> {
+        let request = pb::ListDeniedKeysRequest { policy: policy.into(), count: 0 };
+        let keys = self.stub().list_denied_keys(request).await.unwrap().into_inner().keys;
+        keys.into_iter().map(|it| (it.policy, it.key, it.denied)).collect()
+    }
+
+    /// The limit in force for `key`, if its policy exists.
+    pub(crate) async fn limit(&self, policy: &str, key: &str) -> Option<u64> {
+        self.stub().allow(ask(policy, key).costing(0)).await.ok().map(|it| it.into_inner().limit)
+    }
+}
