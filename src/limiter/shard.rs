@@ -33,7 +33,7 @@ pub(super) struct Slots {
     named: HashMap<Box<str>, Slot, foldhash::fast::RandomState>,
 }
 
-/// The table's index uses the lowest bits of the hash and its highest seven.
+/// Bits that neither a table's index nor hashbrown looks at.
 #[inline]
 pub(super) fn shard_of(key: Hashed) -> usize {
     (key.hash >> 48) as usize % SHARDS

@@ -84,7 +84,7 @@ impl Slot {
     ) -> (&'a mut dyn Strategy, Context<'a>) {
         let overridden = match self.overrides.is_empty() {
             true => None,
-            false => self.overrides.find_mut(key.hash, |it| it.key.bytes() == key.bytes),
+            false => self.overrides.find_mut(key.hash, |it| it.key.is(key.bytes)),
         };
         let strategy = overridden.map_or(&mut self.strategy, |it| &mut it.strategy);
         (&mut **strategy, times.context(key, &mut self.account))
@@ -92,7 +92,7 @@ impl Slot {
 
     /// The generation that `key`'s usage is filed under.
     pub(super) fn generation(&self, key: Hashed) -> Generation {
-        let overridden = self.overrides.find(key.hash, |it| it.key.bytes() == key.bytes);
+        let overridden = self.overrides.find(key.hash, |it| it.key.is(key.bytes));
         self.policy.filed_under(overridden.map_or(self.policy.generation, |it| it.generation))
     }
 
@@ -131,7 +131,7 @@ impl Slot {
         let (old, mut cx) = self.open(key, times);
         let kept = keep_usage && old.export(key, &mut stored).is_some();
         forget(old, &mut cx);
-        if let Ok(old) = self.overrides.find_entry(key.hash, |it| it.key.bytes() == key.bytes) {
+        if let Ok(old) = self.overrides.find_entry(key.hash, |it| it.key.is(key.bytes)) {
             old.remove();
         }
         if let Some(Override { rule, generation }) = new {

@@ -46,7 +46,7 @@ impl Scrape {
         let (mut unknown, mut invalid, mut nanos) = (0, 0, 0u64);
         let mut latency: Vec<_> =
             (0..LATENCY_BUCKETS).map(|it| (f64::from(1 << it) / 1e6, 0)).collect();
-        latency.push((f64::MAX, 0));
+        latency.push((f64::INFINITY, 0));
         for tally in self.0.tallies.lock().iter() {
             let tally = tally.lock();
             for (name, counts) in &tally.policies {

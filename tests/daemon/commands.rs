@@ -1,1 +1,156 @@
+use std::io::Write;
+use std::process::Stdio;
 
+use serde_json::Value;
+
+use crate::support::*;
+
+/// A command, its exit code, and what it prints.
+const SESSION: &[(&str, i32, &str)] = &[
+    (
+        "use-strategy token-bucket capacity=2 refillPerSec=1/3600",
+        0,
+        "policy default now uses token-bucket",
+    ),
+    ("allow alice --now 0 --cost 2", 0, "allowed: 0 of 2 left\n"),
+    ("allow alice --now 0.1", 1, "denied (over_limit): 0 of 2 left, retry in 3599.9s\n"),
+    ("refund alice --now 0", 0, "1 left, as new in 3600s\n"),
+    ("allow alice --now 0 --dry-run --json", 0, "\"remaining\":0"),
+    ("charge alice --now 0 --cost 9", 0, "0 left, as new in 36000s\n"),
+    ("use-strategy token-bucket capacity=20 refillPerSec=1 --keep-usage", 0, "capacity=20"),
+    ("allow alice --now 0 --cost 0", 0, "10 of 20 left"),
+    ("reset-key alice", 0, "reset \"alice\"\n"),
+    ("allow alice --cost 21 --wait", 1, "denied (cost_exceeds_limit): 20 of 20 left\n"),
+    ("use-strategy fixed-window limit=0 windowSec=5 --policy shut", 0, "policy shut"),
+    (
+        "allow-batch --all-or-nothing --pairs default=a shut=b",
+        1,
+        "default=a: denied (batch_denied): 20 of 20",
+    ),
+    ("allow-batch a b --json", 0, "\"allowed\":true,\"responses\":["),
+    (
+        "update-policy --policy shut --shadow --on-store-error deny",
+        0,
+        "windowSec=5 shadow on_store_error=deny\n",
+    ),
+    ("set-override vip limit=3 windowSec=5 --policy shut", 0, "vip"),
+    ("list-overrides --policy shut", 0, "\"vip\": fixed-window limit=3 windowSec=5\n"),
+    ("delete-override vip --policy shut --json", 0, "{}\n"),
+    ("delete-policy --policy shut", 0, "deleted policy shut\n"),
+    ("list-policies", 0, "default: token-bucket capacity=20 refillPerSec=1\n"),
+    ("list-strategies", 0, "leaky-bucket (capacity, leakPerSec)\n"),
+    ("allow alice --policy shut", 2, "limiterd: unknown policy \"shut\"\n"),
+    ("use-strategy nope", 2, "the strategies are fixed-window"),
+    ("use-strategy fixed-window limit=1 limit=2", 2, "given twice"),
+    ("use-strategy fixed-window limit", 2, "NAME=VALUE"),
+    ("allow alice --now 1798000000000", 2, "milliseconds"),
+    ("delete-policy", 2, "--policy"),
+];
+
+#[test]
+fn each_rpc_has_a_command() {
+    let daemon = Daemon::start(&[]);
+    for (line, code, prints) in SESSION {
+        let finished = daemon.command(line);
+        assert_eq!(finished.code, *code, "{line}: {}", finished.err);
+        assert_has(if *code == 2 { &finished.err } else { &finished.out }, prints);
+    }
+}
+
+#[test]
+fn wait_blocks_until_allowed() {
+    let daemon = Daemon::start(&["--set", "capacity=1,refillPerSec=5"]);
+    let [first, second] = [(); 2].map(|()| {
+        let answer: Value =
+            serde_json::from_str(&daemon.command("allow key --wait --json").out).unwrap();
+        assert_eq!(answer["allowed"], true);
+        answer["decided_at_sec"].as_f64().unwrap()
+    });
+    assert!(second - first > 0.1999);
+}
+
+#[test]
+fn keys_stream_from_standard_input() {
+    let daemon = Daemon::start(&[]);
+    let mut command = limiterd();
+    command.args(["allow-stream", "--now", "0", "--addr", &daemon.address]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all("\u{feff}a\r\n\r\na\nb".as_bytes()).unwrap();
+    let out = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(out, "allowed: 9 of 10 left\nallowed: 8 of 10 left\nallowed: 9 of 10 left\n");
+}
+
+#[test]
+fn trouble_is_one_clear_line() {
+    let mut daemon = Daemon::start(&[]);
+    let in_use = Daemon::refusal(&["--listen", &daemon.address]);
+    assert_has(
+        &in_use,
+        &format!("limiterd: cannot listen on {}: Address already in use", daemon.address),
+    );
+    daemon.process.kill();
+    let down = run(&["allow", "key", "--addr", &format!("127.0.0.1:{}", free_port())]);
+    assert_has(&down.err, "cannot reach limiterd at 127.0.0.1");
+    assert_has(&down.err, "Connection refused");
+    assert_eq!((down.code, in_use.lines().count(), down.err.lines().count()), (2, 1, 1));
+    assert_has(&Daemon::refusal(&["--config", "x", "--strategy", "y"]), "cannot be used with");
+    assert_has(&Daemon::refusal(&["--strategy", "fixed-window"]), "limit is missing");
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    let daemon = Daemon::start(&[]);
+    for arguments in
+        [&["completions", "bash"][..], &["list-strategies", "--addr", &daemon.address], &["--help"]]
+    {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = limiterd().args(arguments).stdout(closed).output().unwrap();
+        assert_eq!(
+            (output.status.code(), &*String::from_utf8_lossy(&output.stderr)),
+            (Some(0), "")
+        );
+    }
+    assert_has(&run(&["completions", "zsh"]).out, "use-strategy");
+    assert_eq!(run(&["--version"]).out, concat!("limiterd ", env!("CARGO_PKG_VERSION"), "\n"));
+}
+
+#[test]
+fn every_serve_flag_is_an_environment_variable_and_is_documented() {
+    let (help, manual) = (run(&["serve", "--help"]).out, include_str!("../../docs/operations.md"));
+    let flags = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());
+    let flags: Vec<_> = flags.filter(|flag| !flag.is_empty()).collect();
+    assert!(flags.len() > 25);
+    for flag in flags {
+        assert_has(&help, &format!("LIMITERD_{}", flag.to_uppercase().replace('-', "_")));
+        assert_has(manual, &format!("`--{flag}"));
+    }
+}
+
+#[test]
+fn bench_counts_real_verdicts_in_every_mode() {
+    let daemon = Daemon::start(&[]);
+    for how in [
+        "unary",
+        "batch --skew 1",
+        "stream --in-turn",
+        "pipelined",
+        "stream --rate 5000",
+        "unary --rate 2000",
+    ] {
+        daemon.command("use-strategy token-bucket capacity=7 refillPerSec=0.0001");
+        let line = format!(
+            "bench --json --keys 3 --requests 350 --duration 60s --connections 2 --mode {how}"
+        );
+        let report: Value = serde_json::from_str(&daemon.command(&line).out).unwrap();
+        assert_eq!(
+            [&report["allowed"], &report["denied"], &report["unsent"]],
+            [21, 329, 0],
+            "{how}"
+        );
+        assert!(report["latency_us"]["p99"].as_f64() >= report["latency_us"]["p50"].as_f64());
+    }
+    assert_has(
+        &daemon.command("bench --mode batch --requests 5 --policy nope").out,
+        "5 requests got no verdict",
+    );
+}

@@ -1,1 +1,69 @@
+use crate::support::*;
 
+#[tokio::test]
+async fn metrics_count_by_policy_and_reason_and_never_by_key() {
+    let daemon = Daemon::start(&["--set", "capacity=2", "--threads", "2"]);
+    let rpc = daemon.rpc();
+    rpc.switch("trial", "fixed-window limit=0 windowSec=1").await;
+    rpc.update("trial", Some(true), None).await.unwrap();
+    let traffic = async |name: &str| {
+        let mut requests = vec![ask("", name).at(0.0); 3];
+        requests.extend([ask("trial", name), ask(name, "key"), ask("", ""), ask("", name).dry()]);
+        daemon.rpc().stream(requests).await;
+        daemon.get("/metrics").await
+    };
+    let first = traffic("secret").await;
+    assert_eq!(first.lines().count(), traffic("another").await.lines().count());
+    assert!(!first.contains("secret"));
+    for (series, value) in [
+        ("decisions_total{policy=\"default\",allowed=\"true\",reason=\"none\"}", 4.0),
+        ("decisions_total{policy=\"default\",allowed=\"false\",reason=\"over_limit\"}", 2.0),
+        (
+            "shadow_decisions_total{policy=\"trial\",allowed=\"true\",reason=\"cost_exceeds_limit\"}",
+            2.0,
+        ),
+        ("refused_requests_total{reason=\"unknown_policy\"}", 2.0),
+        ("refused_requests_total{reason=\"invalid\"}", 2.0),
+        ("decision_duration_seconds_bucket{le=\"+Inf\"}", 12.0),
+        ("keys{policy=\"default\"}", 2.0),
+        ("memory_limit_bytes", 1073741824.0),
+    ] {
+        assert_eq!(daemon.metric(series).await, value, "{series}");
+    }
+    rpc.delete("trial").await.unwrap();
+    eventually("its series went", async || !daemon.get("/metrics").await.contains("trial")).await;
+    assert_has(&daemon.get("/healthz").await, "200 OK");
+}
+
+#[tokio::test]
+async fn top_says_who_is_limited_and_by_which_policy() {
+    let daemon = Daemon::start(&["--set", "capacity=0", "--threads", "2"]);
+    let (rpc, hostile) = (daemon.rpc(), "\x1b[2J\nevil");
+    assert_has(&daemon.command("top").out, "nobody was denied");
+    rpc.switch("trial", "fixed-window limit=0 windowSec=1").await;
+    rpc.update("trial", Some(true), None).await.unwrap();
+    for (policy, key, times) in
+        [("", "small", 1), ("trial", hostile, 5), ("", "large", 4), ("", "large", 4)]
+    {
+        daemon.rpc().stream(vec![ask(policy, key); times]).await;
+    }
+    assert_eq!(rpc.most_denied("trial").await, [("trial".into(), hostile.into(), 5)]);
+    let table = "    DENIED  POLICY   KEY\n         8  default  \"large\"\n         5  trial    \"\\u{1b}[2J\\nevil\"\n";
+    assert_eq!(daemon.command("top --count 2").out, table);
+}
+
+#[tokio::test]
+async fn the_log_has_each_admin_change_and_no_request() {
+    for format in ["text", "json"] {
+        let daemon = Daemon::start(&["--log-format", format]);
+        let (rpc, before) = (daemon.rpc(), daemon.log().lines().count());
+        rpc.stream(vec![ask("", "key"); 100]).await;
+        rpc.set_override("", "a\nb", " capacity=1 refillPerSec=1").await.unwrap();
+        let log = daemon.log();
+        let [line] = log.lines().skip(before).collect::<Vec<_>>()[..] else { panic!("{log}") };
+        ["SetOverride default", "token-bucket capacity=1", "127.0.0.1"]
+            .iter()
+            .for_each(|it| assert_has(line, it));
+        assert_eq!(serde_json::from_str::<serde_json::Value>(line).is_ok(), format == "json");
+    }
+}

@@ -53,6 +53,19 @@ impl Key {
         }
     }
 
+    /// Three overlapping words cover any inline key of eight bytes or more, with no call to `memcmp`.
+    #[inline(always)]
+    pub(crate) fn is(&self, other: &[u8]) -> bool {
+        let own = self.bytes();
+        let same_at = |at: usize| own[at..].first_chunk::<8>() == other[at..].first_chunk();
+        match own.len() {
+            len @ 8..=INLINE if len == other.len() => {
+                same_at(0) & same_at(len / 2 - 4) & same_at(len - 8)
+            }
+            _ => own == other,
+        }
+    }
+
     pub(crate) fn hash(&self) -> u64 {
         Hashed::new(self.bytes()).hash
     }
@@ -62,6 +75,24 @@ impl Key {
         match key.len() {
             0..=INLINE => 0,
             len => len.next_multiple_of((len.next_power_of_two() / 8).max(16)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_in_any_byte_makes_another_key() {
+        for len in 1..40 {
+            let key = Key::new(&vec![b'a'; len]);
+            assert!(key.is(&vec![b'a'; len]) && !key.is(&vec![b'a'; len + 1]));
+            for at in 0..len {
+                let mut other = vec![b'a'; len];
+                other[at] = b'b';
+                assert!(!key.is(&other), "byte {at} of {len}");
+            }
         }
     }
 }

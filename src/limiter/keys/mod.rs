@@ -1,5 +1,6 @@
 //! Where a strategy object keeps its keys' usage: a table of many, or a place for one.
 
+mod index;
 mod key;
 mod single;
 mod table;

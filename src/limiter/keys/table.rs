@@ -1,14 +1,13 @@
 //! Many keys, packed end to end in chunks and found through an index of their places.
 //!
-//! A hash table of whole entries would be half empty just after it grew. Here only the index is,
-//! at five bytes a slot. Removal moves the last entry into the gap, so memory shrinks with the keys.
+//! A hash table of whole entries would be half empty just after it grew; here only the small index
+//! has gaps. Removal moves the last entry into the gap, so memory shrinks with the keys.
 
-use hashbrown::HashTable;
-
+use super::index::Index;
 use super::{Footprint, Hashed, Key, Keys, Micros, Usage};
 
-/// 64 entries of a bucket are one page of memory.
-const CHUNK: usize = 64;
+/// Large enough that the list of chunks stays in the cache, and small enough to sweep at one go.
+const CHUNK: usize = 256;
 
 struct Entry<S> {
     key: Key,
@@ -23,8 +22,9 @@ struct Chunk<S> {
 
 #[derive(Default)]
 pub(crate) struct Table<S> {
-    index: HashTable<u32>,
+    index: Index,
     chunks: Vec<Chunk<S>>,
+    len: usize,
     long_key_bytes: usize,
 }
 
@@ -37,11 +37,7 @@ impl<S> Table<S> {
     /// The entries that the next insert makes room for. The first chunk doubles its way up, so
     /// that a policy with few keys stays small.
     fn entry_growth(&self) -> usize {
-        match self.index.len() {
-            0 => 1,
-            len if len < self.entry_capacity() => 0,
-            len => len.min(CHUNK),
-        }
+        if self.len < self.entry_capacity() { 0 } else { self.len.clamp(1, CHUNK) }
     }
 
     fn entry_capacity(&self) -> usize {
@@ -49,32 +45,25 @@ impl<S> Table<S> {
         self.chunks.len().saturating_sub(1) * CHUNK + last
     }
 
-    /// Reads the entries in order, where the index's own growth would jump about among them.
-    fn rebuild_index(&mut self, capacity: usize) {
-        self.index = HashTable::new();
-        let mut index = HashTable::with_capacity(capacity);
-        let entries = self.chunks.iter().flat_map(|chunk| &chunk.entries);
-        for (place, entry) in (0..).zip(entries) {
-            index.insert_unique(entry.key.hash(), place, |&at| self.entry(at as usize).key.hash());
-        }
-        self.index = index;
-    }
-
+    /// Takes the last entry, and gives back the memory that is then well past what is needed.
     fn pop(&mut self) -> Option<Entry<S>> {
-        let chunk = self.chunks.last_mut()?;
-        let entry = chunk.entries.pop();
-        if chunk.entries.is_empty() {
+        let entries = &mut self.chunks.last_mut()?.entries;
+        let entry = entries.pop();
+        self.len -= 1;
+        if entries.is_empty() {
             self.chunks.pop();
+            self.chunks.shrink_to(self.chunks.len() * 4);
+        } else if self.len <= entries.capacity() / 4 {
+            entries.shrink_to(entries.capacity() / 2);
         }
         entry
     }
 }
 
 impl<S: Default + Send + 'static> Keys<S> for Table<S> {
-    #[inline]
+    #[inline(always)]
     fn find(&self, key: Hashed) -> Option<usize> {
-        let is_key = |&place: &u32| self.entry(place as usize).key.bytes() == key.bytes;
-        self.index.find(key.hash, is_key).map(|&place| place as usize)
+        self.index.find(key.hash, |place| self.entry(place).key.is(key.bytes))
     }
 
     #[inline]
@@ -94,21 +83,17 @@ impl<S: Default + Send + 'static> Keys<S> for Table<S> {
     }
 
     fn need(&self, key: Hashed) -> Footprint {
-        let mut bytes = Key::heap_bytes(key.bytes) + self.entry_growth() * size_of::<Entry<S>>();
-        if self.index.len() == self.index.capacity() {
-            bytes += self.index.allocation_size().max(size_of::<Self>());
-        }
-        if self.index.len() == self.chunks.capacity() * CHUNK {
+        let mut bytes = Key::heap_bytes(key.bytes)
+            + self.entry_growth() * size_of::<Entry<S>>()
+            + self.index.growth(self.len + 1);
+        if self.len == self.chunks.capacity() * CHUNK {
             bytes += self.chunks.capacity().max(1) * size_of::<Chunk<S>>();
         }
         Footprint { keys: 1, bytes }
     }
 
     fn insert(&mut self, key: Hashed) -> usize {
-        let (place, growth) = (self.index.len(), self.entry_growth());
-        if place == self.index.capacity() {
-            self.rebuild_index(place + place / 2 + 1);
-        }
+        let (place, growth) = (self.len, self.entry_growth());
         if place.is_multiple_of(CHUNK) {
             if self.chunks.len() == self.chunks.capacity() {
                 self.chunks.reserve_exact(self.chunks.len().max(1));
@@ -119,33 +104,23 @@ impl<S: Default + Send + 'static> Keys<S> for Table<S> {
         entries.reserve_exact(growth);
         entries.push(Entry { key: Key::new(key.bytes), usage: Usage::default() });
         self.long_key_bytes += Key::heap_bytes(key.bytes);
-        let chunks = &self.chunks;
-        let rehash =
-            |&at: &u32| chunks[at as usize / CHUNK].entries[at as usize % CHUNK].key.hash();
-        self.index.insert_unique(key.hash, place as u32, rehash);
+        self.len += 1;
+        self.index.fit(self.len);
+        self.index.insert(key.hash, place);
         place
     }
 
     fn remove(&mut self, place: usize) -> Usage<S> {
-        let hash = self.entry(place).key.hash();
-        if let Ok(slot) = self.index.find_entry(hash, |&at| at as usize == place) {
-            slot.remove();
-        }
+        self.index.remove(self.entry(place).key.hash(), place);
         let Some(mut entry) = self.pop() else { return Usage::default() };
-        let last = self.index.len();
-        if place != last {
-            if let Some(at) = self.index.find_mut(entry.key.hash(), |&at| at as usize == last) {
-                *at = place as u32;
-            }
+        if place != self.len {
+            self.index.relocate(entry.key.hash(), self.len, place);
             let chunk = &mut self.chunks[place / CHUNK];
             chunk.due = chunk.due.min(entry.usage.forget_at);
             std::mem::swap(&mut chunk.entries[place % CHUNK], &mut entry);
         }
         self.long_key_bytes -= Key::heap_bytes(entry.key.bytes());
-        if last < self.index.num_buckets().div_ceil(8) {
-            self.rebuild_index(last * 2);
-            self.chunks.shrink_to_fit();
-        }
+        self.index.fit(self.len);
         entry.usage
     }
 
@@ -175,7 +150,7 @@ impl<S: Default + Send + 'static> Keys<S> for Table<S> {
 
     /// Entries only ever move to lower places, so going downwards misses none.
     fn walk(&self, below: usize, count: usize, mut show: impl FnMut(&[u8], &Usage<S>)) -> usize {
-        let end = below.min(self.index.len());
+        let end = below.min(self.len);
         let start = end.saturating_sub(count);
         (start..end)
             .map(|at| self.entry(at))
@@ -186,9 +161,9 @@ impl<S: Default + Send + 'static> Keys<S> for Table<S> {
     fn footprint(&self) -> Footprint {
         let bytes = self.entry_capacity() * size_of::<Entry<S>>()
             + self.chunks.capacity() * size_of::<Chunk<S>>()
-            + self.index.allocation_size()
+            + self.index.bytes()
             + self.long_key_bytes;
-        Footprint { keys: self.index.len(), bytes }
+        Footprint { keys: self.len, bytes }
     }
 }
 
@@ -209,7 +184,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let (mut table, mut plain) = (Table::<u64>::default(), HashMap::new());
         for now in 1..20_000 {
-            let name = "k".repeat(random.usize(..40)) + &random.u8(..30).to_string();
+            let name = "k".repeat(random.usize(..40)) + &random.u8(..).to_string();
             let key = Hashed::new(&name);
             let found = table.find(key);
             assert_eq!(found.map(|at| table.get(at).forget_at), plain.get(&name).copied());

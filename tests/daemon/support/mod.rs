@@ -12,13 +12,16 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::redis::{Deployment, Redis};
 pub(crate) use certificates::Authority;
-pub(crate) use daemon::{Daemon, Finished, limiterd, run};
+pub(crate) use daemon::{Daemon, limiterd, run};
 pub(crate) use rpc::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+/// A deadline that a busy test machine does not miss.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(40);
+
 /// Waits for something that another process does in its own time.
 pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(40);
+    let deadline = Instant::now() + PATIENCE;
     while !holds().await {
         assert!(Instant::now() < deadline, "it never came about that {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;

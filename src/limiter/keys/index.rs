@@ -1,0 +1,102 @@
+//! From a key's hash to its place in a table.
+//!
+//! hashbrown keeps its tags apart from its values, which is a second cache miss on every lookup.
+//! Here one word holds both, and holds enough of the hash that resizing never visits a key.
+
+/// Linear probing. A slot is 0 if empty, and else the hash's low half above the place plus one.
+#[derive(Default)]
+pub(super) struct Index {
+    slots: Box<[u64]>,
+}
+
+impl Index {
+    /// The place for which `is_key` holds, among those filed under `hash`.
+    #[inline(always)]
+    pub(super) fn find(&self, hash: u64, mut is_key: impl FnMut(usize) -> bool) -> Option<usize> {
+        let mut at = self.home(hash << 32);
+        loop {
+            let slot = *self.slots.get(at)?;
+            let place = (slot as u32).checked_sub(1)? as usize;
+            if (slot >> 32) as u32 == hash as u32 && is_key(place) {
+                return Some(place);
+            }
+            at = self.after(at);
+        }
+    }
+
+    /// The bytes that `fit` adds, to hold `count` places.
+    pub(super) fn growth(&self, count: usize) -> usize {
+        self.size_for(count).saturating_sub(self.slots.len()) * size_of::<u64>()
+    }
+
+    /// Resizes, if need be, to hold `count` places. It must come before an `insert`.
+    pub(super) fn fit(&mut self, count: usize) {
+        let size = self.size_for(count);
+        if size != self.slots.len() {
+            let old = std::mem::replace(&mut self.slots, vec![0; size].into());
+            old.iter().filter(|slot| **slot != 0).for_each(|slot| self.put(*slot));
+        }
+    }
+
+    pub(super) fn insert(&mut self, hash: u64, place: usize) {
+        self.put(slot(hash, place));
+    }
+
+    pub(super) fn relocate(&mut self, hash: u64, from: usize, to: usize) {
+        let at = self.probe(slot(hash, from));
+        self.slots[at] = slot(hash, to);
+    }
+
+    /// Closes the gap with later slots of its run, so that no tombstones build up.
+    pub(super) fn remove(&mut self, hash: u64, place: usize) {
+        let mut gap = self.probe(slot(hash, place));
+        let mut at = self.after(gap);
+        while self.slots[at] != 0 {
+            // Wrapping keeps the order of two distances, whatever the size.
+            if at.wrapping_sub(self.home(self.slots[at])) >= at.wrapping_sub(gap) {
+                self.slots[gap] = self.slots[at];
+                gap = at;
+            }
+            at = self.after(at);
+        }
+        self.slots[gap] = 0;
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&*self.slots)
+    }
+
+    /// A growing index is 3/5 to 4/5 full: 10 to 13 bytes a key, and some slot is always empty.
+    fn size_for(&self, count: usize) -> usize {
+        let size = self.slots.len();
+        if count * 5 > size * 4 || count * 5 < size { (count * 5).div_ceil(3) } else { size }
+    }
+
+    fn put(&mut self, slot: u64) {
+        let at = self.probe(slot);
+        self.slots[at] = slot;
+    }
+
+    /// Where `slot` is, or would go.
+    fn probe(&self, slot: u64) -> usize {
+        let mut at = self.home(slot);
+        while self.slots[at] != slot && self.slots[at] != 0 {
+            at = self.after(at);
+        }
+        at
+    }
+
+    #[inline(always)]
+    fn home(&self, slot: u64) -> usize {
+        (((slot >> 32) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn after(&self, at: usize) -> usize {
+        if at + 1 == self.slots.len() { 0 } else { at + 1 }
+    }
+}
+
+fn slot(hash: u64, place: usize) -> u64 {
+    hash << 32 | (place as u64 + 1)
+}

@@ -1,0 +1,154 @@
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+
+use crate::config_file::policy;
+use crate::support::*;
+
+async fn three_daemons_admit_exactly_the_limit(store: Deployment) {
+    let mut an_hour_fast = limiterd();
+    let library =
+        std::env::var("LIBFAKETIME").expect("LIBFAKETIME must be the path of libfaketime.so.1");
+    an_hour_fast.env("LD_PRELOAD", library).env("FAKETIME", "+1h").env("DONT_FAKE_MONOTONIC", "1");
+    let daemons =
+        [store.daemon(&[]), store.daemon(&[]), Daemon::start_with(an_hour_fast, &store.flags())];
+    let logged_hour = |daemon: &Daemon| daemon.log()[11..13].to_owned();
+    assert_ne!(logged_hour(&daemons[1]), logged_hour(&daemons[2]));
+
+    for (name, rule) in ["0", "1", "2", "3", "4"].into_iter().zip(HUNDREDS) {
+        daemons[0].rpc().switch(name, rule).await;
+        for daemon in &daemons {
+            eventually("it has the policy", async || {
+                daemon.rpc().limit(name, "key").await.is_some()
+            })
+            .await;
+        }
+        let callers = daemons.iter().cycle().take(12).map(async |daemon| {
+            let (rpc, mut answers) = (daemon.rpc(), Vec::new());
+            for _ in 0..25 {
+                answers.push(rpc.allow(ask(name, "key")).await);
+            }
+            answers
+        });
+        let answers = join_all(callers).await.concat();
+        assert_eq!(answers.iter().filter(|it| it.allowed()).count(), 100, "{rule}");
+        assert!(answers.iter().all(
+            |it| !it.degraded && (it.decided_at_sec - answers[0].decided_at_sec).abs() < 600.0
+        ));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and libfaketime"]
+async fn one_limit_holds_on_a_server_whatever_the_daemons_clocks() {
+    three_daemons_admit_exactly_the_limit(Deployment::redis().await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and libfaketime"]
+async fn one_limit_holds_on_a_cluster_whatever_the_daemons_clocks() {
+    three_daemons_admit_exactly_the_limit(Deployment::cluster().await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn contended_batches_never_over_admit() {
+    for store in [Deployment::redis().await, Deployment::cluster().await] {
+        let scratch = Scratch::new();
+        let config = scratch.write("limits.toml", policy("wide", 1000) + &policy("narrow", 60));
+        let daemons = [(); 3].map(|()| store.daemon(&["--config", &config]));
+        let callers = daemons.iter().cycle().take(9).enumerate().map(async |(number, daemon)| {
+            let mut items =
+                [ask("wide", "a"), ask("narrow", "b"), ask("wide", "c")].map(|it| it.at(0.0));
+            items.rotate_left(number / 3);
+            let (rpc, mut admitted) = (daemon.rpc(), 0);
+            for _ in 0..20 {
+                admitted += u64::from(rpc.batch(&items, true).await.allowed());
+            }
+            admitted
+        });
+        assert_eq!(join_all(callers).await.iter().sum::<u64>(), 60);
+        for key in ["a", "c"] {
+            assert_eq!(daemons[0].rpc().left(ask("wide", key).at(0.0)).await, 940);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn changes_reach_the_other_daemons_even_after_a_dropped_connection() {
+    let store = Deployment::redis().await;
+    let daemons = [(); 2].map(|()| store.daemon(&[]));
+    let ([first, second], key) = (daemons.each_ref().map(Daemon::rpc), || ask("", "key").at(0.0));
+    first.allow(key().costing(10)).await;
+    assert!(!second.allow(key()).await.allowed());
+    first.reset("", "key").await.unwrap();
+    assert_eq!(second.allow(key()).await.remaining, Some(9));
+
+    store.servers[0].ask::<()>("CLIENT KILL TYPE normal");
+    let set = async || first.set_override("", "key", " capacity=50 refillPerSec=1").await.is_ok();
+    eventually("the override was set", set).await;
+    eventually("it reached the other", async || second.left(key()).await == 49).await;
+
+    // Enough to have the list of edits compacted under the other daemon.
+    for limit in 1..=1100 {
+        first.retune("other", &format!("fixed-window limit={limit} windowSec=1")).await;
+    }
+    eventually("it reached the other", async || second.limit("other", "key").await == Some(1100))
+        .await;
+    assert!(store.servers[0].ask::<u32>("LLEN limiterd:{%policies}") < 400);
+    assert_eq!(second.left(key()).await, 49);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_old_pod_does_not_undo_a_deploy_but_a_rollback_lands() {
+    let (store, scratch) = (Deployment::redis().await, Scratch::new());
+    let old_file = scratch.write("old.toml", policy("api", 10));
+    let new_file =
+        scratch.write("new.toml", policy("api", 20).replace("= 60", "= 30") + &policy("added", 1));
+    let _old = store.daemon(&["--config", &old_file]);
+    let new = store.daemon(&["--config", &new_file]);
+    let key = || ask("api", "key").at(0.0);
+    new.rpc().allow(key().costing(5)).await;
+
+    let restarted = [&["--config", &*old_file][..], &["--config", &new_file], &[]]
+        .map(|flags| store.daemon(flags));
+    for daemon in &restarted {
+        assert_eq!(daemon.rpc().left(key()).await, 15);
+        assert_eq!(daemon.rpc().policy_names().await, ["added", "api"]);
+    }
+    let [rolled_back, also_new, _] = restarted;
+    assert_has(&rolled_back.log(), "the fleet has moved on");
+    drop((new, also_new));
+    eventually("the rollback landed", async || rolled_back.rpc().policy_names().await == ["api"])
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_slow_key_stalls_no_other() {
+    let store = Deployment::redis().await;
+    let (daemon, server) = (store.daemon(&[]), &store.servers[0]);
+    let (rpc, slow) = (daemon.rpc(), || ask("", "slow").at(0.0));
+    rpc.allow(slow()).await;
+    // As if another daemon had claimed the key's next turn, and for good.
+    let claim = |ticket: f64| {
+        let bytes = [ticket.to_le_bytes(), 4e15_f64.to_le_bytes()].concat();
+        server
+            .try_send::<()>(redis::cmd("SETRANGE").arg(&server.usage_keys()[0]).arg(17).arg(bytes))
+            .unwrap();
+    };
+    claim(1.0);
+    let (stalled, released) =
+        tokio::join!(async { (rpc.allow(slow()).await, Instant::now()) }, async {
+            for _ in 0..50 {
+                assert!(rpc.allow(ask("", "other").dry()).await.allowed());
+            }
+            let released = Instant::now();
+            claim(0.0);
+            released
+        });
+    assert_eq!((stalled.0.remaining, stalled.0.degraded), (Some(8), false));
+    assert!(stalled.1 - released > Duration::ZERO);
+}

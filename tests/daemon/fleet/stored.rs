@@ -1,0 +1,63 @@
+use super::config;
+use crate::support::*;
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn every_usage_key_expires_and_prefixes_keep_deployments_apart() {
+    let store = Deployment::redis().await;
+    let (server, daemons) =
+        (&store.servers[0], ["blue", "green"].map(|it| store.daemon(&["--store-prefix", it])));
+    daemons[0].rpc().switch("", "token-bucket capacity=1 refillPerSec=0.01").await;
+    daemons[0].rpc().allow(ask("", "a {b}\n🦀")).await;
+    assert_eq!(daemons[1].rpc().left(ask("", "a {b}\n🦀")).await, 10);
+    let [name] = &server.usage_keys()[..] else { panic!("{:?}", server.usage_keys()) };
+    assert_has(name, "blue:{a%20%7Bb%7D%0A🦀}:default:");
+    assert!((60..=106).contains(&server.ask::<i64>(&format!("TTL {name}"))));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_unreadable_value_is_reported_and_never_taken_for_a_new_key() {
+    let (store, scratch) = (Deployment::redis().await, Scratch::new());
+    let (server, daemon) = (&store.servers[0], store.daemon(&["--config", &config(&scratch, 5)]));
+    let (rpc, key) = (daemon.rpc(), || ask("local", "key"));
+    // Another format; no header; a good header on bad usage; another type.
+    for damage in [
+        &["SETRANGE $ 0 \x02"][..],
+        &["SET $ x"],
+        &["SETRANGE $ 1 anotherone", "APPEND $ x"],
+        &["DEL $", "LPUSH $ x"],
+    ] {
+        assert_eq!(rpc.allow(key()).await.remaining, Some(4));
+        let name = server.usage_keys().remove(0);
+        damage.iter().for_each(|line| server.ask::<()>(&line.replace('$', &name)));
+        for _ in 0..2 {
+            let answer = rpc.allow(key()).await;
+            assert_eq!(
+                (answer.allowed(), answer.reason(), answer.degraded),
+                (false, Reason::StoreDown, true),
+                "{damage:?}"
+            );
+        }
+        assert!(!rpc.allow(ask("local", "other").dry()).await.degraded);
+        rpc.reset("local", "key").await.unwrap();
+    }
+    assert_eq!(daemon.metric("store_unreadable_values_total").await, 8.0);
+    assert_has(&daemon.log(), "cannot be read at \"limiterd:{key}:local:");
+
+    server.ask::<()>("LSET limiterd:{%policies} 0 \x02");
+    assert_has(&Daemon::refusal(&store.flags()), "cannot read the policies in the store");
+}
+
+/// `tests/formats/1` must open in every release. It is never regenerated.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn format_1_still_opens() {
+    let scratch = Scratch::new();
+    scratch.write("dump.rdb", include_bytes!("../../formats/1/redis.rdb"));
+    let server = Redis::start(&format!("dir {}", scratch.path(""))).await;
+    eventually("it has loaded", async || server.try_send::<()>(&redis::cmd("DBSIZE")).is_ok())
+        .await;
+    let daemon = Daemon::start(&["--store", &server.url(), "--store-timeout", "5s"]);
+    crate::state_folder::assert_holds_format_1(&daemon.rpc()).await;
+}
