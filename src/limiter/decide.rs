@@ -5,7 +5,9 @@ use smallvec::SmallVec;
 
 use super::shard::{SHARDS, Slots, shard_of};
 use super::slot::{Slot, Times};
-use super::{Account, Action, Call, Error, Hashed, Limiter, Micros, Outcome, Reason, batch};
+use super::{
+    Account, Action, Call, Decision, Error, Hashed, Limiter, Micros, Outcome, Reason, batch,
+};
 
 /// Several shards held at once.
 pub(super) struct Locked<'a> {
@@ -21,14 +23,11 @@ impl Locked<'_> {
 }
 
 impl Limiter {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(&self, call: &Call) -> Outcome {
-        let key = Hashed::new(call.key);
-        let outcome = self.run_once(call, key);
-        match &outcome {
-            Ok(decision) if decision.degraded => self.run_when_full(call, key, outcome),
-            _ => outcome,
-        }
+        let (key, mut decision) = (Hashed::new(call.key), Decision::default());
+        self.run_once(call, key, &mut decision)?;
+        if decision.degraded { self.run_when_full(call, key, decision) } else { Ok(decision) }
     }
 
     /// Counts all of `calls` or none. No two may be for one policy and key.
@@ -39,15 +38,10 @@ impl Limiter {
             let mut locked = self.lock(set);
             let (times, mut full) = (locked.times, None);
             let outcomes = batch::all_or_nothing(calls, spoilt, |place, call| {
-                let key = keys[place];
-                let mut outcome = self.run_locked(locked.get(shard_of(key)), call, key, times);
-                if outcome.as_ref().is_ok_and(|decision| decision.degraded) {
-                    full = Some(key);
-                    if unless_full {
-                        outcome = Err(Error::MemoryFull);
-                    }
-                }
-                outcome
+                let (key, mut decision) = (keys[place], Decision::default());
+                self.run_locked(locked.get(shard_of(key)), call, key, times, &mut decision)?;
+                full = full.or(decision.degraded.then_some(key));
+                if decision.degraded && unless_full { Err(Error::MemoryFull) } else { Ok(decision) }
             });
             (outcomes, full)
         };
@@ -63,47 +57,53 @@ impl Limiter {
 
     /// The clock is read under the lock, or a delayed call could bring back a swept window.
     #[inline(always)]
-    fn run_once(&self, call: &Call, key: Hashed) -> Outcome {
+    fn run_once(&self, call: &Call, key: Hashed, answer: &mut Decision) -> Result<(), Error> {
         let mut slots = self.shards[shard_of(key)].slots.lock();
         let times = self.times(slots.advance(self.now()));
-        self.run_locked(&mut slots, call, key, times)
+        self.run_locked(&mut slots, call, key, times, answer)
     }
 
     #[cold]
-    fn run_when_full(&self, call: &Call, key: Hashed, mut outcome: Outcome) -> Outcome {
-        let is_full = |outcome: &Outcome| outcome.as_ref().is_ok_and(|decision| decision.degraded);
+    fn run_when_full(&self, call: &Call, key: Hashed, mut decision: Decision) -> Outcome {
+        let mut ran = Ok(());
         self.make_room(key, || {
-            outcome = self.run_once(call, key);
-            !is_full(&outcome)
+            ran = self.run_once(call, key, &mut decision);
+            ran.is_err() || !decision.degraded
         });
-        if call.action == Action::Charge && is_full(&outcome) {
+        ran?;
+        if call.action == Action::Charge && decision.degraded {
             Err(Error::MemoryFull)
         } else {
-            outcome
+            Ok(decision)
         }
     }
 
     #[inline(always)]
-    fn run_locked(&self, slots: &mut Slots, call: &Call, key: Hashed, times: Times) -> Outcome {
+    fn run_locked(
+        &self,
+        slots: &mut Slots,
+        call: &Call,
+        key: Hashed,
+        times: Times,
+        answer: &mut Decision,
+    ) -> Result<(), Error> {
         slots.changed = true;
         let slot = match slots.get(call.policy) {
             Some(slot) => slot,
             None => self.add_slot(slots, call.policy, key)?,
         };
         let (strategy, mut cx) = slot.open(key, times);
-        let mut outcome = strategy.run(call, &mut cx);
+        strategy.run(call, &mut cx, answer)?;
         let due = cx.due;
         slot.note_due(due);
         self.shards[shard_of(key)].note_due(due);
-        if let Ok(decision) = &mut outcome {
-            if decision.reason == Some(Reason::MemoryFull) {
-                decision.allowed = self.options.allow_when_full;
-            }
-            if slot.shadow {
-                decision.make_shadow();
-            }
+        if answer.reason == Some(Reason::MemoryFull) {
+            answer.allowed = self.options.allow_when_full;
         }
-        outcome
+        if slot.shadow {
+            answer.make_shadow();
+        }
+        Ok(())
     }
 
     #[cold]

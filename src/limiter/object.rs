@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::budget::{Account, Footprint};
 use super::keys::{Hashed, Keys, Usage};
-use super::{Action, Call, Decision, Error, Outcome, Reason, Rule};
+use super::{Action, Call, Decision, Error, Reason, Rule};
 use crate::strategy::{Algorithm, Fit, Micros, Moment};
 
 /// What a strategy object is lent for the length of one call.
@@ -22,8 +22,23 @@ pub(crate) struct Context<'a> {
 #[error("it is not usage of this strategy")]
 pub(crate) struct Unreadable;
 
+/// The named strategy paces, so it takes no refunds.
+pub(crate) struct NoRefunds(&'static str);
+
+impl From<NoRefunds> for Error {
+    fn from(NoRefunds(strategy): NoRefunds) -> Self {
+        Self::NoRefunds(strategy)
+    }
+}
+
 pub(crate) trait Strategy: Send {
-    fn run(&mut self, call: &Call, cx: &mut Context) -> Outcome;
+    /// Writes the answer in place: handing one back through each layer was a tenth of a decision.
+    fn run(
+        &mut self,
+        call: &Call,
+        cx: &mut Context,
+        answer: &mut Decision,
+    ) -> Result<(), NoRefunds>;
 
     /// Takes the numbers of `rule`, to which its usage must carry over.
     fn retune(&mut self, rule: &Rule);
@@ -69,7 +84,8 @@ impl<A: Algorithm, K: Keys<A::State>> Keyed<A, K> {
 
     /// Decides a call and, if it calls for that, counts it.
     #[inline(always)]
-    fn decide(&mut self, found: Option<usize>, call: &Call, cx: &mut Context) -> Decision {
+    fn decide(&mut self, call: &Call, cx: &mut Context, decision: &mut Decision) {
+        let found = self.keys.find(cx.key);
         let algorithm = call.rule.and_then(Rule::as_algorithm).unwrap_or(&*self.algorithm);
         let asked = call.now.unwrap_or(cx.now);
         let live = found.map(|place| self.keys.get(place)).filter(|key| key.forget_at > cx.now);
@@ -77,7 +93,7 @@ impl<A: Algorithm, K: Keys<A::State>> Keyed<A, K> {
         let (state, last) = live.map_or((&new, asked), |usage| (&usage.state, usage.last));
         let at = Moment::new(last, asked);
 
-        let mut decision = verdict(algorithm, state, at, call);
+        *decision = verdict(algorithm, state, at, call);
         let forced = matches!(call.action, Action::Hit | Action::Charge | Action::Commit);
         let mut cost = if decision.allowed || forced { call.cost } else { 0 };
         let mut granted = Footprint::NONE;
@@ -104,7 +120,7 @@ impl<A: Algorithm, K: Keys<A::State>> Keyed<A, K> {
             decision.delay = lagged(algorithm.delay(state, at));
         }
         if cost == 0 {
-            return decision;
+            return;
         }
 
         let was_live = live.is_some();
@@ -131,14 +147,12 @@ impl<A: Algorithm, K: Keys<A::State>> Keyed<A, K> {
         } else if heap_before != self.heap_bytes {
             cx.account.replace(Footprint::bytes(heap_before), Footprint::bytes(self.heap_bytes));
         }
-        decision
     }
 
-    /// The calls that give usage back. Each answers with the key as it then stands.
-    #[inline(never)]
-    fn give_back(&mut self, call: &Call, cx: &mut Context) -> Outcome {
+    /// The calls that give usage back.
+    fn give_back(&mut self, call: &Call, cx: &mut Context) -> Result<(), NoRefunds> {
         if A::PACES && matches!(call.action, Action::Refund { .. }) {
-            return Err(Error::NoRefunds(A::NAME));
+            return Err(NoRefunds(A::NAME));
         }
         if let Some(place) = self.keys.find(cx.key) {
             let forget_at = self.keys.get(place).forget_at;
@@ -155,7 +169,24 @@ impl<A: Algorithm, K: Keys<A::State>> Keyed<A, K> {
                 cx.account.replace(Footprint::bytes(before), Footprint::bytes(after));
             }
         }
-        self.run(&Call { action: Action::DryRun, cost: 0, ..*call }, cx)
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run_any(
+        &mut self,
+        call: &Call,
+        cx: &mut Context,
+        answer: &mut Decision,
+    ) -> Result<(), NoRefunds> {
+        let mut call = *call;
+        if matches!(call.action, Action::Refund { .. } | Action::Reset | Action::Release) {
+            self.give_back(&call, cx)?;
+            // The answer is the key as it then stands.
+            (call.action, call.cost) = (Action::DryRun, 0);
+        }
+        self.decide(&call, cx, answer);
+        Ok(())
     }
 }
 
@@ -192,11 +223,18 @@ fn encode<S: serde::Serialize>(usage: &Usage<S>, out: &mut Vec<u8>) -> Option<Mi
 }
 
 impl<A: Algorithm, K: Keys<A::State>> Strategy for Keyed<A, K> {
-    fn run(&mut self, call: &Call, cx: &mut Context) -> Outcome {
-        match call.action {
-            Action::Refund { .. } | Action::Reset | Action::Release => self.give_back(call, cx),
-            _ => Ok(self.decide(self.keys.find(cx.key), call, cx)),
-        }
+    fn run(
+        &mut self,
+        call: &Call,
+        cx: &mut Context,
+        answer: &mut Decision,
+    ) -> Result<(), NoRefunds> {
+        // The commonest call gets a copy of `decide` with the other cases compiled out.
+        let Call { action: Action::Allow, rule: None, .. } = call else {
+            return self.run_any(call, cx, answer);
+        };
+        self.decide(&Call { action: Action::Allow, rule: None, ..*call }, cx, answer);
+        Ok(())
     }
 
     fn retune(&mut self, rule: &Rule) {

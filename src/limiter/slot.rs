@@ -225,5 +225,9 @@ impl Slot {
 }
 
 fn forget(strategy: &mut dyn Strategy, cx: &mut Context) {
-    _ = strategy.run(&Call { action: Action::Reset, ..Call::allow("", "") }, cx);
+    _ = strategy.run(
+        &Call { action: Action::Reset, ..Call::allow("", "") },
+        cx,
+        &mut Default::default(),
+    );
 }

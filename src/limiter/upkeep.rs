@@ -1,5 +1,7 @@
 //! Sweeping, saving and restoring keys, in slices that hold a lock for microseconds.
 
+use std::time::Duration;
+
 use parking_lot::MutexGuard;
 
 use super::object::Unreadable;
@@ -10,6 +12,8 @@ use super::{Hashed, Limiter};
 
 /// The keys looked at under one taking of a lock.
 const SLICE: usize = 256;
+/// A sweep that never paused would be descheduled mid-slice on a busy core, with its lock held.
+const PAUSE: Duration = Duration::from_micros(100);
 
 /// One key's usage on its way to or from a snapshot.
 pub(crate) struct SavedKey<'a> {
@@ -27,7 +31,7 @@ impl Limiter {
         let now = self.now();
         for shard in self.shards.iter().filter(|shard| shard.due() <= now) {
             while shard.sweep(now, SLICE) {
-                std::thread::yield_now();
+                std::thread::sleep(PAUSE);
             }
         }
     }

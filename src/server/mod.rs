@@ -146,6 +146,8 @@ impl Server {
         chores.spawn(every(SWEEP_EVERY, move || {
             limiter.sweep();
             observer.prune();
+            // Left alone, an idle allocator keeps all that the sweep has freed.
+            mimalloc::collect(true);
         }));
         if let Backing::Folder(folder) = self.store.backing.clone() {
             // A failure is logged and counted where it happens, and the next save tries again.

@@ -66,10 +66,12 @@ impl Index {
         size_of_val(&*self.slots)
     }
 
-    /// A growing index is 3/5 to 4/5 full: 10 to 13 bytes a key, and some slot is always empty.
+    /// A large index is 3/5 to 4/5 full as it grows: 10 to 13 bytes a key. A small one is kept
+    /// emptier, since there a second probe costs more than the memory. Some slot is always empty.
     fn size_for(&self, count: usize) -> usize {
-        let size = self.slots.len();
-        if count * 5 > size * 4 || count * 5 < size { (count * 5).div_ceil(3) } else { size }
+        let (size, spare) = (self.slots.len(), (count * 3).min(256));
+        let fits = (count + count / 4 + spare..=count * 5 + spare).contains(&size);
+        if fits { size } else { count + count * 2 / 3 + spare }
     }
 
     fn put(&mut self, slot: u64) {

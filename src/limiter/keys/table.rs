@@ -63,7 +63,11 @@ impl<S> Table<S> {
 impl<S: Default + Send + 'static> Keys<S> for Table<S> {
     #[inline(always)]
     fn find(&self, key: Hashed) -> Option<usize> {
-        self.index.find(key.hash, |place| self.entry(place).key.is(key.bytes))
+        self.index.find(
+            key.hash,
+            #[inline(always)]
+            |place| self.entry(place).key.is(key.bytes),
+        )
     }
 
     #[inline]

@@ -19,6 +19,8 @@ use file::{Draft, StateFile};
 const POLICIES: &str = "policies";
 const USAGE: &str = "usage";
 const FRAME_BYTES: usize = 64 * 1024;
+/// After each frame, for any thread that decides on the same core.
+const PAUSE: Duration = Duration::from_micros(20);
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -137,9 +139,8 @@ impl Folder {
                 draft.add(&frame.bytes)?;
                 frame.bytes.clear();
                 frame.filed_under = None;
+                std::thread::sleep(PAUSE);
             }
-            // If this shares a core with a thread that decides, that thread goes first.
-            std::thread::yield_now();
             io::Result::Ok(())
         })?;
         draft.add(&frame.bytes)?;

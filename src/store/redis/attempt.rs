@@ -11,7 +11,9 @@ use smallvec::SmallVec;
 use super::job::{Item, Job, Kind};
 use super::remembered::Remembered;
 use super::swap::{Expected, Found, Stored, Swap, Write};
-use crate::limiter::{Account, Action, Call, Hashed, Micros, Outcome, Strategy, Times, batch};
+use crate::limiter::{
+    Account, Action, Call, Decision, Hashed, Micros, Outcome, Strategy, Times, batch,
+};
 
 pub(super) struct Attempt {
     pub(super) jobs: Vec<Job>,
@@ -67,7 +69,8 @@ impl Decider<'_> {
                 let item = &job.items[place];
                 let cell = cells.get_mut(&item.name).ok_or(super::link::Down)?;
                 let mut cx = self.times.context(Hashed::new(""), &mut self.account);
-                let mut decision = cell.strategy.run(call, &mut cx)?;
+                let mut decision = Decision::default();
+                cell.strategy.run(call, &mut cx, &mut decision)?;
                 if item.resolved.shadow {
                     decision.make_shadow();
                 }

@@ -3,10 +3,12 @@
 //! A key has at most one exchange in flight. Jobs that arrive meanwhile are folded into its next
 //! one, so contention on a key grows with the daemons and not with the requests.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -25,7 +27,15 @@ const GROUPS_AT_ONCE: usize = 128;
 /// The keys of one group, which must fit on Lua's stack.
 const MAX_GROUP_KEYS: usize = 4000;
 
-type Landed = (Vec<Attempt>, Result<Vec<Option<Vec<Found>>>, Down>);
+/// The least wait for a key after which a daemon rests it, and the longest rest.
+const RESTS: RangeInclusive<Duration> = Duration::from_micros(300)..=Duration::from_millis(2);
+
+enum Landed {
+    Exchange { attempts: Vec<Attempt>, result: Result<Vec<Option<Vec<Found>>>, Down>, late: Micros },
+    Rested(Vec<Arc<str>>),
+}
+
+type Flights<'a> = FuturesUnordered<BoxFuture<'a, Landed>>;
 
 #[derive(Default)]
 struct Scheduler {
@@ -37,15 +47,15 @@ struct Scheduler {
 }
 
 pub(super) async fn run(shared: &Shared, mut inbox: UnboundedReceiver<Vec<Job>>) {
-    let (mut scheduler, mut flights) = (Scheduler::default(), FuturesUnordered::new());
+    let (mut scheduler, mut flights) = (Scheduler::default(), Flights::new());
     loop {
         let (mut jobs, mut arrived) = (Vec::new(), Vec::new());
         tokio::select! {
             biased;
             Some(landed) = flights.next() => {
-                scheduler.land(shared, landed, &mut jobs);
+                scheduler.land(shared, landed, &mut jobs, &flights);
                 while let Some(Some(landed)) = flights.next().now_or_never() {
-                    scheduler.land(shared, landed, &mut jobs);
+                    scheduler.land(shared, landed, &mut jobs, &flights);
                 }
                 jobs.append(&mut scheduler.parked);
                 scheduler.parked_keys.clear();
@@ -63,7 +73,8 @@ pub(super) async fn run(shared: &Shared, mut inbox: UnboundedReceiver<Vec<Job>>)
         // A cluster takes one slot in a call, and one key in a call can move without disturbing others.
         let at_once = if shared.link.is_cluster() { 1 } else { GROUPS_AT_ONCE };
         while attempts.peek().is_some() {
-            flights.push(fly(shared, attempts.by_ref().take(at_once).collect(), started, now));
+            flights
+                .push(fly(shared, attempts.by_ref().take(at_once).collect(), started, now).boxed());
         }
     }
 }
@@ -77,7 +88,9 @@ async fn fly(shared: &Shared, attempts: Vec<Attempt>, started: Instant, now: Mic
     let result = swap::exchange(&shared.link, now, &groups).await;
     // Any later, and a key that was live at `now` may have expired before the script saw it.
     let in_time = started.elapsed() < slack(shared);
-    (attempts, result.and_then(|verdicts| in_time.then_some(verdicts).ok_or(Down)))
+    let result = result.and_then(|verdicts| in_time.then_some(verdicts).ok_or(Down));
+    // One exchange to learn a key's value is usual; a ticket older than that was kept waiting.
+    Landed::Exchange { attempts, result, late: now - (started.elapsed() * 2).into() }
 }
 
 impl Scheduler {
@@ -152,11 +165,31 @@ impl Scheduler {
         attempts
     }
 
-    fn land(&mut self, shared: &Shared, (attempts, result): Landed, again: &mut Vec<Job>) {
-        let mut verdicts = result.ok().map(Vec::into_iter);
+    fn land(&mut self, shared: &Shared, landed: Landed, again: &mut Vec<Job>, flights: &Flights) {
+        let (attempts, mut verdicts, late) = match landed {
+            Landed::Exchange { attempts, result, late } => {
+                (attempts, result.ok().map(Vec::into_iter), late)
+            }
+            Landed::Rested(names) => {
+                return names.iter().for_each(|name| _ = self.in_flight.remove(name));
+            }
+        };
         for attempt in attempts {
-            attempt.swaps.iter().for_each(|swap| _ = self.in_flight.remove(&swap.name));
-            match verdicts.as_mut().and_then(Iterator::next) {
+            let verdict = verdicts.as_mut().and_then(Iterator::next);
+            let (names, waited) =
+                (attempt.swaps.iter().map(|it| &it.name), Duration::from(late - attempt.ticket));
+            if matches!(verdict, Some(None)) && waited >= *RESTS.start() {
+                // Whoever it waited for is further away, and would else get fewer turns.
+                let names = names.cloned().collect();
+                flights.push(
+                    tokio::time::sleep(waited.min(*RESTS.end()))
+                        .map(|()| Landed::Rested(names))
+                        .boxed(),
+                );
+            } else {
+                names.for_each(|name| _ = self.in_flight.remove(name));
+            }
+            match verdict {
                 Some(None) => attempt.won(&mut self.remembered),
                 Some(Some(found)) => again.extend(attempt.lost(found, &mut self.remembered)),
                 None => attempt

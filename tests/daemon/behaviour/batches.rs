@@ -76,3 +76,15 @@ pub(super) async fn shadow_items_follow_the_batch(store: &Deployment) {
     }
     assert_eq!([rpc.left(group).await, rpc.left(route).await], [8, 1]);
 }
+
+pub(super) async fn the_largest_batches_overlap_safely(store: &Deployment) {
+    let daemon = store.daemon(&["--set", "capacity=3"]);
+    let rpc = daemon.rpc();
+    let requests: Vec<_> = (0..1000).map(|key| ask("", &key.to_string()).at(0.0)).collect();
+    let batches = futures_util::future::join_all((0..3).map(|_| rpc.batch(&requests, true))).await;
+    assert!(batches.iter().all(|batch| batch.allowed() && batch.responses.len() == 1000));
+    // On a store, a daemon that remembers none of these keys must agree.
+    let other = store.url.as_ref().map(|_| store.daemon(&[]));
+    let other = other.as_ref().unwrap_or(&daemon).rpc();
+    assert_eq!(reasons(&other.batch(&requests, true).await), [Reason::OverLimit; 1000]);
+}

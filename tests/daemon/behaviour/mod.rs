@@ -37,7 +37,8 @@ suite! {
     refusals: bad_requests_are_refused, bad_configs_change_nothing;
     usage: charges_overdraw, late_refunds_free_nothing, dry_runs_count_nothing, names_never_collide,
         streams_answer_in_order;
-    batches: a_denied_batch_spends_nothing, bad_items_deny_their_batch, shadow_items_follow_the_batch;
+    batches: a_denied_batch_spends_nothing, bad_items_deny_their_batch, shadow_items_follow_the_batch,
+        the_largest_batches_overlap_safely;
     policies: retuning_keeps_usage, a_reload_keeps_usage, overrides_come_and_go,
         policies_are_listed_in_pages;
     concurrency: one_key_admits_exactly_its_limit, nobody_sees_the_old_strategy_after_the_new,
