@@ -1,0 +1,24 @@
+# Installing other people's programs, for the interop tests and the benchmarks. Run from the root.
+TOOLS=${TOOLS:-$PWD/target/tools}
+mkdir -p "$TOOLS"
+
+# debian FILE_OR_COMMAND:PACKAGE...
+debian() {
+    local missing=() need sudo=
+    for need in "$@"; do
+        command -v "${need%:*}" >/dev/null || compgen -G "${need%:*}" >/dev/null || missing+=("${need#*:}")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || sudo=sudo
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+}
+
+# conda FOLDER PACKAGE...
+conda() {
+    local folder=$TOOLS/$1
+    shift
+    [[ -d $folder/bin ]] && return 0
+    command -v micromamba >/dev/null || { echo "installing $* needs micromamba" >&2; return 1; }
+    micromamba create -y -q -p "$folder" -c conda-forge "$@"
+}
