@@ -1,0 +1,1 @@
+"""Benchmarks of the real daemon on loopback, each as a ratio within one run."""

@@ -1,0 +1,17 @@
+"""Runs the benchmarks that are named, or all of them."""
+
+import sys
+
+from . import fleet, peers, production
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (*peers.BENCHMARKS, *production.BENCHMARKS, *fleet.BENCHMARKS)
+}
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := [name for name in names if name not in BENCHMARKS]:
+    sys.exit(f"no benchmark named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
+for name in names:
+    print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    BENCHMARKS[name]()

@@ -1,0 +1,149 @@
+"""What overrides, metrics, the memory cap, sweeping and snapshots cost."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from .rig import (
+    ROOMY,
+    SCRATCH,
+    Server,
+    ask,
+    bench,
+    fill,
+    in_turn,
+    limiterd,
+    load,
+    rate,
+    ratio,
+    show,
+    write,
+)
+
+MIB = 1 << 20
+
+
+def config(policies: int, overrides: int, sizes: int = 10) -> Path:
+    """The overrides are for the keys that `limiterd bench` asks about."""
+    rule = "config = {{ capacity = {}, refillPerSec = 0.01 }}\n".format
+    names = [*(f"p{number}" for number in range(1, policies)), "default"]
+    lines = [f"[policies.{name}]\nstrategy = 'token-bucket'\n{rule(10**6)}" for name in names]
+    lines += [f"overrides.'key:{key:012}'.{rule(10**6 + key % sizes)}" for key in range(overrides)]
+    return write(f"{policies}-{overrides}-{sizes}.toml", "".join(lines))
+
+
+def millis(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return (time.perf_counter() - started) * 1000
+
+
+def overrides() -> None:
+    """a stream over 100,000 keys, every one of them overridden"""
+    with (
+        limiterd(f"--config {config(1, 0)}") as none,
+        limiterd(f"--config {config(1, 100_000)}") as plans,
+        limiterd(f"--config {config(1, 100_000, 100_000)}") as distinct,
+    ):
+        daemons = {"none": none, "in 10 sizes": plans, "all different": distinct}
+        rates = in_turn("/s", {k: partial(rate, v, "--mode stream") for k, v in daemons.items()})
+        ratio("10 sizes beside none", rates[1] / rates[0], at_least=0.8)
+        ratio("all different beside none", rates[2] / rates[0], at_least=0.8)
+
+        def set_more(daemon: Server) -> float:
+            command = "set-override more-{} capacity=5 refillPerSec=1".format
+            return millis(lambda: [ask(daemon, command(key)) for key in range(50)]) / 50
+
+        few, many = in_turn(
+            "ms",
+            {
+                "set-override, among none": partial(set_more, none),
+                "set-override, among 100,000": partial(set_more, distinct),
+            },
+        )
+        ratio("ratio", many / few, at_most=1.2)
+
+
+def loading() -> None:
+    """from starting the daemon to its first answer"""
+
+    def start(path: Path) -> None:
+        with limiterd(f"--config {path}"):
+            pass
+
+    for what, small, large in (
+        ("1,000 policies", config(1_000, 0), config(10_000, 0)),
+        ("50,000 overrides", config(1, 50_000), config(1, 500_000)),
+    ):
+        starts = {what: small, "ten times as many": large}
+        times = in_turn("ms", {k: partial(millis, partial(start, v)) for k, v in starts.items()})
+        ratio("ratio", times[1] / times[0], at_most=13)
+
+
+def metrics() -> None:
+    """the cost of --metrics-listen"""
+    with limiterd(ROOMY) as off, limiterd(f"{ROOMY} --metrics-listen 127.0.0.1:0") as on:
+        for mode in ("--mode unary --connections 4", "--mode stream"):
+            daemons = {f"{mode.split()[1]}, without": off, "with": on}
+            rates = in_turn("/s", {k: partial(rate, v, mode) for k, v in daemons.items()})
+            ratio("ratio", rates[1] / rates[0], at_least=0.95)
+
+
+def key_size() -> None:
+    """resident bytes for each 16-byte key of a token bucket"""
+    for keys in (1_000_000, 10_000_000):
+        with limiterd(ROOMY) as daemon:
+            idle = daemon.memory()
+            fill(daemon, keys)
+            time.sleep(2)
+            ratio(f"{keys:,} keys", (daemon.memory() - idle) / keys, at_most=80)
+
+
+def flood() -> None:
+    """ten times the keys that --max-memory 256MiB holds"""
+    with limiterd("--max-memory 256MiB --set capacity=1,refillPerSec=0.0001") as daemon:
+        idle = daemon.memory()
+        ask(daemon, "allow abuser")
+        report = fill(daemon, 36_000_000, strict=False)
+        assert report["degraded"] >= 9 * report["allowed"], report
+        assert ask(daemon, "allow abuser")["reason"] == "over_limit"
+        show("keys held", [report["allowed"]], "")
+        show("decisions during the flood", [report["decisions_per_sec"]], "/s")
+        peak = daemon.memory("VmHWM") - idle
+        ratio("peak above idle, beside the cap", peak / (256 * MIB), at_most=1.25)
+    with limiterd("--set capacity=1,refillPerSec=0.2") as daemon:
+        idle = daemon.memory()
+        fill(daemon, 3_000_000)
+        show("above idle, after 3,000,000 keys", [(daemon.memory() - idle) / MIB], "MiB")
+        time.sleep(12)
+        show("and 7 s after they expired", [(daemon.memory() - idle) / MIB], "MiB")
+
+
+def upkeep() -> None:
+    """p99 of 5,000 calls a second, with 5,000,000 keys"""
+
+    def p99(flags: str, settle: float = 0) -> float:
+        load(["rm", "-rf", str(SCRATCH / "state")])
+        with limiterd(flags) as daemon:
+            started = time.monotonic()
+            fill(daemon, 5_000_000)
+            time.sleep(max(0, started + settle - time.monotonic()))
+            report = bench(daemon, "--rate 5000 --keys 5000000 --duration 5s")
+            return float(report["latency_us"]["p99"])
+
+    quiet, swept, saved = in_turn(
+        "µs",
+        {
+            "nothing to sweep or save": partial(p99, ROOMY),
+            "all the keys expire meanwhile": partial(
+                p99, "--set capacity=1000000,refillPerSec=0.15", 6
+            ),
+            "snapshots": partial(p99, f"{ROOMY} --state-dir {SCRATCH / 'state'}"),
+        },
+    )
+    ratio("sweeping", swept / quiet, at_most=2)
+    ratio("snapshots", saved / quiet, at_most=2)
+
+
+BENCHMARKS = (overrides, loading, metrics, key_size, flood, upkeep)

@@ -1,0 +1,53 @@
+"""gRPC calls to any server, from hand-made messages."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from .rig import ROOT, Server, find, load, write
+
+CALLS = 150_000
+
+
+def field(number: int, value: int | str | bytes) -> bytes:
+    if isinstance(value, int):
+        return varint(number << 3) + varint(value)
+    data = value.encode() if isinstance(value, str) else value
+    return varint(number << 3 | 2) + varint(len(data)) + data
+
+
+def varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
+
+
+@cache
+def paced_program() -> str:
+    command = "cargo bench --bench paced --no-run --quiet --message-format json"
+    built = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+    return find(r'"executable":"([^"]*/paced-[^"]*)"', built.stdout)
+
+
+@dataclass
+class Call:
+    server: Server
+    path: str
+    message: bytes
+
+    def body(self) -> Path:
+        return write("body", b"\0" + len(self.message).to_bytes(4) + self.message)
+
+    def h2load(self) -> float:
+        """Calls a second, with 8 connections of 16 streams."""
+        headers = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
+        shape = f"-n {CALLS} -c 8 -m 16 -d {self.body()} http://{self.server.address}{self.path}"
+        report = load(["h2load", *headers, *shape.split()])
+        assert int(find(r"(\d+) succeeded", report)) == CALLS, report
+        # A gRPC error is an HTTP success too, but it has no body.
+        assert int(find(r"\((\d+)\) data", report)) > 7 * CALLS, report
+        return float(find(r"([\d.]+) req/s", report))
+
+    def p99_at(self, rate: float) -> float:
+        command = f"{paced_program()} {self.server.address} {self.path} {self.body()} {rate} 2"
+        return float(json.loads(load(command))["p99"])

@@ -1,0 +1,145 @@
+"""Servers on one core, load on the other, and medians of five."""
+
+import json
+import os
+import re
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+LIMITERD = str(ROOT / "target/release/limiterd")
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
+SERVER_CORE, LOAD_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[:2])
+BOTH_CORES = f"{SERVER_CORE},{LOAD_CORE}"
+_scratch = tempfile.TemporaryDirectory()
+SCRATCH = Path(_scratch.name)
+
+# A bucket that allows every request of a run, and keeps each key for minutes.
+ROOMY = "--set capacity=1000000,refillPerSec=0.01"
+# The same for one key that takes all the load.
+HOT = "--set capacity=1000000000,refillPerSec=10"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def write(name: str, contents: str | bytes) -> Path:
+    path = SCRATCH / name
+    path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+    return path
+
+
+@dataclass
+class Server:
+    port: int
+    pid: int
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    def memory(self, field: str = "VmRSS") -> int:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(find(rf"{field}:\s+(\d+) kB", status)) * 1024
+
+
+@contextmanager
+def server(command: str, cores: str = SERVER_CORE) -> Iterator[Server]:
+    """Runs `command`, with a free port in place of PORT, until the block ends."""
+    port = free_port()
+    words = ["taskset", "-c", cores, *command.replace("PORT", str(port)).split()]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            while not listens(port):
+                assert process.poll() is None, f"it did not start: {command}"
+                time.sleep(0.01)
+            yield Server(port, process.pid)
+        finally:
+            process.kill()
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def limiterd(flags: str, cores: str = SERVER_CORE) -> Iterator[Server]:
+    with server(f"{LIMITERD} serve --listen 127.0.0.1:PORT {flags}", cores) as daemon:
+        ask(daemon, "list-strategies --timeout 60s")
+        yield daemon
+
+
+@contextmanager
+def redis(cores: str = SERVER_CORE) -> Iterator[Server]:
+    config = write("redis.conf", f'bind 127.0.0.1\nsave ""\ndir {SCRATCH}\n')
+    with server(f"redis-server {config} --port PORT", cores) as store:
+        yield store
+
+
+def load(command: str | Sequence[str], cores: str = LOAD_CORE) -> str:
+    words = command.split() if isinstance(command, str) else command
+    run = ["taskset", "-c", cores, *words]
+    return subprocess.run(run, stdout=subprocess.PIPE, text=True, timeout=300, check=True).stdout
+
+
+def ask(daemon: Server, command: str) -> dict[str, Any]:
+    words = [LIMITERD, *command.split(), "--json", "--addr", daemon.address]
+    answer: dict[str, Any] = json.loads(subprocess.run(words, stdout=subprocess.PIPE).stdout)
+    return answer
+
+
+def bench(daemon: Server, flags: str, cores: str = LOAD_CORE, strict: bool = True) -> Any:
+    """`limiterd bench`. Unless told otherwise, every answer must be a plain allow."""
+    duration = "" if "--duration" in flags else "--duration 2s"
+    command = f"{LIMITERD} bench --json --addr {daemon.address} {duration} {flags}"
+    report = json.loads(load(command, cores))
+    faults = ("denied", "degraded", "refused", "unsent") if strict else ("refused",)
+    assert report["allowed"] > 0 and not any(report[fault] for fault in faults), report
+    return report
+
+
+def rate(daemon: Server, flags: str) -> float:
+    return float(bench(daemon, flags)["decisions_per_sec"])
+
+
+def fill(daemon: Server, keys: int, strict: bool = True) -> Any:
+    flags = f"--mode stream --in-turn --keys {keys} --requests {keys} --duration 200s"
+    return bench(daemon, flags, strict=strict)
+
+
+def find(pattern: str, text: str) -> str:
+    found = re.search(pattern, text)
+    assert found, f"no {pattern} in:\n{text}"
+    return found[1]
+
+
+def show(name: str, values: Sequence[float], unit: str) -> float:
+    median, low, high = statistics.median(values), min(values), max(values)
+    digits = 0 if median > 100 else 2
+    spread = f"({low:,.{digits}f} to {high:,.{digits}f})"
+    print(f"  {name:44} {median:12,.{digits}f} {unit} {spread}", flush=True)
+    return median
+
+
+def in_turn(unit: str, contenders: Mapping[str, Callable[[], float]]) -> list[float]:
+    """Takes turns, so that a noisy minute falls on all alike. Returns the medians."""
+    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
+    columns = zip(contenders, zip(*rounds, strict=True), strict=True)
+    return [show(name, values, unit) for name, values in columns]
+
+
+def ratio(name: str, value: float, at_least: float = 0, at_most: float = float("inf")) -> None:
+    target = f"at least {at_least}" if at_least else f"at most {at_most}"
+    verdict = "met" if at_least <= value <= at_most else "MISSED"
+    print(f"  {name:44} {value:12.2f}   {target}: {verdict}", flush=True)
