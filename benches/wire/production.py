@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from urllib.request import urlopen
 
 from .rig import (
     ROOMY,
@@ -12,6 +14,8 @@ from .rig import (
     ask,
     bench,
     fill,
+    find,
+    free_port,
     in_turn,
     limiterd,
     load,
@@ -146,4 +150,24 @@ def upkeep() -> None:
     ratio("snapshots", saved / quiet, at_most=2)
 
 
-BENCHMARKS = (overrides, loading, metrics, key_size, flood, upkeep)
+def snapshot_lag() -> None:
+    """how much usage a crash could lose, with 5,000,000 keys under load"""
+    port = free_port()
+    flags = f"{ROOMY} --state-dir {SCRATCH / 'lag'} --metrics-listen 127.0.0.1:{port}"
+    with limiterd(flags) as daemon, ThreadPoolExecutor() as pool:
+        fill(daemon, 5_000_000)
+        time.sleep(5)
+        calls = pool.submit(bench, daemon, "--rate 5000 --keys 5000000 --duration 12s")
+        ages = []
+        while not calls.done():
+            with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
+                ages.append(
+                    float(find(r"\nlimiterd_snapshot_age_seconds (.*)", page.read().decode()))
+                )
+            time.sleep(0.05)
+        calls.result()
+        show("the snapshot", [(SCRATCH / "lag/usage").stat().st_size / MIB], "MiB")
+        ratio("its greatest age, in seconds", max(ages), at_most=5)
+
+
+BENCHMARKS = (overrides, loading, metrics, key_size, flood, upkeep, snapshot_lag)

@@ -121,8 +121,8 @@ impl Stream {
             while io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut text)? > 0 {
                 let whole = text.ends_with('\n') || (text.len() as u64) < MAX_LINE_BYTES;
                 anyhow::ensure!(whole, "a line is far longer than a key may be");
-                let key = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-                if !key.is_empty() {
+                let keys = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+                for key in keys.filter(|key| !key.trim().is_empty()) {
                     sender.blocking_send(asker.request(asker.remote.policy(), key))?;
                 }
                 text.clear();

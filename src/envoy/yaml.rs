@@ -43,7 +43,7 @@ struct Descriptor {
 #[serde(default, deny_unknown_fields, expecting = "a rate_limit, which is a map")]
 struct RateLimit {
     unit: Option<Spanned<String>>,
-    requests_per_unit: Option<u32>,
+    requests_per_unit: Option<Spanned<String>>,
     unlimited: bool,
     name: Option<String>,
     replaces: Option<Vec<Spanned<Replaces>>>,
@@ -211,7 +211,9 @@ impl Reader<'_> {
                         ),
                     )
                 })?;
-                let counter = Counter::per_unit(self.domain, requests_per_unit.unwrap_or(0), unit);
+                // Left out, it is 0, as in the original.
+                let requests = requests_per_unit.as_ref().map_or(Ok(0), count)?;
+                let counter = Counter::per_unit(self.domain, requests, unit);
                 counter.map(Some).map_err(|error| fault(at, error))
             }
             (false, None, Some(name)) if requests_per_unit.is_none() => {
@@ -225,4 +227,11 @@ impl Reader<'_> {
             }
         }
     }
+}
+
+fn count(at: &Spanned<String>) -> Result<u32, Fault> {
+    at.value.replace('_', "").parse().map_err(|_| {
+        let accepted = format!("a whole number from 0 to {}", u32::MAX);
+        fault(at, format!("requests_per_unit must be {accepted}, got {}", Quoted(&at.value)))
+    })
 }

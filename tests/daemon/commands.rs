@@ -75,7 +75,7 @@ fn keys_stream_from_standard_input() {
     let mut command = limiterd();
     command.args(["allow-stream", "--now", "0", "--addr", &daemon.address]);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all("\u{feff}a\r\n\r\na\nb".as_bytes()).unwrap();
+    child.stdin.take().unwrap().write_all("\u{feff}a\r\n \r\na\rb".as_bytes()).unwrap();
     let out = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
     assert_eq!(out, "allowed: 9 of 10 left\nallowed: 8 of 10 left\nallowed: 9 of 10 left\n");
 }

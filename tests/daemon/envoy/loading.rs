@@ -37,7 +37,11 @@ fn each_fault_is_named_with_its_file_and_line() {
         (file("- key: a\n  ratelimit: {}"), ":4: ", "rate_limit"),
         (file("- { key: a, rate_limit: { unit: fortnight } }"), ":3: ", "bad unit \"fortnight\""),
         (file("- { key: a, rate_limit: { requests_per_unit: 1 } }"), ":3: ", "needs a unit"),
-        (file("- { key: a, rate_limit: { unit: day, requests_per_unit: -1 } }"), ":3: ", "u32"),
+        (
+            file("- { key: a, rate_limit: { unit: day, requests_per_unit: -1 } }"),
+            ":3: ",
+            "requests_per_unit must be a whole number",
+        ),
         (file("- { key: a, rate_limit: { unlimited: true, unit: day } }"), ":3: ", "takes no unit"),
         (file("- key: a\n- value: b"), ":4: ", "key is missing or empty"),
         (file("- { key: a, value: b }\n- { key: a, value: b }"), ":4: ", "duplicate descriptor"),
