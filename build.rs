@@ -10,7 +10,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptor.bin"), compiler.encode_file_descriptor_set())?;
 
     let stubs = tonic_prost_build::configure().build_transport(false).btree_map(".");
-    stubs.clone().build_client(false).compile_fds(compiler.file_descriptor_set())?;
+    let server = stubs.clone().build_client(false).codec_path("crate::grpc::codec::Codec");
+    server.compile_fds(compiler.file_descriptor_set())?;
 
     // The tests send what no well-typed client can, so they get bare stubs of their own.
     fs::create_dir_all(out.join("tests"))?;

@@ -7,10 +7,10 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::task::JoinSet;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const CONNECTIONS: usize = 8;
 
@@ -26,8 +26,7 @@ async fn main() {
     for _ in 0..CONNECTIONS {
         let stream = tokio::net::TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
-        let (sender, connection) =
-            http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+        let (sender, connection) = h2::client::handshake(stream).await.unwrap();
         tokio::spawn(connection);
         senders.push(sender);
     }
@@ -44,11 +43,18 @@ async fn main() {
         let request = http::Request::post(&uri)
             .header("content-type", "application/grpc")
             .header("te", "trailers");
-        let response = senders[number % CONNECTIONS]
-            .send_request(request.body(Full::new(body.clone())).unwrap());
+        let sender = &mut senders[number % CONNECTIONS];
+        std::future::poll_fn(|cx| sender.poll_ready(cx)).await.unwrap();
+        let (response, mut outbound) =
+            sender.send_request(request.body(()).unwrap(), false).unwrap();
+        outbound.send_data(body.clone(), true).unwrap();
         calls.spawn(async move {
-            let answer = response.await.unwrap().into_body().collect().await.unwrap();
-            assert_eq!(answer.trailers().expect("the call failed")["grpc-status"], "0");
+            let mut answer = response.await.unwrap().into_body();
+            while let Some(data) = answer.data().await {
+                answer.flow_control().release_capacity(data.unwrap().len()).unwrap();
+            }
+            let trailers = answer.trailers().await.unwrap().expect("the call failed");
+            assert_eq!(trailers["grpc-status"], "0");
             due.elapsed()
         });
     }

@@ -30,6 +30,35 @@ impl Limiter {
         if decision.degraded { self.run_when_full(call, key, decision) } else { Ok(decision) }
     }
 
+    /// Decides `calls` in order, each by itself.
+    pub(crate) fn run_each<'a>(
+        &self,
+        calls: impl Iterator<Item = Result<Call<'a>, Error>>,
+    ) -> Vec<Outcome> {
+        if calls.size_hint().0 < SHARDS {
+            return calls.map(|call| self.run(&call?)).collect();
+        }
+        let calls: Vec<_> = calls.collect();
+        self.warm(calls.iter().flatten());
+        calls.into_iter().map(|call| self.run(&call?)).collect()
+    }
+
+    /// Among many keys, a decision is mostly two cache misses, and taking a lock waits for those
+    /// before it. Fetching each shard's keys together first lets their misses overlap.
+    fn warm<'a>(&self, calls: impl Iterator<Item = &'a Call<'a>>) {
+        let mut calls = calls.peekable();
+        let Some(policy) = calls.peek().map(|first| first.policy) else { return };
+        let mut hashes: [SmallVec<[u64; 8]>; SHARDS] = std::array::from_fn(|_| SmallVec::new());
+        for key in calls.filter(|call| call.policy == policy).map(|call| Hashed::new(call.key)) {
+            hashes[shard_of(key)].push(key.hash);
+        }
+        for (shard, hashes) in self.shards.iter().zip(hashes).filter(|(_, it)| it.len() > 1) {
+            if let Some(slot) = shard.slots.lock().get(policy) {
+                slot.warm(&hashes);
+            }
+        }
+    }
+
     /// Counts all of `calls` or none. No two may be for one policy and key.
     pub(crate) fn run_all_or_nothing(&self, calls: &[Call], spoilt: bool) -> Vec<Outcome> {
         let keys: SmallVec<[_; 4]> = calls.iter().map(|call| Hashed::new(call.key)).collect();

@@ -40,6 +40,9 @@ pub(crate) trait Strategy: Send {
         answer: &mut Decision,
     ) -> Result<(), NoRefunds>;
 
+    /// As `Keys::warm`, and its own numbers too.
+    fn warm(&self, hashes: &[u64]);
+
     /// Takes the numbers of `rule`, to which its usage must carry over.
     fn retune(&mut self, rule: &Rule);
 
@@ -235,6 +238,11 @@ impl<A: Algorithm, K: Keys<A::State>> Strategy for Keyed<A, K> {
         };
         self.decide(&Call { action: Action::Allow, rule: None, ..*call }, cx, answer);
         Ok(())
+    }
+
+    fn warm(&self, hashes: &[u64]) {
+        std::hint::black_box((self.algorithm.limit(), self.algorithm.window()));
+        self.keys.warm(hashes);
     }
 
     fn retune(&mut self, rule: &Rule) {

@@ -90,6 +90,12 @@ impl Slot {
         (&mut **strategy, times.context(key, &mut self.account))
     }
 
+    pub(super) fn warm(&self, hashes: &[u64]) {
+        self.strategy.warm(hashes);
+        let overridden = hashes.iter().filter_map(|&hash| self.overrides.find(hash, |_| true));
+        overridden.for_each(|it| it.strategy.warm(&[]));
+    }
+
     /// The generation that `key`'s usage is filed under.
     pub(super) fn generation(&self, key: Hashed) -> Generation {
         let overridden = self.overrides.find(key.hash, |it| it.key.is(key.bytes));

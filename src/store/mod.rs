@@ -53,7 +53,7 @@ impl Store {
     ) -> Answers {
         match &self.backing {
             Backing::Redis(fleet) => Either::Right(fleet.run_each(calls)),
-            _ => Either::Left(ready(calls.map(|call| self.limiter.run(&call?)).collect())),
+            _ => Either::Left(ready(self.limiter.run_each(calls))),
         }
     }
 

@@ -24,6 +24,10 @@ impl Index {
         }
     }
 
+    pub(super) fn warm(&self, hash: u64) {
+        std::hint::black_box(self.slots.get(self.home(hash << 32)).copied());
+    }
+
     /// The bytes that `fit` adds, to hold `count` places.
     pub(super) fn growth(&self, count: usize) -> usize {
         self.size_for(count).saturating_sub(self.slots.len()) * size_of::<u64>()

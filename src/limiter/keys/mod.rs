@@ -30,6 +30,9 @@ pub(crate) struct Usage<S> {
 pub(crate) trait Keys<S>: Default + Send + 'static {
     fn find(&self, key: Hashed) -> Option<usize>;
 
+    /// Brings the keys with these hashes into the cache.
+    fn warm(&self, _hashes: &[u64]) {}
+
     fn get(&self, place: usize) -> &Usage<S>;
 
     /// The usage at `place`, for a change after which it is forgotten at `forget_at`.

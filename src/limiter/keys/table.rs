@@ -70,6 +70,14 @@ impl<S: Default + Send + 'static> Keys<S> for Table<S> {
         )
     }
 
+    /// No branch waits on a first load, so the processor has several on their way at once.
+    fn warm(&self, hashes: &[u64]) {
+        hashes.iter().for_each(|&hash| self.index.warm(hash));
+        for place in hashes.iter().filter_map(|&hash| self.index.find(hash, |_| true)) {
+            std::hint::black_box(self.entry(place).usage.last);
+        }
+    }
+
     #[inline]
     fn get(&self, place: usize) -> &Usage<S> {
         &self.entry(place).usage
