@@ -1,6 +1,7 @@
 //! One connection: its TLS handshake and its HTTP/2.
 
 use std::io::Cursor;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
 const SEND_BUFFER: usize = 64 << 10;
 /// The longest that a ping may go unanswered.
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a drained connection waits for its client to close first.
+const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -59,9 +62,9 @@ pub(super) async fn serve(
         std::io::Result::Ok(tokio::io::join(Cursor::new(preface).chain(reader), writer))
     });
     let Some(stream) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
-    let stream = TokioIo::new(stream??);
+    let mut stream = stream??;
 
-    let connection = http2::Builder::new(TokioExecutor::new())
+    let mut connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(keep_alive)
         .keep_alive_timeout(keep_alive.min(PING_TIMEOUT))
@@ -73,11 +76,13 @@ pub(super) async fn serve(
         // Callers give up on calls whenever a deadline passes, and that must not cost them the rest.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
         .auto_date_header(false)
-        .serve_connection(stream, Routed(router, peer));
-    tokio::pin!(connection);
-    if let Some(ended) = draining.run_until_cancelled(connection.as_mut()).await {
+        .serve_connection(TokioIo::new(&mut stream), Routed(router, peer));
+    if let Some(ended) = draining.run_until_cancelled(&mut connection).await {
         return Ok(ended?);
     }
-    connection.as_mut().graceful_shutdown();
-    Ok(connection.await?)
+    Pin::new(&mut connection).graceful_shutdown();
+    connection.await?;
+    // Closing while the client still sends would reset the connection, and lose it the last answers.
+    timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
+    Ok(())
 }

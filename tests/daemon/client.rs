@@ -101,7 +101,7 @@ async fn a_pipeline_times_out_reconnects_and_never_resends() {
     let (pipeline, key) = (client.pipeline(), || Request::new("key").at(Duration::ZERO));
     eventually("it answers", async || pipeline.allow("warm").await.is_ok()).await;
 
-    daemon.process.signal("STOP");
+    daemon.process.freeze().await;
     let (piped, unary) = tokio::join!(pipeline.allow(key()), client.allow(key()));
     assert_eq!([piped, unary].map(|it| it.unwrap_err().kind()), [ErrorKind::DeadlineExceeded; 2]);
     let (cut_off, ()) = tokio::join!(pipeline.allow(key()), async { daemon.process.kill() });

@@ -65,7 +65,7 @@ async fn a_frozen_store_gets_each_policys_answer_and_nothing_is_resent() {
     ]);
     let rpc = daemon.rpc();
     let (backed, degraded) = under_load(&rpc, async {
-        server.process.signal("STOP");
+        server.process.freeze().await;
         let all = || ask("local", "key").costing(LIMIT.into());
         let answers = rpc.stream(vec![all(), all(), ask("allow", "key")]).await;
         let answers: Vec<_> =
@@ -202,7 +202,7 @@ async fn a_frozen_node_degrades_only_its_own_keys() {
     let keys: Vec<_> = (0..60).map(|key| ask("deny", &key.to_string())).collect();
     daemon.rpc().batch(&keys, false).await;
     let held = store.servers[2].usage_keys().len();
-    store.servers[2].process.signal("STOP");
+    store.servers[2].process.freeze().await;
     let answers = daemon.rpc().batch(&keys, false).await.responses;
     assert_eq!(answers.iter().filter(|it| it.degraded).count(), held);
     store.servers[2].process.signal("CONT");

@@ -69,6 +69,17 @@ impl Process {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
+    /// Sends SIGSTOP, and waits for it: each thread runs on until the signal reaches it.
+    pub(crate) async fn freeze(&self) {
+        self.signal("STOP");
+        let stopped = |thread: std::fs::DirEntry| {
+            std::fs::read_to_string(thread.path().join("stat")).is_ok_and(|it| it.contains(") T "))
+        };
+        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.0.id()));
+        eventually("it froze", async || threads().into_iter().flatten().flatten().all(stopped))
+            .await;
+    }
+
     pub(crate) fn kill(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
