@@ -10,21 +10,19 @@ pub(crate) mod yaml;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server::{
-    self, RateLimitService, RateLimitServiceServer,
-};
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server;
 use envoy_types::pb::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use smallvec::SmallVec;
-use tonic::{Request, Response, Status};
 
 pub(crate) use tree::Domains;
 
 use crate::limiter::batch::Batch;
-use crate::limiter::{Action, Call, Limiter, Outcome};
+use crate::limiter::{Action, Call, Error, Limiter, Outcome};
 use crate::observe::Recorder;
 use crate::store::Store;
 
 pub(crate) const SERVICE_NAME: &str = rate_limit_service_server::SERVICE_NAME;
+pub(crate) const METHOD: &str = "ShouldRateLimit";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Behaviour {
@@ -56,10 +54,6 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn into_server(self, max_message_bytes: usize) -> RateLimitServiceServer<Self> {
-        RateLimitServiceServer::new(self).max_decoding_message_size(max_message_bytes)
-    }
-
     /// Refunds stand outside the batch: they are made whatever becomes of it.
     async fn all_or_nothing(&self, calls: &[Call<'_>]) -> Vec<Outcome> {
         let (hits, refunds): (Vec<&Call>, Vec<&Call>) = calls.iter().partition(|call| is_hit(call));
@@ -72,21 +66,14 @@ impl Service {
             .filter_map(|call| if is_hit(call) { hits.next() } else { refunds.next() })
             .collect()
     }
-}
 
-fn is_hit(call: &Call) -> bool {
-    matches!(call.action, Action::Hit | Action::Allow)
-}
-
-#[tonic::async_trait]
-impl RateLimitService for Service {
-    async fn should_rate_limit(
+    pub(crate) async fn should_rate_limit(
         &self,
-        request: Request<RateLimitRequest>,
-    ) -> Result<Response<RateLimitResponse>, Status> {
+        request: &RateLimitRequest,
+    ) -> Result<RateLimitResponse, Error> {
         let (started, behaviour) = (self.recorder.start(), self.front.behaviour);
         let domains = self.front.domains.load();
-        let checks = check::checks(&domains, request.get_ref())?;
+        let checks = check::checks(&domains, request)?;
         let quotas_can_deny = checks.iter().flatten().all(|it| !it.limit().quota || it.can_deny());
         let calls: SmallVec<[_; 2]> =
             checks.iter().flatten().filter_map(|it| it.call(quotas_can_deny)).collect();
@@ -106,6 +93,10 @@ impl RateLimitService for Service {
         }
         let hits = calls.iter().zip(&outcomes).filter(|(call, _)| is_hit(call));
         self.recorder.record(started, hits.map(|(call, outcome)| (call.policy, call.key, outcome)));
-        Ok(Response::new(response))
+        Ok(response)
     }
+}
+
+fn is_hit(call: &Call) -> bool {
+    matches!(call.action, Action::Hit | Action::Allow)
 }

@@ -1,7 +1,7 @@
 //! The `Limiter` service: convert, call, convert.
 
 mod admin;
-mod codec;
+pub(crate) mod codec;
 mod convert;
 mod stream;
 mod usage;

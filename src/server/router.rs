@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use tonic::Status;
 use tonic::body::Body;
+use tonic::server::Grpc;
 use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::server::{HealthReporter, HealthService};
 use tonic_reflection::pb::{v1, v1alpha};
@@ -14,7 +15,8 @@ use tower::Service;
 
 use super::{Server, Stopping};
 use crate::envoy;
-use crate::grpc::{self, Peer};
+use crate::grpc::codec::Codec;
+use crate::grpc::{self, MAX_MESSAGE_BYTES, Peer};
 
 type Request = http::Request<Incoming>;
 type Reply = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
@@ -33,6 +35,21 @@ fn handler(
     Box::new(move |request| service.clone().call(request))
 }
 
+/// In place of the server that envoy-types generates, whose codec cannot be chosen.
+fn envoy_handler(service: Arc<envoy::Service>) -> Handler {
+    Box::new(move |request| {
+        let service = service.clone();
+        Box::pin(async move {
+            let method = tower::service_fn(|request: tonic::Request<_>| {
+                let (service, request) = (&*service, request.into_inner());
+                async move { Ok(tonic::Response::new(service.should_rate_limit(&request).await?)) }
+            });
+            let mut grpc = Grpc::new(Codec::default()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            Ok(grpc.unary(method, request).await)
+        })
+    })
+}
+
 impl Router {
     pub(super) fn new(
         server: Arc<Server>,
@@ -49,8 +66,7 @@ impl Router {
         let mut services = vec![(grpc::SERVICE_NAME, handler(limiter.into_server()))];
         if let Some(front) = server.envoy.clone() {
             let envoy = envoy::Service { front, store, recorder };
-            services
-                .push((envoy::SERVICE_NAME, handler(envoy.into_server(grpc::MAX_MESSAGE_BYTES))));
+            services.push((envoy::SERVICE_NAME, envoy_handler(envoy.into())));
         }
         let health = HealthServer::new(HealthService::from_health_reporter(health));
         let reflection = || {
@@ -81,6 +97,9 @@ impl Router {
             grpc::SERVICE_NAME if !grpc::USAGE_METHODS.contains(&method) => {
                 request.extensions_mut().insert(peer.clone());
                 access.check_admin(request.headers())
+            }
+            envoy::SERVICE_NAME if method != envoy::METHOD => {
+                Err(Status::unimplemented("there is no such method here"))
             }
             grpc::SERVICE_NAME | envoy::SERVICE_NAME => access.check_caller(request.headers()),
             _ => Ok(()),

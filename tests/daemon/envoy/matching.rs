@@ -108,3 +108,17 @@ async fn an_empty_or_huge_request_is_an_error_and_tokens_guard_the_service() {
     let guarded = Gateway::start("", &["--token-file", &gateway.scratch.write("tokens", "secret")]);
     assert_refused(guarded.send(request("k=1")).await, tonic::Code::Unauthenticated, "token");
 }
+
+#[tokio::test]
+async fn another_method_or_an_oversized_message_counts_nothing() {
+    let gateway = Gateway::start("- { key: user, 2/y }", &[]);
+    let mut grpc = tonic::client::Grpc::new(gateway.daemon.rpc().0);
+    grpc.ready().await.unwrap();
+    let path = "/envoy.service.ratelimit.v3.RateLimitService/Other".parse().unwrap();
+    let codec = tonic_prost::ProstCodec::<_, RateLimitResponse>::default();
+    let other = grpc.unary(tonic::Request::new(request("user=ann")), path, codec).await;
+    assert_refused(other, tonic::Code::Unimplemented, "no such method");
+    let oversized = request(&format!("user=ann | user={}", "a".repeat(2 << 20)));
+    assert_refused(gateway.send(oversized).await, tonic::Code::OutOfRange, "2097152");
+    gateway.expect(&[("user=ann", "OK 1/2")]).await;
+}
