@@ -5,7 +5,7 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
-LEFT, SCALE, ROW = 390, 70, 26
+LEFT, SCALE, ROW = 350, 55, 26
 
 
 def draw(rows: list[tuple[str, float]]) -> str:
@@ -17,7 +17,7 @@ def draw(rows: list[tuple[str, float]]) -> str:
         parts += [
             f'<text x="{LEFT - 8}" y="{top + 14}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LEFT}" y="{top}" width="{width}" height="19" fill="{colour}"/>',
-            f'<text x="{LEFT + max(width, SCALE) + 6}" y="{top + 14}">{ratio}×</text>',
+            f'<text x="{LEFT + max(width, SCALE) + 6}" y="{top + 14}">{ratio:.2f}×</text>',
         ]
     even = LEFT + SCALE
     parts += [
