@@ -2,23 +2,58 @@
 //!
 //! This is the library inside the `limiterd` daemon. To call a daemon, use `limiter-client`.
 //!
-//! - [`Limiter`] decides in this process, synchronously.
+//! - [`Limiter`] decides in this process, synchronously: policies, overrides, costs and batches.
 //! - [`strategy`] holds the algorithms, and the trait to implement for one of your own.
-//! - [`run_cli`] is the whole daemon and command line, with your strategies added.
-//! - [`serve`] puts a `Limiter` that you made on a socket.
+//!
+//! The `daemon` feature, which is on by default, adds two more. Leave it out to build without tokio,
+//! tonic and redis.
+//!
+//! - `run_cli` is the whole daemon and command line, with your strategies added.
+//! - `serve` puts a `Limiter` that you made on a socket.
 
-mod cli;
-mod config;
-mod envoy;
-mod grpc;
+// The core has some parts that only the daemon calls, such as saving keys.
+#![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
+
+mod clock;
+mod error;
 mod limiter;
-mod observe;
-mod server;
-mod store;
+mod memory;
+mod policy;
+mod rule;
+mod step;
 pub mod strategy;
+mod table;
 mod text;
 
+#[cfg(feature = "daemon")]
+mod cli;
+#[cfg(feature = "daemon")]
+mod config;
+#[cfg(feature = "daemon")]
+mod envoy;
+#[cfg(feature = "daemon")]
+mod files;
+#[cfg(feature = "daemon")]
+mod grpc;
+#[cfg(feature = "daemon")]
+mod observe;
+#[cfg(feature = "daemon")]
+mod server;
+#[cfg(feature = "daemon")]
+mod service;
+#[cfg(feature = "daemon")]
+mod sharing;
+#[cfg(feature = "daemon")]
+mod store;
+
+#[cfg(feature = "daemon")]
 pub use cli::run_cli;
-pub use limiter::{Clock, Decision, Error, Limiter, Options, Reason, Registry};
+pub use clock::Clock;
+pub use error::Error;
+pub use limiter::{Answer, Batch, Limiter, Options, Request};
+pub use policy::Policy;
+pub use rule::{Registry, Rule};
+#[cfg(feature = "daemon")]
 pub use server::serve;
+pub use step::{Decision, Reason};
 pub use strategy::Micros;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::config::read_policies;
 use crate::envoy::yaml;
-use crate::limiter::Registry;
+use crate::rule::Registry;
 
 #[derive(clap::Args)]
 pub(super) struct Check {
@@ -23,9 +23,9 @@ impl Check {
             write!(out, "{}", yaml::read(&self.file, self.envoy_merge_domains, registry)?)?;
         } else {
             for (name, policy) in read_policies(&self.file, registry)?.policies() {
-                writeln!(out, "{name}: {}", policy.settings)?;
+                writeln!(out, "{name}: {}", policy.policy)?;
                 policy
-                    .overrides
+                    .overrides()
                     .iter()
                     .try_for_each(|(key, rule)| writeln!(out, "  {key:?}: {rule}"))?;
             }

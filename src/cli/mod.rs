@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::limiter::Registry;
+use crate::rule::Registry;
 
 const EXIT_DENIED: u8 = 1;
 const EXIT_ERROR: u8 = 2;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use limiter_client::{Client, Request};
 use serde_json::Value;
 
-use crate::limiter::Micros;
-use crate::text::{self, SMALL_FILE_BYTES};
+use crate::files::{self, SMALL_FILE_BYTES};
+use crate::strategy::Micros;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Daemon")]
@@ -43,10 +43,10 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) async fn connect(&self) -> anyhow::Result<Client> {
-        let read = |path| text::read(path, SMALL_FILE_BYTES);
+        let read = |path| files::read(path, SMALL_FILE_BYTES);
         let mut builder = Client::builder(&self.addr).timeout(self.timeout);
         if let Some(path) = &self.token_file {
-            builder = builder.token(text::read_tokens(path)?.swap_remove(0));
+            builder = builder.token(files::read_tokens(path)?.swap_remove(0));
         }
         if let Some(ca) = &self.tls_ca {
             builder = builder.tls_ca(read(ca)?);
@@ -58,7 +58,7 @@ impl Remote {
     }
 
     pub(super) fn policy(&self) -> &str {
-        self.policy.as_deref().unwrap_or(crate::limiter::DEFAULT_POLICY)
+        self.policy.as_deref().unwrap_or(crate::policy::DEFAULT_POLICY)
     }
 
     /// Prints one answer, in the form that was asked for.

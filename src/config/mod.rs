@@ -1,5 +1,6 @@
 //! The policy file, and noticing when any file changes.
 
+mod outline;
 mod policies;
 mod watch;
 

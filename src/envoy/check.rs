@@ -1,12 +1,15 @@
-//! From a request's descriptors to calls on the limiter.
+//! From a request's descriptors to the service's requests.
 
 use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 
+use super::Behaviour;
 use super::key::CounterKey;
 use super::tree::{Counter, Domains, Limit};
 use super::unit::Unit;
-use crate::limiter::{Action, Call, Error, Need};
+use crate::error::Error;
+use crate::limiter::Request;
+use crate::step::{Action, Need};
 
 const MAX_DESCRIPTORS: usize = 1000;
 
@@ -86,23 +89,29 @@ impl Check<'_> {
         self.limit().counter.is_some() && !self.limit().shadow && !self.negative
     }
 
-    /// Its call, unless it is unlimited. Quotas deny only together, so `quotas_can_deny` says
-    /// whether every quota descriptor of the request can.
-    pub(super) fn call(&self, quotas_can_deny: bool) -> Option<Call<'_>> {
+    /// Its request, unless it is unlimited. Quotas deny only together, so `quotas_can_deny` says
+    /// whether every quota descriptor of the message can.
+    pub(super) fn request(
+        &self,
+        quotas_can_deny: bool,
+        behaviour: Behaviour,
+    ) -> Option<Request<'_>> {
         let limit = self.limit();
         let counter = limit.counter.as_ref()?;
-        let (action, cost) = match self.negative {
-            true if counter.rule.paces() => (Action::DryRun, 0),
-            true => (Action::Refund { charged_at: None }, self.hits),
-            false if counter.per_unit => (Action::Hit, self.hits),
-            false => (Action::Allow, self.hits),
-        };
         let need = match (limit.shadow, limit.quota) {
-            (false, false) => Need::Fit,
+            (false, false) => Need::Allowed,
             (false, true) if quotas_can_deny => Need::AnyOne,
             _ => Need::Nothing,
         };
-        let rule = Some(&counter.rule);
-        Some(Call { action, cost, need, rule, ..Call::allow(&counter.policy, &self.key) })
+        let request =
+            Request::new(&self.key).cost(self.hits).under_own_rule(&counter.policy, &counter.rule);
+        let request = request.terms(need, limit.shadow || behaviour.shadow);
+        Some(match self.negative {
+            // A slot that was handed out stays booked, so this only reports the key.
+            true if counter.rule.paces() => request.cost(0).dry_run(),
+            true => request.action(Action::Refund { charged_at: None }),
+            false if counter.per_unit => request.action(Action::Hit),
+            false => request,
+        })
     }
 }

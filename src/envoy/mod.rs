@@ -1,4 +1,5 @@
-//! Envoy's rate-limit service, as a thin front on the same limiter.
+//! Envoy's front door. It turns descriptors into requests for the [service](crate::service), and the
+//! answers into statuses.
 
 mod check;
 mod key;
@@ -16,10 +17,10 @@ use smallvec::SmallVec;
 
 pub(crate) use tree::Domains;
 
-use crate::limiter::batch::Batch;
-use crate::limiter::{Action, Call, Error, Limiter, Outcome};
-use crate::observe::Recorder;
-use crate::store::Store;
+use crate::error::Error;
+use crate::limiter::{Answer, Limiter, Request};
+use crate::policy::{Edit, Policy, PolicyRecord};
+use crate::service::Service;
 
 pub(crate) const SERVICE_NAME: &str = rate_limit_service_server::SERVICE_NAME;
 pub(crate) const METHOD: &str = "ShouldRateLimit";
@@ -31,72 +32,74 @@ pub(crate) struct Behaviour {
     pub(crate) all_or_nothing: bool,
 }
 
-/// The rules in force.
-pub(crate) struct Front {
+/// The rules in force, which all threads share.
+pub(crate) struct Rules {
     domains: ArcSwap<Domains>,
     behaviour: Behaviour,
 }
 
-impl Front {
+impl Rules {
     pub(crate) fn new(behaviour: Behaviour) -> Self {
         Self { domains: ArcSwap::default(), behaviour }
     }
 
+    /// Puts `domains` in force. The internal policies of both the old rules and the new exist while
+    /// they are swapped, so that either finds its own.
     pub(crate) fn install(&self, domains: Domains, limiter: &Limiter) {
-        limiter.set_internal(&domains.policies(), || self.domains.store(Arc::new(domains)));
+        let wanted = domains.policies();
+        limiter.memory.update_internal(|catalog| {
+            for (name, rule) in &wanted {
+                // A fixed generation, so that every daemon on a store labels their usage alike.
+                let (epoch, generation) = Default::default();
+                let record = PolicyRecord { policy: Policy::new(rule.clone()), epoch, generation };
+                catalog.apply(Edit::Policy { name: (**name).into(), to: Some(record) });
+            }
+        });
+        self.domains.store(Arc::new(domains));
+        limiter.memory.update_internal(|catalog| {
+            let all = catalog.policies.clone();
+            for (name, _) in all.iter().filter(|(name, _)| !wanted.contains_key(name.as_str())) {
+                catalog.apply(Edit::Policy { name: name.clone(), to: None });
+            }
+        });
     }
 }
 
-pub(crate) struct Service {
-    pub(crate) front: Arc<Front>,
-    pub(crate) store: Store,
-    pub(crate) recorder: Recorder,
+pub(crate) struct Front {
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) service: Service,
 }
 
-impl Service {
-    /// Refunds stand outside the batch: they are made whatever becomes of it.
-    async fn all_or_nothing(&self, calls: &[Call<'_>]) -> Vec<Outcome> {
-        let (hits, refunds): (Vec<&Call>, Vec<&Call>) = calls.iter().partition(|call| is_hit(call));
-        let mut refunds =
-            self.store.run_each(refunds.into_iter().copied().map(Ok)).await.into_iter();
-        let batch = Batch::new(hits.into_iter().copied().map(Ok));
-        let mut hits = self.store.run_all_or_nothing(batch).await.into_iter();
-        calls
-            .iter()
-            .filter_map(|call| if is_hit(call) { hits.next() } else { refunds.next() })
-            .collect()
-    }
-
+impl Front {
     pub(crate) async fn should_rate_limit(
         &self,
-        request: &RateLimitRequest,
+        message: &RateLimitRequest,
     ) -> Result<RateLimitResponse, Error> {
-        let (started, behaviour) = (self.recorder.start(), self.front.behaviour);
-        let domains = self.front.domains.load();
-        let checks = check::checks(&domains, request)?;
+        let (domains, behaviour) = (self.rules.domains.load(), self.rules.behaviour);
+        let checks = check::checks(&domains, message)?;
         let quotas_can_deny = checks.iter().flatten().all(|it| !it.limit().quota || it.can_deny());
-        let calls: SmallVec<[_; 2]> =
-            checks.iter().flatten().filter_map(|it| it.call(quotas_can_deny)).collect();
-        let mut outcomes = match behaviour.all_or_nothing {
-            true => Box::pin(self.all_or_nothing(&calls)).await,
-            false => self.store.run_each(calls.iter().copied().map(Ok)).await,
+        let requests =
+            checks.iter().flatten().filter_map(|it| it.request(quotas_can_deny, behaviour));
+        let requests: SmallVec<[_; 2]> = requests.collect();
+        let answers = match behaviour.all_or_nothing {
+            true => Box::pin(self.all_or_nothing(&requests)).await?,
+            false => self.service.run_each(&requests).await?.answers,
         };
-        let response = respond::respond(&checks, &outcomes, behaviour);
-
-        let counted = checks.iter().flatten().filter(|check| check.limit().counter.is_some());
-        for (check, outcome) in counted.zip(&mut outcomes) {
-            if let Some(decision) =
-                outcome.as_mut().ok().filter(|_| behaviour.shadow || check.limit().shadow)
-            {
-                decision.make_shadow();
-            }
-        }
-        let hits = calls.iter().zip(&outcomes).filter(|(call, _)| is_hit(call));
-        self.recorder.record(started, hits.map(|(call, outcome)| (call.policy, call.key, outcome)));
-        Ok(response)
+        Ok(respond::respond(&checks, &answers, behaviour))
     }
-}
 
-fn is_hit(call: &Call) -> bool {
-    matches!(call.action, Action::Hit | Action::Allow)
+    /// Negative hits stand outside the batch: they are given back whatever becomes of it.
+    async fn all_or_nothing(
+        &self,
+        requests: &[Request<'_>],
+    ) -> Result<Vec<Result<Answer, Error>>, Error> {
+        let is_hit = |request: &Request| request.limits().is_some();
+        let (hits, refunds): (Vec<_>, Vec<_>) = requests.iter().cloned().partition(is_hit);
+        let mut refunds = self.service.run_each(&refunds).await?.answers.into_iter();
+        let mut hits = self.service.run_all_or_nothing(&hits).await?.answers.into_iter();
+        Ok(requests
+            .iter()
+            .filter_map(|it| if is_hit(it) { hits.next() } else { refunds.next() })
+            .collect())
+    }
 }

@@ -11,15 +11,18 @@ use super::Behaviour;
 use super::check::Check;
 use super::tree::Counter;
 use super::unit::Unit;
-use crate::limiter::{Decision, Micros, Outcome, Reason};
+use crate::error::Error;
+use crate::limiter::Answer;
+use crate::step::{Decision, Reason};
+use crate::strategy::Micros;
 
-/// `outcomes` has an entry for each check that has a counter.
+/// `answers` has an entry for each check that has a counter.
 pub(super) fn respond(
     checks: &[Option<Check>],
-    outcomes: &[Outcome],
+    answers: &[Result<Answer, Error>],
     behaviour: Behaviour,
 ) -> RateLimitResponse {
-    let mut outcomes = outcomes.iter();
+    let mut answers = answers.iter();
     let ok = |limit_remaining| DescriptorStatus {
         code: Code::Ok.into(),
         limit_remaining,
@@ -29,8 +32,8 @@ pub(super) fn respond(
         let Some(check) = check else { return ok(0) };
         let Some(counter) = &check.limit().counter else { return ok(u32::MAX) };
         // It can fail only if a reload has just removed its rule, or for a refund in an outage.
-        let decision = outcomes.next().and_then(|outcome| outcome.as_ref().ok());
-        decision.map_or_else(|| ok(0), |decision| status(check, counter, decision))
+        let answer = answers.next().and_then(|answer| answer.as_ref().ok());
+        answer.map_or_else(|| ok(0), |answer| status(check, counter, &answer.without_shadow()))
     });
     let statuses: Vec<_> = statuses.collect();
 

@@ -9,8 +9,8 @@ use foldhash::HashMap;
 
 use super::key::CounterKey;
 use super::unit::Unit;
-use crate::limiter::policy::INTERNAL_MARK;
-use crate::limiter::{Error, Rule};
+use crate::error::Error;
+use crate::rule::Rule;
 use crate::strategy::FixedWindow;
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ impl Counter {
 
     pub(super) fn with_strategy(domain: &str, rule: Rule) -> Self {
         let (strategy, tag) = rule.usage_kind();
-        let mut policy = format!("envoy{INTERNAL_MARK}{domain}/{strategy}");
+        let mut policy = format!("envoy@{domain}/{strategy}");
         if tag != 0 {
             // The windows' tag is their length in microseconds.
             policy += &format!("/{}", tag as f64 / 1e6);

@@ -2,7 +2,7 @@
 
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit as Wire;
 
-use crate::limiter::Micros;
+use crate::strategy::Micros;
 
 const DAY: u64 = 86_400;
 

@@ -10,8 +10,9 @@ use serde_saphyr::Spanned;
 
 use super::tree::{Counter, Domains, Level, Limit, Node};
 use super::unit::Unit;
-use crate::limiter::Registry;
-use crate::text::{self, Quoted};
+use crate::files;
+use crate::rule::Registry;
+use crate::text::Quoted;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 const MAX_DOMAIN_BYTES: usize = 256;
@@ -88,7 +89,7 @@ pub(crate) fn read(
     let (files, mut domains) = (files(path), Domains::default());
     ensure!(!files.is_empty(), "{} holds no .yaml or .yml file", path.display());
     for file in files {
-        let text = text::read(&file, MAX_FILE_BYTES)?;
+        let text = files::read(&file, MAX_FILE_BYTES)?;
         let added = add_file(&mut domains, &text, merge_domains, registry);
         added.map_err(|Fault(line, problem)| {
             anyhow!("{}:{}: {problem}", file.display(), line.max(1))

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use smol_str::SmolStr;
 use tonic::Request;
 
 use super::{Peer, proto};
-use crate::limiter::policy::{Change, OnStoreError, Policy};
-use crate::limiter::{Error, Rule, check_key, check_policy};
+use crate::error::Error;
+use crate::limiter::{check_key, check_policy};
 use crate::observe::Observer;
-use crate::store::Store;
+use crate::policy::{CatalogEntry, Change, OnStoreError};
+use crate::rule::Rule;
+use crate::store::{Store, blocking};
 
 const MAX_PAGE: u32 = 1000;
 
@@ -26,7 +29,7 @@ pub(super) async fn use_strategy(
     request: Request<proto::UseStrategyRequest>,
 ) -> Result<proto::UseStrategyResponse, Error> {
     let (by, request) = open(request);
-    let policy = check_policy(&request.policy)?.to_owned();
+    let policy = SmolStr::from(check_policy(&request.policy)?);
     let rule = match to_rule(store, &request.strategy, &request.config) {
         Err(unknown @ Error::UnknownStrategy { .. }) => {
             return Ok(proto::UseStrategyResponse {
@@ -45,9 +48,9 @@ pub(super) fn list_policies(
     store: &Store,
     request: &proto::ListPoliciesRequest,
 ) -> proto::ListPoliciesResponse {
-    let catalog = store.limiter.catalog();
-    let (policies, next_page_token) =
-        page(catalog.policies_after(&request.page_token), request.page_size, to_policy);
+    let in_force = store.limiter.memory.in_force();
+    let rest = in_force.catalog.policies.sorted_after(&request.page_token);
+    let (policies, next_page_token) = page(rest, request.page_size, |name, it| to_policy(name, it));
     proto::ListPoliciesResponse { policies, next_page_token }
 }
 
@@ -61,7 +64,7 @@ pub(super) async fn update_policy(
     let change =
         Change::UpdatePolicy { policy: name.into(), shadow: request.shadow, on_store_error };
     store.change(change, by).await?;
-    Ok(to_policy(name, &store.limiter.catalog().get(name)?.policy))
+    Ok(to_policy(name, store.limiter.memory.in_force().catalog.get(name)?))
 }
 
 pub(super) async fn delete_policy(
@@ -84,7 +87,7 @@ pub(super) async fn set_override(
     let strategy = match &*request.strategy {
         "" => {
             store.catch_up().await?;
-            store.limiter.catalog().get(policy)?.policy.settings.rule.name()
+            store.limiter.memory.in_force().catalog.get(policy)?.record.policy.rule.name()
         }
         named => named,
     };
@@ -103,18 +106,25 @@ pub(super) async fn delete_override(
     Ok(proto::DeleteOverrideResponse {})
 }
 
-pub(super) fn list_overrides(
+/// The first page after a change may have to sort a million keys, so this keeps off the threads that
+/// decide.
+pub(super) async fn list_overrides(
     store: &Store,
-    request: &proto::ListOverridesRequest,
+    request: proto::ListOverridesRequest,
 ) -> Result<proto::ListOverridesResponse, Error> {
-    let catalog = store.limiter.catalog();
-    let rest = catalog.get(check_policy(&request.policy)?)?.overrides_after(&request.page_token);
-    let (overrides, next_page_token) = page(rest, request.page_size, |key, rule| proto::Override {
-        key: key.into(),
-        strategy: rule.name().into(),
-        config: to_config(rule),
-    });
-    Ok(proto::ListOverridesResponse { overrides, next_page_token })
+    let in_force = store.limiter.memory.in_force();
+    let list = move || {
+        let entry = in_force.catalog.get(check_policy(&request.policy)?)?;
+        let rest = entry.overrides.sorted_after(&request.page_token);
+        let (overrides, next_page_token) =
+            page(rest, request.page_size, |key, it| proto::Override {
+                key: key.into(),
+                strategy: it.rule.name().into(),
+                config: to_config(&it.rule),
+            });
+        Ok(proto::ListOverridesResponse { overrides, next_page_token })
+    };
+    blocking(list).await?
 }
 
 pub(super) fn list_denied_keys(
@@ -140,7 +150,7 @@ fn size(asked: u32, default: u32) -> usize {
 
 /// The token is the last name given, so that paging misses nothing while the list changes.
 fn page<'a, T: 'a, P>(
-    rest: impl Iterator<Item = (&'a str, &'a T)>,
+    rest: impl Iterator<Item = (&'a SmolStr, &'a T)>,
     page_size: u32,
     convert: impl Fn(&str, &T) -> P,
 ) -> (Vec<P>, String) {
@@ -158,13 +168,14 @@ fn to_config(rule: &Rule) -> BTreeMap<String, f64> {
     rule.config().map(|(name, value)| (name.into(), value)).collect()
 }
 
-fn to_policy(name: &str, Policy { settings, .. }: &Policy) -> proto::Policy {
+fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
+    let policy = &entry.record.policy;
     proto::Policy {
         name: name.into(),
-        strategy: settings.rule.name().into(),
-        config: to_config(&settings.rule),
-        shadow: settings.shadow,
-        on_store_error: settings.on_store_error.name().into(),
-        max_keys: settings.max_keys,
+        strategy: policy.rule.name().into(),
+        config: to_config(&policy.rule),
+        shadow: policy.shadow,
+        on_store_error: policy.on_store_error.name().into(),
+        max_keys: policy.max_keys,
     }
 }

@@ -3,7 +3,10 @@
 use tonic::Status;
 
 use super::proto;
-use crate::limiter::{Decision, Error, Micros, Outcome, Reason};
+use crate::error::Error;
+use crate::limiter::{Answer, Batch};
+use crate::step::{Decision, Reason};
+use crate::strategy::Micros;
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -47,8 +50,8 @@ pub(super) fn response(decision: &Decision) -> proto::AllowResponse {
 
 /// In a batch or stream, a fault denies its own item and no other.
 #[inline]
-pub(super) fn item_response(outcome: &Outcome) -> proto::AllowResponse {
-    outcome.as_ref().map_or_else(refusal, response)
+pub(super) fn item_response(answer: &Result<Answer, Error>) -> proto::AllowResponse {
+    answer.as_ref().map_or_else(refusal, |answer| response(answer))
 }
 
 fn refusal(error: &Error) -> proto::AllowResponse {
@@ -67,16 +70,10 @@ fn refusal(error: &Error) -> proto::AllowResponse {
     }
 }
 
-pub(super) fn batch_response(outcomes: &[Outcome]) -> proto::AllowBatchResponse {
-    let responses: Vec<_> = outcomes.iter().map(item_response).collect();
-    let allowed = responses.iter().all(|it| it.allowed());
-    let longest_wait = responses
-        .iter()
-        .filter(|it| !it.allowed() && it.reason() != proto::Reason::BatchDenied)
-        .try_fold(0.0, |longest: f64, it| Some(longest.max(it.retry_after_sec?)));
+pub(super) fn batch_response(batch: &Batch) -> proto::AllowBatchResponse {
     proto::AllowBatchResponse {
-        allowed: Some(allowed),
-        retry_after_sec: longest_wait.filter(|_| !allowed),
-        responses,
+        responses: batch.answers.iter().map(item_response).collect(),
+        allowed: Some(batch.allowed()),
+        retry_after_sec: batch.retry_after().map(Micros::as_secs_f64),
     }
 }

@@ -1,4 +1,4 @@
-//! The `Limiter` service: convert, call, convert.
+//! The gRPC front door. It converts each message, calls the [service](crate::service), and converts back.
 
 mod admin;
 pub(crate) mod codec;
@@ -11,8 +11,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::observe::Recorder;
-use crate::store::Store;
+use crate::service::Service;
 use proto::limiter_server::{self, LimiterServer};
 
 #[allow(unreachable_pub, clippy::all, reason = "generated")]
@@ -23,7 +22,6 @@ pub(crate) mod proto {
 pub(crate) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descriptor");
 pub(crate) const SERVICE_NAME: &str = limiter_server::SERVICE_NAME;
 pub(crate) const MAX_MESSAGE_BYTES: usize = 2 << 20;
-pub(crate) const MAX_BATCH: usize = 1000;
 
 /// The methods that callers are trusted with. Any other, a new one too, is an admin call.
 pub(crate) const USAGE_METHODS: [&str; 7] =
@@ -34,16 +32,13 @@ pub(crate) const USAGE_METHODS: [&str; 7] =
 pub(crate) struct Peer(pub(crate) Arc<str>);
 
 #[derive(Clone)]
-pub(crate) struct Service {
-    pub(crate) store: Store,
-    pub(crate) recorder: Recorder,
-    /// Whether requests may bring their own time.
-    pub(crate) caller_time: bool,
+pub(crate) struct Front {
+    pub(crate) service: Service,
     /// Cancelled when open streams must stop taking requests.
     pub(crate) end_streams: CancellationToken,
 }
 
-impl Service {
+impl Front {
     pub(crate) fn into_server(self) -> LimiterServer<Self> {
         LimiterServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
@@ -56,7 +51,7 @@ fn reply<T>(result: Result<T, impl Into<Status>>) -> Reply<T> {
 }
 
 #[tonic::async_trait]
-impl limiter_server::Limiter for Service {
+impl limiter_server::Limiter for Front {
     type AllowStreamStream = stream::Answering;
 
     async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
@@ -74,7 +69,7 @@ impl limiter_server::Limiter for Service {
         &self,
         request: Request<Streaming<proto::AllowRequest>>,
     ) -> Reply<stream::Answering> {
-        Ok(Response::new(stream::Answering::new(self.clone(), request.into_inner())))
+        Ok(Response::new(stream::Answering::new(self, request.into_inner())))
     }
 
     async fn charge(&self, request: Request<proto::ChargeRequest>) -> Reply<proto::ChargeResponse> {
@@ -96,62 +91,65 @@ impl limiter_server::Limiter for Service {
         &self,
         _: Request<proto::ListStrategiesRequest>,
     ) -> Reply<proto::ListStrategiesResponse> {
-        Ok(Response::new(admin::list_strategies(&self.store)))
+        Ok(Response::new(admin::list_strategies(&self.service.store)))
     }
 
     async fn use_strategy(
         &self,
         request: Request<proto::UseStrategyRequest>,
     ) -> Reply<proto::UseStrategyResponse> {
-        reply(admin::use_strategy(&self.store, request).await)
+        reply(admin::use_strategy(&self.service.store, request).await)
     }
 
     async fn list_policies(
         &self,
         request: Request<proto::ListPoliciesRequest>,
     ) -> Reply<proto::ListPoliciesResponse> {
-        Ok(Response::new(admin::list_policies(&self.store, request.get_ref())))
+        Ok(Response::new(admin::list_policies(&self.service.store, request.get_ref())))
     }
 
     async fn update_policy(
         &self,
         request: Request<proto::UpdatePolicyRequest>,
     ) -> Reply<proto::Policy> {
-        reply(admin::update_policy(&self.store, request).await)
+        reply(admin::update_policy(&self.service.store, request).await)
     }
 
     async fn delete_policy(
         &self,
         request: Request<proto::DeletePolicyRequest>,
     ) -> Reply<proto::DeletePolicyResponse> {
-        reply(admin::delete_policy(&self.store, request).await)
+        reply(admin::delete_policy(&self.service.store, request).await)
     }
 
     async fn set_override(
         &self,
         request: Request<proto::SetOverrideRequest>,
     ) -> Reply<proto::SetOverrideResponse> {
-        reply(admin::set_override(&self.store, request).await)
+        reply(admin::set_override(&self.service.store, request).await)
     }
 
     async fn delete_override(
         &self,
         request: Request<proto::DeleteOverrideRequest>,
     ) -> Reply<proto::DeleteOverrideResponse> {
-        reply(admin::delete_override(&self.store, request).await)
+        reply(admin::delete_override(&self.service.store, request).await)
     }
 
     async fn list_overrides(
         &self,
         request: Request<proto::ListOverridesRequest>,
     ) -> Reply<proto::ListOverridesResponse> {
-        reply(admin::list_overrides(&self.store, request.get_ref()))
+        reply(admin::list_overrides(&self.service.store, request.into_inner()).await)
     }
 
     async fn list_denied_keys(
         &self,
         request: Request<proto::ListDeniedKeysRequest>,
     ) -> Reply<proto::ListDeniedKeysResponse> {
-        Ok(Response::new(admin::list_denied_keys(&self.recorder.observer, request.get_ref())))
+        Ok(Response::new(admin::list_denied_keys(
+            &self.service.recorder.observer,
+            request.get_ref(),
+        )))
     }
 }

@@ -5,16 +5,19 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio_util::sync::WaitForCancellationFutureOwned;
 use tonic::{Status, Streaming};
 
-use super::{Service, convert, proto};
-use crate::limiter::Outcome;
-use crate::store::Answers;
+use super::usage::allow_request;
+use super::{Front, convert, proto};
+use crate::error::Error;
+use crate::limiter::{Answer, Batch};
+use crate::service::Service;
 
 /// The requests decided at a time: about 50 µs of work, after which other connections get a turn.
 const CHUNK: usize = 256;
@@ -22,12 +25,13 @@ const CHUNK: usize = 256;
 const MAX_UNANSWERED: usize = 4096;
 
 pub(crate) struct Answering {
-    service: Service,
+    service: Arc<Service>,
     inbound: Inbound,
     end_streams: Pin<Box<WaitForCancellationFutureOwned>>,
     deciding: VecDeque<Chunk>,
     unanswered: usize,
-    answers: std::vec::IntoIter<Outcome>,
+    answers: std::vec::IntoIter<Result<Answer, Error>>,
+    /// The answers given since other connections last had a turn.
     since_turn: usize,
 }
 
@@ -37,17 +41,14 @@ enum Inbound {
     Closed(Option<Status>),
 }
 
-struct Chunk {
-    requests: Vec<proto::AllowRequest>,
-    started: Option<Instant>,
-    answers: Answers,
-}
+/// Requests that were started together. From memory their answers are ready at once.
+type Chunk = MaybeDone<BoxFuture<'static, Result<Batch, Error>>>;
 
 impl Answering {
-    pub(super) fn new(service: Service, requests: Streaming<proto::AllowRequest>) -> Self {
+    pub(super) fn new(front: &Front, requests: Streaming<proto::AllowRequest>) -> Self {
         Self {
-            end_streams: Box::pin(service.end_streams.clone().cancelled_owned()),
-            service,
+            end_streams: Box::pin(front.end_streams.clone().cancelled_owned()),
+            service: Arc::new(front.service.clone()),
             inbound: Inbound::Open(Box::new(requests)),
             deciding: VecDeque::new(),
             unanswered: 0,
@@ -75,15 +76,19 @@ impl Answering {
         if requests.is_empty() {
             return false;
         }
-        let started = self.service.recorder.start();
-        let answers =
-            self.service.store.run_each(requests.iter().map(|it| self.service.allow_call(it)));
         self.unanswered += requests.len();
-        self.deciding.push_back(Chunk { requests, started, answers });
+        let service = self.service.clone();
+        let deciding = async move {
+            service.run_each(&requests.iter().map(allow_request).collect::<Vec<_>>()).await
+        };
+        // The first poll puts the requests in the store's queue, behind those of earlier chunks.
+        let mut chunk = maybe_done(deciding.boxed());
+        _ = chunk.poll_unpin(cx);
+        self.deciding.push_back(chunk);
         true
     }
 
-    fn poll_answers(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Vec<Outcome>, Status>>> {
+    fn poll_answers(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Batch, Status>>> {
         if self.since_turn >= CHUNK {
             self.since_turn = 0;
             cx.waker().wake_by_ref();
@@ -91,13 +96,14 @@ impl Answering {
         }
         loop {
             if let Some(chunk) = self.deciding.front_mut()
-                && let Poll::Ready(outcomes) = chunk.answers.poll_unpin(cx)
+                && chunk.poll_unpin(cx).is_ready()
+                && let Some(batch) = Pin::new(chunk).take_output()
             {
-                self.service.record(chunk.started, &chunk.requests, &outcomes);
                 self.deciding.pop_front();
-                self.unanswered -= outcomes.len();
-                self.since_turn += outcomes.len();
-                return Poll::Ready(Some(Ok(outcomes)));
+                let batch = batch?;
+                self.unanswered -= batch.answers.len();
+                self.since_turn += batch.answers.len();
+                return Poll::Ready(Some(Ok(batch)));
             }
             if !self.start_chunk(cx) {
                 self.since_turn = 0;
@@ -117,11 +123,11 @@ impl Stream for Answering {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            if let Some(outcome) = self.answers.next() {
-                return Poll::Ready(Some(Ok(convert::item_response(&outcome))));
+            if let Some(answer) = self.answers.next() {
+                return Poll::Ready(Some(Ok(convert::item_response(&answer))));
             }
             match ready!(self.poll_answers(cx)?) {
-                Some(outcomes) => self.answers = outcomes.into_iter(),
+                Some(batch) => self.answers = batch.answers.into_iter(),
                 None => return Poll::Ready(None),
             }
         }

@@ -1,109 +1,75 @@
-//! Changing policies while calls go on.
+//! The calls that read and change policies. Each change appears whole, for all threads at once.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use parking_lot::RwLockReadGuard;
-
-use super::decide::Locked;
-use super::policy::{Catalog, Change, Edit, Override};
-use super::shard::{SHARDS, shard_of};
-use super::slot::Slot;
-use super::{Account, Error, Hashed, Limiter, Micros, Rule};
-
-/// Edits made under one taking of the locks: about a millisecond's worth.
-const EDITS_AT_ONCE: usize = 1000;
+use super::{Limiter, check_key, check_policy};
+use crate::error::Error;
+use crate::policy::{Change, DEFAULT_POLICY, Policy};
+use crate::rule::Rule;
 
 impl Limiter {
-    /// No call may be made on the limiter while this is held.
-    pub(crate) fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
-        self.catalog.read()
-    }
-
-    /// Plans `change`, has `keep` make it durable, and applies it. Returns whether it edited anything.
-    pub(crate) fn change(
+    /// Switches the `default` policy to the strategy `name`. Every key starts fresh.
+    pub fn use_strategy<'a>(
         &self,
-        change: &Change,
-        keep: impl FnOnce(&[Edit]) -> Result<(), Error>,
-    ) -> Result<bool, Error> {
-        let _one_at_a_time = self.admin.lock();
-        let edits = self.catalog().plan(change)?;
-        if edits.is_empty() {
-            return Ok(false);
-        }
-        keep(&edits)?;
-        self.apply(edits);
-        Ok(true)
+        name: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+    ) -> Result<(), Error> {
+        self.switch_policy(DEFAULT_POLICY, self.registry().rule(name, config)?)
     }
 
-    /// Makes `wanted` the internal policies. During `swap`, both the old and the new ones exist.
-    pub(crate) fn set_internal(&self, wanted: &BTreeMap<Arc<str>, Rule>, swap: impl FnOnce()) {
-        let _one_at_a_time = self.admin.lock();
-        let (added, removed) = self.catalog().plan_internal(wanted);
-        self.apply(added);
-        swap();
-        self.apply(removed);
+    /// Creates a policy, or gives it another rule. Every key starts fresh, overridden ones too.
+    pub fn switch_policy(&self, name: &str, rule: impl Into<Rule>) -> Result<(), Error> {
+        let (policy, rule) = (check_policy(name)?.into(), rule.into());
+        self.change_and_free(&Change::UseStrategy { policy, rule, keep_usage: false })
     }
 
-    /// Holds every shard's lock while it edits, which is what makes a switch atomic.
-    pub(crate) fn apply(&self, edits: Vec<Edit>) {
-        let mut edits = edits.into_iter();
-        while edits.len() > 0 {
-            // Declared first, so that it is freed after the locks are off.
-            let mut retired: Vec<Box<dyn Send>> = Vec::new();
-            let mut locked = self.lock(u64::MAX);
-            let mut catalog = self.catalog.write();
-            for edit in edits.by_ref().take(EDITS_AT_ONCE) {
-                match &edit {
-                    Edit::Policy { name, to } if catalog.get(name).is_ok() => {
-                        for shard in 0..SHARDS {
-                            let times = locked.times;
-                            let slots = locked.get(shard);
-                            if let Some((slot, policy)) = slots.get(name).zip(to.as_ref()) {
-                                retired.push(Box::new(slot.switch(policy.clone(), times)));
-                            } else if let Some(mut slot) = slots.remove(name) {
-                                slot.close();
-                                retired.push(Box::new(slot));
-                            }
-                        }
-                    }
-                    Edit::Override { policy, key, to } => {
-                        self.set_override(&mut locked, &catalog, policy, key, to.as_ref());
-                    }
-                    _ => {}
-                }
-                if let Some(listing) = catalog.apply(edit) {
-                    retired.push(Box::new(listing));
-                }
-            }
-        }
+    /// Creates a policy, or changes its rule and settings. What keys have used stays used, unless the
+    /// strategy or the window changes.
+    pub fn set_policy(&self, name: &str, policy: Policy) -> Result<(), Error> {
+        self.change_and_free(&Change::SetPolicy { policy: check_policy(name)?.into(), to: policy })
     }
 
-    fn set_override(
+    /// Deletes a policy, with its overrides and usage.
+    pub fn delete_policy(&self, name: &str) -> Result<(), Error> {
+        self.change_and_free(&Change::DeletePolicy { policy: check_policy(name)?.into() })
+    }
+
+    /// Gives one key a rule of its own. Its usage stays if it can carry over.
+    pub fn set_override(
         &self,
-        locked: &mut Locked,
-        catalog: &Catalog,
         policy: &str,
         key: &str,
-        to: Option<&Override>,
-    ) {
-        let Ok(listing) = catalog.get(policy) else { return };
-        let (old_rule, old_generation) = listing.in_force(key);
-        let keep_usage = match to {
-            Some(new) => new.generation == old_generation,
-            None => old_rule.carries_over_to(&listing.policy.settings.rule),
-        };
-        let (key, times) = (Hashed::new(key), locked.times);
-        let slots = locked.get(shard_of(key));
-        slots.changed = true;
-        let slot = match slots.get(policy) {
-            Some(slot) => slot,
-            None => {
-                let account = Account::new(self.memory.clone(), listing.keys.clone());
-                slots.insert(policy, Slot::new(listing.policy.clone(), account))
-            }
-        };
-        slot.set_override(key, to, keep_usage, times);
-        self.shards[shard_of(key)].note_due(Micros::ZERO);
+        rule: impl Into<Rule>,
+    ) -> Result<(), Error> {
+        let (policy, key) = (check_policy(policy)?.into(), check_key(key)?.into());
+        self.change_and_free(&Change::SetOverride { policy, key, rule: rule.into() })
+    }
+
+    /// Puts a key back under its policy. Its usage stays if it can carry over.
+    pub fn delete_override(&self, policy: &str, key: &str) -> Result<(), Error> {
+        let (policy, key) = (check_policy(policy)?.into(), check_key(key)?.into());
+        self.change_and_free(&Change::DeleteOverride { policy, key })
+    }
+
+    /// The policies, in name order.
+    pub fn policies(&self) -> Vec<(String, Policy)> {
+        let in_force = self.memory.in_force();
+        let all = in_force.catalog.policies.sorted_after("");
+        all.map(|(name, entry)| (name.to_string(), entry.record.policy.clone())).collect()
+    }
+
+    /// A policy's overrides, in key order.
+    pub fn overrides(&self, policy: &str) -> Result<Vec<(String, Rule)>, Error> {
+        let in_force = self.memory.in_force();
+        let all = in_force.catalog.get(check_policy(policy)?)?.overrides.sorted_after("");
+        Ok(all.map(|(key, it)| (key.to_string(), it.rule.clone())).collect())
+    }
+
+    /// Makes a change that is kept nowhere but in memory. Returns whether it changed anything.
+    pub(crate) fn change(&self, change: &Change) -> Result<bool, Error> {
+        self.memory.update_catalog(|catalog| catalog.after(change, |_| {}))
+    }
+
+    /// A program may never call `sweep`, so the keys that its change starts fresh are freed at once.
+    fn change_and_free(&self, change: &Change) -> Result<(), Error> {
+        self.change(change).map(|_| self.memory.free_retired_keys())
     }
 }

@@ -1,43 +1,28 @@
-//! The limiter as a plain synchronous library: shards, policies and expiry.
+//! The limiter: the stages that every request passes, with usage in this process's memory.
+//!
+//! It is synchronous and knows no transport. The daemon's [service](crate::service) runs these same
+//! stages, and adds a shared store and metrics.
 
 mod admin;
-pub(crate) mod batch;
-mod budget;
-mod call;
-mod clock;
-mod decide;
-mod error;
-mod keys;
-mod object;
-pub(crate) mod policy;
-mod rule;
-mod shard;
-mod slot;
-mod upkeep;
+mod answer;
+mod batch;
+mod request;
+mod usage;
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+pub use answer::{Answer, Batch};
+pub(crate) use batch::Merged;
+pub use request::Request;
+pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy, check_time};
+pub(crate) use usage::answer_each;
 
-pub(crate) use budget::Account;
-pub(crate) use call::{Action, Call, DEFAULT_POLICY, MAX_KEY_BYTES, Need, Outcome};
-pub use call::{Decision, Reason};
-pub(crate) use call::{check_key, check_policy};
-pub use clock::Clock;
-pub(crate) use clock::SystemClock;
-pub use error::Error;
-pub(crate) use keys::Hashed;
-pub(crate) use object::Strategy;
-pub use rule::Registry;
-pub(crate) use rule::Rule;
-pub(crate) use slot::Times;
-pub(crate) use upkeep::SavedKey;
-
-use crate::strategy::Algorithm;
-pub(crate) use crate::strategy::Micros;
-use budget::Budget;
-use policy::{Catalog, Change};
-use shard::{SHARDS, Shard};
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::memory::{self, Memory};
+use crate::policy::DEFAULT_POLICY;
+use crate::rule::Registry;
+use crate::strategy::{Algorithm, Micros};
 
 /// A rate limiter that any number of threads can share.
 ///
@@ -53,12 +38,28 @@ use shard::{SHARDS, Shard};
 /// assert_eq!(limiter.allow("alice", None)?.remaining, 2);
 /// # Ok::<(), limiterd::Error>(())
 /// ```
+///
+/// It can hold many policies, and decide across them:
+///
+/// ```
+/// use limiterd::strategy::TokenBucket;
+/// use limiterd::{Limiter, Options, Policy, Request};
+///
+/// let limiter = Limiter::with_options(Options::default());
+/// limiter.set_policy("user", Policy::new(TokenBucket::new(10.0, 0.001)?))?;
+/// limiter.set_policy("tenant", Policy::new(TokenBucket::new(100.0, 0.001)?))?;
+/// limiter.set_override("user", "root", TokenBucket::new(1000.0, 0.001)?)?;
+///
+/// let both = |user, cost| {
+///     [Request::new(user).policy("user").cost(cost), Request::new("acme").policy("tenant").cost(cost)]
+/// };
+/// assert!(!limiter.decide_all_or_nothing(&both("alice", 40))?.allowed());
+/// assert!(limiter.decide_all_or_nothing(&both("root", 40))?.allowed());
+/// assert_eq!(limiter.decide(Request::new("acme").policy("tenant").cost(0))?.remaining, 60);
+/// # Ok::<(), limiterd::Error>(())
+/// ```
 pub struct Limiter {
-    shards: Box<[Shard; SHARDS]>,
-    catalog: RwLock<Catalog>,
-    /// Held from planning a change to applying it.
-    admin: Mutex<()>,
-    memory: Arc<Budget>,
+    pub(crate) memory: Memory,
     options: Options,
 }
 
@@ -70,6 +71,8 @@ pub struct Options {
     pub registry: Registry,
     /// The time for requests that bring none, and for forgetting keys. `None` is the system's.
     pub clock: Option<Arc<dyn Clock>>,
+    /// Whether a request may bring its own time.
+    pub caller_time: bool,
     /// How long past its reset a key is kept, if it was last counted at a caller's own time.
     pub replay_grace: Micros,
     /// The bytes that keys and their usage may take.
@@ -83,6 +86,7 @@ impl Default for Options {
         Self {
             registry: Registry::default(),
             clock: None,
+            caller_time: true,
             replay_grace: Micros::from_secs(3600),
             max_memory: 1 << 30,
             allow_when_full: false,
@@ -91,17 +95,17 @@ impl Default for Options {
 }
 
 impl Limiter {
-    /// A limiter with the built-in strategy `name`.
+    /// A limiter whose `default` policy has the built-in strategy `name`.
     pub fn new<'a>(
         name: &str,
         config: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Result<Self, Error> {
-        let limiter = Self::empty(Options::default());
+        let limiter = Self::with_options(Options::default());
         limiter.use_strategy(name, config)?;
         Ok(limiter)
     }
 
-    /// A limiter with a strategy value, built in or your own.
+    /// A limiter whose `default` policy has a strategy value, built in or your own.
     ///
     /// ```
     /// use limiterd::{Limiter, strategy::TokenBucket};
@@ -111,62 +115,48 @@ impl Limiter {
     /// # Ok::<(), limiterd::Error>(())
     /// ```
     pub fn with_strategy<A: Algorithm>(strategy: A, options: Options) -> Self {
-        let limiter = Self::empty(Options { registry: options.registry.with::<A>(), ..options });
-        limiter.apply(vec![policy::create(DEFAULT_POLICY, Rule::new(strategy))]);
+        let limiter =
+            Self::with_options(Options { registry: options.registry.with::<A>(), ..options });
+        // A first policy with a valid name cannot be refused.
+        _ = limiter.switch_policy(DEFAULT_POLICY, strategy);
         limiter
     }
 
-    pub(crate) fn empty(options: Options) -> Self {
-        let limiter = Self {
-            shards: Box::new(std::array::from_fn(|_| Shard::new())),
-            catalog: RwLock::default(),
-            admin: Mutex::default(),
-            memory: Budget::new(options.max_memory),
-            options,
-        };
-        // The system clock calibrates itself on first use, which must not happen under a lock.
-        limiter.now();
-        limiter
+    /// A limiter with no policies yet.
+    pub fn with_options(options: Options) -> Self {
+        let memory = Memory::new(memory::Settings {
+            clock: options.clock.clone(),
+            replay_grace: options.replay_grace,
+            max_bytes: options.max_memory,
+            allow_when_full: options.allow_when_full,
+        });
+        Self { memory, options }
     }
 
-    /// Decides one request of `key`, at the time `now` or, given `None`, by the clock.
-    #[inline]
-    pub fn allow(&self, key: &str, now: impl Into<Option<Micros>>) -> Result<Decision, Error> {
-        self.run(&Call { now: now.into(), ..Call::allow(DEFAULT_POLICY, check_key(key)?) })
+    /// The strategies that it can pick by name.
+    pub fn registry(&self) -> &Registry {
+        &self.options.registry
     }
 
-    /// Switches to the strategy `name`, for all threads at once. Every key starts fresh.
-    pub fn use_strategy<'a>(
-        &self,
-        name: &str,
-        config: impl IntoIterator<Item = (&'a str, f64)>,
-    ) -> Result<(), Error> {
-        let rule = self.registry().rule(name, config)?;
-        let change = Change::UseStrategy { policy: DEFAULT_POLICY.into(), rule, keep_usage: false };
-        self.change(&change, |_| Ok(())).map(drop)
+    /// Frees the keys that are the same as new ones. It changes no verdict.
+    ///
+    /// The daemon calls this every second. Without it, expired keys are freed only when memory is full.
+    pub fn sweep(&self) {
+        self.memory.sweep();
     }
 
-    /// The number of keys held, including any that wait to be swept.
+    /// The number of keys held, including any that have expired and wait to be swept.
     pub fn key_count(&self) -> usize {
-        self.catalog().key_counts().map(|(_, count)| count).sum()
+        self.memory.in_force().key_counts().map(|(_, count)| count).sum()
     }
 
     /// The bytes that keys and their usage take.
     pub fn memory_used(&self) -> usize {
-        self.memory.used()
+        self.memory.bytes_used()
     }
 
     pub(crate) fn options(&self) -> &Options {
         &self.options
-    }
-
-    pub(crate) fn registry(&self) -> &Registry {
-        &self.options.registry
-    }
-
-    #[inline]
-    pub(crate) fn now(&self) -> Micros {
-        self.options.clock.as_ref().map_or_else(|| SystemClock.now(), |clock| clock.now())
     }
 }
 

@@ -10,7 +10,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::{Counts, LATENCY_BUCKETS, Observer, REASONS};
+use super::{Counts, LATENCY_BUCKETS, Observer};
 use crate::store::{Backing, Store};
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
@@ -50,11 +50,7 @@ impl Scrape {
         for tally in self.0.tallies.lock().iter() {
             let tally = tally.lock();
             for (name, counts) in &tally.policies {
-                let sum = policies.entry(name.clone()).or_default();
-                let sums = sum.decisions.iter_mut().flatten().flatten();
-                sums.zip(counts.decisions.iter().flatten().flatten())
-                    .for_each(|(sum, it)| *sum += it);
-                sum.degraded += counts.degraded;
+                policies.entry(name.clone()).or_default().add_all(counts);
             }
             latency.iter_mut().zip(tally.latency).for_each(|((_, sum), it)| *sum += it);
             (unknown, invalid) = (unknown + tally.unknown_policy, invalid + tally.invalid);
@@ -68,20 +64,13 @@ impl Scrape {
                 "Decisions of shadow policies, with the reason they would have denied for.",
             ),
         ];
-        for (shadow, (name, help)) in families.into_iter().enumerate() {
-            let mut series = Vec::new();
-            for (policy, counts) in &policies {
-                for (allowed, counts) in ["false", "true"].into_iter().zip(counts.decisions[shadow])
-                {
-                    for (reason, count) in REASONS.into_iter().zip(counts).filter(|(_, it)| *it > 0)
-                    {
-                        series.push((
-                            vec![("policy", &**policy), ("allowed", allowed), ("reason", reason)],
-                            count,
-                        ));
-                    }
-                }
-            }
+        for (shadow, (name, help)) in [false, true].into_iter().zip(families) {
+            let series = policies.iter().flat_map(|(policy, counts)| {
+                let seen = counts.series(shadow).filter(|(.., count)| *count > 0);
+                seen.map(|(allowed, reason, count)| {
+                    (vec![("policy", &**policy), ("allowed", allowed), ("reason", reason)], count)
+                })
+            });
             out.counters(name, help, series)?;
         }
         let degraded = policies.iter().map(|(name, it)| (vec![("policy", &**name)], it.degraded));
@@ -99,9 +88,9 @@ impl Scrape {
 
     fn memory(&self, out: &mut Output) -> fmt::Result {
         let limiter = &self.1.limiter;
-        let keys: Vec<_> =
-            limiter.catalog().key_counts().map(|(name, it)| (name.to_owned(), it)).collect();
-        let keys = keys.iter().map(|(name, count)| (vec![("policy", &**name)], *count as f64));
+        let in_force = limiter.memory.in_force();
+        let keys: BTreeMap<_, _> = in_force.key_counts().collect();
+        let keys = keys.into_iter().map(|(name, count)| (vec![("policy", name)], count as f64));
         out.gauges("keys", "Keys held in memory.", keys)?;
         out.gauge(
             "memory_bytes",

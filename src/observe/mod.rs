@@ -2,6 +2,7 @@
 //!
 //! Each thread records into a tally of its own, and readers add the tallies up.
 
+mod counts;
 mod export;
 mod sketch;
 
@@ -15,11 +16,13 @@ use parking_lot::Mutex;
 pub(crate) use export::metrics;
 pub(crate) use sketch::Denied;
 
-use crate::limiter::{Decision, Error, Limiter, Micros, Outcome, Reason};
+use crate::error::Error;
+use crate::limiter::{Answer, Limiter};
+use crate::step::Reason;
+use crate::strategy::Micros;
+use counts::Counts;
 use sketch::Sketch;
 
-const REASONS: [&str; 6] =
-    ["none", "over_limit", "cost_exceeds_limit", "batch_denied", "memory_full", "store_down"];
 /// Powers of two, from a microsecond to about a second.
 const LATENCY_BUCKETS: usize = 21;
 
@@ -49,13 +52,6 @@ struct Tally {
     denied: Sketch,
 }
 
-#[derive(Clone, Default)]
-struct Counts {
-    /// By whether it was a shadow, then by whether it was allowed, then by reason.
-    decisions: [[[u64; REASONS.len()]; 2]; 2],
-    degraded: u64,
-}
-
 /// One thread's way to record.
 #[derive(Clone)]
 pub(crate) struct Recorder {
@@ -64,7 +60,7 @@ pub(crate) struct Recorder {
 }
 
 /// One answer, with the policy and key that it was for.
-pub(crate) type Observed<'a> = (&'a str, &'a str, &'a Outcome);
+pub(crate) type Observed<'a> = (&'a str, &'a str, &'a Result<Answer, Error>);
 
 impl Observer {
     pub(crate) fn new(limiter: Arc<Limiter>, counting: bool) -> Arc<Self> {
@@ -91,7 +87,7 @@ impl Observer {
 
     /// The `count` most denied keys of late, under `policy` or under all.
     pub(crate) fn most_denied(&self, policy: Option<&str>, count: usize) -> Vec<Denied> {
-        let (now, mut sums) = (self.limiter.now(), BTreeMap::<_, u64>::new());
+        let (now, mut sums) = (self.limiter.memory.now(), BTreeMap::<_, u64>::new());
         for tally in self.tallies.lock().iter() {
             for it in tally
                 .lock()
@@ -112,8 +108,9 @@ impl Observer {
     /// Drops the counts of deleted policies, so that the series do not pile up.
     pub(crate) fn prune(&self) {
         for tally in self.tallies.lock().iter() {
-            let catalog = self.limiter.catalog();
-            tally.lock().policies.retain(|name, _| catalog.get(name).is_ok());
+            let mut tally = tally.lock();
+            let in_force = self.limiter.memory.in_force();
+            tally.policies.retain(|name, _| in_force.get(name).is_ok());
         }
     }
 }
@@ -131,16 +128,16 @@ impl Recorder {
         answers: impl Iterator<Item = Observed<'a>>,
     ) {
         let (mut tally, mut now, mut decided) = (self.tally.lock(), None::<Micros>, 0);
-        for (policy, key, outcome) in answers {
+        for (policy, key, answer) in answers {
             decided += 1;
-            match outcome {
-                Ok(decision) => {
-                    if is_limited(decision) {
-                        let now = *now.get_or_insert_with(|| self.observer.limiter.now());
+            match answer {
+                Ok(answer) => {
+                    if is_limited(answer) {
+                        let now = *now.get_or_insert_with(|| self.observer.limiter.memory.now());
                         tally.denied.add(policy, key, now);
                     }
                     if started.is_some() {
-                        tally.policies.entry_ref(policy).or_default().add(decision);
+                        tally.policies.entry_ref(policy).or_default().add(answer);
                     }
                 }
                 Err(Error::UnknownPolicy(_)) => tally.unknown_policy += 1,
@@ -157,17 +154,9 @@ impl Recorder {
 }
 
 /// A key whose batch was denied for another's sake is not being limited.
-fn is_limited(decision: &Decision) -> bool {
-    match decision.reason {
+fn is_limited(answer: &Answer) -> bool {
+    match answer.reason {
         None | Some(Reason::BatchDenied) => false,
-        Some(_) => !decision.allowed || decision.shadow,
-    }
-}
-
-impl Counts {
-    fn add(&mut self, decision: &Decision) {
-        let reason = decision.reason.map_or(0, |reason| reason as usize + 1);
-        self.decisions[usize::from(decision.shadow)][usize::from(decision.allowed)][reason] += 1;
-        self.degraded += u64::from(decision.degraded);
+        Some(_) => !answer.allowed || answer.shadow,
     }
 }

@@ -5,7 +5,7 @@
 
 use std::hash::BuildHasher;
 
-use crate::limiter::Micros;
+use crate::strategy::Micros;
 
 const SETS: usize = 256;
 const WAYS: usize = 4;
@@ -71,7 +71,8 @@ impl Sketch {
 
     fn age(&mut self, now: Micros) {
         let period = now.get() / PERIOD.get();
-        if period > self.period {
+        // A step back that is ridden out can reach only the period before.
+        if period > self.period || period + 1 < self.period {
             for place in self.sets.iter_mut().flatten() {
                 place.previous = if period == self.period + 1 { place.current } else { 0 };
                 place.current = 0;
@@ -97,6 +98,15 @@ mod tests {
         let top = sketch.recent(PERIOD).max_by_key(|it| it.count).unwrap();
         assert_eq!(top.key, "abuser");
         assert!((1800..=2000).contains(&top.count), "{}", top.count);
+        assert_eq!(sketch.recent(PERIOD + PERIOD).count(), 0);
+    }
+
+    #[test]
+    fn denials_still_age_after_the_clock_has_stepped_back() {
+        let mut sketch = Sketch::default();
+        sketch.add("api", "tomorrow", Micros::from_secs(86_400));
+        sketch.add("api", "today", Micros::ZERO);
+        assert_eq!(sketch.recent(PERIOD).map(|it| it.key).collect::<Vec<_>>(), ["today"]);
         assert_eq!(sketch.recent(PERIOD + PERIOD).count(), 0);
     }
 }

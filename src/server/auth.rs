@@ -9,7 +9,7 @@ use ring::digest::{Digest, SHA256, digest};
 use subtle::{Choice, ConstantTimeEq};
 use tonic::Status;
 
-use crate::text;
+use crate::files;
 
 pub(crate) struct Access {
     pub(crate) callers: Option<Arc<Tokens>>,
@@ -75,7 +75,7 @@ impl Tokens {
     }
 
     pub(crate) fn load(&self) -> anyhow::Result<()> {
-        let tokens = text::read_tokens(&self.path)?;
+        let tokens = files::read_tokens(&self.path)?;
         self.hashes
             .store(Arc::new(tokens.iter().map(|it| digest(&SHA256, it.as_bytes())).collect()));
         Ok(())

@@ -51,7 +51,6 @@ pub async fn serve(
         access: Access { callers: None, admins: None, local: listener.is_local() },
         tls: None,
         envoy: None,
-        caller_time: true,
         limits: Limits::default(),
     };
     server.run(listener, None, shutdown).await.map_err(io::Error::other)
@@ -62,8 +61,7 @@ pub(crate) struct Server {
     pub(crate) observer: Arc<Observer>,
     pub(crate) access: Access,
     pub(crate) tls: Option<Arc<Tls>>,
-    pub(crate) envoy: Option<Arc<envoy::Front>>,
-    pub(crate) caller_time: bool,
+    pub(crate) envoy: Option<Arc<envoy::Rules>>,
     pub(crate) limits: Limits,
 }
 

@@ -11,12 +11,12 @@ use tonic::server::Grpc;
 use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::server::{HealthReporter, HealthService};
 use tonic_reflection::pb::{v1, v1alpha};
-use tower::Service;
 
 use super::{Server, Stopping};
 use crate::envoy;
 use crate::grpc::codec::Codec;
 use crate::grpc::{self, MAX_MESSAGE_BYTES, Peer};
+use crate::service::Service;
 
 type Request = http::Request<Incoming>;
 type Reply = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
@@ -30,13 +30,13 @@ pub(super) struct Router {
 
 /// Generated services are always ready.
 fn handler(
-    service: impl Service<Request, Future = Reply> + Clone + Send + Sync + 'static,
+    service: impl tower::Service<Request, Future = Reply> + Clone + Send + Sync + 'static,
 ) -> Handler {
     Box::new(move |request| service.clone().call(request))
 }
 
 /// In place of the server that envoy-types generates, whose codec cannot be chosen.
-fn envoy_handler(service: Arc<envoy::Service>) -> Handler {
+fn envoy_handler(service: Arc<envoy::Front>) -> Handler {
     Box::new(move |request| {
         let service = service.clone();
         Box::pin(async move {
@@ -56,17 +56,13 @@ impl Router {
         stopping: &Stopping,
         health: HealthReporter,
     ) -> anyhow::Result<Self> {
-        let (store, recorder) = (server.store.clone(), server.observer.recorder());
-        let limiter = grpc::Service {
-            store: store.clone(),
-            recorder: recorder.clone(),
-            caller_time: server.caller_time,
-            end_streams: stopping.end_streams.clone(),
-        };
+        let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
+        let limiter =
+            grpc::Front { service: service.clone(), end_streams: stopping.end_streams.clone() };
         let mut services = vec![(grpc::SERVICE_NAME, handler(limiter.into_server()))];
-        if let Some(front) = server.envoy.clone() {
-            let envoy = envoy::Service { front, store, recorder };
-            services.push((envoy::SERVICE_NAME, envoy_handler(envoy.into())));
+        if let Some(rules) = server.envoy.clone() {
+            services
+                .push((envoy::SERVICE_NAME, envoy_handler(envoy::Front { rules, service }.into())));
         }
         let health = HealthServer::new(HealthService::from_health_reporter(health));
         let reflection = || {

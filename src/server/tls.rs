@@ -11,7 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
-use crate::text::{self, SMALL_FILE_BYTES};
+use crate::files::{self, SMALL_FILE_BYTES};
 
 pub(crate) struct TlsFiles {
     pub(crate) cert: PathBuf,
@@ -62,7 +62,7 @@ impl TlsFiles {
         let (cert, key) = (self.cert.display(), self.key.display());
         // The parser's own message can quote the file, which is a secret.
         let secret =
-            PrivateKeyDer::from_pem_slice(text::read(&self.key, SMALL_FILE_BYTES)?.as_bytes());
+            PrivateKeyDer::from_pem_slice(files::read(&self.key, SMALL_FILE_BYTES)?.as_bytes());
         let secret = secret.ok().with_context(|| format!("{key} holds no PEM private key"))?;
         let config = builder.with_single_cert(certificates(&self.cert)?, secret);
         let mut config = config.with_context(|| format!("cannot use {cert} with {key}"))?;
@@ -72,7 +72,7 @@ impl TlsFiles {
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let pem = text::read(path, SMALL_FILE_BYTES)?;
+    let pem = files::read(path, SMALL_FILE_BYTES)?;
     let found = CertificateDer::pem_slice_iter(pem.as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .unwrap_or_default();

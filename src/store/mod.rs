@@ -7,18 +7,14 @@ mod redis;
 
 use std::sync::Arc;
 
-use futures_util::future::{Either, Ready, ready};
-
 pub(crate) use self::redis::{Fleet, FleetOptions, StoreUrl};
 pub(crate) use folder::Folder;
 pub(crate) use health::{Faults, Health};
 
-use crate::limiter::batch::Batch;
-use crate::limiter::policy::Change;
-use crate::limiter::{Call, Error, Limiter, Outcome};
-
-/// Answers in the order that they were asked. From memory they are ready at once.
-pub(crate) type Answers = Either<Ready<Vec<Outcome>>, redis::Pending>;
+use crate::error::Error;
+use crate::limiter::Limiter;
+use crate::policy::{Call, Change};
+use crate::step::Verdict;
 
 #[derive(Clone)]
 pub(crate) struct Store {
@@ -27,6 +23,7 @@ pub(crate) struct Store {
     pub(crate) backing: Backing,
 }
 
+/// What there is besides memory.
 #[derive(Clone)]
 pub(crate) enum Backing {
     Memory,
@@ -39,31 +36,34 @@ impl Store {
         Self { limiter, health: Arc::default(), backing: Backing::Memory }
     }
 
-    pub(crate) async fn run(&self, call: &Call<'_>) -> Outcome {
+    // The fleet's futures are boxed, or their size would slow every call that is decided in memory.
+
+    pub(crate) async fn run(&self, call: &Call<'_>) -> Result<Verdict, Error> {
         match &self.backing {
             Backing::Redis(fleet) => Box::pin(fleet.run(call)).await,
-            _ => self.limiter.run(call),
+            _ => self.limiter.memory.run(call),
         }
     }
 
-    /// Starts each call at once, so that one key's calls are decided in the order they were given.
-    pub(crate) fn run_each<'a>(
+    pub(crate) async fn run_each(
         &self,
-        calls: impl Iterator<Item = Result<Call<'a>, Error>>,
-    ) -> Answers {
+        calls: &[Result<Call<'_>, Error>],
+    ) -> Vec<Result<Verdict, Error>> {
         match &self.backing {
-            Backing::Redis(fleet) => Either::Right(fleet.run_each(calls)),
-            _ => Either::Left(ready(self.limiter.run_each(calls))),
+            Backing::Redis(fleet) => Box::pin(fleet.run_each(calls)).await,
+            _ => self.limiter.memory.run_each(calls),
         }
     }
 
-    pub(crate) async fn run_all_or_nothing(&self, batch: Batch<'_>) -> Vec<Outcome> {
-        let (calls, spoilt) = (&batch.calls, batch.is_spoilt());
-        let outcomes = match &self.backing {
-            Backing::Redis(fleet) => Box::pin(fleet.run_all_or_nothing(calls, spoilt)).await,
-            _ => self.limiter.run_all_or_nothing(calls, spoilt),
-        };
-        batch.spread(&outcomes)
+    pub(crate) async fn run_all_or_nothing(
+        &self,
+        calls: &[Call<'_>],
+        vetoed: bool,
+    ) -> Vec<Result<Verdict, Error>> {
+        match &self.backing {
+            Backing::Redis(fleet) => Box::pin(fleet.run_all_or_nothing(calls, vetoed)).await,
+            _ => self.limiter.memory.run_all_or_nothing(calls, vetoed),
+        }
     }
 
     /// Makes a change, durably if there is anywhere to keep it, and logs it. Once begun it runs to
@@ -73,9 +73,7 @@ impl Store {
         let task = tokio::spawn(async move {
             let described = change.to_string();
             let edited = match store.backing {
-                Backing::Memory => {
-                    blocking(move || store.limiter.change(&change, |_| Ok(()))).await?
-                }
+                Backing::Memory => blocking(move || store.limiter.change(&change)).await?,
                 Backing::Folder(folder) => blocking(move || folder.change(&change)).await?,
                 Backing::Redis(fleet) => fleet.change(change).await,
             };

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use crate::limiter::policy::{
-    Edit, FileDigest, Generation, OnStoreError, Override, Policy, Settings,
+use crate::policy::{
+    Catalog, Edit, FileDigest, Generation, OnStoreError, Override, Policy, PolicyRecord,
 };
-use crate::limiter::{Registry, Rule};
+use crate::rule::{Registry, Rule};
+use crate::sharing::Shared;
 
 #[derive(Serialize, Deserialize)]
 enum Record<'a> {
@@ -42,21 +43,17 @@ impl StoredRule<'_> {
     fn of(rule: &Rule) -> Self {
         Self { strategy: rule.name(), config: rule.config().collect() }
     }
-
-    fn build(self, registry: &Registry) -> anyhow::Result<Rule> {
-        Ok(registry.rule(self.strategy, self.config)?)
-    }
 }
 
 pub(super) fn encode(edit: &Edit, out: &mut Vec<u8>) {
     let record = match edit {
         Edit::Policy { name, to } => Record::Policy {
             name,
-            to: to.as_deref().map(|Policy { settings, epoch, generation }| StoredPolicy {
-                rule: StoredRule::of(&settings.rule),
-                shadow: settings.shadow,
-                on_store_error: settings.on_store_error,
-                max_keys: settings.max_keys,
+            to: to.as_ref().map(|PolicyRecord { policy, epoch, generation }| StoredPolicy {
+                rule: StoredRule::of(&policy.rule),
+                shadow: policy.shadow,
+                on_store_error: policy.on_store_error,
+                max_keys: policy.max_keys,
                 epoch: *epoch,
                 generation: *generation,
             }),
@@ -72,36 +69,61 @@ pub(super) fn encode(edit: &Edit, out: &mut Vec<u8>) {
     _ = postcard::to_io(&record, out);
 }
 
-/// Reads edits laid end to end.
-pub(super) fn decode(mut bytes: &[u8], registry: &Registry) -> anyhow::Result<Vec<Edit>> {
-    let mut edits = Vec::new();
-    while !bytes.is_empty() {
-        let record;
-        (record, bytes) = postcard::take_from_bytes(bytes).context("a record cannot be read")?;
-        edits.push(match record {
+/// Turns stored records back into a catalog.
+pub(super) struct Reader<'a> {
+    registry: &'a Registry,
+    rules: Shared<Rule>,
+    texts: Shared<Arc<str>>,
+    /// How many it has applied.
+    pub(super) edits: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(registry: &'a Registry) -> Self {
+        Self { registry, rules: Shared::default(), texts: Shared::default(), edits: 0 }
+    }
+
+    /// Applies the records that `bytes` holds end to end.
+    pub(super) fn apply(&mut self, mut bytes: &[u8], catalog: &mut Catalog) -> anyhow::Result<()> {
+        while !bytes.is_empty() {
+            let record;
+            (record, bytes) =
+                postcard::take_from_bytes(bytes).context("a record cannot be read")?;
+            catalog.apply(self.edit(record)?);
+            self.edits += 1;
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, record: Record) -> anyhow::Result<Edit> {
+        Ok(match record {
             Record::Policy { name, to } => {
-                let to = to.map(|it| to_policy(it, registry)).transpose()?;
-                Edit::Policy { name: name.into(), to }
+                Edit::Policy { name: name.into(), to: to.map(|it| self.policy(it)).transpose()? }
             }
             Record::Override { policy, key, to } => {
                 let to = to.map(|(rule, generation)| {
-                    rule.build(registry).map(|rule| Override { rule, generation })
+                    self.rule(rule).map(|rule| Override { rule, generation })
                 });
                 Edit::Override { policy: policy.into(), key: key.into(), to: to.transpose()? }
             }
             Record::FileEntry { policy, key, to } => {
-                Edit::FileEntry { policy: policy.into(), key: key.into(), to: to.map(Into::into) }
+                let to = to.map(|text| self.texts.share(text.as_bytes(), text.into()));
+                Edit::FileEntry { policy: policy.into(), key: key.into(), to }
             }
             Record::FileHistory(history) => Edit::FileHistory(history),
-        });
+        })
     }
-    Ok(edits)
-}
 
-fn to_policy(stored: StoredPolicy, registry: &Registry) -> anyhow::Result<Arc<Policy>> {
-    let StoredPolicy { rule, shadow, on_store_error, max_keys, epoch, generation } = stored;
-    let settings = Settings { rule: rule.build(registry)?, shadow, on_store_error, max_keys };
-    Ok(Arc::new(Policy { settings, epoch, generation }))
+    fn policy(&mut self, stored: StoredPolicy) -> anyhow::Result<PolicyRecord> {
+        let StoredPolicy { rule, shadow, on_store_error, max_keys, epoch, generation } = stored;
+        let policy = Policy { rule: self.rule(rule)?, shadow, on_store_error, max_keys };
+        Ok(PolicyRecord { policy, epoch, generation })
+    }
+
+    fn rule(&mut self, stored: StoredRule) -> anyhow::Result<Rule> {
+        let identity = postcard::to_stdvec(&stored)?;
+        Ok(self.rules.share(&identity, self.registry.rule(stored.strategy, stored.config)?))
+    }
 }
 
 /// Whether a log of `written` edits is worth replacing by the `live` entries that they add up to.

@@ -90,6 +90,10 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
         Micros::ZERO
     }
 
+    /// Replaces each Unix time that `state` holds by `moved(time)`, after the clock has stepped back
+    /// a long way. A state that holds no times, and relies on [`Moment`], needs nothing here.
+    fn move_times(_state: &mut Self::State, _moved: impl Fn(Micros) -> Micros) {}
+
     /// The heap memory that `state` holds, for the memory cap.
     fn heap_bytes(_state: &Self::State) -> usize {
         0

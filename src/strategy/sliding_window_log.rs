@@ -150,6 +150,18 @@ impl Algorithm for SlidingWindowLog {
         }
     }
 
+    /// An entry that would land at or past the next one joins it, which keeps the log in order.
+    fn move_times(log: &mut Log, moved: impl Fn(Micros) -> Micros) {
+        let mut entries = VecDeque::<Entry>::with_capacity(log.entries.len());
+        for entry in log.entries.iter().rev() {
+            let at = moved(entry.at);
+            if entries.front().is_none_or(|next| at < next.at) {
+                entries.push_front(Entry { at, total: entry.total });
+            }
+        }
+        log.entries = entries;
+    }
+
     fn heap_bytes(log: &Log) -> usize {
         log.entries.capacity() * size_of::<Entry>()
     }

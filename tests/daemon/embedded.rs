@@ -13,7 +13,7 @@ use crate::support::{HUNDREDS, Rpc, ask, eventually, rule};
 mod custom_strategy;
 
 #[derive(Default)]
-struct HandClock(AtomicU64);
+pub(crate) struct HandClock(AtomicU64);
 
 impl Clock for HandClock {
     fn now(&self) -> Micros {
@@ -22,12 +22,12 @@ impl Clock for HandClock {
 }
 
 impl HandClock {
-    fn set(&self, secs: f64) {
+    pub(crate) fn set(&self, secs: f64) {
         self.0.store(Micros::try_from_secs(secs).unwrap().get(), SeqCst);
     }
 }
 
-fn limiter(
+pub(crate) fn limiter(
     strategy: impl Algorithm,
     adjust: impl FnOnce(&mut Options),
 ) -> (Arc<Limiter>, Arc<HandClock>) {
@@ -41,7 +41,7 @@ fn one_in_ten_seconds() -> TokenBucket {
     TokenBucket::new(1.0, 0.1).unwrap()
 }
 
-fn switch(limiter: &Limiter, text: &str) {
+pub(crate) fn switch(limiter: &Limiter, text: &str) {
     let (name, config) = rule(text);
     limiter.use_strategy(&name, config.iter().map(|(name, value)| (&**name, *value))).unwrap();
 }

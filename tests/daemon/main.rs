@@ -4,11 +4,13 @@
 
 mod behaviour;
 mod client;
+mod clock;
 mod commands;
 mod config_file;
 mod embedded;
 mod envoy;
 mod fleet;
+mod library;
 mod memory;
 mod observing;
 mod robustness;

@@ -13,14 +13,15 @@ pub(super) use flags::Flags;
 
 use super::as_config;
 use crate::config::{Watch, read_policies};
-use crate::envoy::{Behaviour, Front, yaml};
-use crate::limiter::policy::{Change, PolicyFile};
-use crate::limiter::{DEFAULT_POLICY, Limiter, Options, Registry, Rule};
+use crate::envoy::{Behaviour, Rules, yaml};
+use crate::files::{self, SMALL_FILE_BYTES};
+use crate::limiter::{Limiter, Options};
 use crate::observe::Observer;
+use crate::policy::{Change, DEFAULT_POLICY, PolicyFile};
+use crate::rule::{Registry, Rule};
 use crate::server::{Access, Limits, Listener, Reloader, Server, Tls, TlsFiles, Tokens};
 use crate::store::{Backing, Fleet, FleetOptions, Folder, Store, StoreUrl};
 use crate::strategy::{Algorithm, TokenBucket};
-use crate::text::{self, SMALL_FILE_BYTES};
 use flags::{LogFormat, WhenFull};
 
 pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
@@ -29,9 +30,10 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Left alone, these would end the daemon: SIGHUP with no file to reload, SIGXFSZ on a file size limit.
     let _ignored = (signal(SignalKind::hangup())?, signal(SignalKind::from_raw(SIGXFSZ))?);
-    let limiter = Arc::new(Limiter::empty(Options {
+    let limiter = Arc::new(Limiter::with_options(Options {
         registry,
         clock: None,
+        caller_time: !flags.no_caller_time,
         replay_grace: flags.replay_grace.into(),
         max_memory: usize::try_from(flags.max_memory.as_u64()).unwrap_or(usize::MAX),
         allow_when_full: flags.when_full == WhenFull::Allow,
@@ -52,7 +54,6 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
 
     let server = Server {
         access: Access { callers, admins, local: listener.is_local() },
-        caller_time: !flags.no_caller_time,
         limits: Limits {
             threads: flags.threads.unwrap_or(Limits::default().threads),
             connections: flags.max_connections,
@@ -123,22 +124,22 @@ fn envoy(
     flags: &Flags,
     limiter: &Arc<Limiter>,
     observer: &Arc<Observer>,
-) -> anyhow::Result<Option<Arc<Front>>> {
+) -> anyhow::Result<Option<Arc<Rules>>> {
     let Some(path) = flags.envoy_config.clone() else { return Ok(None) };
-    let front = Arc::new(Front::new(Behaviour {
+    let rules = Arc::new(Rules::new(Behaviour {
         headers: flags.envoy_headers,
         shadow: flags.envoy_shadow,
         all_or_nothing: flags.envoy_all_or_nothing,
     }));
     let watched = path.clone();
     let reloader = Reloader::new("envoy_config", Watch::new(move || yaml::files(&watched)))?;
-    let (reloaded, limiter, merge) = (front.clone(), limiter.clone(), flags.envoy_merge_domains);
+    let (reloaded, limiter, merge) = (rules.clone(), limiter.clone(), flags.envoy_merge_domains);
     let load = move || {
         yaml::read(&path, merge, limiter.registry()).map(|it| reloaded.install(it, &limiter))
     };
     load()?;
     reloader.start(observer.clone(), load);
-    Ok(Some(front))
+    Ok(Some(rules))
 }
 
 /// Opens the store, and applies the config file or the flags that stand in for one.
@@ -165,7 +166,9 @@ async fn store(
         let options = fleet_options(flags, url)?;
         let (fleet, trouble) =
             Fleet::join(options, limiter.clone(), store.health.clone(), own).await?;
-        apply_file = !given && trouble.is_none() && limiter.catalog().file_history().is_empty();
+        apply_file = !given
+            && trouble.is_none()
+            && limiter.memory.in_force().catalog.file_history().is_empty();
         match trouble {
             Some(cause) if given || flags.envoy_config.is_some() => {
                 tracing::warn!("starting without the store, to join it later: {cause:#}");
@@ -206,7 +209,7 @@ fn default_rule(flags: &Flags, registry: &Registry) -> anyhow::Result<Rule> {
 }
 
 fn fleet_options(flags: &Flags, url: &str) -> anyhow::Result<FleetOptions> {
-    let read = |path: &PathBuf| text::read(path, SMALL_FILE_BYTES);
+    let read = |path: &PathBuf| files::read(path, SMALL_FILE_BYTES);
     let mut url = StoreUrl::parse(url).context("--store")?;
     if let Some(password) = flags.store_password_file.as_ref().map(read).transpose()? {
         url = url.with_password(password.trim_matches(['\r', '\n']).into());

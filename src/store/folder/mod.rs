@@ -12,8 +12,10 @@ use anyhow::{Context, bail};
 use parking_lot::Mutex;
 
 use super::{Health, record};
-use crate::limiter::policy::{Change, Edit, Generation};
-use crate::limiter::{Error, Limiter, SavedKey};
+use crate::error::Error;
+use crate::limiter::Limiter;
+use crate::memory::SavedKey;
+use crate::policy::{Catalog, Change, Generation};
 use file::{Draft, StateFile};
 
 const POLICIES: &str = "policies";
@@ -39,13 +41,14 @@ struct Journal {
     edits: usize,
 }
 
-/// A key in a snapshot. Its policy and generation are left out when they are the last key's.
+/// A key in a snapshot. Its heading, a policy and a usage label, is left out when it is the last key's.
 type UsageRecord<'a> = (Option<(&'a str, Generation)>, &'a [u8], &'a [u8]);
 
 #[derive(Default)]
 struct Frame {
     bytes: Vec<u8>,
-    filed_under: Option<(String, Generation)>,
+    /// The policy and label of the last key in `bytes`.
+    heading: Option<(String, Generation)>,
 }
 
 impl Folder {
@@ -69,13 +72,12 @@ impl Folder {
             locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
         }
 
-        let mut edits = 0;
-        let file = read(&path.join(POLICIES), "policies and overrides", |frame| {
-            let decoded = record::decode(frame, limiter.registry())?;
-            edits += decoded.len();
-            limiter.apply(decoded);
-            Ok(())
-        })?;
+        let (mut catalog, mut reader) =
+            (Catalog::default(), record::Reader::new(limiter.registry()));
+        let apply = |frame: &[u8]| reader.apply(frame, &mut catalog);
+        let (file, edits) =
+            (read(&path.join(POLICIES), "policies and overrides", apply)?, reader.edits);
+        limiter.memory.install_catalog(catalog);
         read(&path.join(USAGE), "usage", |frame| restore(&limiter, frame))?;
         *health.saved_at.lock() = Some(Instant::now());
         let journal = Mutex::new(Journal { file, edits });
@@ -91,15 +93,24 @@ impl Folder {
 
     /// Returns once the change is on disk, and applies it only then.
     pub(super) fn change(&self, change: &Change) -> Result<bool, Error> {
-        self.limiter.change(change, |edits| {
-            self.write_edits(edits).map_err(|error| self.failed(POLICIES, &error))
+        self.limiter.memory.update_catalog(|catalog| {
+            let (mut frame, mut edits) = (Vec::new(), 0);
+            let next = catalog.after(change, |edit| {
+                record::encode(edit, &mut frame);
+                edits += 1;
+            })?;
+            if next.is_some() {
+                self.write_edits(catalog, &frame, edits)
+                    .map_err(|error| self.failed(POLICIES, &error))?;
+            }
+            Ok(next)
         })
     }
 
     /// Replaces the snapshot, if anything has changed.
     pub(crate) fn save_usage(&self) -> Result<(), Error> {
         let (mut behind, started) = (self.behind.lock(), Instant::now());
-        *behind |= self.limiter.take_changed();
+        *behind |= self.limiter.memory.take_changed();
         if *behind {
             self.write_usage().map_err(|error| self.failed(USAGE, &error))?;
         }
@@ -108,37 +119,33 @@ impl Folder {
         Ok(())
     }
 
-    fn write_edits(&self, edits: &[Edit]) -> io::Result<()> {
+    /// Adds a `frame` of this many `edits` to the journal, which so far adds up to `catalog`.
+    fn write_edits(&self, catalog: &Catalog, frame: &[u8], edits: usize) -> io::Result<()> {
         let mut journal = self.journal.lock();
-        let live = self.limiter.catalog().entry_count();
+        let live = catalog.entry_count();
         let mut file = match journal.file.take() {
             Some(file) if !record::is_bloated(journal.edits, live) => file,
             _ => {
                 let mut frame = Vec::new();
-                self.limiter
-                    .catalog()
-                    .to_edits()
-                    .for_each(|edit| record::encode(&edit, &mut frame));
+                catalog.to_edits().for_each(|edit| record::encode(&edit, &mut frame));
                 let mut draft = Draft::new(&self.path.join(POLICIES))?;
                 draft.add(&frame)?;
                 journal.edits = live;
                 draft.finish()?
             }
         };
-        let mut frame = Vec::new();
-        edits.iter().for_each(|edit| record::encode(edit, &mut frame));
-        file.append(&frame)?;
-        *journal = Journal { file: Some(file), edits: journal.edits + edits.len() };
+        file.append(frame)?;
+        *journal = Journal { file: Some(file), edits: journal.edits + edits };
         Ok(())
     }
 
     fn write_usage(&self) -> io::Result<()> {
         let (mut draft, mut frame) = (Draft::new(&self.path.join(USAGE))?, Frame::default());
-        self.limiter.save(&mut frame, Frame::add, |frame| {
+        self.limiter.memory.save(&mut frame, Frame::add, |frame| {
             if frame.bytes.len() >= FRAME_BYTES {
                 draft.add(&frame.bytes)?;
                 frame.bytes.clear();
-                frame.filed_under = None;
+                frame.heading = None;
                 std::thread::sleep(PAUSE);
             }
             io::Result::Ok(())
@@ -156,12 +163,10 @@ impl Folder {
 
 impl Frame {
     fn add(&mut self, saved: SavedKey) {
-        let same = |(policy, generation): &(String, _)| {
-            *generation == saved.generation && policy == saved.policy
-        };
-        let heading = (!self.filed_under.as_ref().is_some_and(same)).then(|| {
-            self.filed_under = Some((saved.policy.into(), saved.generation));
-            (saved.policy, saved.generation)
+        let same = |(policy, label): &(String, _)| *label == saved.label && policy == saved.policy;
+        let heading = (!self.heading.as_ref().is_some_and(same)).then(|| {
+            self.heading = Some((saved.policy.into(), saved.label));
+            (saved.policy, saved.label)
         });
         // The same bytes as a `UsageRecord`, but copied whole where serde would go byte by byte.
         _ = postcard::to_io(&heading, &mut self.bytes);
@@ -173,12 +178,12 @@ impl Frame {
 }
 
 fn restore(limiter: &Limiter, mut frame: &[u8]) -> anyhow::Result<()> {
-    let mut filed_under = None;
+    let mut last_heading = None;
     while !frame.is_empty() {
         let ((heading, key, usage), rest): (UsageRecord, _) = postcard::take_from_bytes(frame)?;
-        (filed_under, frame) = (heading.or(filed_under), rest);
-        let (policy, generation) = filed_under.context("a key has no policy")?;
-        let restored = limiter.restore(&SavedKey { policy, generation, key, usage });
+        (last_heading, frame) = (heading.or(last_heading), rest);
+        let (policy, label) = last_heading.context("a key has no policy")?;
+        let restored = limiter.memory.restore(&SavedKey { policy, label, key, usage });
         restored.with_context(|| format!("a key of policy {policy} cannot be read"))?;
     }
     Ok(())

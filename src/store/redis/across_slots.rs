@@ -1,69 +1,99 @@
 //! An all-or-nothing batch whose keys may lie on different nodes of a cluster.
 //!
-//! No script can span them. So the batch is tried without counting, then counted key by key, and
-//! refunded if another caller got in between.
+//! No script can span them, so this is built from ordinary calls: a dry run of the whole batch, then
+//! one all-or-nothing part for each key, and refunds if another caller got in between.
 
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 
 use super::Fleet;
-use super::job::Kind;
-use crate::limiter::{Action, Call, Need, Outcome, batch};
+use crate::error::Error;
+use crate::policy::Call;
+use crate::step::{self, Action, Ask, Need, Op, Verdict};
+use crate::table::Hashed;
 
-pub(super) async fn run(fleet: &Fleet, calls: &[Call<'_>], spoilt: bool) -> Vec<Outcome> {
-    let trial =
-        calls.iter().map(|call| Ok(Call { action: batch::probe(call, Action::DryRun), ..*call }));
-    let mut outcomes = fleet.run_each(trial).await;
-    let mut counted = vec![false; calls.len()];
+pub(super) async fn run(
+    fleet: &Fleet,
+    calls: &[Call<'_>],
+    vetoed: bool,
+) -> Vec<Result<Verdict, Error>> {
+    let passes = |verdicts: &[Result<Verdict, Error>]| {
+        !vetoed && step::passes(verdicts.iter().map(Result::as_ref))
+    };
+    let dry_run = |call: &Call<'_>| Ask { dry_run: true, ..call.ask.within_limit() };
+    let trial: Vec<_> = calls.iter().map(|call| Ok(Call { ask: dry_run(call), ..*call })).collect();
+    let mut verdicts = fleet.run_each(&trial).await;
 
     let mut parts = BTreeMap::<&str, Vec<usize>>::new();
-    for (place, call) in calls.iter().enumerate().filter(|(_, it)| it.action != Action::DryRun) {
+    for (place, call) in calls.iter().enumerate().filter(|(_, call)| !call.ask.dry_run) {
         parts.entry(call.key).or_default().push(place);
     }
     // A paced slot cannot be given back, so those are taken last.
     let (paced, plain): (Vec<_>, Vec<_>) =
-        parts.values().partition(|part| part.iter().any(|&place| fleet.paces(&calls[place])));
+        parts.values().partition(|part| part.iter().any(|&place| paces(fleet, &calls[place])));
+    let mut counted = vec![false; calls.len()];
     for round in [plain, paced] {
-        if spoilt || !batch::passes(calls, &outcomes) {
+        if !passes(&verdicts) {
             break;
         }
-        let answers = join_all(round.iter().map(|part| {
-            // Whether any one of several fits is for the whole batch to say.
-            let alone =
-                |call: Call<'_>| if call.need == Need::Fit { Need::Fit } else { Need::Nothing };
-            let part =
-                part.iter().map(|&place| Ok(Call { need: alone(calls[place]), ..calls[place] }));
-            fleet.submit(part, Kind::AllOrNothing { spoilt: false })
-        }));
-        for (part, answers) in round.iter().zip(answers.await) {
-            let allowed = |outcome: &Outcome| outcome.as_ref().is_ok_and(|it| it.allowed);
-            let committed = part
-                .iter()
-                .zip(&answers)
-                .all(|(&at, it)| calls[at].need != Need::Fit || allowed(it));
-            for (&place, outcome) in part.iter().zip(answers) {
-                counted[place] = committed && outcome.as_ref().is_ok_and(|it| it.fits());
-                outcomes[place] = outcome;
+        let counting = round.iter().map(async |part| {
+            let part: Vec<_> = part.iter().map(|&place| within_part(calls[place])).collect();
+            fleet.run_in_one_script(&part, false).await
+        });
+        for (part, answers) in round.iter().zip(join_all(counting).await) {
+            let part_passed = step::passes(answers.iter().map(Result::as_ref));
+            for (&place, mut answer) in part.iter().zip(answers) {
+                counted[place] = part_passed && answer.as_ref().is_ok_and(|it| it.decision.fits());
+                if let (Ok(answer), Ok(tried)) = (&mut answer, &verdicts[place]) {
+                    answer.need = tried.need;
+                }
+                verdicts[place] = answer;
             }
         }
     }
-    if !spoilt && batch::passes(calls, &outcomes) {
-        return outcomes;
+    if !passes(&verdicts) {
+        undo(fleet, calls, &counted, &mut verdicts).await;
     }
+    verdicts
+}
 
-    let undo = calls.iter().zip(&outcomes).zip(counted).map(|((call, outcome), counted)| {
-        let charged_at = Some(outcome.clone()?.decided_at);
-        Ok(match counted && !fleet.paces(call) {
-            true => Call { action: Action::Refund { charged_at }, ..*call },
-            false => Call { action: Action::DryRun, cost: 0, ..*call },
-        })
+/// Whether any one of several items is allowed is for the whole batch to say, not for one part.
+fn within_part(mut call: Call) -> Call {
+    if call.ask.need == Need::AnyOne {
+        call.ask.need = Need::Nothing;
+    }
+    call
+}
+
+/// Refunds what was `counted`, and has each item that fitted report its key as it then stands.
+async fn undo(
+    fleet: &Fleet,
+    calls: &[Call<'_>],
+    counted: &[bool],
+    verdicts: &mut [Result<Verdict, Error>],
+) {
+    let undoing = calls.iter().zip(&*verdicts).zip(counted).map(|((call, verdict), counted)| {
+        let refund = Action::Refund { charged_at: Some(verdict.clone()?.decision.decided_at) };
+        let op = match *counted && !paces(fleet, call) {
+            true => Op { action: refund, ..call.ask.op },
+            false => call.ask.op.look(),
+        };
+        Ok(Call { ask: Ask { op, ..call.ask }, ..*call })
     });
-    let standings = fleet.run_each(undo).await;
-    for (outcome, standing) in outcomes.iter_mut().zip(standings) {
-        if let Some(decision) = outcome.as_mut().ok().filter(|decision| decision.allowed) {
-            batch::withdraw(decision, standing.ok());
+    let standings = fleet.run_each(&undoing.collect::<Vec<_>>()).await;
+    for (verdict, standing) in verdicts.iter_mut().zip(standings) {
+        if let (Ok(verdict), Ok(standing)) = (verdict, standing)
+            && verdict.decision.fits()
+        {
+            verdict.decision.stand_as(&standing.decision);
         }
     }
-    outcomes
+}
+
+fn paces(fleet: &Fleet, call: &Call) -> bool {
+    let in_force = fleet.shared.limiter.memory.in_force();
+    let picked =
+        in_force.get(call.policy).and_then(|it| it.entry.pick(call, Hashed::new(call.key)));
+    picked.is_ok_and(|picked| picked.rule.paces())
 }

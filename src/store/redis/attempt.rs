@@ -1,6 +1,7 @@
 //! Deciding a group of jobs on what its keys are believed to hold.
 //!
-//! The same strategy objects decide as in memory. The answers stand once the store confirms the belief.
+//! The same step decides as in memory, on each key's decoded value. The verdicts stand once the store
+//! has confirmed the belief and taken the new values.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,124 +12,142 @@ use smallvec::SmallVec;
 use super::job::{Item, Job, Kind};
 use super::remembered::Remembered;
 use super::swap::{Expected, Found, Stored, Swap, Write};
-use crate::limiter::{
-    Account, Action, Call, Decision, Hashed, Micros, Outcome, Strategy, Times, batch,
-};
+use crate::rule::Decoded;
+use crate::step::{self, Action, Decision, Effect, Now, Op, Storage, Verdict};
+use crate::strategy::Micros;
 
+/// A group of jobs that has been decided, and waits for the store to agree.
 pub(super) struct Attempt {
     pub(super) jobs: Vec<Job>,
+    /// When its oldest job was first tried. The oldest ticket goes first on a contended key.
     pub(super) ticket: Micros,
     pub(super) swaps: SmallVec<[Swap; 1]>,
     believed: SmallVec<[Option<Stored>; 1]>,
-    outcomes: Vec<Outcome>,
+    verdicts: Vec<Verdict>,
 }
 
 pub(super) struct Decider<'a> {
     pub(super) remembered: &'a mut Remembered,
-    pub(super) times: Times,
+    pub(super) now: Now,
     /// How long Redis keeps a key past the time it is new, to cover an exchange in flight.
     pub(super) slack: Duration,
-    /// Usage passes through here; the memory cap is not for it.
-    pub(super) account: Account,
     /// The jobs that met a value which cannot be read.
     pub(super) unreadable: Vec<Job>,
 }
 
-/// One key during an attempt.
-struct Cell {
-    strategy: Box<dyn Strategy>,
+/// One Redis key during an attempt.
+struct OpenKey {
+    redis_key: Arc<str>,
+    usage: Box<dyn Decoded>,
     believed: Option<Stored>,
     /// `None` if the value cannot be read.
     expected: Option<Expected>,
 }
 
+/// One job's items, each with the number of its key among `keys`.
+struct JobKeys<'a> {
+    items: &'a [Item],
+    numbers: &'a [usize],
+    keys: &'a mut [OpenKey],
+    now: Now,
+    vetoed: bool,
+}
+
+impl Storage for JobKeys<'_> {
+    fn step(&mut self, item: usize, op: Op) -> (Decision, Effect) {
+        self.keys[self.numbers[item]].usage.step(&self.items[item].rule, op, self.now)
+    }
+
+    fn apply(&mut self, item: usize, effect: Effect) {
+        self.keys[self.numbers[item]].usage.apply(&self.items[item].rule, effect);
+    }
+
+    fn vetoes(&self) -> bool {
+        self.vetoed
+    }
+}
+
 impl Decider<'_> {
     pub(super) fn decide(&mut self, group: Vec<Job>) -> Option<Attempt> {
-        let mut cells = HashMap::<Arc<str>, Cell>::default();
+        let (mut keys, mut number_of) = (SmallVec::<[OpenKey; 1]>::new(), HashMap::default());
         let mut attempt = Attempt {
             jobs: Vec::with_capacity(group.len()),
-            ticket: self.times.now,
+            ticket: self.now.time,
             swaps: SmallVec::new(),
             believed: SmallVec::new(),
-            outcomes: Vec::with_capacity(group.len()),
+            verdicts: Vec::with_capacity(group.len()),
         };
         for mut job in group {
-            let mut readable = true;
-            for item in &job.items {
-                let cell = cells.entry(item.name.clone()).or_insert_with(|| self.open(item));
-                if item.bare.action == Action::Reset {
-                    cell.expected.get_or_insert(Expected::Anything);
+            let numbers = job.items.iter().map(|item| {
+                let number = *number_of.entry(item.redis_key.clone()).or_insert_with(|| {
+                    keys.push(self.open(item));
+                    keys.len() - 1
+                });
+                if item.ask.op.action == Action::Reset {
+                    keys[number].expected.get_or_insert(Expected::Anything);
                 }
-                readable &= cell.expected.is_some();
-            }
-            if !readable {
+                number
+            });
+            let numbers: SmallVec<[usize; 2]> = numbers.collect();
+            if numbers.iter().any(|number| keys[*number].expected.is_none()) {
                 self.unreadable.push(job);
                 continue;
             }
-            let mut run = |place: usize, call: &Call| {
-                let item = &job.items[place];
-                let cell = cells.get_mut(&item.name).ok_or(super::link::Down)?;
-                let mut cx = self.times.context(Hashed::new(""), &mut self.account);
-                let mut decision = Decision::default();
-                cell.strategy.run(call, &mut cx, &mut decision)?;
-                if item.resolved.shadow {
-                    decision.make_shadow();
-                }
-                Ok(decision)
-            };
-            let calls: SmallVec<[Call; 1]> = job.items.iter().map(Item::call).collect();
-            match job.kind {
-                Kind::Single => attempt.outcomes.extend(calls.iter().map(|call| run(0, call))),
-                Kind::AllOrNothing { spoilt } => {
-                    attempt.outcomes.extend(batch::all_or_nothing(&calls, spoilt, run))
-                }
+            let (items, vetoed) =
+                (&*job.items, matches!(job.kind, Kind::AllOrNothing { vetoed: true }));
+            let mut storage =
+                JobKeys { items, numbers: &numbers, keys: &mut keys, now: self.now, vetoed };
+            if let (Kind::Single, [Item { ask, .. }]) = (job.kind, items) {
+                attempt.verdicts.push(ask.verdict(step::run_one(&mut storage, ask)));
+            } else {
+                let asks: Vec<_> = items.iter().map(|item| item.ask).collect();
+                attempt.verdicts.extend(step::run_all_or_nothing(&mut storage, &asks));
             }
-            drop(calls);
-            attempt.ticket = attempt.ticket.min(*job.since.get_or_insert(self.times.now));
+            attempt.ticket = attempt.ticket.min(*job.since.get_or_insert(self.now.time));
             attempt.jobs.push(job);
         }
-        for (name, cell) in cells {
-            if let Some(expected) = cell.expected {
-                attempt.swaps.push(Swap { name, expected, write: self.write(&cell, expected) });
-                attempt.believed.push(cell.believed);
+        for key in keys {
+            if let Some(expected) = key.expected {
+                let write = self.write(&key, expected);
+                attempt.swaps.push(Swap { name: key.redis_key, expected, write });
+                attempt.believed.push(key.believed);
             }
         }
         (!attempt.jobs.is_empty()).then_some(attempt)
     }
 
-    fn open(&mut self, item: &Item) -> Cell {
-        let (mut strategy, mut believed) =
-            (item.resolved.rule.for_one_key(), self.remembered.take(&item.name));
+    fn open(&mut self, item: &Item) -> OpenKey {
+        let (mut usage, mut believed) =
+            (item.rule.new_value(), self.remembered.take(&item.redis_key));
         let expected = match believed.as_ref().map(Stored::contents) {
             None => Some(Expected::New),
             Some(None) => None,
-            Some(Some(value)) if value.forget_at <= self.times.now => Some(Expected::New),
+            Some(Some(value)) if value.forget_at <= self.now.time => Some(Expected::New),
             Some(Some(value)) => {
-                let mut cx = self.times.context(Hashed::new(""), &mut self.account);
-                strategy.import(value.usage, &mut cx).ok().map(|()| Expected::Token(value.token))
+                usage.decode(value.usage).ok().map(|()| Expected::Token(value.token))
             }
         };
         believed.take_if(|_| !matches!(expected, Some(Expected::Token(_))));
-        Cell { strategy, believed, expected }
+        OpenKey { redis_key: item.redis_key.clone(), usage, believed, expected }
     }
 
-    fn write(&self, cell: &Cell, expected: Expected) -> Write {
-        let before = cell.believed.as_ref().and_then(Stored::contents).map(|it| it.usage);
+    fn write(&self, key: &OpenKey, expected: Expected) -> Write {
+        let before = key.believed.as_ref().and_then(Stored::contents).map(|it| it.usage);
         let mut usage = Vec::with_capacity(before.map_or(0, <[u8]>::len) + 48);
-        match cell.strategy.export(Hashed::new(""), &mut usage) {
+        match key.usage.encode(&mut usage) {
             None if matches!(expected, Expected::New) => Write::Nothing,
             None => Write::Delete,
             Some(_) if before == Some(&usage) => Write::Nothing,
             Some(forget_at) => Write::Put {
                 value: Stored::new(forget_at, &usage),
-                lifetime: Duration::from(forget_at - self.times.now) + self.slack,
+                lifetime: Duration::from(forget_at - self.now.time) + self.slack,
             },
         }
     }
 }
 
 impl Attempt {
-    /// The store agreed, so the answers stand.
+    /// The store agreed, so the verdicts stand.
     pub(super) fn won(self, remembered: &mut Remembered) {
         for (swap, believed) in self.swaps.into_iter().zip(self.believed) {
             let value = match swap.write {
@@ -138,10 +157,10 @@ impl Attempt {
             };
             value.into_iter().for_each(|value| remembered.put(swap.name.clone(), value));
         }
-        let mut outcomes = self.outcomes.into_iter();
+        let mut verdicts = self.verdicts.into_iter().map(Ok);
         for job in self.jobs {
             let count = job.items.len();
-            job.answer(outcomes.by_ref().take(count));
+            job.reply(verdicts.by_ref().take(count));
         }
     }
 

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::limiter::Micros;
+use crate::clock::{RIDE_OUT, log_step_back};
+use crate::strategy::Micros;
 
 /// A moment, and the store's time at it. This daemon's own time of day plays no part.
 pub(super) struct StoreClock(Mutex<(Instant, Micros)>);
@@ -22,7 +23,11 @@ impl StoreClock {
     /// The store has just said `told`, in answer to a question from the moment `asked`. The
     /// estimate moves only as far as that proves it wrong, so a slow answer does not disturb it.
     pub(super) fn correct(&self, told: Micros, asked: Instant) {
-        let time = self.now().clamp(told, told + asked.elapsed().into());
+        let estimate = self.now();
+        let time = estimate.clamp(told, told + asked.elapsed().into());
+        if estimate - time > RIDE_OUT {
+            log_step_back("the store's clock", estimate - time);
+        }
         *self.0.lock() = (Instant::now(), time);
     }
 }

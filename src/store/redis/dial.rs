@@ -22,7 +22,7 @@ pub(super) struct Dialer {
 }
 
 /// The sentinel or cluster node that last told the layout.
-pub(super) type Informant = Option<(Address, MultiplexedConnection)>;
+pub(super) type LayoutSource = Option<(Address, MultiplexedConnection)>;
 
 impl Dialer {
     pub(super) async fn in_time<T>(
@@ -49,10 +49,10 @@ impl Dialer {
         .await
     }
 
-    /// Asks the `informant`, or else each of `known` and of the URL's hosts, until one answers.
+    /// Asks the `source`, or else each of `known` and of the URL's hosts, until one answers.
     pub(super) async fn masters(
         &self,
-        informant: &mut Informant,
+        source: &mut LayoutSource,
         known: &[Address],
     ) -> anyhow::Result<Masters> {
         let (login, others) = match &self.url.layout {
@@ -62,7 +62,7 @@ impl Dialer {
             Layout::Cluster => (&self.url.login, known),
             Layout::Sentinel { login, .. } => (login, &[][..]),
         };
-        if let Some((address, connection)) = informant
+        if let Some((address, connection)) = source
             && let Ok(masters) = self.in_time(self.ask(address, connection)).await
         {
             return Ok(masters);
@@ -73,9 +73,9 @@ impl Dialer {
                 Ok((self.ask(address, &mut connection).await?, (address.clone(), connection)))
             }))
         });
-        *informant = None;
+        *source = None;
         let ((masters, found), _) = futures_util::future::select_ok(attempts).await?;
-        *informant = Some(found);
+        *source = Some(found);
         Ok(masters)
     }
 

@@ -17,10 +17,10 @@ use redis::{Cmd, FromRedisValue, RedisResult};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::dial::{Dialer, Informant, Masters};
+use super::dial::{Dialer, LayoutSource, Masters};
 use super::names::slot;
 use super::url::{Address, Layout};
-use crate::limiter::Error;
+use crate::error::Error;
 use crate::store::Health;
 
 const MEND_EVERY: Duration = Duration::from_millis(200);
@@ -134,10 +134,10 @@ impl Link {
     }
 
     /// Looks up the masters, and connects to each that is not connected.
-    pub(super) async fn mend(&self, informant: &mut Informant) -> anyhow::Result<()> {
+    pub(super) async fn mend(&self, source: &mut LayoutSource) -> anyhow::Result<()> {
         let known: Vec<_> = self.connections.read().keys().cloned().collect();
         // If nobody will tell, the masters are probably where they were.
-        match self.dialer.masters(informant, &known).await {
+        match self.dialer.masters(source, &known).await {
             Ok(masters) => *self.masters.write() = masters,
             Err(error) if self.masters.read().is_empty() => return Err(error),
             Err(_) => {}
@@ -152,11 +152,11 @@ impl Link {
         result
     }
 
-    pub(super) async fn keep_mending(&self, mut informant: Informant) {
+    pub(super) async fn keep_mending(&self, mut source: LayoutSource) {
         loop {
             sleep(4 * SHORT_PAUSE).await;
             _ = timeout(MEND_EVERY, self.mend_now.notified()).await;
-            if let Err(error) = self.mend(&mut informant).await {
+            if let Err(error) = self.mend(&mut source).await {
                 self.health.store_errors.report(format_args!("cannot reach the store: {error:#}"));
             }
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Shared;
 use super::policies::Follower;
-use crate::limiter::Error;
-use crate::limiter::policy::{Change, PolicyFile};
+use crate::error::Error;
+use crate::policy::{Change, PolicyFile};
 
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(200);
 /// Long enough, after an outage, for the other daemons to say which files they have.
@@ -32,16 +32,24 @@ impl Member {
         self.waiting.is_some()
     }
 
-    /// Catches up with the store.
+    /// Catches up with the store, and applies the file that this daemon started with when it is time.
     ///
-    /// A file that the fleet has moved on from waits while any daemon runs with the newer one. So an
-    /// old pod that restarts in the middle of a deploy undoes nothing, and a rollback still lands.
+    /// An old pod that restarts during a deploy must not undo it. So a file that the fleet has moved on
+    /// from waits until no daemon runs with the newer one, which is also how a rollback lands.
     pub(super) async fn poll(&mut self, shared: &Shared) -> Result<(), Error> {
         let in_use = self.follower.catch_up(shared).await;
         self.unused_for = if in_use == Ok(false) { self.unused_for.saturating_add(1) } else { 0 };
         in_use?;
         let superseded = |file: &PolicyFile| {
-            shared.limiter.catalog().file_history().iter().skip(1).any(|it| *it == file.digest())
+            shared
+                .limiter
+                .memory
+                .in_force()
+                .catalog
+                .file_history()
+                .iter()
+                .skip(1)
+                .any(|it| *it == file.digest())
         };
         let ready = self
             .waiting

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 
-use crate::limiter::policy::{FileDigest, Generation};
+use crate::policy::{FileDigest, Generation};
 
 /// What Redis Cluster hashes keys into.
 pub(super) const SLOTS: usize = 16384;

@@ -3,17 +3,20 @@
 //! The list alternates a batch of edits with a random mark. A daemon's place in it is the list's
 //! length and last mark, so it notices a list that was compacted, lost or rolled back by a failover.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use smol_str::SmolStr;
 
 use super::Shared;
 use super::link::Script;
-use crate::limiter::policy::{Catalog, Change, Edit, FileDigest};
-use crate::limiter::{Error, Limiter, Micros, Registry};
+use crate::error::Error;
+use crate::limiter::Limiter;
+use crate::policy::{Catalog, Change, Edit, FileDigest, Generation};
 use crate::store::{blocking, record};
+use crate::strategy::Micros;
+use crate::table::Hashed;
 
 const FORMAT: u8 = 1;
 /// A million overrides take far longer to send than a decision may.
@@ -63,7 +66,7 @@ impl Follower {
     /// Applies what is new. Returns whether a running daemon has the config file that is in force.
     pub(super) async fn catch_up(&mut self, shared: &Shared) -> Result<bool, Error> {
         loop {
-            let in_force = shared.limiter.catalog().file_history().first().copied();
+            let in_force = shared.limiter.memory.in_force().catalog.file_history().first().copied();
             let [own, current] = [self.file, in_force].map(|file| shared.names.file_in_use(file));
             let (keys, asked) = ([&*shared.names.policies, &own, &current], Instant::now());
             let place = |command: &mut redis::Cmd| _ = command.arg(self.length).arg(&self.mark[..]);
@@ -88,7 +91,10 @@ impl Follower {
             } else {
                 // The store is new or has lost its data, so it gets what this daemon knows.
                 self.mark.clear();
-                self.write(shared, &[], true).await?;
+                let limiter = shared.limiter.clone();
+                let all =
+                    blocking(move || Batch::of_all(&limiter.memory.in_force().catalog)).await?;
+                self.write(shared, &all).await?;
             }
         }
     }
@@ -97,89 +103,116 @@ impl Follower {
     pub(super) async fn change(&mut self, shared: &Shared, change: &Change) -> Result<bool, Error> {
         loop {
             self.catch_up(shared).await?;
-            let (limiter, change) = (shared.limiter.clone(), change.clone());
-            let edits = blocking(move || limiter.catalog().plan(&change)).await??;
-            if edits.is_empty() {
+            let (limiter, change, written) = (shared.limiter.clone(), change.clone(), self.edits);
+            let Some(Planned { next, batch, hand_overs }) =
+                blocking(move || plan(&limiter, &change, written)).await??
+            else {
                 return Ok(false);
+            };
+            for HandOver { policy, key, labels, carries } in hand_overs {
+                let [from, to] = labels.map(|label| shared.names.usage(&policy, label, &key));
+                let carries = |command: &mut redis::Cmd| _ = command.arg(carries);
+                shared.link.run::<()>(&HAND_OVER, &[&from, &to], carries, PATIENCE).await?;
             }
-            for (from, to, keep) in hand_overs(shared, &edits) {
-                let keep = |command: &mut redis::Cmd| _ = command.arg(keep);
-                shared.link.run::<()>(&HAND_OVER, &[&from, &to], keep, PATIENCE).await?;
-            }
-            let compact = record::is_bloated(self.edits, shared.limiter.catalog().entry_count());
-            if self.write(shared, &edits, compact).await? {
+            if self.write(shared, &batch).await? {
                 let limiter = shared.limiter.clone();
-                return blocking(move || limiter.apply(edits)).await.map(|()| true);
+                return blocking(move || limiter.memory.install_catalog(next)).await.map(|()| true);
             }
         }
     }
 
-    /// Adds `edits` to the list, or makes the list the `whole` catalog followed by them.
-    async fn write(&mut self, shared: &Shared, edits: &[Edit], whole: bool) -> Result<bool, Error> {
-        let (limiter, new) = (shared.limiter.clone(), edits.to_vec());
-        let (batch, count) = blocking(move || {
-            let (catalog, mut batch) = (limiter.catalog(), vec![FORMAT]);
-            let all = whole.then(|| catalog.to_edits()).into_iter().flatten().chain(new);
-            let count = all.map(|edit| record::encode(&edit, &mut batch)).count();
-            (batch, count)
-        })
-        .await?;
+    /// Puts `batch` in the list, unless another daemon wrote first. Returns whether it did.
+    async fn write(&mut self, shared: &Shared, batch: &Batch) -> Result<bool, Error> {
         let mark = [&[FORMAT][..], &fastrand::u64(..).to_le_bytes()].concat();
         let arguments = |it: &mut redis::Cmd| {
-            _ = it.arg(&self.mark[..]).arg(&batch[..]).arg(&mark[..]).arg(whole)
+            _ = it.arg(&self.mark[..]).arg(&batch.bytes[..]).arg(&mark[..]).arg(batch.replaces_list)
         };
         let written =
             shared.link.run(&WRITE, &[&shared.names.policies], arguments, PATIENCE).await?;
         if written {
-            let (length, edits) = if whole { (0, 0) } else { (self.length, self.edits) };
-            (self.length, self.mark, self.edits) = (length + 2, mark, edits + count);
+            let (length, edits) =
+                if batch.replaces_list { (0, 0) } else { (self.length, self.edits) };
+            (self.length, self.mark, self.edits) = (length + 2, mark, edits + batch.edits);
         }
         Ok(written)
     }
 }
 
-/// Applies entries of the list, which are the `whole` of it or its new end. Returns their edits' count.
-fn apply(limiter: &Limiter, whole: bool, entries: &[Vec<u8>]) -> anyhow::Result<usize> {
-    let mut edits = Vec::new();
-    for batch in entries.iter().step_by(2) {
-        edits.extend(decode(batch, limiter.registry())?);
-    }
-    let count = edits.len();
-    if whole {
-        let mut stored = Catalog::default();
-        edits.into_iter().for_each(|edit| drop(stored.apply(edit)));
-        edits = limiter.catalog().edits_to_become(&stored);
-    }
-    limiter.apply(edits);
-    Ok(count)
+/// One element of the list.
+struct Batch {
+    bytes: Vec<u8>,
+    edits: usize,
+    /// Whether it starts with the whole catalog, so that the elements before it can go.
+    replaces_list: bool,
 }
 
-fn decode(batch: &[u8], registry: &Registry) -> anyhow::Result<Vec<Edit>> {
-    let records = batch.strip_prefix(&[FORMAT]);
-    record::decode(
-        records.context("they have another format; is this limiterd too old?")?,
-        registry,
-    )
+impl Batch {
+    fn empty() -> Self {
+        Self { bytes: vec![FORMAT], edits: 0, replaces_list: false }
+    }
+
+    fn of_all(catalog: &Catalog) -> Self {
+        let mut batch = Self { replaces_list: true, ..Self::empty() };
+        catalog.to_edits().for_each(|edit| batch.add(&edit));
+        batch
+    }
+
+    fn add(&mut self, edit: &Edit) {
+        record::encode(edit, &mut self.bytes);
+        self.edits += 1;
+    }
 }
 
-/// For each deleted override whose usage is filed apart from its policy's: its name, the name that
-/// takes over, and whether the usage carries.
-fn hand_overs(shared: &Shared, edits: &[Edit]) -> Vec<(Arc<str>, Arc<str>, bool)> {
-    let (catalog, mut edited, mut moves) = (shared.limiter.catalog(), HashMap::new(), Vec::new());
-    for edit in edits {
-        if let Edit::Policy { name, to: Some(policy) } = edit {
-            edited.insert(name, policy);
-        } else if let Edit::Override { policy: name, key, to: None } = edit
-            && let Ok(old) = catalog.resolve(name, key)
-            && let Ok(listing) = catalog.get(name)
-        {
-            let policy = edited.get(name).copied().unwrap_or(&listing.policy);
-            let [from, to] = [old.filed_under, policy.filed_under(policy.generation)]
-                .map(|generation| shared.names.usage(name, generation, key));
-            if from != to {
-                moves.push((from, to, old.rule.carries_over_to(&policy.settings.rule)));
-            }
+/// A change, ready to be written.
+struct Planned {
+    next: Catalog,
+    batch: Batch,
+    hand_overs: Vec<HandOver>,
+}
+
+/// A key that loses its override, and whose usage therefore gets another Redis key.
+struct HandOver {
+    policy: SmolStr,
+    key: SmolStr,
+    /// Before and after.
+    labels: [Generation; 2],
+    /// Whether the usage goes along. If not, whatever is under the new name must go.
+    carries: bool,
+}
+
+/// Plans `change` for a list that holds `written` edits. Gives nothing if it changes nothing.
+fn plan(limiter: &Limiter, change: &Change, written: usize) -> Result<Option<Planned>, Error> {
+    let (catalog, mut deleted) = (&limiter.memory.in_force().catalog, Vec::new());
+    let is_bloated = record::is_bloated(written, catalog.entry_count());
+    let mut batch = if is_bloated { Batch::of_all(catalog) } else { Batch::empty() };
+    let next = catalog.after(change, |edit| {
+        batch.add(edit);
+        if let Edit::Override { policy, key, to: None } = edit {
+            deleted.push((policy.clone(), key.clone()));
         }
+    })?;
+    let Some(next) = next else { return Ok(None) };
+    let hand_overs = deleted.into_iter().filter_map(|(policy, key)| {
+        let (old, new) = (catalog.get(&policy).ok()?, next.get(&policy).ok()?);
+        let labels = [old, new].map(|entry| entry.usage_label(Hashed::new(&*key)));
+        let carries = old.rule_for(&key).0.carries_over_to(new.rule_for(&key).0);
+        (labels[0] != labels[1]).then_some(HandOver { policy, key, labels, carries })
+    });
+    Ok(Some(Planned { hand_overs: hand_overs.collect(), next, batch }))
+}
+
+/// Applies elements of the list, which are the `whole` of it or its new end. Returns their edits' count.
+fn apply(limiter: &Limiter, whole: bool, elements: &[Vec<u8>]) -> anyhow::Result<usize> {
+    let mut catalog =
+        if whole { Catalog::default() } else { limiter.memory.in_force().catalog.clone() };
+    let mut reader = record::Reader::new(limiter.registry());
+    for batch in elements.iter().step_by(2) {
+        let records = batch.strip_prefix(&[FORMAT]);
+        reader.apply(
+            records.context("they have another format; is this limiterd too old?")?,
+            &mut catalog,
+        )?;
     }
-    moves
+    limiter.memory.install_catalog(catalog);
+    Ok(reader.edits)
 }

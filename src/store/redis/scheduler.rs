@@ -15,11 +15,13 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Shared;
 use super::attempt::{Attempt, Decider};
-use super::job::{Failure, Job};
+use super::fallback::Failure;
+use super::job::Job;
 use super::link::Down;
 use super::remembered::Remembered;
 use super::swap::{self, Found};
-use crate::limiter::{Account, Micros};
+use crate::step::Now;
+use crate::strategy::Micros;
 use crate::text::Quoted;
 
 /// The groups in one script call: enough to spread its cost, and a fraction of a millisecond's work.
@@ -30,8 +32,11 @@ const MAX_GROUP_KEYS: usize = 4000;
 /// The least wait for a key after which a daemon rests it, and the longest rest.
 const RESTS: RangeInclusive<Duration> = Duration::from_micros(300)..=Duration::from_millis(2);
 
+/// Something that the scheduler was waiting for has ended.
 enum Landed {
+    /// An attempt with a ticket before `late` was kept waiting by another daemon.
     Exchange { attempts: Vec<Attempt>, result: Result<Vec<Option<Vec<Found>>>, Down>, late: Micros },
+    /// These keys were left alone for a moment, to give another daemon its turn.
     Rested(Vec<Arc<str>>),
 }
 
@@ -53,9 +58,9 @@ pub(super) async fn run(shared: &Shared, mut inbox: UnboundedReceiver<Vec<Job>>)
         tokio::select! {
             biased;
             Some(landed) = flights.next() => {
-                scheduler.land(shared, landed, &mut jobs, &flights);
+                scheduler.land(landed, &mut jobs, &flights);
                 while let Some(Some(landed)) = flights.next().now_or_never() {
-                    scheduler.land(shared, landed, &mut jobs, &flights);
+                    scheduler.land(landed, &mut jobs, &flights);
                 }
                 jobs.append(&mut scheduler.parked);
                 scheduler.parked_keys.clear();
@@ -83,6 +88,7 @@ fn slack(shared: &Shared) -> Duration {
     shared.link.timeout + Duration::from_secs(1)
 }
 
+/// Sends `attempts`, which were decided at the store's time `now`, in one script call.
 async fn fly(shared: &Shared, attempts: Vec<Attempt>, started: Instant, now: Micros) -> Landed {
     let groups: Vec<_> = attempts.iter().map(|it| (it.ticket, &it.swaps[..])).collect();
     let result = swap::exchange(&shared.link, now, &groups).await;
@@ -100,7 +106,7 @@ impl Scheduler {
             (Vec::<Vec<Job>>::new(), HashMap::<Arc<str>, usize>::default());
         let mut joint_keys = 0;
         for job in jobs {
-            let names = || job.items.iter().map(|item| &item.name);
+            let names = || job.items.iter().map(|item| &item.redis_key);
             let too_large = job.items.len() > 1 && joint_keys + job.items.len() > MAX_GROUP_KEYS;
             if too_large
                 || names().any(|it| self.in_flight.contains(it) || self.parked_keys.contains(it))
@@ -111,7 +117,7 @@ impl Scheduler {
             }
             let in_use = names().find_map(|name| group_of.get(name).copied());
             if in_use.is_none() && !names().take(1).all(|name| shared.is_up_for(name)) {
-                job.fail(Failure::Down, &shared.limiter);
+                job.fail(Failure::Down);
                 continue;
             }
             let home = in_use.unwrap_or(groups.len());
@@ -121,7 +127,7 @@ impl Scheduler {
                     Some(other) if other != home => {
                         let joining = std::mem::take(&mut groups[other]);
                         let moved = joining.iter().flat_map(|job| &job.items);
-                        group_of.extend(moved.map(|item| (item.name.clone(), home)));
+                        group_of.extend(moved.map(|item| (item.redis_key.clone(), home)));
                         groups[home].extend(joining);
                     }
                     _ => {}
@@ -134,23 +140,23 @@ impl Scheduler {
     }
 
     fn decide(&mut self, shared: &Shared, groups: Vec<Vec<Job>>, now: Micros) -> Vec<Attempt> {
+        let replay_grace = shared.limiter.options().replay_grace;
         let mut decider = Decider {
             remembered: &mut self.remembered,
-            times: shared.limiter.times(now),
+            now: Now { time: now, replay_grace, last_step_back: Micros::ZERO },
             slack: slack(shared),
-            account: Account::unlimited(),
             unreadable: Vec::new(),
         };
         let attempts: Vec<_> =
             groups.into_iter().filter_map(|group| decider.decide(group)).collect();
         for job in decider.unreadable {
             let names: Vec<_> =
-                job.items.iter().take(3).map(|it| Quoted(&it.name).to_string()).collect();
+                job.items.iter().take(3).map(|it| Quoted(&it.redis_key).to_string()).collect();
             shared.health.unreadable_values.report(format_args!(
                 "the store holds a value that cannot be read at {}; ResetKey removes it",
                 names.join(" or ")
             ));
-            job.fail(Failure::Unreadable, &shared.limiter);
+            job.fail(Failure::Unreadable);
         }
         self.in_flight.extend(attempts.iter().flat_map(|it| &it.swaps).map(|it| it.name.clone()));
         if self.in_flight.is_empty() {
@@ -165,7 +171,8 @@ impl Scheduler {
         attempts
     }
 
-    fn land(&mut self, shared: &Shared, landed: Landed, again: &mut Vec<Job>, flights: &Flights) {
+    /// Replies to the jobs that won or failed, and puts those that lost in `again`.
+    fn land(&mut self, landed: Landed, again: &mut Vec<Job>, flights: &Flights) {
         let (attempts, mut verdicts, late) = match landed {
             Landed::Exchange { attempts, result, late } => {
                 (attempts, result.ok().map(Vec::into_iter), late)
@@ -192,10 +199,7 @@ impl Scheduler {
             match verdict {
                 Some(None) => attempt.won(&mut self.remembered),
                 Some(Some(found)) => again.extend(attempt.lost(found, &mut self.remembered)),
-                None => attempt
-                    .jobs
-                    .into_iter()
-                    .for_each(|job| job.fail(Failure::Down, &shared.limiter)),
+                None => attempt.jobs.into_iter().for_each(|job| job.fail(Failure::Down)),
             }
         }
     }

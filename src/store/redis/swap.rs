@@ -7,7 +7,7 @@ use bytes::Bytes;
 use redis::{Cmd, Value};
 
 use super::link::{Down, Link, Script};
-use crate::limiter::Micros;
+use crate::strategy::Micros;
 
 const FORMAT: u8 = 1;
 const HEADER: usize = 33;

@@ -2,6 +2,7 @@ use std::cell::Cell;
 
 use futures_util::future::join_all;
 
+use crate::config_file::policy;
 use crate::support::*;
 
 pub(super) async fn one_key_admits_exactly_its_limit(store: &Deployment) {
@@ -82,4 +83,29 @@ pub(super) async fn opposed_batches_lose_no_budget(store: &Deployment) {
     assert_eq!(admitted.get(), 150);
     let rpc = daemon.rpc();
     assert_eq!([rpc.left(items[0].clone()).await, rpc.left(items[3].clone()).await], [1850; 2]);
+}
+
+/// The new file adds a policy with many overrides, and changes the policies before and after it.
+pub(super) async fn a_reload_appears_whole(store: &Deployment) {
+    let (scratch, reloaded) = (Scratch::new(), Cell::new(false));
+    let path = scratch.write("limits.toml", policy("a", 1) + &policy("z", 1));
+    let daemon = store.daemon(&["--threads", "2", "--config", &path]);
+    let overrides = (0..20_000)
+        .map(|key| format!("overrides.{key}.config = {{ limit = 9, windowSec = 60 }}\n"));
+    let next =
+        policy("a", 2) + &policy("new", 1) + &overrides.collect::<String>() + &policy("z", 2);
+    let asking = async {
+        let (rpc, keys) = (daemon.rpc(), [ask("a", "key"), ask("new", "9999"), ask("z", "key")]);
+        let mut seen = Vec::new();
+        while seen.last() != Some(&vec![2, 9, 2]) || !reloaded.get() {
+            let answers = rpc.batch(&keys.clone().map(AllowRequest::dry), true).await.responses;
+            seen.push(answers.iter().map(|it| it.limit).collect());
+            seen.dedup();
+        }
+        assert!(seen.iter().all(|it| *it == [1, 0, 1] || *it == [2, 9, 2]), "{seen:?}");
+    };
+    tokio::join!(asking, async {
+        daemon.reload("config", true, || _ = scratch.write("limits.toml", next)).await;
+        reloaded.set(true);
+    });
 }

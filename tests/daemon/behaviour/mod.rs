@@ -42,6 +42,6 @@ suite! {
     policies: retuning_keeps_usage, a_reload_keeps_usage, overrides_come_and_go,
         policies_are_listed_in_pages;
     concurrency: one_key_admits_exactly_its_limit, nobody_sees_the_old_strategy_after_the_new,
-        opposed_batches_lose_no_budget;
+        opposed_batches_lose_no_budget, a_reload_appears_whole;
     model: every_operation_agrees_with_the_reference;
 }

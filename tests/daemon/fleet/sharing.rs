@@ -7,9 +7,10 @@ use crate::support::*;
 
 async fn three_daemons_admit_exactly_the_limit(store: Deployment) {
     let mut an_hour_fast = limiterd();
-    let library =
-        std::env::var("LIBFAKETIME").expect("LIBFAKETIME must be the path of libfaketime.so.1");
-    an_hour_fast.env("LD_PRELOAD", library).env("FAKETIME", "+1h").env("DONT_FAKE_MONOTONIC", "1");
+    an_hour_fast
+        .env("LD_PRELOAD", libfaketime())
+        .env("FAKETIME", "+1h")
+        .env("DONT_FAKE_MONOTONIC", "1");
     let daemons =
         [store.daemon(&[]), store.daemon(&[]), Daemon::start_with(an_hour_fast, &store.flags())];
     let logged_hour = |daemon: &Daemon| daemon.log()[11..13].to_owned();

@@ -28,6 +28,11 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
     }
 }
 
+/// The library that gives a program another time of day.
+pub(crate) fn libfaketime() -> String {
+    std::env::var("LIBFAKETIME").expect("LIBFAKETIME must be the path of libfaketime.so.1")
+}
+
 #[track_caller]
 pub(crate) fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");

@@ -1,18 +1,18 @@
-//! From a key's hash to its place in a table.
+//! From a key's hash to its place in a list of entries.
 //!
 //! hashbrown keeps its tags apart from its values, which is a second cache miss on every lookup.
 //! Here one word holds both, and holds enough of the hash that resizing never visits a key.
 
 /// Linear probing. A slot is 0 if empty, and else the hash's low half above the place plus one.
-#[derive(Default)]
-pub(super) struct Index {
+#[derive(Clone, Default)]
+pub(crate) struct Index {
     slots: Box<[u64]>,
 }
 
 impl Index {
-    /// The place for which `is_key` holds, among those filed under `hash`.
+    /// The place for which `is_key` holds, among those whose key has this `hash`.
     #[inline(always)]
-    pub(super) fn find(&self, hash: u64, mut is_key: impl FnMut(usize) -> bool) -> Option<usize> {
+    pub(crate) fn find(&self, hash: u64, mut is_key: impl FnMut(usize) -> bool) -> Option<usize> {
         let mut at = self.home(hash << 32);
         loop {
             let slot = *self.slots.get(at)?;
@@ -24,17 +24,18 @@ impl Index {
         }
     }
 
-    pub(super) fn warm(&self, hash: u64) {
+    /// Starts loading the slot where a search for `hash` begins.
+    pub(crate) fn prefetch(&self, hash: u64) {
         std::hint::black_box(self.slots.get(self.home(hash << 32)).copied());
     }
 
     /// The bytes that `fit` adds, to hold `count` places.
-    pub(super) fn growth(&self, count: usize) -> usize {
+    pub(crate) fn growth(&self, count: usize) -> usize {
         self.size_for(count).saturating_sub(self.slots.len()) * size_of::<u64>()
     }
 
     /// Resizes, if need be, to hold `count` places. It must come before an `insert`.
-    pub(super) fn fit(&mut self, count: usize) {
+    pub(crate) fn fit(&mut self, count: usize) {
         let size = self.size_for(count);
         if size != self.slots.len() {
             let old = std::mem::replace(&mut self.slots, vec![0; size].into());
@@ -42,17 +43,17 @@ impl Index {
         }
     }
 
-    pub(super) fn insert(&mut self, hash: u64, place: usize) {
+    pub(crate) fn insert(&mut self, hash: u64, place: usize) {
         self.put(slot(hash, place));
     }
 
-    pub(super) fn relocate(&mut self, hash: u64, from: usize, to: usize) {
+    pub(crate) fn relocate(&mut self, hash: u64, from: usize, to: usize) {
         let at = self.probe(slot(hash, from));
         self.slots[at] = slot(hash, to);
     }
 
     /// Closes the gap with later slots of its run, so that no tombstones build up.
-    pub(super) fn remove(&mut self, hash: u64, place: usize) {
+    pub(crate) fn remove(&mut self, hash: u64, place: usize) {
         let mut gap = self.probe(slot(hash, place));
         let mut at = self.after(gap);
         while self.slots[at] != 0 {
@@ -66,7 +67,7 @@ impl Index {
         self.slots[gap] = 0;
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         size_of_val(&*self.slots)
     }
 

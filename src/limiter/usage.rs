@@ -1,0 +1,97 @@
+//! The calls that spend and give back, and the stages that they pass.
+
+use super::{Answer, Batch, Limiter, Merged, Request};
+use crate::error::Error;
+use crate::policy::Call;
+use crate::step::{Action, Decision, Verdict};
+use crate::strategy::Micros;
+
+const MAX_BATCH: usize = 1000;
+
+impl Limiter {
+    /// Decides one request of `key` under the `default` policy, at the time `now` or, given `None`,
+    /// by the clock. For anything more, see [`decide`](Self::decide).
+    #[inline]
+    pub fn allow(&self, key: &str, now: impl Into<Option<Micros>>) -> Result<Decision, Error> {
+        self.run(&Request::new(key).at(now)).map(|answer| answer.decision)
+    }
+
+    /// Decides a request, and counts it if it is allowed.
+    pub fn decide<'a>(&self, request: impl Into<Request<'a>>) -> Result<Answer, Error> {
+        self.run(&request.into())
+    }
+
+    /// Decides up to 1,000 requests in order, each by itself.
+    pub fn decide_each(&self, requests: &[Request]) -> Result<Batch, Error> {
+        Ok(answer_each(self.memory.run_each(&self.check_each(requests)?)))
+    }
+
+    /// Counts up to 1,000 requests if all of them are allowed, and else none.
+    ///
+    /// Requests for one policy and key must share a time, and are decided as one summed cost. Those
+    /// that fitted in a denied batch get [`Reason::BatchDenied`](crate::Reason::BatchDenied).
+    pub fn decide_all_or_nothing(&self, requests: &[Request]) -> Result<Batch, Error> {
+        let batch = self.check_and_merge(requests)?;
+        let verdicts = self.memory.run_all_or_nothing(&batch.calls, batch.is_vetoed());
+        Ok(batch.answer(&verdicts))
+    }
+
+    /// Counts a cost that is known only afterwards, even past the limit.
+    pub fn charge<'a>(&self, request: impl Into<Request<'a>>) -> Result<Answer, Error> {
+        self.decide(request.into().action(Action::Charge))
+    }
+
+    /// Gives back up to the request's cost. With the `decided_at` of what was counted as
+    /// `charged_at`, a late refund cannot free a later window; without, the newest usage is given back.
+    pub fn refund<'a>(
+        &self,
+        request: impl Into<Request<'a>>,
+        charged_at: impl Into<Option<Micros>>,
+    ) -> Result<Answer, Error> {
+        self.decide(request.into().action(Action::Refund { charged_at: charged_at.into() }))
+    }
+
+    /// Makes a key the same as a new one.
+    pub fn reset_key(&self, policy: &str, key: &str) -> Result<(), Error> {
+        self.decide(Request::new(key).policy(policy).action(Action::Reset)).map(drop)
+    }
+
+    #[inline(always)]
+    fn run(&self, request: &Request) -> Result<Answer, Error> {
+        self.memory.run(&self.check(request)?).map(Answer::new)
+    }
+
+    #[inline(always)]
+    pub(crate) fn check<'a>(&self, request: &Request<'a>) -> Result<Call<'a>, Error> {
+        request.check(self.options.caller_time)
+    }
+
+    /// A fault in one request is that request's alone. Only the batch's size can fail them all.
+    pub(crate) fn check_each<'a>(
+        &self,
+        requests: &[Request<'a>],
+    ) -> Result<Vec<Result<Call<'a>, Error>>, Error> {
+        match requests.len() {
+            0..=MAX_BATCH => Ok(requests.iter().map(|request| self.check(request)).collect()),
+            got => {
+                Err(Error::invalid("requests", format!("must be at most {MAX_BATCH}, got {got}")))
+            }
+        }
+    }
+
+    pub(crate) fn check_and_merge<'a>(
+        &self,
+        requests: &[Request<'a>],
+    ) -> Result<Merged<'a>, Error> {
+        let calls = self.check_each(requests)?;
+        if requests.windows(2).any(|pair| pair[0].is_dry_run() != pair[1].is_dry_run()) {
+            let problem = "must be the same throughout an all_or_nothing batch";
+            return Err(Error::invalid("dry_run", problem));
+        }
+        Ok(Merged::new(calls))
+    }
+}
+
+pub(crate) fn answer_each(verdicts: Vec<Result<Verdict, Error>>) -> Batch {
+    Batch { answers: verdicts.into_iter().map(|verdict| verdict.map(Answer::new)).collect() }
+}

@@ -1,0 +1,154 @@
+//! All-or-nothing batches in memory, which hold the locks of all their keys' shards at once.
+
+use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+
+use super::Memory;
+use super::decide::Routed;
+use super::shard::{SHARDS, ShardState, shard_of};
+use super::sweep::RoomSearch;
+use crate::clock::Reading;
+use crate::error::Error;
+use crate::policy::Call;
+use crate::step::{self, Decision, Effect, Op, Storage, Verdict};
+use crate::table::{Context, Hashed, KeyCall, Shortage, Table};
+
+/// Most batches are this short.
+type Few<T> = SmallVec<[T; 4]>;
+
+/// What a batch does when a key lacks room. Making room takes other locks, so it has to happen
+/// between attempts, and an attempt that will be repeated must count nothing.
+#[derive(Clone, Copy, PartialEq)]
+enum WhenFull {
+    TryAgain,
+    Settle,
+}
+
+impl Memory {
+    /// Counts all of `calls` or none, and none if `vetoed`. No two may be for one policy and key.
+    pub(crate) fn run_all_or_nothing(
+        &self,
+        calls: &[Call],
+        vetoed: bool,
+    ) -> Vec<Result<Verdict, Error>> {
+        let mut search = RoomSearch::new();
+        loop {
+            let (verdicts, lacking) = self.attempt_all(calls, vetoed, WhenFull::TryAgain);
+            if lacking.is_empty() {
+                return verdicts;
+            }
+            let helped = lacking.iter().filter(|(key, it)| self.make_room(*key, *it, &mut search));
+            if helped.count() == 0 {
+                return self.attempt_all(calls, vetoed, WhenFull::Settle).0;
+            }
+        }
+    }
+
+    /// Also returns the keys that lacked room.
+    fn attempt_all<'a>(
+        &self,
+        calls: &[Call<'a>],
+        vetoed: bool,
+        when_full: WhenFull,
+    ) -> (Vec<Result<Verdict, Error>>, Vec<(Hashed<'a>, Shortage)>) {
+        let keys: Few<_> = calls.iter().map(|call| Hashed::new(call.key)).collect();
+        let set = keys.iter().fold(0u64, |set, key| set | 1 << shard_of(*key));
+        let members = (0..SHARDS).filter(|shard| set >> shard & 1 == 1);
+        let mut guards: Few<_> = members.map(|shard| self.shards[shard].state.lock()).collect();
+
+        // All the items are decided under one version and at one time, the latest of any shard's.
+        let (version, reading) = self.present();
+        let times = guards.iter_mut().map(|state| self.bring_up_to(state, (version, reading)));
+        let Some(now) = times.max_by_key(|now| now.time) else { return Default::default() };
+        let present = (version, Reading { time: now.time, ..reading });
+        guards.iter_mut().for_each(|state| _ = self.bring_up_to(state, present));
+        let in_force = guards[0].in_force.clone();
+
+        let routes = calls.iter().zip(&keys).map(|(call, key)| in_force.route(call, *key));
+        let routes: Few<_> = routes.collect();
+        let items: Few<_> = routes.iter().flatten().map(Item::new).collect();
+        let asks: Few<_> = items.iter().map(|item| item.routed.call.ask).collect();
+        let (vetoed, cx) = (vetoed || items.len() < calls.len(), self.context(now));
+        let mut batch = Batch { memory: self, set, guards, items, vetoed, when_full, cx };
+        let verdicts = step::run_all_or_nothing(&mut batch, &asks);
+
+        let (mut decided, mut lacking) = (verdicts.into_iter().zip(batch.release()), Vec::new());
+        let in_place = routes.iter().zip(keys).filter_map(|(route, key)| match route {
+            Ok(_) => decided.next().map(|(verdict, item)| {
+                lacking.extend(item.shortage.map(|shortage| (key, shortage)));
+                Ok(verdict)
+            }),
+            Err(error) => Some(Err(error.clone())),
+        });
+        (in_place.collect(), lacking)
+    }
+}
+
+struct Item<'a> {
+    routed: &'a Routed<'a>,
+    /// Whether room has been reserved for an effect that is still not applied.
+    holds_room: bool,
+    shortage: Option<Shortage>,
+}
+
+impl<'a> Item<'a> {
+    fn new(routed: &'a Routed) -> Self {
+        Self { routed, holds_room: false, shortage: None }
+    }
+}
+
+/// A batch's keys, with their shards locked.
+struct Batch<'a, 'b> {
+    memory: &'a Memory,
+    /// A bit for each shard in `guards`.
+    set: u64,
+    guards: Few<MutexGuard<'a, ShardState>>,
+    items: Few<Item<'b>>,
+    vetoed: bool,
+    when_full: WhenFull,
+    cx: Context<'a>,
+}
+
+impl<'b> Batch<'_, 'b> {
+    fn work_on<T>(
+        &mut self,
+        item: usize,
+        work: impl FnOnce(&mut dyn Table, &KeyCall, &mut Context) -> T,
+    ) -> T {
+        let routed = self.items[item].routed;
+        let shard = shard_of(routed.call.key);
+        let state = &mut self.guards[(self.set & ((1 << shard) - 1)).count_ones() as usize];
+        state.tables.work_on(routed, &self.memory.shards[shard].due, &mut self.cx, work)
+    }
+
+    /// Gives back the places that were reserved and not used, and then the locks.
+    fn release(mut self) -> Few<Item<'b>> {
+        for item in 0..self.items.len() {
+            if self.items[item].holds_room {
+                self.work_on(item, |table, call, cx| table.release(call, cx));
+            }
+        }
+        self.items
+    }
+}
+
+impl Storage for Batch<'_, '_> {
+    fn step(&mut self, item: usize, op: Op) -> (Decision, Effect) {
+        let (decision, effect) = self.work_on(item, |table, call, cx| table.step(call, op, cx));
+        self.items[item].holds_room |= matches!(effect, Effect::Count { .. });
+        if let Some(shortage) = self.cx.shortage.take() {
+            self.items[item].shortage = Some(shortage);
+            self.vetoed |= self.when_full == WhenFull::TryAgain;
+        }
+        (decision, effect)
+    }
+
+    fn apply(&mut self, item: usize, effect: Effect) {
+        self.work_on(item, |table, call, cx| table.apply(call, effect, cx));
+        self.items[item].holds_room = false;
+    }
+
+    fn vetoes(&self) -> bool {
+        self.vetoed
+    }
+}

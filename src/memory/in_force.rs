@@ -1,0 +1,46 @@
+//! One version of the policies, with the key space that each has in memory.
+
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::policy::{Catalog, CatalogEntry, DEFAULT_POLICY, KeyMap};
+use crate::table::KeySpace;
+
+/// Aligned so that its `Arc`'s count, which batches write, is apart from what every call reads.
+#[derive(Clone, Default)]
+#[repr(align(128))]
+pub(crate) struct InForce {
+    pub(super) version: u64,
+    /// The operator's policies.
+    pub(crate) catalog: Catalog,
+    /// The policies that a front door such as Envoy's keeps for itself. They belong to one daemon, so
+    /// they are neither listed nor stored, and their names hold an `@`, which no caller's name can.
+    pub(super) internal: Catalog,
+    /// The policies of both catalogs, by name.
+    pub(super) placed: KeyMap<Placed>,
+    /// The commonest of `placed` again, to be found without a lookup.
+    pub(super) default: Option<Placed>,
+}
+
+/// A policy, and where its keys are.
+#[derive(Clone)]
+pub(crate) struct Placed {
+    pub(crate) entry: Arc<CatalogEntry>,
+    pub(super) space: Arc<KeySpace>,
+}
+
+impl InForce {
+    #[inline(always)]
+    pub(crate) fn get(&self, policy: &str) -> Result<&Placed, Error> {
+        let placed = match policy {
+            DEFAULT_POLICY => self.default.as_ref(),
+            _ => self.placed.get(policy),
+        };
+        placed.ok_or_else(|| Error::UnknownPolicy(policy.into()))
+    }
+
+    /// The keys that each policy holds in memory, in no order.
+    pub(crate) fn key_counts(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.placed.iter().map(|(name, placed)| (name.as_str(), placed.space.key_count()))
+    }
+}

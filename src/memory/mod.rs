@@ -1,0 +1,83 @@
+//! Usage in this process's memory, and the policies that are in force for it.
+//!
+//! Keys are spread over shards, each behind a mutex. Locks are taken in one order: shards from the
+//! lowest to the highest, and then the list of key spaces.
+
+mod batch;
+mod decide;
+mod in_force;
+mod publish;
+mod shard;
+mod sweep;
+mod walk;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::{Mutex, RwLock};
+
+pub(crate) use in_force::InForce;
+pub(crate) use walk::SavedKey;
+
+use crate::clock::{Clock, Timekeeper};
+use crate::strategy::Micros;
+use crate::table::{Budget, Spaces};
+use shard::{SHARDS, Shard};
+
+/// The parts of the limiter's options that are memory's business.
+pub(crate) struct Settings {
+    pub(crate) clock: Option<Arc<dyn Clock>>,
+    pub(crate) replay_grace: Micros,
+    pub(crate) max_bytes: usize,
+    pub(crate) allow_when_full: bool,
+}
+
+pub(crate) struct Memory {
+    shards: Box<[Shard; SHARDS]>,
+    clock: Timekeeper,
+    replay_grace: Micros,
+    allow_when_full: bool,
+    /// That of `in_force`. Raising it is the moment at which a change appears, in every shard.
+    version: AtomicU64,
+    in_force: RwLock<Arc<InForce>>,
+    /// Held for the whole of a change.
+    changing: Mutex<()>,
+    spaces: RwLock<Spaces>,
+    /// The total of the clock's steps back for which every key has been mended.
+    mended_for: Mutex<Micros>,
+    budget: Box<Budget>,
+}
+
+impl Memory {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let in_force = Arc::<InForce>::default();
+        let clock = Timekeeper::new(settings.clock);
+        let stepped_back = clock.read().stepped_back;
+        Self {
+            shards: Box::new(std::array::from_fn(|_| Shard::new(in_force.clone(), stepped_back))),
+            clock,
+            replay_grace: settings.replay_grace,
+            allow_when_full: settings.allow_when_full,
+            version: AtomicU64::new(in_force.version),
+            in_force: RwLock::new(in_force),
+            changing: Mutex::default(),
+            spaces: RwLock::default(),
+            mended_for: Mutex::new(stepped_back),
+            budget: Box::new(Budget::new(settings.max_bytes)),
+        }
+    }
+
+    /// The policies as they are now. Later changes leave the result as it is.
+    pub(crate) fn in_force(&self) -> Arc<InForce> {
+        self.in_force.read().clone()
+    }
+
+    pub(crate) fn now(&self) -> Micros {
+        self.clock.read().time
+    }
+
+    /// The bytes that keys and their usage take.
+    pub(crate) fn bytes_used(&self) -> usize {
+        self.budget.used()
+    }
+}

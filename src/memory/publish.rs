@@ -1,0 +1,181 @@
+//! Putting changed policies in force: whole, at one moment, and with no pause for callers.
+//!
+//! 1. With no shard locked, work out which keys the change moves or starts fresh.
+//! 2. Give each shard its part of that, as a [`Handover`].
+//! 3. Raise the version. This is the moment at which the change appears.
+//! 4. Whoever next locks a shard sees that it is behind, and takes the handover first.
+//!
+//! So no call sees half of a change, and a change never holds two shards at once.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+use smol_str::SmolStr;
+
+use super::in_force::Placed;
+use super::shard::{SHARDS, ShardState, shard_of};
+use super::{InForce, Memory};
+use crate::policy::{Catalog, CatalogEntry, DEFAULT_POLICY};
+use crate::table::{GROUPS, Hashed, KeySpace};
+
+pub(super) struct Handover {
+    next: Arc<InForce>,
+    moves: Vec<Move>,
+}
+
+/// One key whose usage does not go the way of the rest of its policy's.
+struct Move {
+    key: SmolStr,
+    from: Arc<KeySpace>,
+    /// With none, the key starts fresh.
+    to: Option<Arc<KeySpace>>,
+}
+
+/// What a change means for memory.
+struct Plan {
+    next: InForce,
+    /// By shard.
+    moves: [Vec<Move>; SHARDS],
+    retired: Vec<Arc<KeySpace>>,
+}
+
+impl Memory {
+    /// Puts in force the catalog that `update` makes from the present one, if it makes one. No other
+    /// change can come between. Returns whether there was one.
+    pub(crate) fn update_catalog<E>(
+        &self,
+        update: impl FnOnce(&Catalog) -> Result<Option<Catalog>, E>,
+    ) -> Result<bool, E> {
+        let _one_at_a_time = self.changing.lock();
+        let old = self.in_force();
+        let Some(catalog) = update(&old.catalog)? else { return Ok(false) };
+        self.publish(&old, InForce { catalog, ..InForce::clone(&old) });
+        Ok(true)
+    }
+
+    /// Puts in force a catalog that comes from a state folder or a store.
+    pub(crate) fn install_catalog(&self, catalog: Catalog) {
+        _ = self.update_catalog::<std::convert::Infallible>(|_| Ok(Some(catalog)));
+    }
+
+    /// Changes the policies that a front door keeps for itself.
+    pub(crate) fn update_internal(&self, update: impl FnOnce(&mut Catalog)) {
+        let _one_at_a_time = self.changing.lock();
+        let old = self.in_force();
+        let mut next = InForce::clone(&old);
+        update(&mut next.internal);
+        self.publish(&old, next);
+    }
+
+    fn publish(&self, old: &InForce, next: InForce) {
+        let Plan { next, moves, retired } = self.plan(old, next);
+        let next = Arc::new(next);
+        for (shard, moves) in self.shards.iter().zip(moves) {
+            shard.state.lock().handover = Some(Box::new(Handover { next: next.clone(), moves }));
+        }
+        {
+            // Under this lock, nobody can list the new policies before they decide.
+            let mut in_force = self.in_force.write();
+            self.version.store(next.version, Release);
+            *in_force = next;
+        }
+        self.shards.iter().for_each(|shard| drop(self.lock(shard)));
+        self.retire(retired);
+    }
+
+    fn plan(&self, old: &InForce, next: InForce) -> Plan {
+        let catalogs =
+            [(&old.catalog, next.catalog.clone()), (&old.internal, next.internal.clone())];
+        let mut plan =
+            Plan { next, moves: std::array::from_fn(|_| Vec::new()), retired: Vec::new() };
+        for (before, after) in &catalogs {
+            for (name, _, entry) in before.policies.changes_to(&after.policies) {
+                let placed = match (old.placed.get(name), entry) {
+                    (Some(was), Some(entry)) if Arc::ptr_eq(&was.entry, entry) => continue,
+                    (was, Some(entry)) => {
+                        let space = self.space_for(name, was, entry, &mut plan);
+                        Some(Placed { entry: entry.clone(), space })
+                    }
+                    (was, None) => {
+                        plan.retired.extend(was.map(|it| it.space.clone()));
+                        None
+                    }
+                };
+                plan.next.placed.set(name.clone(), placed);
+            }
+        }
+        plan.next.default = plan.next.placed.get(DEFAULT_POLICY).cloned();
+        plan.next.version += 1;
+        plan
+    }
+
+    /// The key space for a policy that becomes `new`. Unless the policy starts every key fresh, a key
+    /// keeps its usage if that carries over from its old rule to its new one.
+    fn space_for(
+        &self,
+        name: &SmolStr,
+        was: Option<&Placed>,
+        new: &CatalogEntry,
+        plan: &mut Plan,
+    ) -> Arc<KeySpace> {
+        let open = |group: Option<usize>| {
+            let mut spaces = self.spaces.write();
+            let group =
+                group.unwrap_or_else(|| spaces.group_for(new.record.policy.max_keys.is_some()));
+            spaces.open(name.clone(), group)
+        };
+        let Some(Placed { entry: old, space: from }) = was else { return open(None) };
+        let carries = |key: &&SmolStr| old.rule_for(key).0.carries_over_to(new.rule_for(key).0);
+        let mut add_move = |key: &SmolStr, to: Option<&Arc<KeySpace>>| {
+            let moved = Move { key: key.clone(), from: from.clone(), to: to.cloned() };
+            plan.moves[shard_of(Hashed::new(&**key))].push(moved);
+        };
+
+        let is_same_epoch = old.record.epoch == new.record.epoch;
+        if is_same_epoch && old.record.generation == new.record.generation {
+            let changed = old.overrides.changes_to(&new.overrides).map(|(key, ..)| key);
+            changed.filter(|key| !carries(key)).for_each(|key| add_move(key, None));
+            return from.clone();
+        }
+        plan.retired.push(from.clone());
+        if !is_same_epoch || old.overrides.len() + new.overrides.len() == 0 {
+            return open(None);
+        }
+        // Only keys with an override, before or after, can outlive the policy's own generation. They
+        // move within their table, so the group stays.
+        let to = open(Some(from.group));
+        let added = new.overrides.iter().filter(|(key, _)| old.overrides.get(key).is_none());
+        let overridden = old.overrides.iter().chain(added).map(|(key, _)| key);
+        overridden.filter(carries).for_each(|key| add_move(key, Some(&to)));
+        to
+    }
+
+    #[cold]
+    pub(super) fn take_handover(&self, state: &mut ShardState) {
+        let Some(handover) = state.handover.take() else { return };
+        let mut account = self.account();
+        for Move { key, from, to } in &handover.moves {
+            for slot in state.tables.within(Some(from.group)) {
+                slot.table.move_key(Hashed::new(&**key), from, to.as_deref(), &mut account);
+            }
+        }
+        // A snapshot labels each key by its policy or override, so it is out of date too.
+        state.tables.changed = true;
+        state.in_force = handover.next;
+    }
+
+    /// Leaves the keys of these spaces to the sweep.
+    fn retire(&self, retired: Vec<Arc<KeySpace>>) {
+        let mut has_dead_keys = [false; GROUPS];
+        let mut spaces = self.spaces.write();
+        for space in retired {
+            has_dead_keys[space.group] |= space.key_count() > 0;
+            spaces.retire(space);
+        }
+        spaces.recycle();
+        drop(spaces);
+        for group in (0..GROUPS).filter(|group| has_dead_keys[*group]) {
+            self.make_all_due(group);
+        }
+    }
+}

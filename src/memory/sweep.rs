@@ -1,0 +1,113 @@
+//! Freeing the keys that are the same as new ones, a chunk at a time so that no lock is held for long.
+
+use std::time::Duration;
+
+use parking_lot::MutexGuard;
+
+use super::Memory;
+use super::shard::{Shard, shard_of};
+use crate::strategy::Micros;
+use crate::table::{CHUNK, Hashed, Shortage, Swept};
+
+/// A sweep that never paused would be descheduled on a busy core with a shard's lock held.
+const PAUSE: Duration = Duration::from_micros(100);
+
+/// One call's search for room. It looks at a bounded number of keys, about a millisecond's work, so
+/// that no caller pays for a backlog that is the background sweep's to clear.
+pub(super) struct RoomSearch {
+    keys_left: usize,
+}
+
+impl RoomSearch {
+    pub(super) fn new() -> Self {
+        Self { keys_left: 64 * CHUNK }
+    }
+}
+
+impl Memory {
+    /// Frees every key that has expired or whose policy has started fresh, in the background's manner:
+    /// with pauses, for the sake of callers.
+    pub(crate) fn sweep(&self) {
+        self.mend_after_step_back();
+        let mut since_pause = 0;
+        self.sweep_all(|swept| {
+            since_pause += swept.looked_at;
+            if since_pause >= CHUNK {
+                since_pause = 0;
+                std::thread::sleep(PAUSE);
+            }
+        });
+    }
+
+    /// Frees the keys that a change has started fresh now, for a limiter that may never be swept.
+    pub(crate) fn free_retired_keys(&self) {
+        if self.spaces.write().recycle() {
+            self.sweep_all(|_| {});
+        }
+    }
+
+    fn sweep_all(&self, mut after_chunk: impl FnMut(Swept)) {
+        let now = self.now();
+        for shard in self.shards.iter() {
+            std::iter::from_fn(|| self.sweep_chunk(shard, None, now)).for_each(&mut after_chunk);
+        }
+        self.spaces.write().recycle();
+    }
+
+    /// Sweeps for a `key` that lacked room, until some key is freed. Returns whether one was.
+    ///
+    /// It starts with the key's own shard, where a freed place can be used at once. A policy that is
+    /// at its `max_keys` gains only from its own keys, so then it keeps to that policy's group.
+    pub(super) fn make_room(
+        &self,
+        key: Hashed,
+        shortage: Shortage,
+        search: &mut RoomSearch,
+    ) -> bool {
+        let (now, (before, after)) = (self.now(), self.shards.split_at(shard_of(key)));
+        let group = match shortage {
+            Shortage::Bytes => None,
+            Shortage::Keys { group } => Some(group),
+        };
+        for shard in after.iter().chain(before).filter(|shard| shard.due.within(group) <= now) {
+            while search.keys_left > 0
+                && let Some(swept) = self.sweep_chunk(shard, group, now)
+            {
+                search.keys_left = search.keys_left.saturating_sub(swept.looked_at.max(1));
+                if swept.freed > 0 {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Has the next sweep look at every key in `group`.
+    pub(super) fn make_all_due(&self, group: usize) {
+        for shard in self.shards.iter() {
+            let tables = &mut shard.state.lock().tables;
+            for slot in tables.within(Some(group)) {
+                slot.table.make_all_due();
+                slot.due = slot.table.due();
+            }
+            shard.due.update(tables);
+        }
+    }
+
+    /// Sweeps one chunk of `shard` that is due by `until`, in one group or any, if there is one.
+    #[inline]
+    fn sweep_chunk(&self, shard: &Shard, group: Option<usize>, until: Micros) -> Option<Swept> {
+        if shard.due.within(group) > until {
+            return None;
+        }
+        let (mut state, now) = self.lock(shard);
+        // The clock may have stepped back since the sweep began.
+        let until = until.min(now.time);
+        let slot = state.tables.within(group).find(|slot| slot.due <= until)?;
+        let swept = slot.table.sweep_chunk(until, &self.spaces.read(), &mut self.account());
+        slot.due = slot.table.due();
+        shard.due.update(&state.tables);
+        MutexGuard::unlock_fair(state);
+        Some(swept)
+    }
+}

@@ -1,0 +1,95 @@
+//! Policies and overrides: what they are, and how they change.
+//!
+//! The [`Catalog`] holds them all, and is never changed in place. An operator's [`Change`] becomes
+//! [`Edit`]s to a copy. A store can make those durable before the copy is put in force.
+
+mod catalog;
+#[cfg(feature = "daemon")]
+mod file;
+mod key_map;
+mod pick;
+mod plan;
+mod settings;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+pub(crate) use catalog::{Catalog, CatalogEntry};
+#[cfg(feature = "daemon")]
+pub(crate) use file::{FilePolicy, PolicyFile};
+pub(crate) use key_map::KeyMap;
+pub(crate) use pick::{Call, Picked};
+pub(crate) use plan::Change;
+pub(crate) use settings::OnStoreError;
+pub use settings::Policy;
+
+use crate::rule::Rule;
+
+/// What an empty policy name means.
+pub(crate) const DEFAULT_POLICY: &str = "default";
+pub(crate) const MAX_POLICIES: usize = 10_000;
+pub(crate) const MAX_OVERRIDES: usize = 1_000_000;
+
+/// Stored usage is labelled with a generation, so to start keys fresh is to take a new one. They
+/// are random, so that daemons need not agree on a counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Generation(pub(crate) u64);
+
+impl Generation {
+    fn fresh() -> Self {
+        Self(fastrand::u64(..))
+    }
+}
+
+/// A policy as it is stored: its settings, and which usage belongs to it.
+#[derive(Clone, Debug)]
+pub(crate) struct PolicyRecord {
+    pub(crate) policy: Policy,
+    /// Renewed to start every key fresh, overridden ones too.
+    pub(crate) epoch: Generation,
+    /// Renewed to start fresh the keys that have no override.
+    pub(crate) generation: Generation,
+}
+
+impl PolicyRecord {
+    fn fresh(policy: Policy) -> Self {
+        Self { policy, epoch: Generation::fresh(), generation: Generation::fresh() }
+    }
+}
+
+/// One key's own rule.
+#[derive(Clone, Debug)]
+pub(crate) struct Override {
+    pub(crate) rule: Rule,
+    /// Renewed to start this key fresh.
+    pub(crate) generation: Generation,
+}
+
+/// Stands for what a config file means, whatever its layout and comments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileDigest(pub(crate) u64);
+
+/// One entry of the catalog set `to` a value, or removed.
+#[derive(Clone, Debug)]
+pub(crate) enum Edit {
+    /// Removing a policy removes its overrides.
+    Policy {
+        name: SmolStr,
+        to: Option<PolicyRecord>,
+    },
+    Override {
+        policy: SmolStr,
+        key: SmolStr,
+        to: Option<Override>,
+    },
+    /// What the config file said when it was last applied. The empty key is the policy's own entry.
+    FileEntry {
+        policy: SmolStr,
+        key: SmolStr,
+        to: Option<Arc<str>>,
+    },
+    /// The config files applied of late, the current one first.
+    FileHistory(Vec<FileDigest>),
+}

@@ -1,0 +1,167 @@
+//! From an operator's change to the edits that carry it out.
+
+use std::fmt;
+
+use smol_str::SmolStr;
+
+use super::{Catalog, Edit, Generation, MAX_OVERRIDES, MAX_POLICIES, OnStoreError, Override};
+use super::{Policy, PolicyRecord};
+use crate::error::Error;
+use crate::rule::Rule;
+use crate::text::Quoted;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    UseStrategy {
+        policy: SmolStr,
+        rule: Rule,
+        keep_usage: bool,
+    },
+    /// Sets all of a policy's settings as a config file does, keeping the usage that can carry over.
+    SetPolicy {
+        policy: SmolStr,
+        to: Policy,
+    },
+    UpdatePolicy {
+        policy: SmolStr,
+        shadow: Option<bool>,
+        on_store_error: Option<OnStoreError>,
+    },
+    DeletePolicy {
+        policy: SmolStr,
+    },
+    SetOverride {
+        policy: SmolStr,
+        key: SmolStr,
+        rule: Rule,
+    },
+    DeleteOverride {
+        policy: SmolStr,
+        key: SmolStr,
+    },
+    #[cfg(feature = "daemon")]
+    LoadFile(std::sync::Arc<super::PolicyFile>),
+}
+
+impl Catalog {
+    /// The catalog that `change` leads to, or none if it changes nothing. Each edit is shown to
+    /// `record` on the way, so that the million of a large file are never all held at once.
+    pub(crate) fn after(
+        &self,
+        change: &Change,
+        mut record: impl FnMut(&Edit),
+    ) -> Result<Option<Catalog>, Error> {
+        let mut next = None;
+        self.plan(change, &mut |edit| {
+            record(&edit);
+            next.get_or_insert_with(|| self.clone()).apply(edit);
+        })?;
+        next.iter().try_for_each(|it| check_counts(it.policies.len(), it.override_count))?;
+        Ok(next)
+    }
+
+    fn plan(&self, change: &Change, edit: &mut dyn FnMut(Edit)) -> Result<(), Error> {
+        match change {
+            Change::UseStrategy { policy, rule, keep_usage } => {
+                edit(put_policy(policy, self.switched(policy, rule, *keep_usage)?));
+            }
+            Change::SetPolicy { policy, to } => edit(put_policy(policy, self.retuned(policy, to))),
+            Change::UpdatePolicy { policy, shadow, on_store_error } => {
+                let mut record = self.get(policy)?.record.clone();
+                let settings = &mut record.policy;
+                settings.shadow = shadow.unwrap_or(settings.shadow);
+                settings.on_store_error = on_store_error.unwrap_or(settings.on_store_error);
+                edit(put_policy(policy, record));
+            }
+            Change::DeletePolicy { policy } => {
+                self.get(policy)?;
+                edit(Edit::Policy { name: policy.clone(), to: None });
+            }
+            Change::SetOverride { policy, key, rule } => {
+                self.get(policy)?;
+                edit(self.put_override(policy, key, rule));
+            }
+            Change::DeleteOverride { policy, key } => {
+                if self.get(policy)?.overrides.get(key).is_none() {
+                    return Err(Error::UnknownOverride(key.to_string()));
+                }
+                edit(Edit::Override { policy: policy.clone(), key: key.clone(), to: None });
+            }
+            #[cfg(feature = "daemon")]
+            Change::LoadFile(file) => self.plan_file(file, edit),
+        }
+        Ok(())
+    }
+
+    fn switched(&self, name: &str, rule: &Rule, keep_usage: bool) -> Result<PolicyRecord, Error> {
+        let Some(old) = self.policies.get(name).map(|it| &it.record.policy) else {
+            return Ok(PolicyRecord::fresh(Policy::new(rule.clone())));
+        };
+        if keep_usage && !old.rule.carries_over_to(rule) {
+            return Err(Error::CannotKeepUsage);
+        }
+        let new = Policy { rule: rule.clone(), ..*old };
+        Ok(if keep_usage { self.retuned(name, &new) } else { PolicyRecord::fresh(new) })
+    }
+
+    /// The policy with new settings, keeping all the usage that can carry over.
+    pub(super) fn retuned(&self, name: &str, policy: &Policy) -> PolicyRecord {
+        let Some(old) = self.policies.get(name).map(|it| &it.record) else {
+            return PolicyRecord::fresh(policy.clone());
+        };
+        let generation = generation_after((&old.policy.rule, old.generation), &policy.rule);
+        PolicyRecord { policy: policy.clone(), epoch: old.epoch, generation }
+    }
+
+    pub(super) fn put_override(&self, policy: &SmolStr, key: &SmolStr, rule: &Rule) -> Edit {
+        let old = self.policies.get(policy).map(|entry| entry.rule_for(key));
+        let generation = old.map_or_else(Generation::fresh, |old| generation_after(old, rule));
+        let to = Some(Override { rule: rule.clone(), generation });
+        Edit::Override { policy: policy.clone(), key: key.clone(), to }
+    }
+}
+
+/// Usage keeps its generation if it carries over to the `new` rule.
+fn generation_after((old, generation): (&Rule, Generation), new: &Rule) -> Generation {
+    if old.carries_over_to(new) { generation } else { Generation::fresh() }
+}
+
+pub(super) fn put_policy(name: &SmolStr, record: PolicyRecord) -> Edit {
+    Edit::Policy { name: name.clone(), to: Some(record) }
+}
+
+pub(super) fn check_counts(policies: usize, overrides: usize) -> Result<(), Error> {
+    if policies > MAX_POLICIES {
+        Err(Error::TooMany(MAX_POLICIES, "policies"))
+    } else if overrides > MAX_OVERRIDES {
+        Err(Error::TooMany(MAX_OVERRIDES, "overrides"))
+    } else {
+        Ok(())
+    }
+}
+
+/// For the log.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UseStrategy { policy, rule, keep_usage } => {
+                write!(f, "UseStrategy {policy}: {rule} keep_usage={keep_usage}")
+            }
+            Self::SetPolicy { policy, to } => write!(f, "SetPolicy {policy}: {to}"),
+            Self::UpdatePolicy { policy, shadow, on_store_error } => {
+                write!(f, "UpdatePolicy {policy}:")?;
+                shadow.map_or(Ok(()), |shadow| write!(f, " shadow={shadow}"))?;
+                on_store_error.map_or(Ok(()), |it| write!(f, " on_store_error={}", it.name()))
+            }
+            Self::DeletePolicy { policy } => write!(f, "DeletePolicy {policy}"),
+            Self::SetOverride { policy, key, rule } => {
+                write!(f, "SetOverride {policy} {}: {rule}", Quoted(key))
+            }
+            Self::DeleteOverride { policy, key } => {
+                write!(f, "DeleteOverride {policy} {}", Quoted(key))
+            }
+            #[cfg(feature = "daemon")]
+            Self::LoadFile(file) => write!(f, "load of {} policies", file.policies().len()),
+        }
+    }
+}

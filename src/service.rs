@@ -1,0 +1,77 @@
+//! The one service that every front door calls. It knows no transport.
+//!
+//! A request passes these stages once each, wherever its usage is kept:
+//!
+//! | stage | written in |
+//! |---|---|
+//! | check the fields | `limiter/request.rs` |
+//! | pick the rule | `policy/pick.rs` |
+//! | step, and apply the effect | `step/` |
+//! | shadow | `limiter/answer.rs` |
+//! | metrics | `observe/` |
+//!
+//! The library's [`Limiter`] runs the same stages, with no store and no metrics.
+
+use std::slice;
+use std::time::Instant;
+
+use crate::error::Error;
+use crate::limiter::{Answer, Batch, Limiter, Request, answer_each};
+use crate::observe::Recorder;
+use crate::store::Store;
+
+/// Each thread has its own, so that threads share no counter.
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub(crate) store: Store,
+    pub(crate) recorder: Recorder,
+}
+
+impl Service {
+    pub(crate) async fn run(&self, request: &Request<'_>) -> Result<Answer, Error> {
+        let started = self.recorder.start();
+        let answer = match self.limiter().check(request) {
+            Ok(call) => self.store.run(&call).await.map(Answer::new),
+            Err(error) => Err(error),
+        };
+        self.record(started, slice::from_ref(request), slice::from_ref(&answer));
+        answer
+    }
+
+    /// Decides each request by itself. They all start when this is first polled, so one key's
+    /// requests are decided in that order even if several of these futures are waiting on a store.
+    pub(crate) async fn run_each(&self, requests: &[Request<'_>]) -> Result<Batch, Error> {
+        let started = self.recorder.start();
+        let batch = answer_each(self.store.run_each(&self.limiter().check_each(requests)?).await);
+        self.record(started, requests, &batch.answers);
+        Ok(batch)
+    }
+
+    pub(crate) async fn run_all_or_nothing(
+        &self,
+        requests: &[Request<'_>],
+    ) -> Result<Batch, Error> {
+        let started = self.recorder.start();
+        let merged = self.limiter().check_and_merge(requests)?;
+        let verdicts = self.store.run_all_or_nothing(&merged.calls, merged.is_vetoed()).await;
+        let batch = merged.answer(&verdicts);
+        self.record(started, requests, &batch.answers);
+        Ok(batch)
+    }
+
+    fn limiter(&self) -> &Limiter {
+        &self.store.limiter
+    }
+
+    fn record(
+        &self,
+        started: Option<Instant>,
+        requests: &[Request],
+        answers: &[Result<Answer, Error>],
+    ) {
+        let limited = requests.iter().zip(answers).filter_map(|(request, answer)| {
+            request.limits().map(|(policy, key)| (policy, key, answer))
+        });
+        self.recorder.record(started, limited);
+    }
+}

@@ -1,0 +1,131 @@
+//! The heart of the limiter: one pure function that decides an operation on one key.
+//!
+//! [`step`] changes nothing. It returns the decision, and an [`Effect`] that says how the key's usage
+//! would change. Whoever keeps the usage applies that or not, so a dry run or a denied batch needs no
+//! case of its own here.
+
+mod atomic;
+mod decision;
+mod usage;
+
+pub(crate) use atomic::{Ask, Need, Storage, Verdict, passes, run_all_or_nothing, run_one};
+pub use decision::{Decision, Reason};
+pub(crate) use usage::{Effect, Unreadable, Usage};
+
+use crate::strategy::{Algorithm, Fit, Micros, Moment};
+
+/// What a caller asks of one key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Op {
+    pub(crate) action: Action,
+    pub(crate) cost: u64,
+    /// The caller's own time, if it gave one.
+    pub(crate) caller_time: Option<Micros>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// Decide, and count if allowed. A cost of 0 is always allowed.
+    Allow,
+    /// Decide, and count either way, as Envoy's ratelimit does. An overdrawn key is denied even at a
+    /// cost of 0.
+    Hit,
+    /// Count without deciding.
+    Charge,
+    /// Give back what was counted at `charged_at`, or else the newest usage.
+    Refund { charged_at: Option<Micros> },
+    /// Make the key the same as a new one.
+    Reset,
+}
+
+impl Op {
+    /// The operation that reports the key as it stands, at the same time as this one.
+    pub(crate) fn look(self) -> Self {
+        Self { action: Action::Allow, cost: 0, ..self }
+    }
+}
+
+/// The time by the storage's clock, with what a step needs to know about that clock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub(crate) time: Micros,
+    /// How long past its reset a key is kept if a caller's time was used, since this clock cannot
+    /// tell when that caller will get there.
+    pub(crate) replay_grace: Micros,
+    /// The size of the clock's latest large step back; zero if none is known.
+    pub(crate) last_step_back: Micros,
+}
+
+/// Decides `op` under `rule`, for a key that has `usage` or is new.
+///
+/// The decision describes the key with the effect applied, except after a refund or a reset. Those
+/// are known only once they are applied, so [`run_one`] then looks again.
+#[inline(always)]
+pub(crate) fn step<A: Algorithm>(
+    rule: &A,
+    usage: Option<&Usage<A::State>>,
+    op: Op,
+    now: Now,
+) -> (Decision, Effect) {
+    let asked_at = op.caller_time.unwrap_or(now.time);
+    let (live, unused) = (usage.filter(|usage| usage.is_live(now.time)), A::State::default());
+    let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last));
+    // A key's time never runs backwards, but waits still count from when the caller asked.
+    let at = Moment::new(last, asked_at);
+    let lag = at.now - asked_at;
+    let from_asking = |wait: Micros| if wait > Micros::ZERO { wait + lag } else { wait };
+
+    let is_judged = op.action == Action::Hit || (op.action == Action::Allow && op.cost > 0);
+    let (reason, retry_after) = match is_judged {
+        false => (None, None),
+        true if op.cost > rule.limit() => (Some(Reason::CostExceedsLimit), None),
+        true => match rule.decide(state, at, op.cost) {
+            Fit::Now => (None, None),
+            Fit::After(wait) => (Some(Reason::OverLimit), Some(from_asking(wait))),
+        },
+    };
+    let allowed = reason.is_none();
+    let counted = match op.action {
+        Action::Allow if allowed => op.cost,
+        Action::Hit | Action::Charge => op.cost,
+        Action::Allow | Action::Refund { .. } | Action::Reset => 0,
+    };
+
+    let standing = rule.standing(state, at, counted);
+    let decision = Decision {
+        allowed,
+        reason,
+        limit: rule.limit(),
+        window: rule.window(),
+        remaining: standing.remaining,
+        retry_after,
+        reset_after: from_asking(standing.reset_after),
+        delay: if allowed { from_asking(rule.delay(state, at)) } else { Micros::ZERO },
+        decided_at: at.now,
+        degraded: false,
+    };
+    let effect = match op.action {
+        Action::Reset if usage.is_some() => Effect::Forget,
+        Action::Refund { charged_at } if live.is_some() => {
+            Effect::Refund { cost: op.cost, at, charged_at }
+        }
+        _ if counted > 0 => {
+            let grace = match (op.caller_time, live) {
+                (Some(_), _) => now.replay_grace,
+                // It is held at a time that an earlier caller gave, and must not pass for a key that
+                // was counted by the clock.
+                (None, Some(usage)) if lag > Micros::ZERO && !usage.was_counted_by_clock(rule) => {
+                    now.replay_grace.max(Micros::new(1))
+                }
+                (None, _) => Micros::ZERO,
+            };
+            let forget_at = now.time + decision.reset_after + grace;
+            Effect::Count { cost: counted, at, as_new: live.is_none(), forget_at }
+        }
+        _ => Effect::None,
+    };
+    (decision, effect)
+}
+
+#[cfg(test)]
+mod tests;

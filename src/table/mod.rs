@@ -1,0 +1,131 @@
+//! Tables: where a shard keeps the usage of its keys.
+//!
+//! A table is typed by one strategy, so a key's state needs no box. The shard sees it as a
+//! [`Table`] object, and so knows no strategy. The numbers are not the table's: each call brings its
+//! rule, which is how all the policies and overrides of one strategy can share it.
+
+mod budget;
+mod entries;
+mod index;
+mod key;
+mod open_key;
+mod space;
+mod typed;
+
+use std::any::Any;
+
+pub(crate) use budget::{Account, Budget};
+pub(crate) use entries::CHUNK;
+pub(crate) use index::Index;
+pub(crate) use key::{Hashed, same_bytes};
+pub(crate) use space::{GROUPS, KeySpace, SpaceId, Spaces};
+pub(crate) use typed::TypedTable;
+
+use crate::step::{Ask, Decision, Effect, Now, Op, Unreadable};
+use crate::strategy::Micros;
+
+/// A call as a table sees it: its policy has been looked up and its rule picked.
+pub(crate) struct KeyCall<'a> {
+    pub(crate) key: Hashed<'a>,
+    pub(crate) space: &'a KeySpace,
+    /// An algorithm of the table's own type.
+    pub(crate) rule: &'a dyn Any,
+    pub(crate) ask: Ask,
+    pub(crate) room: Room,
+}
+
+/// What may keep a key out of memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Room {
+    /// The memory cap, and this many keys in its space.
+    Capped { max_keys: usize },
+    /// Nothing, so that a flood of other keys cannot shut out one that has an override.
+    Always,
+}
+
+/// What there was too little of for a key.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Shortage {
+    Bytes,
+    /// Its space, which is in this group, is at `max_keys`.
+    Keys {
+        group: usize,
+    },
+}
+
+/// What a table is lent for the length of a call, and what it reports back.
+pub(crate) struct Context<'a> {
+    pub(crate) now: Now,
+    pub(crate) account: Account<'a>,
+    /// The verdict for a key that there is no room for.
+    pub(crate) allow_when_full: bool,
+    /// Set if the key was changed: when it may be forgotten.
+    pub(crate) changed: Option<Micros>,
+    /// Set if there was no room for the key.
+    pub(crate) shortage: Option<Shortage>,
+}
+
+/// One key's usage, whatever its strategy.
+pub(crate) trait AnyUsage {
+    fn is_ahead_of(&self, now: Now) -> bool;
+
+    /// Appends the stored form to `out`.
+    fn encode(&self, out: &mut Vec<u8>) -> Option<()>;
+}
+
+/// Is shown a key's space, its name and its usage.
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(SpaceId, &[u8], &dyn AnyUsage);
+
+/// The work that one piece of sweeping did.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Swept {
+    pub(crate) looked_at: usize,
+    pub(crate) freed: usize,
+}
+
+/// The keys of one strategy in one shard.
+pub(crate) trait Table: Send {
+    /// Decides a call that stands alone, and applies its effect.
+    fn run(&mut self, call: &KeyCall, cx: &mut Context) -> Decision;
+
+    /// Steps one item of a batch, and reserves the room that its effect needs.
+    fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Decision, Effect);
+
+    fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context);
+
+    /// Frees the place that `step` reserved for a new key, if nothing was counted there.
+    fn release(&mut self, call: &KeyCall, cx: &mut Context);
+
+    /// Takes in the key's stored usage, even past the caps: a live key is never forgotten.
+    fn restore(
+        &mut self,
+        call: &KeyCall,
+        stored: &[u8],
+        cx: &mut Context,
+    ) -> Result<(), Unreadable>;
+
+    /// Moves a key, if it is here, to the space `to`. With none, it is forgotten.
+    fn move_key(
+        &mut self,
+        key: Hashed,
+        from: &KeySpace,
+        to: Option<&KeySpace>,
+        account: &mut Account,
+    );
+
+    /// Starts loading the keys with these [index hashes](Hashed::hash_in) into the cache.
+    fn prefetch(&self, hashes: &[u64]);
+
+    /// Visits the live keys among a [`CHUNK`] of places under `below`, a space at a time. Returns the
+    /// place to go on from, which is 0 at the end.
+    fn walk(&self, below: usize, now: Micros, visit: Visit) -> usize;
+
+    /// Frees the keys of one chunk that have expired by `now` or whose space is retired.
+    fn sweep_chunk(&mut self, now: Micros, spaces: &Spaces, account: &mut Account) -> Swept;
+
+    /// There is nothing to sweep before this time.
+    fn due(&self) -> Micros;
+
+    /// Makes the next sweep look at every key, since some space has been retired.
+    fn make_all_due(&mut self);
+}

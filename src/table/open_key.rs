@@ -1,0 +1,153 @@
+//! Applying effects in memory: one key of a table, under the memory cap.
+
+use super::{Account, Context, KeyCall, Room, Shortage, TypedTable};
+use crate::step::{Decision, Effect, Op, Reason, Storage, Usage, step};
+use crate::strategy::{Algorithm, Micros};
+
+/// A key that has been looked up in its table, for the length of one call.
+pub(super) struct OpenKey<'a, 'b, A: Algorithm> {
+    table: &'a mut TypedTable<A>,
+    call: &'a KeyCall<'a>,
+    rule: &'a A,
+    place: Option<usize>,
+    cx: &'a mut Context<'b>,
+}
+
+impl<'a, 'b, A: Algorithm> OpenKey<'a, 'b, A> {
+    #[inline(always)]
+    pub(super) fn new(
+        table: &'a mut TypedTable<A>,
+        call: &'a KeyCall,
+        cx: &'a mut Context<'b>,
+    ) -> Self {
+        #[expect(clippy::expect_used, reason = "a shard finds a table by the type of the rule")]
+        let rule = call.rule.downcast_ref().expect("the rule is of the table's type");
+        let (place, now) = (table.entries.find(call.space.id, call.key), cx.now);
+        if let Some(place) = place
+            && table.entries.usage(place).is_ahead_of(now)
+            && call.ask.op.caller_time.is_none()
+        {
+            table.change(place, cx, |usage| usage.follow_clock(rule, now));
+        }
+        Self { table, call, rule, place, cx }
+    }
+
+    /// Gives the key this usage, whatever the caps.
+    pub(super) fn replace(&mut self, mut usage: Usage<A::State>) {
+        usage.follow_clock(self.rule, self.cx.now);
+        let place = self.place.unwrap_or_else(|| {
+            self.call.space.add_key();
+            self.table.insert(self.call.space, self.call.key, &mut self.cx.account)
+        });
+        self.table.change(place, self.cx, |held| *held = usage);
+    }
+
+    #[inline(always)]
+    fn usage(&self) -> Option<&Usage<A::State>> {
+        self.place.map(|place| self.table.entries.usage(place))
+    }
+
+    /// Whether there is room to apply `effect`. Unless this is a dry run, the room is then reserved.
+    #[inline(always)]
+    fn has_room_for(&mut self, effect: Effect) -> bool {
+        let Effect::Count { at, as_new, .. } = effect else { return true };
+        let growth = match self.usage().filter(|_| !as_new) {
+            Some(usage) => self.rule.heap_growth(&usage.state, at),
+            None => self.rule.heap_growth(&A::State::default(), at),
+        };
+        if self.place.is_some() && growth == 0 {
+            return true;
+        }
+        match self.table.reserve(self.call, self.place, growth, &mut self.cx.account) {
+            Ok(place) => self.place = place,
+            Err(shortage) => self.cx.shortage = Some(shortage),
+        }
+        self.cx.shortage.is_none()
+    }
+}
+
+impl<A: Algorithm> TypedTable<A> {
+    /// Reserves `growth` bytes for a key's state, and a place for it if it has none. Returns its place.
+    /// A dry run only checks.
+    #[inline(never)]
+    fn reserve(
+        &mut self,
+        call: &KeyCall,
+        place: Option<usize>,
+        growth: usize,
+        account: &mut Account,
+    ) -> Result<Option<usize>, Shortage> {
+        let KeyCall { key, space, .. } = *call;
+        let (bytes, max_keys) = match (call.room, place) {
+            (Room::Always, _) => (0, usize::MAX),
+            (Room::Capped { .. }, Some(_)) => (growth, usize::MAX),
+            (Room::Capped { max_keys }, None) => {
+                (growth + self.entries.growth(space.id, key), max_keys)
+            }
+        };
+        let too_many_keys = Shortage::Keys { group: space.group };
+        if space.key_count() >= max_keys {
+            return Err(too_many_keys);
+        }
+        if !(if call.ask.dry_run { account.has_room_for(bytes) } else { account.reserve(bytes) }) {
+            return Err(Shortage::Bytes);
+        }
+        if place.is_some() || call.ask.dry_run {
+            return Ok(place);
+        }
+        // Another shard may have taken the space's last key since it was checked.
+        space
+            .try_add_key(max_keys)
+            .then(|| Some(self.insert(space, key, account)))
+            .ok_or(too_many_keys)
+    }
+}
+
+impl<A: Algorithm> Storage for OpenKey<'_, '_, A> {
+    #[inline(always)]
+    fn step(&mut self, _: usize, op: Op) -> (Decision, Effect) {
+        let (decision, effect) = step(self.rule, self.usage(), op, self.cx.now);
+        if self.has_room_for(effect) {
+            return (decision, effect);
+        }
+        (without_room(decision, self.rule, self.usage(), op, self.cx), Effect::None)
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, _: usize, effect: Effect) {
+        let (Some(place), rule) = (self.place, self.rule) else { return };
+        match effect {
+            Effect::None => {}
+            Effect::Forget => {
+                self.table.remove(place, self.call.space, &mut self.cx.account);
+                (self.place, self.cx.changed) = (None, Some(Micros::NEVER));
+            }
+            Effect::Count { .. } | Effect::Refund { .. } => self.table.change(
+                place,
+                self.cx,
+                #[inline(always)]
+                |usage| usage.apply(rule, effect),
+            ),
+        }
+    }
+}
+
+/// What `decision` becomes when memory has no room to count it.
+#[cold]
+fn without_room<A: Algorithm>(
+    decision: Decision,
+    rule: &A,
+    usage: Option<&Usage<A::State>>,
+    op: Op,
+    cx: &Context,
+) -> Decision {
+    Decision {
+        allowed: decision.allowed && cx.allow_when_full,
+        reason: decision.reason.or(Some(Reason::MemoryFull)),
+        remaining: 0,
+        reset_after: step(rule, usage, op.look(), cx.now).0.reset_after,
+        delay: Micros::ZERO,
+        degraded: true,
+        ..decision
+    }
+}

@@ -1,0 +1,161 @@
+//! The one implementation of [`Table`], for any algorithm.
+
+use super::entries::Entries;
+use super::open_key::OpenKey;
+use super::{
+    Account, AnyUsage, CHUNK, Context, Hashed, KeyCall, KeySpace, Spaces, Swept, Table, Visit,
+};
+use crate::step::{self, Action, Ask, Decision, Effect, Now, Op, Storage, Unreadable, Usage};
+use crate::strategy::{Algorithm, Micros};
+
+/// Every change to the entries goes through here, which keeps the counts of bytes and keys right.
+pub(crate) struct TypedTable<A: Algorithm> {
+    pub(super) entries: Entries<A::State>,
+}
+
+impl<A: Algorithm> TypedTable<A> {
+    pub(crate) fn new() -> Self {
+        Self { entries: Entries::default() }
+    }
+
+    /// Adds a key with no usage, which `space` has already counted. Returns its place.
+    pub(super) fn insert(&mut self, space: &KeySpace, key: Hashed, account: &mut Account) -> usize {
+        let before = self.entries.bytes();
+        let place = self.entries.insert(space.id, key);
+        account
+            .record(before, self.entries.bytes() + A::heap_bytes(&self.entries.usage(place).state));
+        place
+    }
+
+    #[inline(always)]
+    pub(super) fn change(
+        &mut self,
+        place: usize,
+        cx: &mut Context,
+        change: impl FnOnce(&mut Usage<A::State>),
+    ) {
+        let forget_at = self.entries.change(
+            place,
+            #[inline(always)]
+            |usage| {
+                let before = A::heap_bytes(&usage.state);
+                change(usage);
+                cx.account.record(before, A::heap_bytes(&usage.state));
+            },
+        );
+        cx.changed = Some(forget_at);
+    }
+
+    pub(super) fn remove(&mut self, place: usize, space: &KeySpace, account: &mut Account) {
+        let before = self.entries.bytes();
+        let usage = self.entries.remove(place);
+        account.record(before + A::heap_bytes(&usage.state), self.entries.bytes());
+        space.remove_key();
+    }
+
+    #[inline(never)]
+    fn run_any(&mut self, call: &KeyCall, cx: &mut Context) -> Decision {
+        step::run_one(&mut OpenKey::new(self, call, cx), &call.ask)
+    }
+}
+
+impl<A: Algorithm> Table for TypedTable<A> {
+    fn run(&mut self, call: &KeyCall, cx: &mut Context) -> Decision {
+        // Spelling out the commonest call lets the compiler drop the other cases from its copy.
+        let Ask { op: op @ Op { action: Action::Allow, .. }, dry_run: false, .. } = call.ask else {
+            return self.run_any(call, cx);
+        };
+        let ask = Ask { op: Op { action: Action::Allow, ..op }, dry_run: false, ..call.ask };
+        step::run_one(&mut OpenKey::new(self, call, cx), &ask)
+    }
+
+    fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Decision, Effect) {
+        OpenKey::new(self, call, cx).step(0, op)
+    }
+
+    fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context) {
+        OpenKey::new(self, call, cx).apply(0, effect);
+    }
+
+    fn release(&mut self, call: &KeyCall, cx: &mut Context) {
+        let place = self.entries.find(call.space.id, call.key);
+        if let Some(unused) = place.filter(|at| !self.entries.usage(*at).is_live(cx.now.time)) {
+            self.remove(unused, call.space, &mut cx.account);
+        }
+    }
+
+    fn restore(
+        &mut self,
+        call: &KeyCall,
+        stored: &[u8],
+        cx: &mut Context,
+    ) -> Result<(), Unreadable> {
+        OpenKey::new(self, call, cx).replace(Usage::decode(stored)?);
+        Ok(())
+    }
+
+    fn move_key(
+        &mut self,
+        key: Hashed,
+        from: &KeySpace,
+        to: Option<&KeySpace>,
+        account: &mut Account,
+    ) {
+        let Some(place) = self.entries.find(from.id, key) else { return };
+        let Some(to) = to else { return self.remove(place, from, account) };
+        let before = self.entries.bytes();
+        self.entries.move_to(place, to.id, key);
+        account.record(before, self.entries.bytes());
+        from.remove_key();
+        to.add_key();
+    }
+
+    fn prefetch(&self, hashes: &[u64]) {
+        self.entries.prefetch(hashes);
+    }
+
+    fn walk(&self, below: usize, now: Micros, visit: Visit) -> usize {
+        let places = self.entries.places_below(below, CHUNK);
+        let live = places.clone().filter(|place| self.entries.usage(*place).is_live(now));
+        let mut live: Vec<_> = live.map(|place| (self.entries.key(place), place)).collect();
+        live.sort_unstable_by_key(|((space, _), _)| *space);
+        for ((space, key), place) in live {
+            visit(space, key, self.entries.usage(place));
+        }
+        places.start
+    }
+
+    fn sweep_chunk(&mut self, now: Micros, spaces: &Spaces, account: &mut Account) -> Swept {
+        let (bytes_before, keys_before) = (self.entries.bytes(), self.entries.len());
+        let looked_at = self.entries.sweep_chunk(
+            now,
+            |space, usage| {
+                !usage.is_live(now) || spaces.get(space).is_none_or(KeySpace::is_retired)
+            },
+            |space, usage| {
+                account.record(A::heap_bytes(&usage.state), 0);
+                spaces.get(space).into_iter().for_each(KeySpace::remove_key);
+            },
+        );
+        account.record(bytes_before, self.entries.bytes());
+        Swept { looked_at, freed: keys_before - self.entries.len() }
+    }
+
+    fn due(&self) -> Micros {
+        self.entries.due()
+    }
+
+    fn make_all_due(&mut self) {
+        self.entries.make_all_due();
+    }
+}
+
+impl<S: Default + serde::Serialize + serde::de::DeserializeOwned> AnyUsage for Usage<S> {
+    fn is_ahead_of(&self, now: Now) -> bool {
+        Usage::is_ahead_of(self, now)
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) -> Option<()> {
+        Usage::encode(self, out)
+    }
+}
