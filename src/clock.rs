@@ -5,8 +5,8 @@
 //! so that is followed. [`Usage::follow_clock`](crate::step::Usage::follow_clock) mends the keys.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -32,11 +32,14 @@ pub(crate) enum Timekeeper {
     Custom(Arc<dyn Clock>, Offset),
 }
 
-#[derive(Clone, Copy)]
+/// Readings sort in the order that they were taken, even across a step back.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Reading {
+    /// How many large steps back the clock has taken.
+    pub(crate) steps_back: u32,
     pub(crate) time: Micros,
-    /// The sum of all the steps back that have been followed. A change tells of a new one.
-    pub(crate) stepped_back: Micros,
+    /// The size of the latest of them, or zero.
+    pub(crate) last_step_back: Micros,
 }
 
 impl Timekeeper {
@@ -45,7 +48,7 @@ impl Timekeeper {
         custom.map_or_else(|| Self::System(&SYSTEM), |clock| Self::Custom(clock, Offset::default()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self) -> Reading {
         match self {
             Self::System(clock) => clock.offset.add_to(clock.steady_time()),
@@ -61,7 +64,8 @@ impl Timekeeper {
 #[derive(Default)]
 pub(crate) struct Offset {
     micros: AtomicU64,
-    stepped_back: AtomicU64,
+    steps_back: AtomicU32,
+    last_step_back: AtomicU64,
     taking_large_step: Mutex<()>,
 }
 
@@ -70,8 +74,11 @@ impl Offset {
     /// tells of a step never has the time from before it.
     #[inline]
     fn add_to(&self, steady: Micros) -> Reading {
-        let stepped_back = Micros::new(self.stepped_back.load(Acquire));
-        Reading { time: steady + Micros::new(self.micros.load(Relaxed)), stepped_back }
+        Reading {
+            steps_back: self.steps_back.load(Acquire),
+            time: steady + Micros::new(self.micros.load(Relaxed)),
+            last_step_back: Micros::new(self.last_step_back.load(Relaxed)),
+        }
     }
 
     /// Moves to what `measure` gives, unless that is a step back which is small enough to ride out.
@@ -98,7 +105,8 @@ impl Offset {
         let back = Micros::new(self.micros.fetch_max(measured.get(), Relaxed)) - measured;
         if back > RIDE_OUT {
             self.micros.store(measured.get(), Relaxed);
-            self.stepped_back.fetch_add(back.get(), Release);
+            self.last_step_back.store(back.get(), Relaxed);
+            self.steps_back.fetch_add(1, Release);
             log_step_back("the clock", back);
         }
     }
@@ -117,32 +125,41 @@ pub(crate) fn log_step_back(clock: &str, by: Micros) {
 /// reads the processor's counter in between.
 pub(crate) struct SystemClock {
     counter: quanta::Clock,
+    /// The microseconds in 2³² ticks of the counter, so that converting is a multiply and a shift.
+    tick_scale: u64,
+    /// About a millisecond's worth.
+    ticks_between_asks: u64,
     started: Instant,
     offset: Offset,
 }
 
-const ASK_EVERY_NANOS: u64 = 1_000_000;
-
-static SYSTEM: LazyLock<SystemClock> = LazyLock::new(|| SystemClock {
-    counter: quanta::Clock::new(),
-    started: Instant::now(),
-    offset: Offset::default(),
+static SYSTEM: LazyLock<SystemClock> = LazyLock::new(|| {
+    let counter = quanta::Clock::new();
+    let tick_scale = counter.delta_as_nanos(0, 1 << 32) / 1000;
+    let ticks_between_asks = (1000 << 32) / tick_scale.max(1);
+    SystemClock {
+        counter,
+        tick_scale,
+        ticks_between_asks,
+        started: Instant::now(),
+        offset: Offset::default(),
+    }
 });
 
 thread_local! {
-    /// The counter when this thread last asked the kernel, and the nanoseconds since `started` then.
+    /// The counter when this thread last asked the kernel, and the microseconds since `started` then.
     static LAST_ASKED: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
 }
 
 impl SystemClock {
-    #[inline]
+    #[inline(always)]
     fn steady_time(&self) -> Micros {
-        let counted = LAST_ASKED.get().and_then(|(then, nanos)| {
-            let now = self.counter.raw();
-            let since = self.counter.delta_as_nanos(then, now);
-            (now >= then && since < ASK_EVERY_NANOS).then_some(nanos + since)
+        let counted = LAST_ASKED.get().and_then(|(then, micros)| {
+            // A counter that has gone backwards wraps to a long time, so the kernel is asked.
+            let ticks = self.counter.raw().wrapping_sub(then);
+            (ticks < self.ticks_between_asks).then(|| micros + ((ticks * self.tick_scale) >> 32))
         });
-        Micros::new(counted.unwrap_or_else(|| self.ask_the_kernel()) / 1000)
+        Micros::new(counted.unwrap_or_else(|| self.ask_the_kernel()))
     }
 
     /// Reads its clocks in an order that a pause between them can only make the result early.
@@ -153,8 +170,8 @@ impl SystemClock {
             let time_of_day = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             time_of_day.saturating_sub(self.started.elapsed()).into()
         });
-        let nanos = self.started.elapsed().as_nanos() as u64;
-        LAST_ASKED.set(Some((self.counter.raw(), nanos)));
-        nanos
+        let micros = self.started.elapsed().as_micros() as u64;
+        LAST_ASKED.set(Some((self.counter.raw(), micros)));
+        micros
     }
 }

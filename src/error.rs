@@ -56,6 +56,7 @@ pub enum Error {
 }
 
 impl Error {
+    #[cold]
     pub(crate) fn invalid(field: &'static str, problem: impl ToString) -> Self {
         Self::Invalid { field, problem: problem.to_string() }
     }

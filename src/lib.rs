@@ -36,13 +36,13 @@ mod files;
 #[cfg(feature = "daemon")]
 mod grpc;
 #[cfg(feature = "daemon")]
+mod intern;
+#[cfg(feature = "daemon")]
 mod observe;
 #[cfg(feature = "daemon")]
 mod server;
 #[cfg(feature = "daemon")]
 mod service;
-#[cfg(feature = "daemon")]
-mod sharing;
 #[cfg(feature = "daemon")]
 mod store;
 
@@ -50,10 +50,10 @@ mod store;
 pub use cli::run_cli;
 pub use clock::Clock;
 pub use error::Error;
-pub use limiter::{Answer, Batch, Limiter, Options, Request};
+pub use limiter::{Batch, Limiter, Options, Request};
 pub use policy::Policy;
 pub use rule::{Registry, Rule};
 #[cfg(feature = "daemon")]
 pub use server::serve;
-pub use step::{Decision, Reason};
+pub use step::{Answer, Decision, Reason};
 pub use strategy::Micros;

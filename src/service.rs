@@ -7,7 +7,7 @@
 //! | check the fields | `limiter/request.rs` |
 //! | pick the rule | `policy/pick.rs` |
 //! | step, and apply the effect | `step/` |
-//! | shadow | `limiter/answer.rs` |
+//! | shadow | `step/answer.rs` |
 //! | metrics | `observe/` |
 //!
 //! The library's [`Limiter`] runs the same stages, with no store and no metrics.
@@ -16,8 +16,9 @@ use std::slice;
 use std::time::Instant;
 
 use crate::error::Error;
-use crate::limiter::{Answer, Batch, Limiter, Request, answer_each};
+use crate::limiter::{Batch, Limiter, Request};
 use crate::observe::Recorder;
+use crate::step::Answer;
 use crate::store::Store;
 
 /// Each thread has its own, so that threads share no counter.
@@ -30,10 +31,11 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) async fn run(&self, request: &Request<'_>) -> Result<Answer, Error> {
         let started = self.recorder.start();
-        let answer = match self.limiter().check(request) {
-            Ok(call) => self.store.run(&call).await.map(Answer::new),
+        let mut answer = match self.limiter().check(request) {
+            Ok(call) => self.store.run(call).await,
             Err(error) => Err(error),
         };
+        answer.iter_mut().for_each(Answer::apply_shadow);
         self.record(started, slice::from_ref(request), slice::from_ref(&answer));
         answer
     }
@@ -42,7 +44,7 @@ impl Service {
     /// requests are decided in that order even if several of these futures are waiting on a store.
     pub(crate) async fn run_each(&self, requests: &[Request<'_>]) -> Result<Batch, Error> {
         let started = self.recorder.start();
-        let batch = answer_each(self.store.run_each(&self.limiter().check_each(requests)?).await);
+        let batch = Batch::new(self.store.run_each(&self.limiter().check_each(requests)?).await);
         self.record(started, requests, &batch.answers);
         Ok(batch)
     }
@@ -53,8 +55,8 @@ impl Service {
     ) -> Result<Batch, Error> {
         let started = self.recorder.start();
         let merged = self.limiter().check_and_merge(requests)?;
-        let verdicts = self.store.run_all_or_nothing(&merged.calls, merged.is_vetoed()).await;
-        let batch = merged.answer(&verdicts);
+        let answers = self.store.run_all_or_nothing(&merged.calls, merged.is_vetoed()).await;
+        let batch = merged.answer(&answers);
         self.record(started, requests, &batch.answers);
         Ok(batch)
     }

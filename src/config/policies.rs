@@ -9,10 +9,10 @@ use toml::de::DeValue;
 use super::outline::{Fault, Item, Outline, fault};
 use crate::error::Error;
 use crate::files;
+use crate::intern::Interner;
 use crate::limiter::{check_key, check_policy};
 use crate::policy::{FilePolicy, OnStoreError, Policy, PolicyFile};
 use crate::rule::{Registry, Rule};
-use crate::sharing::Shared;
 use crate::text::{self, Quoted};
 
 /// Room for a million overrides.
@@ -20,7 +20,7 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 
 pub(crate) fn read_policies(path: &Path, registry: &Registry) -> anyhow::Result<PolicyFile> {
     let text = files::read(path, MAX_FILE_BYTES)?;
-    let mut reader = Reader { registry, rules: Shared::default() };
+    let mut reader = Reader { registry, rules: Interner::default() };
     reader.file(&text).map_err(|Fault(at, problem)| {
         let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
         anyhow!("{}:{line}: {problem}", path.display())
@@ -29,7 +29,7 @@ pub(crate) fn read_policies(path: &Path, registry: &Registry) -> anyhow::Result<
 
 struct Reader<'a> {
     registry: &'a Registry,
-    rules: Shared<Rule>,
+    rules: Interner<Rule>,
 }
 
 impl Reader<'_> {
@@ -97,7 +97,7 @@ impl Reader<'_> {
             };
             fault(culprit.at(), error)
         })?;
-        Ok(self.rules.share(rule.to_string().as_bytes(), rule))
+        Ok(self.rules.intern(rule.to_string().as_bytes(), rule))
     }
 }
 

@@ -9,7 +9,7 @@ use super::tree::{Counter, Domains, Limit};
 use super::unit::Unit;
 use crate::error::Error;
 use crate::limiter::Request;
-use crate::step::{Action, Need};
+use crate::step::{Action, BatchRole};
 
 const MAX_DESCRIPTORS: usize = 1000;
 
@@ -98,14 +98,14 @@ impl Check<'_> {
     ) -> Option<Request<'_>> {
         let limit = self.limit();
         let counter = limit.counter.as_ref()?;
-        let need = match (limit.shadow, limit.quota) {
-            (false, false) => Need::Allowed,
-            (false, true) if quotas_can_deny => Need::AnyOne,
-            _ => Need::Nothing,
+        let role = match (limit.shadow, limit.quota) {
+            (false, false) => BatchRole::Required,
+            (false, true) if quotas_can_deny => BatchRole::Alternative,
+            _ => BatchRole::Ignored,
         };
         let request =
             Request::new(&self.key).cost(self.hits).under_own_rule(&counter.policy, &counter.rule);
-        let request = request.terms(need, limit.shadow || behaviour.shadow);
+        let request = request.terms(role, limit.shadow || behaviour.shadow);
         Some(match self.negative {
             // A slot that was handed out stays booked, so this only reports the key.
             true if counter.rule.paces() => request.cost(0).dry_run(),

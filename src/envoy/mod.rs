@@ -18,9 +18,10 @@ use smallvec::SmallVec;
 pub(crate) use tree::Domains;
 
 use crate::error::Error;
-use crate::limiter::{Answer, Limiter, Request};
+use crate::limiter::{Limiter, Request};
 use crate::policy::{Edit, Policy, PolicyRecord};
 use crate::service::Service;
+use crate::step::Answer;
 
 pub(crate) const SERVICE_NAME: &str = rate_limit_service_server::SERVICE_NAME;
 pub(crate) const METHOD: &str = "ShouldRateLimit";

@@ -12,8 +12,7 @@ use super::check::Check;
 use super::tree::Counter;
 use super::unit::Unit;
 use crate::error::Error;
-use crate::limiter::Answer;
-use crate::step::{Decision, Reason};
+use crate::step::{Answer, Decision, Reason};
 use crate::strategy::Micros;
 
 /// `answers` has an entry for each check that has a counter.

@@ -4,8 +4,8 @@ use tonic::Status;
 
 use super::proto;
 use crate::error::Error;
-use crate::limiter::{Answer, Batch};
-use crate::step::{Decision, Reason};
+use crate::limiter::Batch;
+use crate::step::{Answer, Decision, Reason};
 use crate::strategy::Micros;
 
 impl From<Error> for Status {

@@ -16,8 +16,9 @@ use tonic::{Status, Streaming};
 use super::usage::allow_request;
 use super::{Front, convert, proto};
 use crate::error::Error;
-use crate::limiter::{Answer, Batch};
+use crate::limiter::Batch;
 use crate::service::Service;
+use crate::step::Answer;
 
 /// The requests decided at a time: about 50 µs of work, after which other connections get a turn.
 const CHUNK: usize = 256;

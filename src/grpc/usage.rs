@@ -2,8 +2,9 @@
 
 use super::{Front, convert, proto};
 use crate::error::Error;
-use crate::limiter::{Request, check_time};
+use crate::limiter::Request;
 use crate::step::Action;
+use crate::strategy::Micros;
 
 impl Front {
     pub(super) async fn decide(
@@ -45,7 +46,9 @@ impl Front {
         message: &proto::RefundRequest,
     ) -> Result<proto::RefundResponse, Error> {
         let proto::RefundRequest { key, now_sec, policy, cost, charged_at_sec } = message;
-        let refund = Action::Refund { charged_at: check_time("charged_at_sec", *charged_at_sec)? };
+        let charged_at = charged_at_sec.map(Micros::try_from_secs).transpose();
+        let charged_at = charged_at.map_err(|problem| Error::invalid("charged_at_sec", problem))?;
+        let refund = Action::Refund { charged_at };
         let key = self.service.run(&request(policy, key, *cost, *now_sec).action(refund)).await?;
         Ok(proto::RefundResponse {
             remaining: Some(key.remaining),

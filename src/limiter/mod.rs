@@ -4,18 +4,16 @@
 //! stages, and adds a shared store and metrics.
 
 mod admin;
-mod answer;
 mod batch;
 mod request;
 mod usage;
 
 use std::sync::Arc;
 
-pub use answer::{Answer, Batch};
+pub use batch::Batch;
 pub(crate) use batch::Merged;
 pub use request::Request;
-pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy, check_time};
-pub(crate) use usage::answer_each;
+pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy};
 
 use crate::clock::Clock;
 use crate::error::Error;

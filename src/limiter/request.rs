@@ -3,8 +3,8 @@
 use crate::error::Error;
 use crate::policy::{Call, DEFAULT_POLICY};
 use crate::rule::Rule;
-use crate::step::{Action, Ask, Need};
-use crate::strategy::Micros;
+use crate::step::{Action, Ask, BatchRole};
+use crate::strategy::{Micros, TimeError};
 use crate::text::Quoted;
 
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
@@ -20,8 +20,8 @@ const MAX_POLICY_NAME: usize = 128;
 pub struct Request<'a> {
     /// Not yet checked.
     call: Call<'a>,
-    /// The caller's time as the wire has it, which may be no time at all.
-    now_sec: Option<f64>,
+    /// Set if the caller's time came as a number of seconds that is no time.
+    bad_time: Option<TimeError>,
 }
 
 impl<'a> Request<'a> {
@@ -29,7 +29,7 @@ impl<'a> Request<'a> {
     #[inline]
     pub fn new(key: &'a str) -> Self {
         let call = Call { policy: DEFAULT_POLICY, key, own_rule: None, ask: Ask::allow(1) };
-        Self { call, now_sec: None }
+        Self { call, bad_time: None }
     }
 
     /// The policy to decide it under. An empty name means `default`.
@@ -60,8 +60,13 @@ impl<'a> Request<'a> {
         self
     }
 
+    /// The time as the wire has it.
+    #[inline]
     pub(crate) fn at_secs(self, now_sec: Option<f64>) -> Self {
-        Self { now_sec, ..self }
+        match now_sec.map(Micros::try_from_secs).transpose() {
+            Ok(time) => self.at(time),
+            Err(problem) => Self { bad_time: Some(problem), ..self },
+        }
     }
 
     pub(crate) fn action(mut self, action: Action) -> Self {
@@ -75,9 +80,9 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// What an all-or-nothing batch needs of it, and whether it is a shadow whatever its policy says.
-    pub(crate) fn terms(mut self, need: Need, shadow: bool) -> Self {
-        (self.call.ask.need, self.call.ask.shadow) = (need, shadow);
+    /// Its role in an all-or-nothing batch, and whether it is a shadow whatever its policy says.
+    pub(crate) fn terms(mut self, role: BatchRole, shadow: bool) -> Self {
+        (self.call.ask.role, self.call.ask.shadow) = (role, shadow);
         self
     }
 
@@ -92,10 +97,10 @@ impl<'a> Request<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn check(&self, may_bring_time: bool) -> Result<Call<'a>, Error> {
-        let mut call = self.call;
-        let op = &mut call.ask.op;
-        if !may_bring_time && (self.now_sec.is_some() || op.caller_time.is_some()) {
+    pub(super) fn check(&self, may_bring_time: bool) -> Result<&Call<'a>, Error> {
+        let Self { call, bad_time } = self;
+        let op = &call.ask.op;
+        if !may_bring_time && (bad_time.is_some() || op.caller_time.is_some()) {
             return Err(Error::invalid(
                 "now_sec",
                 "must be left out: the daemon has --no-caller-time",
@@ -105,7 +110,9 @@ impl<'a> Request<'a> {
         if call.own_rule.is_none() && call.policy != DEFAULT_POLICY {
             check_policy(call.policy)?;
         }
-        op.caller_time = check_time("now_sec", self.now_sec)?.or(op.caller_time);
+        if let Some(problem) = bad_time {
+            return Err(Error::invalid("now_sec", problem));
+        }
         if call.ask.dry_run && matches!(op.action, Action::Refund { .. }) {
             return Err(Error::invalid("dry_run", "cannot be used with a refund"));
         }
@@ -125,11 +132,14 @@ impl<'a> From<&'a String> for Request<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn check_key(key: &str) -> Result<&str, Error> {
     match key.len() {
         1..=MAX_KEY_BYTES => Ok(key),
-        got => Err(Error::invalid("key", format!("must be 1 to {MAX_KEY_BYTES} bytes, got {got}"))),
+        got => Err(Error::invalid(
+            "key",
+            format_args!("must be 1 to {MAX_KEY_BYTES} bytes, got {got}"),
+        )),
     }
 }
 
@@ -145,9 +155,4 @@ pub(crate) fn check_policy(name: &str) -> Result<&str, Error> {
         let accepted = format!("up to {MAX_POLICY_NAME} letters, digits and _.:/-");
         Err(Error::invalid("policy", format!("must be {accepted}, got {}", Quoted(name))))
     }
-}
-
-#[inline]
-pub(crate) fn check_time(field: &'static str, secs: Option<f64>) -> Result<Option<Micros>, Error> {
-    secs.map(Micros::try_from_secs).transpose().map_err(|problem| Error::invalid(field, problem))
 }

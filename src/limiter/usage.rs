@@ -1,9 +1,9 @@
 //! The calls that spend and give back, and the stages that they pass.
 
-use super::{Answer, Batch, Limiter, Merged, Request};
+use super::{Batch, Limiter, Merged, Request};
 use crate::error::Error;
 use crate::policy::Call;
-use crate::step::{Action, Decision, Verdict};
+use crate::step::{Action, Answer, Decision};
 use crate::strategy::Micros;
 
 const MAX_BATCH: usize = 1000;
@@ -13,17 +13,17 @@ impl Limiter {
     /// by the clock. For anything more, see [`decide`](Self::decide).
     #[inline]
     pub fn allow(&self, key: &str, now: impl Into<Option<Micros>>) -> Result<Decision, Error> {
-        self.run(&Request::new(key).at(now)).map(|answer| answer.decision)
+        self.run(&Request::new(key).at(now), |answer| answer.decision)
     }
 
     /// Decides a request, and counts it if it is allowed.
     pub fn decide<'a>(&self, request: impl Into<Request<'a>>) -> Result<Answer, Error> {
-        self.run(&request.into())
+        self.run(&request.into(), |answer| answer)
     }
 
     /// Decides up to 1,000 requests in order, each by itself.
     pub fn decide_each(&self, requests: &[Request]) -> Result<Batch, Error> {
-        Ok(answer_each(self.memory.run_each(&self.check_each(requests)?)))
+        Ok(Batch::new(self.memory.run_each(&self.check_each(requests)?)))
     }
 
     /// Counts up to 1,000 requests if all of them are allowed, and else none.
@@ -32,8 +32,8 @@ impl Limiter {
     /// that fitted in a denied batch get [`Reason::BatchDenied`](crate::Reason::BatchDenied).
     pub fn decide_all_or_nothing(&self, requests: &[Request]) -> Result<Batch, Error> {
         let batch = self.check_and_merge(requests)?;
-        let verdicts = self.memory.run_all_or_nothing(&batch.calls, batch.is_vetoed());
-        Ok(batch.answer(&verdicts))
+        let answers = self.memory.run_all_or_nothing(&batch.calls, batch.is_vetoed());
+        Ok(batch.answer(&answers))
     }
 
     /// Counts a cost that is known only afterwards, even past the limit.
@@ -56,21 +56,26 @@ impl Limiter {
         self.decide(Request::new(key).policy(policy).action(Action::Reset)).map(drop)
     }
 
+    /// Returns a `part` of the answer, which saves copying the whole of it first.
     #[inline(always)]
-    fn run(&self, request: &Request) -> Result<Answer, Error> {
-        self.memory.run(&self.check(request)?).map(Answer::new)
+    fn run<T>(&self, request: &Request, part: impl FnOnce(Answer) -> T) -> Result<T, Error> {
+        let call = self.check(request)?;
+        let mut answer = call.ask.answer(Decision::default());
+        self.memory.run_into(&mut answer, call, None)?;
+        answer.apply_shadow();
+        Ok(part(answer))
     }
 
     #[inline(always)]
-    pub(crate) fn check<'a>(&self, request: &Request<'a>) -> Result<Call<'a>, Error> {
+    pub(crate) fn check<'r, 'a>(&self, request: &'r Request<'a>) -> Result<&'r Call<'a>, Error> {
         request.check(self.options.caller_time)
     }
 
     /// A fault in one request is that request's alone. Only the batch's size can fail them all.
-    pub(crate) fn check_each<'a>(
+    pub(crate) fn check_each<'r, 'a>(
         &self,
-        requests: &[Request<'a>],
-    ) -> Result<Vec<Result<Call<'a>, Error>>, Error> {
+        requests: &'r [Request<'a>],
+    ) -> Result<Vec<Result<&'r Call<'a>, Error>>, Error> {
         match requests.len() {
             0..=MAX_BATCH => Ok(requests.iter().map(|request| self.check(request)).collect()),
             got => {
@@ -90,8 +95,4 @@ impl Limiter {
         }
         Ok(Merged::new(calls))
     }
-}
-
-pub(crate) fn answer_each(verdicts: Vec<Result<Verdict, Error>>) -> Batch {
-    Batch { answers: verdicts.into_iter().map(|verdict| verdict.map(Answer::new)).collect() }
 }

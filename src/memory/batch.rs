@@ -4,17 +4,19 @@ use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::Memory;
-use super::decide::Routed;
+use super::decide::RoutedCall;
 use super::shard::{SHARDS, ShardState, shard_of};
 use super::sweep::RoomSearch;
-use crate::clock::Reading;
 use crate::error::Error;
 use crate::policy::Call;
-use crate::step::{self, Decision, Effect, Op, Storage, Verdict};
+use crate::step::{self, Answer, Decision, Effect, Op, Storage};
 use crate::table::{Context, Hashed, KeyCall, Shortage, Table};
 
 /// Most batches are this short.
 type Few<T> = SmallVec<[T; 4]>;
+
+/// A key that there was no room for.
+type Lacking<'a> = (Hashed<'a>, Shortage);
 
 /// What a batch does when a key lacks room. Making room takes other locks, so it has to happen
 /// between attempts, and an attempt that will be repeated must count nothing.
@@ -30,12 +32,12 @@ impl Memory {
         &self,
         calls: &[Call],
         vetoed: bool,
-    ) -> Vec<Result<Verdict, Error>> {
+    ) -> Vec<Result<Answer, Error>> {
         let mut search = RoomSearch::new();
         loop {
-            let (verdicts, lacking) = self.attempt_all(calls, vetoed, WhenFull::TryAgain);
+            let (answers, lacking) = self.attempt_all(calls, vetoed, WhenFull::TryAgain);
             if lacking.is_empty() {
-                return verdicts;
+                return answers;
             }
             let helped = lacking.iter().filter(|(key, it)| self.make_room(*key, *it, &mut search));
             if helped.count() == 0 {
@@ -50,18 +52,20 @@ impl Memory {
         calls: &[Call<'a>],
         vetoed: bool,
         when_full: WhenFull,
-    ) -> (Vec<Result<Verdict, Error>>, Vec<(Hashed<'a>, Shortage)>) {
+    ) -> (Vec<Result<Answer, Error>>, Vec<Lacking<'a>>) {
         let keys: Few<_> = calls.iter().map(|call| Hashed::new(call.key)).collect();
         let set = keys.iter().fold(0u64, |set, key| set | 1 << shard_of(*key));
         let members = (0..SHARDS).filter(|shard| set >> shard & 1 == 1);
         let mut guards: Few<_> = members.map(|shard| self.shards[shard].state.lock()).collect();
 
         // All the items are decided under one version and at one time, the latest of any shard's.
-        let (version, reading) = self.present();
-        let times = guards.iter_mut().map(|state| self.bring_up_to(state, (version, reading)));
-        let Some(now) = times.max_by_key(|now| now.time) else { return Default::default() };
-        let present = (version, Reading { time: now.time, ..reading });
-        guards.iter_mut().for_each(|state| _ = self.bring_up_to(state, present));
+        let version = self.version();
+        let latest = guards.iter().map(|state| state.latest).fold(self.clock.read(), Ord::max);
+        let times = guards.iter_mut().map(|state| {
+            self.catch_up(state, version);
+            self.advance(&mut state.latest, latest)
+        });
+        let Some(&now) = times.collect::<Few<_>>().first() else { return Default::default() };
         let in_force = guards[0].in_force.clone();
 
         let routes = calls.iter().zip(&keys).map(|(call, key)| in_force.route(call, *key));
@@ -69,14 +73,14 @@ impl Memory {
         let items: Few<_> = routes.iter().flatten().map(Item::new).collect();
         let asks: Few<_> = items.iter().map(|item| item.routed.call.ask).collect();
         let (vetoed, cx) = (vetoed || items.len() < calls.len(), self.context(now));
-        let mut batch = Batch { memory: self, set, guards, items, vetoed, when_full, cx };
-        let verdicts = step::run_all_or_nothing(&mut batch, &asks);
+        let mut batch = LockedBatch { memory: self, set, guards, items, vetoed, when_full, cx };
+        let answers = step::run_all_or_nothing(&mut batch, &asks);
 
-        let (mut decided, mut lacking) = (verdicts.into_iter().zip(batch.release()), Vec::new());
+        let (mut decided, mut lacking) = (answers.into_iter().zip(batch.release()), Vec::new());
         let in_place = routes.iter().zip(keys).filter_map(|(route, key)| match route {
-            Ok(_) => decided.next().map(|(verdict, item)| {
+            Ok(_) => decided.next().map(|(answer, item)| {
                 lacking.extend(item.shortage.map(|shortage| (key, shortage)));
-                Ok(verdict)
+                Ok(answer)
             }),
             Err(error) => Some(Err(error.clone())),
         });
@@ -85,20 +89,20 @@ impl Memory {
 }
 
 struct Item<'a> {
-    routed: &'a Routed<'a>,
+    routed: &'a RoutedCall<'a>,
     /// Whether room has been reserved for an effect that is still not applied.
     holds_room: bool,
     shortage: Option<Shortage>,
 }
 
 impl<'a> Item<'a> {
-    fn new(routed: &'a Routed) -> Self {
+    fn new(routed: &'a RoutedCall) -> Self {
         Self { routed, holds_room: false, shortage: None }
     }
 }
 
 /// A batch's keys, with their shards locked.
-struct Batch<'a, 'b> {
+struct LockedBatch<'a, 'b> {
     memory: &'a Memory,
     /// A bit for each shard in `guards`.
     set: u64,
@@ -109,7 +113,7 @@ struct Batch<'a, 'b> {
     cx: Context<'a>,
 }
 
-impl<'b> Batch<'_, 'b> {
+impl<'b> LockedBatch<'_, 'b> {
     fn work_on<T>(
         &mut self,
         item: usize,
@@ -118,7 +122,8 @@ impl<'b> Batch<'_, 'b> {
         let routed = self.items[item].routed;
         let shard = shard_of(routed.call.key);
         let state = &mut self.guards[(self.set & ((1 << shard) - 1)).count_ones() as usize];
-        state.tables.work_on(routed, &self.memory.shards[shard].due, &mut self.cx, work)
+        let (table, due) = (state.tables.number_for(routed), &self.memory.shards[shard].due);
+        state.tables.work_on(table, due, &mut self.cx, |table, cx| work(table, &routed.call, cx))
     }
 
     /// Gives back the places that were reserved and not used, and then the locks.
@@ -132,7 +137,7 @@ impl<'b> Batch<'_, 'b> {
     }
 }
 
-impl Storage for Batch<'_, '_> {
+impl Storage for LockedBatch<'_, '_> {
     fn step(&mut self, item: usize, op: Op) -> (Decision, Effect) {
         let (decision, effect) = self.work_on(item, |table, call, cx| table.step(call, op, cx));
         self.items[item].holds_room |= matches!(effect, Effect::Count { .. });

@@ -17,30 +17,30 @@ pub(crate) struct InForce {
     /// they are neither listed nor stored, and their names hold an `@`, which no caller's name can.
     pub(super) internal: Catalog,
     /// The policies of both catalogs, by name.
-    pub(super) placed: KeyMap<Placed>,
-    /// The commonest of `placed` again, to be found without a lookup.
-    pub(super) default: Option<Placed>,
+    pub(super) active: KeyMap<ActivePolicy>,
+    /// The commonest of `active` again, to be found without a lookup.
+    pub(super) default: Option<ActivePolicy>,
 }
 
 /// A policy, and where its keys are.
 #[derive(Clone)]
-pub(crate) struct Placed {
+pub(crate) struct ActivePolicy {
     pub(crate) entry: Arc<CatalogEntry>,
     pub(super) space: Arc<KeySpace>,
 }
 
 impl InForce {
     #[inline(always)]
-    pub(crate) fn get(&self, policy: &str) -> Result<&Placed, Error> {
-        let placed = match policy {
+    pub(crate) fn get(&self, policy: &str) -> Result<&ActivePolicy, Error> {
+        let active = match policy {
             DEFAULT_POLICY => self.default.as_ref(),
-            _ => self.placed.get(policy),
+            _ => self.active.get(policy),
         };
-        placed.ok_or_else(|| Error::UnknownPolicy(policy.into()))
+        active.ok_or_else(|| Error::UnknownPolicy(policy.into()))
     }
 
     /// The keys that each policy holds in memory, in no order.
     pub(crate) fn key_counts(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.placed.iter().map(|(name, placed)| (name.as_str(), placed.space.key_count()))
+        self.active.iter().map(|(name, active)| (name.as_str(), active.space.key_count()))
     }
 }

@@ -6,6 +6,7 @@
 mod batch;
 mod decide;
 mod in_force;
+mod prefetch;
 mod publish;
 mod shard;
 mod sweep;
@@ -43,8 +44,8 @@ pub(crate) struct Memory {
     /// Held for the whole of a change.
     changing: Mutex<()>,
     spaces: RwLock<Spaces>,
-    /// The total of the clock's steps back for which every key has been mended.
-    mended_for: Mutex<Micros>,
+    /// How many of the clock's steps back every key has been mended for.
+    mended_for: Mutex<u32>,
     budget: Box<Budget>,
 }
 
@@ -52,9 +53,9 @@ impl Memory {
     pub(crate) fn new(settings: Settings) -> Self {
         let in_force = Arc::<InForce>::default();
         let clock = Timekeeper::new(settings.clock);
-        let stepped_back = clock.read().stepped_back;
+        let reading = clock.read();
         Self {
-            shards: Box::new(std::array::from_fn(|_| Shard::new(in_force.clone(), stepped_back))),
+            shards: Box::new(std::array::from_fn(|_| Shard::new(in_force.clone(), reading))),
             clock,
             replay_grace: settings.replay_grace,
             allow_when_full: settings.allow_when_full,
@@ -62,7 +63,7 @@ impl Memory {
             in_force: RwLock::new(in_force),
             changing: Mutex::default(),
             spaces: RwLock::default(),
-            mended_for: Mutex::new(stepped_back),
+            mended_for: Mutex::new(reading.steps_back),
             budget: Box::new(Budget::new(settings.max_bytes)),
         }
     }

@@ -1,9 +1,9 @@
 //! Putting changed policies in force: whole, at one moment, and with no pause for callers.
 //!
 //! 1. With no shard locked, work out which keys the change moves or starts fresh.
-//! 2. Give each shard its part of that, as a [`Handover`].
+//! 2. Give each shard its part of that, as a [`PendingChange`].
 //! 3. Raise the version. This is the moment at which the change appears.
-//! 4. Whoever next locks a shard sees that it is behind, and takes the handover first.
+//! 4. Whoever next locks a shard sees that it is behind, and applies its part first.
 //!
 //! So no call sees half of a change, and a change never holds two shards at once.
 
@@ -12,13 +12,13 @@ use std::sync::atomic::Ordering::Release;
 
 use smol_str::SmolStr;
 
-use super::in_force::Placed;
+use super::in_force::ActivePolicy;
 use super::shard::{SHARDS, ShardState, shard_of};
 use super::{InForce, Memory};
 use crate::policy::{Catalog, CatalogEntry, DEFAULT_POLICY};
 use crate::table::{GROUPS, Hashed, KeySpace};
 
-pub(super) struct Handover {
+pub(super) struct PendingChange {
     next: Arc<InForce>,
     moves: Vec<Move>,
 }
@@ -71,7 +71,8 @@ impl Memory {
         let Plan { next, moves, retired } = self.plan(old, next);
         let next = Arc::new(next);
         for (shard, moves) in self.shards.iter().zip(moves) {
-            shard.state.lock().handover = Some(Box::new(Handover { next: next.clone(), moves }));
+            shard.state.lock().pending =
+                Some(Box::new(PendingChange { next: next.clone(), moves }));
         }
         {
             // Under this lock, nobody can list the new policies before they decide.
@@ -90,21 +91,21 @@ impl Memory {
             Plan { next, moves: std::array::from_fn(|_| Vec::new()), retired: Vec::new() };
         for (before, after) in &catalogs {
             for (name, _, entry) in before.policies.changes_to(&after.policies) {
-                let placed = match (old.placed.get(name), entry) {
+                let active = match (old.active.get(name), entry) {
                     (Some(was), Some(entry)) if Arc::ptr_eq(&was.entry, entry) => continue,
                     (was, Some(entry)) => {
                         let space = self.space_for(name, was, entry, &mut plan);
-                        Some(Placed { entry: entry.clone(), space })
+                        Some(ActivePolicy { entry: entry.clone(), space })
                     }
                     (was, None) => {
                         plan.retired.extend(was.map(|it| it.space.clone()));
                         None
                     }
                 };
-                plan.next.placed.set(name.clone(), placed);
+                plan.next.active.set(name.clone(), active);
             }
         }
-        plan.next.default = plan.next.placed.get(DEFAULT_POLICY).cloned();
+        plan.next.default = plan.next.active.get(DEFAULT_POLICY).cloned();
         plan.next.version += 1;
         plan
     }
@@ -114,7 +115,7 @@ impl Memory {
     fn space_for(
         &self,
         name: &SmolStr,
-        was: Option<&Placed>,
+        was: Option<&ActivePolicy>,
         new: &CatalogEntry,
         plan: &mut Plan,
     ) -> Arc<KeySpace> {
@@ -124,7 +125,7 @@ impl Memory {
                 group.unwrap_or_else(|| spaces.group_for(new.record.policy.max_keys.is_some()));
             spaces.open(name.clone(), group)
         };
-        let Some(Placed { entry: old, space: from }) = was else { return open(None) };
+        let Some(ActivePolicy { entry: old, space: from }) = was else { return open(None) };
         let carries = |key: &&SmolStr| old.rule_for(key).0.carries_over_to(new.rule_for(key).0);
         let mut add_move = |key: &SmolStr, to: Option<&Arc<KeySpace>>| {
             let moved = Move { key: key.clone(), from: from.clone(), to: to.cloned() };
@@ -151,17 +152,17 @@ impl Memory {
     }
 
     #[cold]
-    pub(super) fn take_handover(&self, state: &mut ShardState) {
-        let Some(handover) = state.handover.take() else { return };
+    pub(super) fn apply_pending_change(&self, state: &mut ShardState) {
+        let Some(pending) = state.pending.take() else { return };
         let mut account = self.account();
-        for Move { key, from, to } in &handover.moves {
+        for Move { key, from, to } in &pending.moves {
             for slot in state.tables.within(Some(from.group)) {
                 slot.table.move_key(Hashed::new(&**key), from, to.as_deref(), &mut account);
             }
         }
         // A snapshot labels each key by its policy or override, so it is out of date too.
         state.tables.changed = true;
-        state.in_force = handover.next;
+        state.in_force = pending.next;
     }
 
     /// Leaves the keys of these spaces to the sweep.

@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
-use super::publish::Handover;
+use super::publish::PendingChange;
 use super::{InForce, Memory};
 use crate::clock::Reading;
 use crate::rule::Rule;
@@ -29,9 +30,11 @@ pub(super) struct ShardState {
     /// The version of the policies that these tables agree with.
     pub(super) in_force: Arc<InForce>,
     pub(super) tables: Tables,
-    time: ShardTime,
+    /// A call that was held up after reading the clock is decided at this time, or it could bring back
+    /// a window that has been swept.
+    pub(super) latest: Reading,
     /// What must be done here to agree with the next version.
-    pub(super) handover: Option<Box<Handover>>,
+    pub(super) pending: Option<Box<PendingChange>>,
 }
 
 /// Uses bits of the hash that neither a table's index nor a map of overrides does.
@@ -41,71 +44,54 @@ pub(super) fn shard_of(key: Hashed) -> usize {
 }
 
 impl Shard {
-    pub(super) fn new(in_force: Arc<InForce>, stepped_back: Micros) -> Self {
-        let time = ShardTime { stepped_back, ..ShardTime::default() };
-        let state = ShardState { in_force, tables: Tables::default(), time, handover: None };
+    pub(super) fn new(in_force: Arc<InForce>, latest: Reading) -> Self {
+        let (tables, pending) = Default::default();
+        let state = ShardState { in_force, tables, latest, pending };
         Self { state: Mutex::new(state), due: Due::new() }
     }
 }
 
 impl Memory {
     /// Locks a shard and brings it up to the present. Returns the time to use while it is held.
-    #[inline(always)]
     pub(super) fn lock<'a>(&self, shard: &'a Shard) -> (MutexGuard<'a, ShardState>, Now) {
         let mut state = shard.state.lock();
-        let now = self.bring_up_to(&mut state, self.present());
+        self.catch_up(&mut state, self.version());
+        let now = self.advance(&mut state.latest, self.clock.read());
         (state, now)
     }
 
-    /// The version of the policies, and the time. Read this with the locks held: a call that was
-    /// held up after reading the clock could else bring back a window that has been swept.
+    /// The version of the policies that is in force. Read with a shard's lock held, it is that shard's
+    /// own version or the one in its pending change.
     #[inline(always)]
-    pub(super) fn present(&self) -> (u64, Reading) {
-        (self.version.load(Acquire), self.clock.read())
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Acquire)
     }
 
     #[inline(always)]
-    pub(super) fn bring_up_to(
-        &self,
-        state: &mut ShardState,
-        (version, reading): (u64, Reading),
-    ) -> Now {
+    pub(super) fn catch_up(&self, state: &mut ShardState, version: u64) {
         if state.in_force.version != version {
-            self.take_handover(state);
+            self.apply_pending_change(state);
         }
-        state.time.advance(reading);
-        let ShardTime { latest, last_step_back, .. } = state.time;
-        Now { time: latest, replay_grace: self.replay_grace, last_step_back }
     }
-}
 
-/// A shard's time runs backwards only when the clock takes a large step back. Otherwise a reading
-/// from another thread, which may be a shade behind, is raised to the latest.
-#[derive(Clone, Copy, Default)]
-struct ShardTime {
-    latest: Micros,
-    stepped_back: Micros,
-    last_step_back: Micros,
-}
-
-impl ShardTime {
+    /// Moves a shard's `latest` time on to `reading`, unless that is earlier. Returns the time to use.
     #[inline(always)]
-    fn advance(&mut self, Reading { time, stepped_back }: Reading) {
-        if stepped_back != self.stepped_back {
-            *self = Self {
-                latest: time,
-                stepped_back,
-                last_step_back: stepped_back - self.stepped_back,
-            };
+    pub(super) fn advance(&self, latest: &mut Reading, reading: Reading) -> Now {
+        if reading.steps_back == latest.steps_back {
+            latest.time = latest.time.max(reading.time);
+        } else {
+            *latest = reading.max(*latest);
         }
-        self.latest = self.latest.max(time);
+        let Reading { time, last_step_back, .. } = *latest;
+        Now { time, replay_grace: self.replay_grace, last_step_back }
     }
 }
 
 /// A shard's tables: at most one for each group and strategy, however many policies there are.
 #[derive(Default)]
 pub(super) struct Tables {
-    pub(super) all: Vec<TableSlot>,
+    /// The first is held inline, which saves most calls a cache miss.
+    pub(super) all: SmallVec<[TableSlot; 1]>,
     /// Whether usage has changed since a snapshot last asked.
     pub(super) changed: bool,
 }
@@ -120,12 +106,12 @@ pub(super) struct TableSlot {
 }
 
 impl Tables {
-    /// The table in `group` for the strategy of `rule`, which is made if need be.
+    /// The number of the table in `group` for the strategy of `rule`, which is made if need be.
     #[inline(always)]
-    pub(super) fn of(&mut self, group: usize, rule: &Rule) -> &mut TableSlot {
-        let strategy = rule.algorithm().type_id();
+    pub(super) fn number_of(&mut self, group: usize, rule: &Rule) -> usize {
+        let strategy = rule.strategy();
         let found = self.all.iter().position(|it| it.group == group && it.strategy == strategy);
-        let place = found.unwrap_or_else(|| {
+        found.unwrap_or_else(|| {
             self.all.push(TableSlot {
                 group,
                 strategy,
@@ -133,8 +119,7 @@ impl Tables {
                 due: Micros::NEVER,
             });
             self.all.len() - 1
-        });
-        &mut self.all[place]
+        })
     }
 
     /// The tables of one group, or of all.

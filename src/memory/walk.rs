@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use parking_lot::MutexGuard;
 
 use super::Memory;
-use super::in_force::Placed;
+use super::in_force::ActivePolicy;
 use super::shard::{ShardState, shard_of};
 use crate::policy::{Call, Generation};
 use crate::step::{Ask, Now, Unreadable};
@@ -22,8 +22,8 @@ pub(crate) struct SavedKey<'a> {
 }
 
 /// A live key, met on a walk.
-struct Met<'a> {
-    placed: &'a Placed,
+struct LiveKey<'a> {
+    active: &'a ActivePolicy,
     key: &'a [u8],
     usage: &'a dyn AnyUsage,
     now: Now,
@@ -45,11 +45,11 @@ impl Memory {
         between: impl FnMut(&mut S) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut stored = Vec::new();
-        let show = |sink: &mut S, Met { placed, key, usage, .. }: Met| {
+        let show = |sink: &mut S, LiveKey { active, key, usage, .. }: LiveKey| {
             stored.clear();
             if usage.encode(&mut stored).is_some() {
                 let (policy, label) =
-                    (&placed.space.policy, placed.entry.usage_label(Hashed::new(key)));
+                    (&active.space.policy, active.entry.usage_label(Hashed::new(key)));
                 add(sink, SavedKey { policy, label, key, usage: &stored });
             }
         };
@@ -64,10 +64,10 @@ impl Memory {
         let ShardState { in_force, tables, .. } = &mut *state;
         let call = look_at(saved.policy, str::from_utf8(saved.key).map_err(|_| Unreadable)?);
         match (in_force.get(saved.policy), in_force.route(&call, key)) {
-            (Ok(placed), Ok(routed)) if placed.entry.usage_label(key) == saved.label => {
-                let mut cx = self.context(now);
-                tables.work_on(&routed, &shard.due, &mut cx, |it, call, cx| {
-                    it.restore(call, saved.usage, cx)
+            (Ok(active), Ok(routed)) if active.entry.usage_label(key) == saved.label => {
+                let (table, mut cx) = (tables.number_for(&routed), self.context(now));
+                tables.work_on(table, &shard.due, &mut cx, |it, cx| {
+                    it.restore(&routed.call, saved.usage, cx)
                 })
             }
             _ => Ok(()),
@@ -77,15 +77,14 @@ impl Memory {
     /// After a large step back, looks at each key that is ahead of the clock. Any call mends its own
     /// key; this is for those that get none, so that they expire and are saved at the right time.
     pub(super) fn mend_after_step_back(&self) {
-        let (mut mended_for, stepped_back) =
-            (self.mended_for.lock(), self.clock.read().stepped_back);
-        if std::mem::replace(&mut *mended_for, stepped_back) == stepped_back {
+        let (mut mended_for, steps_back) = (self.mended_for.lock(), self.clock.read().steps_back);
+        if std::mem::replace(&mut *mended_for, steps_back) == steps_back {
             return;
         }
-        let note = |ahead: &mut Vec<_>, Met { placed, key, usage, now }: Met| {
+        let note = |ahead: &mut Vec<_>, LiveKey { active, key, usage, now }: LiveKey| {
             if usage.is_ahead_of(now) {
                 ahead
-                    .push((placed.space.policy.clone(), String::from_utf8_lossy(key).into_owned()));
+                    .push((active.space.policy.clone(), String::from_utf8_lossy(key).into_owned()));
             }
         };
         _ = self.walk::<_, Infallible>(&mut Vec::new(), note, |ahead| {
@@ -99,7 +98,7 @@ impl Memory {
     fn walk<S, E>(
         &self,
         sink: &mut S,
-        mut show: impl FnMut(&mut S, Met),
+        mut show: impl FnMut(&mut S, LiveKey),
         mut between: impl FnMut(&mut S) -> Result<(), E>,
     ) -> Result<(), E> {
         for shard in self.shards.iter() {
@@ -109,18 +108,18 @@ impl Memory {
                 let Some(slot) = state.tables.all.get(table) else { break };
                 let spaces = self.spaces.read();
                 let owner_of = |id: SpaceId| {
-                    let placed = state.in_force.get(&spaces.get(id)?.policy).ok();
-                    placed.filter(|placed| placed.space.id == id)
+                    let active = state.in_force.get(&spaces.get(id)?.policy).ok();
+                    active.filter(|active| active.space.id == id)
                 };
                 // Keys come a space at a time, so most need no lookup.
                 let mut owner = None;
                 below = slot.table.walk(below, now.time, &mut |space, key, usage| {
                     owner = owner
-                        .filter(|it: &&Placed| it.space.id == space)
+                        .filter(|it: &&ActivePolicy| it.space.id == space)
                         .or_else(|| owner_of(space));
                     owner
                         .into_iter()
-                        .for_each(|placed| show(sink, Met { placed, key, usage, now }));
+                        .for_each(|active| show(sink, LiveKey { active, key, usage, now }));
                 });
                 drop(spaces);
                 MutexGuard::unlock_fair(state);

@@ -1,7 +1,6 @@
 //! One policy's decisions, counted by the labels that the metrics show.
 
-use crate::limiter::Answer;
-use crate::step::Reason;
+use crate::step::{Answer, Reason};
 
 const REASON_LABELS: &[&str] =
     &["none", "over_limit", "cost_exceeds_limit", "batch_denied", "memory_full", "store_down"];

@@ -17,8 +17,8 @@ pub(crate) use export::metrics;
 pub(crate) use sketch::Denied;
 
 use crate::error::Error;
-use crate::limiter::{Answer, Limiter};
-use crate::step::Reason;
+use crate::limiter::Limiter;
+use crate::step::{Answer, Reason};
 use crate::strategy::Micros;
 use counts::Counts;
 use sketch::Sketch;

@@ -11,8 +11,8 @@ use smol_str::SmolStr;
 use super::plan::{check_counts, put_policy};
 use super::{Catalog, Edit, FileDigest, Policy};
 use crate::error::Error;
+use crate::intern::Interner;
 use crate::rule::Rule;
-use crate::sharing::Shared;
 
 /// More files than are ever in use at once, even in a stack of unfinished deploys.
 const HISTORY: usize = 16;
@@ -94,7 +94,7 @@ impl Catalog {
         if self.file_history.first() == Some(&file.digest) {
             return;
         }
-        let mut texts = Shared::default();
+        let mut texts = Interner::default();
         for (name, wanted) in &file.policies {
             self.plan_changed_entries(name, wanted, &mut texts, edit);
         }
@@ -109,7 +109,7 @@ impl Catalog {
         &self,
         name: &SmolStr,
         wanted: &FilePolicy,
-        texts: &mut Shared<Arc<str>>,
+        texts: &mut Interner<Arc<str>>,
         edit: &mut dyn FnMut(Edit),
     ) {
         let (applied, exists) = (self.file.get(name), self.policies.get(name).is_some());
@@ -118,7 +118,7 @@ impl Catalog {
             if applied.and_then(|entries| entries.get(key)).is_some_and(|old| **old == *text) {
                 return;
             }
-            let to = Some(texts.share(text.as_bytes(), text.into()));
+            let to = Some(texts.intern(text.as_bytes(), text.into()));
             edit(Edit::FileEntry { policy: name.clone(), key: key.clone(), to });
             match rule {
                 None => policy_changed = true,

@@ -26,6 +26,17 @@ struct Part<V> {
     order: OnceLock<Box<[u32]>>,
 }
 
+/// A quick test that two values are clones of one. It may say no of two that are merely equal.
+pub(crate) trait Same {
+    fn is_same(&self, other: &Self) -> bool;
+}
+
+impl<T> Same for Arc<T> {
+    fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(self, other)
+    }
+}
+
 impl<V> Default for KeyMap<V> {
     fn default() -> Self {
         Self { parts: Vec::new(), len: 0 }
@@ -47,9 +58,15 @@ impl<V> KeyMap<V> {
         part.find(key).map(|place| &part.entries[place].1)
     }
 
-    /// Starts loading the index slot that a search for `key` begins with.
-    pub(crate) fn prefetch(&self, key: Hashed) {
-        self.parts.get(self.part_of(key)).into_iter().for_each(|it| it.index.prefetch(key.hash));
+    /// Starts loading the index slots of these keys into the processor's cache, with the misses
+    /// overlapping. Returns the entries found by hash alone, which are nearly always the keys' own.
+    pub(crate) fn prefetch(&self, keys: &[Hashed]) -> Vec<&(SmolStr, V)> {
+        let parts =
+            || keys.iter().filter_map(|key| Some((self.parts.get(self.part_of(*key))?, key.hash)));
+        parts().for_each(|(part, hash)| part.index.prefetch(hash));
+        parts()
+            .filter_map(|(part, hash)| part.entries.get(part.index.find(hash, |_| true)?))
+            .collect()
     }
 
     /// Every entry, in no order.
@@ -67,17 +84,30 @@ impl<V> KeyMap<V> {
     pub(crate) fn changes_to<'a>(
         &'a self,
         newer: &'a Self,
-    ) -> impl Iterator<Item = (&'a SmolStr, Option<&'a V>, Option<&'a V>)> {
-        let present = newer.not_shared_with(self).map(|(key, new)| (key, self.get(key), Some(new)));
-        let removed = self.not_shared_with(newer).filter(|(key, _)| newer.get(key).is_none());
+    ) -> impl Iterator<Item = (&'a SmolStr, Option<&'a V>, Option<&'a V>)>
+    where
+        V: Same,
+    {
+        let present = newer.changed_from(self).map(|(key, new)| (key, self.get(key), Some(new)));
+        let removed = self.changed_from(newer).filter(|(key, _)| newer.get(key).is_none());
         present.chain(removed.map(|(key, old)| (key, Some(old), None)))
     }
 
-    fn not_shared_with<'a>(&'a self, other: &Self) -> impl Iterator<Item = (&'a SmolStr, &'a V)> {
-        let is_shared =
-            |number, part| other.parts.get(number).is_some_and(|it| Arc::ptr_eq(it, part));
-        let own = self.parts.iter().enumerate().filter(move |(number, it)| !is_shared(*number, it));
-        own.flat_map(|(_, part)| part.iter())
+    fn changed_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a SmolStr, &'a V)>
+    where
+        V: Same,
+    {
+        self.parts.iter().enumerate().flat_map(|(number, part)| {
+            let twin = other.parts.get(number);
+            let own =
+                if twin.is_some_and(|twin| Arc::ptr_eq(twin, part)) { &[] } else { &*part.entries };
+            // In a copied part, most entries are still at their old places.
+            let is_changed = move |(place, (key, value)): &(usize, &(SmolStr, V))| {
+                let there = twin.and_then(|twin| twin.entries.get(*place));
+                !there.is_some_and(|(its_key, its)| its_key == key && its.is_same(value))
+            };
+            own.iter().enumerate().filter(is_changed).map(|(_, (key, value))| (key, value))
+        })
     }
 
     /// Uses bits of the hash that the index does not. With no parts, the result is out of range.
@@ -131,8 +161,9 @@ impl<V: Clone> KeyMap<V> {
     }
 
     fn double_parts(&mut self) {
-        let empty = Part { index: Index::default(), entries: Vec::new(), order: OnceLock::new() };
-        let parts = vec![Arc::new(empty); (self.parts.len() * 2).max(1)];
+        let empty =
+            || Part { index: Index::default(), entries: Vec::new(), order: OnceLock::new() };
+        let parts = (0..(self.parts.len() * 2).max(1)).map(|_| Arc::new(empty())).collect();
         for part in std::mem::replace(self, Self { parts, len: 0 }).parts {
             let entries = Arc::unwrap_or_clone(part).entries;
             entries.into_iter().for_each(|(key, value)| self.add(key, value));
@@ -187,6 +218,12 @@ mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
+
+    impl Same for u32 {
+        fn is_same(&self, other: &Self) -> bool {
+            self == other
+        }
+    }
 
     #[test]
     fn agrees_with_a_plain_map_and_leaves_its_copies_alone() {

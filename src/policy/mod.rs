@@ -67,6 +67,13 @@ pub(crate) struct Override {
     pub(crate) generation: Generation,
 }
 
+impl key_map::Same for Override {
+    fn is_same(&self, other: &Self) -> bool {
+        self.generation == other.generation
+            && std::ptr::addr_eq(self.rule.algorithm(), other.rule.algorithm())
+    }
+}
+
 /// Stands for what a config file means, whatever its layout and comments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FileDigest(pub(crate) u64);

@@ -3,7 +3,7 @@
 use super::CatalogEntry;
 use crate::error::Error;
 use crate::rule::Rule;
-use crate::step::{Action, Ask, Need};
+use crate::step::{Action, Ask, BatchRole};
 use crate::table::Hashed;
 
 /// A request whose fields have been checked.
@@ -34,7 +34,7 @@ impl CatalogEntry {
             return Err(Error::NoRefunds(rule.name()));
         }
         let ask = match self.record.policy.shadow {
-            true => Ask { shadow: true, need: Need::Nothing, ..call.ask },
+            true => Ask { shadow: true, role: BatchRole::Ignored, ..call.ask },
             false => call.ask,
         };
         Ok(Picked { rule, is_overridden: overridden.is_some(), ask })

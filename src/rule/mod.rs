@@ -7,7 +7,7 @@
 mod decoded;
 mod registry;
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
@@ -23,7 +23,11 @@ use registry::StrategyInfo;
 ///
 /// Make one from a strategy value with [`Rule::new`], or from a name with [`Registry::rule`].
 #[derive(Clone)]
-pub struct Rule(Arc<dyn AnyAlgorithm>);
+pub struct Rule {
+    algorithm: Arc<dyn AnyAlgorithm>,
+    /// The algorithm's type again, so that finding its table takes no virtual call.
+    strategy: &'static TypeId,
+}
 
 /// The part of an algorithm that is needed without knowing its type.
 trait AnyAlgorithm: Any + Send + Sync {
@@ -65,57 +69,68 @@ impl<A: Algorithm> AnyAlgorithm for A {
 
 impl Rule {
     /// A rule from a strategy value, built in or your own.
-    pub fn new(strategy: impl Algorithm) -> Self {
-        Self(Arc::new(strategy))
+    pub fn new<A: Algorithm>(strategy: A) -> Self {
+        Self { algorithm: Arc::new(strategy), strategy: const { &TypeId::of::<A>() } }
     }
 
     /// The name of its strategy.
     pub fn name(&self) -> &'static str {
-        self.0.info().name
+        self.algorithm.info().name
     }
 
     /// Its numbers, by name.
     pub fn config(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
-        self.0.info().parameters.iter().copied().zip(self.0.values())
+        self.algorithm.info().parameters.iter().copied().zip(self.algorithm.values())
     }
 
     pub(crate) fn paces(&self) -> bool {
-        self.0.info().paces
+        self.algorithm.info().paces
     }
 
     pub(crate) fn limit(&self) -> u64 {
-        self.0.limit_and_window().0
+        self.algorithm.limit_and_window().0
     }
 
     pub(crate) fn window(&self) -> Micros {
-        self.0.limit_and_window().1
+        self.algorithm.limit_and_window().1
     }
 
     /// The strategy's name and [`usage_tag`](Algorithm::usage_tag). Usage carries over between rules
     /// of one kind.
     pub(crate) fn usage_kind(&self) -> (&'static str, u64) {
-        self.0.usage_kind()
+        self.algorithm.usage_kind()
     }
 
     pub(crate) fn carries_over_to(&self, next: &Rule) -> bool {
         self.usage_kind() == next.usage_kind()
     }
 
+    /// Starts loading it into the processor's cache. A bucket spans two lines: the `Arc`'s count is in
+    /// the first, and the limit in the second.
+    pub(crate) fn prefetch(&self) {
+        std::hint::black_box((Arc::strong_count(&self.algorithm), self.limit()));
+    }
+
+    #[inline(always)]
+    pub(crate) fn strategy(&self) -> TypeId {
+        *self.strategy
+    }
+
     /// The algorithm itself, for code that knows its type.
     #[inline(always)]
     pub(crate) fn algorithm(&self) -> &dyn Any {
-        &*self.0
+        &*self.algorithm
     }
 
     /// An empty table for keys under any rule of this strategy.
     pub(crate) fn new_table(&self) -> Box<dyn Table> {
-        self.0.new_table()
+        self.algorithm.new_table()
     }
 
     /// The usage of one new key, outside any table.
     #[cfg(feature = "daemon")]
     pub(crate) fn new_value(&self) -> Box<dyn Decoded> {
-        self.0.clone().new_value()
+        self.algorithm.clone().new_value()
     }
 }
 

@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Action, Decision, Effect, Op};
+use super::{Action, Answer, Decision, Effect, Op};
 use crate::error::Error;
 
 /// An operation, and the terms on which its effect is applied.
@@ -13,28 +13,20 @@ pub(crate) struct Ask {
     pub(crate) op: Op,
     /// The effect is never applied.
     pub(crate) dry_run: bool,
-    pub(crate) need: Need,
+    pub(crate) role: BatchRole,
     /// The caller will be told "allowed", whatever is decided.
     pub(crate) shadow: bool,
 }
 
-/// What an all-or-nothing batch needs of one item in order to pass.
+/// How one item's verdict bears on its all-or-nothing batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Need {
-    /// The batch passes whatever is decided for this item.
-    Nothing,
-    /// At least one of the items with this need must be allowed, as in Envoy's quota mode.
-    AnyOne,
+pub(crate) enum BatchRole {
+    /// The batch passes whatever is decided for this item, as for a shadow.
+    Ignored,
+    /// At least one of the alternatives must be allowed, as in Envoy's quota mode.
+    Alternative,
     /// This item must be allowed.
-    Allowed,
-}
-
-/// A decision as the storage made it, with what the later stages need to know.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Verdict {
-    pub(crate) decision: Decision,
-    pub(crate) need: Need,
-    pub(crate) shadow: bool,
+    Required,
 }
 
 impl Ask {
@@ -42,12 +34,13 @@ impl Ask {
     #[inline(always)]
     pub(crate) fn allow(cost: u64) -> Self {
         let op = Op { action: Action::Allow, cost, caller_time: None };
-        Self { op, dry_run: false, need: Need::Allowed, shadow: false }
+        Self { op, dry_run: false, role: BatchRole::Required, shadow: false }
     }
 
+    /// Its answer as a storage gives it, which is before shadow.
     #[inline(always)]
-    pub(crate) fn verdict(&self, decision: Decision) -> Verdict {
-        Verdict { decision, need: self.need, shadow: self.shadow }
+    pub(crate) fn answer(&self, decision: Decision) -> Answer {
+        Answer { decision, shadow: self.shadow, role: self.role, overruled: None }
     }
 
     /// This as an item of an all-or-nothing batch, where nothing is counted past its limit.
@@ -75,49 +68,50 @@ pub(crate) trait Storage {
 }
 
 /// Decides and counts the storage's only item.
+///
+/// The decision is written in place, and ahead of the counting. Handing it back through each layer
+/// instead takes a tenth longer.
 #[inline(always)]
-pub(crate) fn run_one(storage: &mut impl Storage, ask: &Ask) -> Decision {
-    let (decision, effect) = storage.step(0, ask.op);
+pub(crate) fn run_one(storage: &mut impl Storage, ask: &Ask, decision: &mut Decision) {
+    let effect;
+    (*decision, effect) = storage.step(0, ask.op);
     if ask.dry_run {
-        return decision;
+        return;
     }
     storage.apply(0, effect);
-    match effect {
-        Effect::Refund { .. } | Effect::Forget => storage.step(0, ask.op.look()).0,
-        Effect::None | Effect::Count { .. } => decision,
+    if let Effect::Refund { .. } | Effect::Forget = effect {
+        *decision = storage.step(0, ask.op.look()).0;
     }
 }
 
 /// Steps every item, and then applies every effect or none. No two items may be for one key.
-pub(crate) fn run_all_or_nothing(storage: &mut impl Storage, asks: &[Ask]) -> Vec<Verdict> {
-    let (mut verdicts, mut effects) = (Vec::with_capacity(asks.len()), SmallVec::<[_; 4]>::new());
+pub(crate) fn run_all_or_nothing(storage: &mut impl Storage, asks: &[Ask]) -> Vec<Answer> {
+    let (mut answers, mut effects) = (Vec::with_capacity(asks.len()), SmallVec::<[_; 4]>::new());
     for (item, ask) in asks.iter().enumerate() {
         let (decision, effect) = storage.step(item, ask.within_limit().op);
-        verdicts.push(ask.verdict(decision));
+        answers.push(ask.answer(decision));
         effects.push(effect);
     }
-    let counts = !storage.vetoes() && passes(verdicts.iter().map(Ok));
-    for (item, (ask, verdict)) in asks.iter().zip(&mut verdicts).enumerate() {
+    let counts = !storage.vetoes() && passes(answers.iter().map(Ok));
+    for (item, (ask, answer)) in asks.iter().zip(&mut answers).enumerate() {
         if counts && !ask.dry_run {
             storage.apply(item, effects[item]);
-        } else if !counts && verdict.decision.fits() {
-            verdict.decision.stand_as(&storage.step(item, ask.op.look()).0);
+        } else if !counts && answer.decision.fits() {
+            answer.decision.stand_as(&storage.step(item, ask.op.look()).0);
         }
     }
-    verdicts
+    answers
 }
 
 /// Whether these verdicts let their batch through. An item that got none never does.
-pub(crate) fn passes<'a>(
-    verdicts: impl IntoIterator<Item = Result<&'a Verdict, &'a Error>>,
-) -> bool {
+pub(crate) fn passes<'a>(answers: impl IntoIterator<Item = Result<&'a Answer, &'a Error>>) -> bool {
     let mut any_one = None;
-    for verdict in verdicts {
-        let Ok(Verdict { decision, need, .. }) = verdict else { return false };
-        match need {
-            Need::Allowed if !decision.allowed => return false,
-            Need::AnyOne => any_one = any_one.max(Some(decision.allowed)),
-            Need::Allowed | Need::Nothing => {}
+    for answer in answers {
+        let Ok(Answer { decision, role, .. }) = answer else { return false };
+        match role {
+            BatchRole::Required if !decision.allowed => return false,
+            BatchRole::Alternative => any_one = any_one.max(Some(decision.allowed)),
+            BatchRole::Required | BatchRole::Ignored => {}
         }
     }
     any_one.unwrap_or(true)

@@ -50,6 +50,14 @@ impl Decision {
         self.reason.is_none()
     }
 
+    /// Makes the waits count from a request that was made `lag` before the time it was decided at.
+    #[inline(always)]
+    pub(super) fn add_to_waits(&mut self, lag: Micros) {
+        let longer = |wait: Micros| if wait > Micros::ZERO { wait + lag } else { wait };
+        self.retry_after = self.retry_after.map(longer);
+        (self.reset_after, self.delay) = (longer(self.reset_after), longer(self.delay));
+    }
+
     /// Reports the key as `unchanged` found it, since this request was not counted after all.
     pub(crate) fn stand_as(&mut self, unchanged: &Decision) {
         (self.remaining, self.reset_after) = (unchanged.remaining, unchanged.reset_after);

@@ -4,11 +4,13 @@
 //! would change. Whoever keeps the usage applies that or not, so a dry run or a denied batch needs no
 //! case of its own here.
 
+mod answer;
 mod atomic;
 mod decision;
 mod usage;
 
-pub(crate) use atomic::{Ask, Need, Storage, Verdict, passes, run_all_or_nothing, run_one};
+pub use answer::Answer;
+pub(crate) use atomic::{Ask, BatchRole, Storage, passes, run_all_or_nothing, run_one};
 pub use decision::{Decision, Reason};
 pub(crate) use usage::{Effect, Unreadable, Usage};
 
@@ -70,10 +72,7 @@ pub(crate) fn step<A: Algorithm>(
     let asked_at = op.caller_time.unwrap_or(now.time);
     let (live, unused) = (usage.filter(|usage| usage.is_live(now.time)), A::State::default());
     let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last));
-    // A key's time never runs backwards, but waits still count from when the caller asked.
     let at = Moment::new(last, asked_at);
-    let lag = at.now - asked_at;
-    let from_asking = |wait: Micros| if wait > Micros::ZERO { wait + lag } else { wait };
 
     let is_judged = op.action == Action::Hit || (op.action == Action::Allow && op.cost > 0);
     let (reason, retry_after) = match is_judged {
@@ -81,7 +80,7 @@ pub(crate) fn step<A: Algorithm>(
         true if op.cost > rule.limit() => (Some(Reason::CostExceedsLimit), None),
         true => match rule.decide(state, at, op.cost) {
             Fit::Now => (None, None),
-            Fit::After(wait) => (Some(Reason::OverLimit), Some(from_asking(wait))),
+            Fit::After(wait) => (Some(Reason::OverLimit), Some(wait)),
         },
     };
     let allowed = reason.is_none();
@@ -92,33 +91,34 @@ pub(crate) fn step<A: Algorithm>(
     };
 
     let standing = rule.standing(state, at, counted);
-    let decision = Decision {
+    let mut decision = Decision {
         allowed,
         reason,
         limit: rule.limit(),
         window: rule.window(),
         remaining: standing.remaining,
         retry_after,
-        reset_after: from_asking(standing.reset_after),
-        delay: if allowed { from_asking(rule.delay(state, at)) } else { Micros::ZERO },
+        reset_after: standing.reset_after,
+        delay: if allowed { rule.delay(state, at) } else { Micros::ZERO },
         decided_at: at.now,
         degraded: false,
     };
+    let mut grace = if op.caller_time.is_some() { now.replay_grace } else { Micros::ZERO };
+    // A key's time never runs backwards, so a request from before its last one is decided at that time.
+    if let Some(usage) = live.filter(|usage| usage.last > asked_at) {
+        decision.add_to_waits(usage.last - asked_at);
+        // Held at a time that some caller gave, it must not pass for a key counted by the clock.
+        if op.caller_time.is_none() && !usage.was_counted_by_clock(rule) {
+            grace = now.replay_grace.max(Micros::new(1));
+        }
+    }
+
     let effect = match op.action {
         Action::Reset if usage.is_some() => Effect::Forget,
         Action::Refund { charged_at } if live.is_some() => {
             Effect::Refund { cost: op.cost, at, charged_at }
         }
         _ if counted > 0 => {
-            let grace = match (op.caller_time, live) {
-                (Some(_), _) => now.replay_grace,
-                // It is held at a time that an earlier caller gave, and must not pass for a key that
-                // was counted by the clock.
-                (None, Some(usage)) if lag > Micros::ZERO && !usage.was_counted_by_clock(rule) => {
-                    now.replay_grace.max(Micros::new(1))
-                }
-                (None, _) => Micros::ZERO,
-            };
             let forget_at = now.time + decision.reset_after + grace;
             Effect::Count { cost: counted, at, as_new: live.is_none(), forget_at }
         }

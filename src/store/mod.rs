@@ -14,7 +14,7 @@ pub(crate) use health::{Faults, Health};
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::policy::{Call, Change};
-use crate::step::Verdict;
+use crate::step::Answer;
 
 #[derive(Clone)]
 pub(crate) struct Store {
@@ -38,7 +38,7 @@ impl Store {
 
     // The fleet's futures are boxed, or their size would slow every call that is decided in memory.
 
-    pub(crate) async fn run(&self, call: &Call<'_>) -> Result<Verdict, Error> {
+    pub(crate) async fn run(&self, call: &Call<'_>) -> Result<Answer, Error> {
         match &self.backing {
             Backing::Redis(fleet) => Box::pin(fleet.run(call)).await,
             _ => self.limiter.memory.run(call),
@@ -47,8 +47,8 @@ impl Store {
 
     pub(crate) async fn run_each(
         &self,
-        calls: &[Result<Call<'_>, Error>],
-    ) -> Vec<Result<Verdict, Error>> {
+        calls: &[Result<&Call<'_>, Error>],
+    ) -> Vec<Result<Answer, Error>> {
         match &self.backing {
             Backing::Redis(fleet) => Box::pin(fleet.run_each(calls)).await,
             _ => self.limiter.memory.run_each(calls),
@@ -59,7 +59,7 @@ impl Store {
         &self,
         calls: &[Call<'_>],
         vetoed: bool,
-    ) -> Vec<Result<Verdict, Error>> {
+    ) -> Vec<Result<Answer, Error>> {
         match &self.backing {
             Backing::Redis(fleet) => Box::pin(fleet.run_all_or_nothing(calls, vetoed)).await,
             _ => self.limiter.memory.run_all_or_nothing(calls, vetoed),

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
+use crate::intern::Interner;
 use crate::policy::{
     Catalog, Edit, FileDigest, Generation, OnStoreError, Override, Policy, PolicyRecord,
 };
 use crate::rule::{Registry, Rule};
-use crate::sharing::Shared;
 
 #[derive(Serialize, Deserialize)]
 enum Record<'a> {
@@ -72,15 +72,15 @@ pub(super) fn encode(edit: &Edit, out: &mut Vec<u8>) {
 /// Turns stored records back into a catalog.
 pub(super) struct Reader<'a> {
     registry: &'a Registry,
-    rules: Shared<Rule>,
-    texts: Shared<Arc<str>>,
+    rules: Interner<Rule>,
+    texts: Interner<Arc<str>>,
     /// How many it has applied.
     pub(super) edits: usize,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(registry: &'a Registry) -> Self {
-        Self { registry, rules: Shared::default(), texts: Shared::default(), edits: 0 }
+        Self { registry, rules: Interner::default(), texts: Interner::default(), edits: 0 }
     }
 
     /// Applies the records that `bytes` holds end to end.
@@ -107,7 +107,7 @@ impl<'a> Reader<'a> {
                 Edit::Override { policy: policy.into(), key: key.into(), to: to.transpose()? }
             }
             Record::FileEntry { policy, key, to } => {
-                let to = to.map(|text| self.texts.share(text.as_bytes(), text.into()));
+                let to = to.map(|text| self.texts.intern(text.as_bytes(), text.into()));
                 Edit::FileEntry { policy: policy.into(), key: key.into(), to }
             }
             Record::FileHistory(history) => Edit::FileHistory(history),
@@ -122,7 +122,7 @@ impl<'a> Reader<'a> {
 
     fn rule(&mut self, stored: StoredRule) -> anyhow::Result<Rule> {
         let identity = postcard::to_stdvec(&stored)?;
-        Ok(self.rules.share(&identity, self.registry.rule(stored.strategy, stored.config)?))
+        Ok(self.rules.intern(&identity, self.registry.rule(stored.strategy, stored.config)?))
     }
 }
 

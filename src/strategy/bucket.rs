@@ -125,15 +125,20 @@ impl Bucket {
 
     #[inline(always)]
     fn current(&self, level: &Level, at: Moment) -> Current {
-        if level.per_sec != self.per_sec && level.units != 0 {
+        // Worked out ahead of the branch, so that `decide` and `standing` can share it once inlined.
+        let units = level.units.saturating_sub(self.drained(at.elapsed()));
+        if level.per_sec.to_bits() != self.per_sec.to_bits() {
             return self.retuned(level, at);
         }
-        let units = level.units.saturating_sub(self.drained(at.elapsed()));
         Current { units, new_within: Micros::NEVER }
     }
 
+    /// For a level that was counted at another rate, or never.
     #[cold]
     fn retuned(&self, level: &Level, at: Moment) -> Current {
+        if level.units == 0 {
+            return Current { units: 0, new_within: Micros::NEVER };
+        }
         let old = Rate::nearest(level.per_sec);
         let new_within = Micros::saturating(level.units.div_ceil(old.tokens.into())) - at.elapsed();
         let units = match new_within {
@@ -170,7 +175,11 @@ impl Bucket {
 
 #[inline(always)]
 fn units(cost: u64, units_per_millionth: u64) -> u128 {
-    (u128::from(cost) * u128::from(units_per_millionth)).saturating_mul(MILLION.into())
+    // With any everyday cost, this is one multiplication that cannot overflow.
+    match cost.checked_mul(MILLION) {
+        Some(millionths) => u128::from(millionths) * u128::from(units_per_millionth),
+        None => (u128::from(cost) * u128::from(units_per_millionth)).saturating_mul(MILLION.into()),
+    }
 }
 
 /// `units · to ÷ from`. Rounding up changes no verdict, since all that it is compared with is whole.

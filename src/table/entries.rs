@@ -48,11 +48,13 @@ impl<S: Default> Entries<S> {
         )
     }
 
-    /// Loads the entries with these index hashes into the cache. No branch waits on a first load,
-    /// so the processor has several on their way at once.
-    pub(super) fn prefetch(&self, hashes: &[u64]) {
-        hashes.iter().for_each(|&hash| self.index.prefetch(hash));
-        for place in hashes.iter().filter_map(|&hash| self.index.find(hash, |_| true)) {
+    pub(super) fn prefetch_index(&self, hash: u64) {
+        self.index.prefetch(hash);
+    }
+
+    /// It compares no key, since a branch on the entry would make the next load wait for this one.
+    pub(super) fn prefetch_entry(&self, hash: u64) {
+        if let Some(place) = self.index.find(hash, |_| true) {
             std::hint::black_box(self.entry(place).usage.last);
         }
     }

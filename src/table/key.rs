@@ -85,12 +85,14 @@ impl Key {
     }
 }
 
-/// Three overlapping words cover any key of 8 to 22 bytes, which saves a call to `memcmp`.
+/// Two or three overlapping words cover any key of 8 to 24 bytes, which saves a call to `memcmp`.
 #[inline(always)]
 pub(crate) fn same_bytes(one: &[u8], other: &[u8]) -> bool {
-    let same_at = |at: usize| one[at..].first_chunk::<8>() == other[at..].first_chunk();
+    let same_end = || one.last_chunk::<8>() == other.last_chunk();
     match one.len() {
-        len @ 8..=22 if len == other.len() => same_at(0) & same_at(len / 2 - 4) & same_at(len - 8),
+        len if len != other.len() => false,
+        8..=16 => (one.first_chunk::<8>() == other.first_chunk()) & same_end(),
+        17..=24 => (one.first_chunk::<16>() == other.first_chunk()) & same_end(),
         _ => one == other,
     }
 }

@@ -86,7 +86,7 @@ pub(crate) struct Swept {
 /// The keys of one strategy in one shard.
 pub(crate) trait Table: Send {
     /// Decides a call that stands alone, and applies its effect.
-    fn run(&mut self, call: &KeyCall, cx: &mut Context) -> Decision;
+    fn run(&mut self, call: &KeyCall, cx: &mut Context, decision: &mut Decision);
 
     /// Steps one item of a batch, and reserves the room that its effect needs.
     fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Decision, Effect);
@@ -113,8 +113,11 @@ pub(crate) trait Table: Send {
         account: &mut Account,
     );
 
-    /// Starts loading the keys with these [index hashes](Hashed::hash_in) into the cache.
-    fn prefetch(&self, hashes: &[u64]);
+    /// Starts loading where the index has these [hashes](Hashed::hash_in), into the processor's cache.
+    fn prefetch_index(&self, hashes: &[u64]);
+
+    /// Starts loading the entries that the index has under these hashes.
+    fn prefetch_entries(&self, hashes: &[u64]);
 
     /// Visits the live keys among a [`CHUNK`] of places under `below`, a space at a time. Returns the
     /// place to go on from, which is 0 at the end.

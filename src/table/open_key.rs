@@ -46,24 +46,6 @@ impl<'a, 'b, A: Algorithm> OpenKey<'a, 'b, A> {
     fn usage(&self) -> Option<&Usage<A::State>> {
         self.place.map(|place| self.table.entries.usage(place))
     }
-
-    /// Whether there is room to apply `effect`. Unless this is a dry run, the room is then reserved.
-    #[inline(always)]
-    fn has_room_for(&mut self, effect: Effect) -> bool {
-        let Effect::Count { at, as_new, .. } = effect else { return true };
-        let growth = match self.usage().filter(|_| !as_new) {
-            Some(usage) => self.rule.heap_growth(&usage.state, at),
-            None => self.rule.heap_growth(&A::State::default(), at),
-        };
-        if self.place.is_some() && growth == 0 {
-            return true;
-        }
-        match self.table.reserve(self.call, self.place, growth, &mut self.cx.account) {
-            Ok(place) => self.place = place,
-            Err(shortage) => self.cx.shortage = Some(shortage),
-        }
-        self.cx.shortage.is_none()
-    }
 }
 
 impl<A: Algorithm> TypedTable<A> {
@@ -106,11 +88,27 @@ impl<A: Algorithm> TypedTable<A> {
 impl<A: Algorithm> Storage for OpenKey<'_, '_, A> {
     #[inline(always)]
     fn step(&mut self, _: usize, op: Op) -> (Decision, Effect) {
-        let (decision, effect) = step(self.rule, self.usage(), op, self.cx.now);
-        if self.has_room_for(effect) {
-            return (decision, effect);
+        let usage = self.usage();
+        let (decision, effect) = step(self.rule, usage, op, self.cx.now);
+        let Effect::Count { at, as_new, .. } = effect else { return (decision, effect) };
+        let growth = match usage.filter(|_| !as_new) {
+            Some(usage) => self.rule.heap_growth(&usage.state, at),
+            None => self.rule.heap_growth(&A::State::default(), at),
+        };
+        if self.place.is_none() || growth > 0 {
+            match self.table.reserve(self.call, self.place, growth, &mut self.cx.account) {
+                Ok(place) => self.place = place,
+                Err(shortage) => {
+                    self.cx.shortage = Some(shortage);
+                    let unchanged = step(self.rule, self.usage(), op.look(), self.cx.now).0;
+                    return (
+                        without_room(decision, &unchanged, self.cx.allow_when_full),
+                        Effect::None,
+                    );
+                }
+            }
         }
-        (without_room(decision, self.rule, self.usage(), op, self.cx), Effect::None)
+        (decision, effect)
     }
 
     #[inline(always)]
@@ -133,19 +131,13 @@ impl<A: Algorithm> Storage for OpenKey<'_, '_, A> {
 }
 
 /// What `decision` becomes when memory has no room to count it.
-#[cold]
-fn without_room<A: Algorithm>(
-    decision: Decision,
-    rule: &A,
-    usage: Option<&Usage<A::State>>,
-    op: Op,
-    cx: &Context,
-) -> Decision {
+#[inline(always)]
+fn without_room(decision: Decision, unchanged: &Decision, allow_when_full: bool) -> Decision {
     Decision {
-        allowed: decision.allowed && cx.allow_when_full,
+        allowed: decision.allowed && allow_when_full,
         reason: decision.reason.or(Some(Reason::MemoryFull)),
         remaining: 0,
-        reset_after: step(rule, usage, op.look(), cx.now).0.reset_after,
+        reset_after: unchanged.reset_after,
         delay: Micros::ZERO,
         degraded: true,
         ..decision

@@ -54,19 +54,19 @@ impl<A: Algorithm> TypedTable<A> {
     }
 
     #[inline(never)]
-    fn run_any(&mut self, call: &KeyCall, cx: &mut Context) -> Decision {
-        step::run_one(&mut OpenKey::new(self, call, cx), &call.ask)
+    fn run_any(&mut self, call: &KeyCall, cx: &mut Context, decision: &mut Decision) {
+        step::run_one(&mut OpenKey::new(self, call, cx), &call.ask, decision);
     }
 }
 
 impl<A: Algorithm> Table for TypedTable<A> {
-    fn run(&mut self, call: &KeyCall, cx: &mut Context) -> Decision {
+    fn run(&mut self, call: &KeyCall, cx: &mut Context, decision: &mut Decision) {
         // Spelling out the commonest call lets the compiler drop the other cases from its copy.
         let Ask { op: op @ Op { action: Action::Allow, .. }, dry_run: false, .. } = call.ask else {
-            return self.run_any(call, cx);
+            return self.run_any(call, cx, decision);
         };
         let ask = Ask { op: Op { action: Action::Allow, ..op }, dry_run: false, ..call.ask };
-        step::run_one(&mut OpenKey::new(self, call, cx), &ask)
+        step::run_one(&mut OpenKey::new(self, call, cx), &ask, decision);
     }
 
     fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Decision, Effect) {
@@ -110,8 +110,12 @@ impl<A: Algorithm> Table for TypedTable<A> {
         to.add_key();
     }
 
-    fn prefetch(&self, hashes: &[u64]) {
-        self.entries.prefetch(hashes);
+    fn prefetch_index(&self, hashes: &[u64]) {
+        hashes.iter().for_each(|hash| self.entries.prefetch_index(*hash));
+    }
+
+    fn prefetch_entries(&self, hashes: &[u64]) {
+        hashes.iter().for_each(|hash| self.entries.prefetch_entry(*hash));
     }
 
     fn walk(&self, below: usize, now: Micros, visit: Visit) -> usize {

@@ -10,20 +10,20 @@ use futures_util::future::join_all;
 use super::Fleet;
 use crate::error::Error;
 use crate::policy::Call;
-use crate::step::{self, Action, Ask, Need, Op, Verdict};
+use crate::step::{self, Action, Answer, Ask, BatchRole, Op};
 use crate::table::Hashed;
 
 pub(super) async fn run(
     fleet: &Fleet,
     calls: &[Call<'_>],
     vetoed: bool,
-) -> Vec<Result<Verdict, Error>> {
-    let passes = |verdicts: &[Result<Verdict, Error>]| {
-        !vetoed && step::passes(verdicts.iter().map(Result::as_ref))
+) -> Vec<Result<Answer, Error>> {
+    let passes = |answers: &[Result<Answer, Error>]| {
+        !vetoed && step::passes(answers.iter().map(Result::as_ref))
     };
     let dry_run = |call: &Call<'_>| Ask { dry_run: true, ..call.ask.within_limit() };
-    let trial: Vec<_> = calls.iter().map(|call| Ok(Call { ask: dry_run(call), ..*call })).collect();
-    let mut verdicts = fleet.run_each(&trial).await;
+    let trial: Vec<_> = calls.iter().map(|call| Call { ask: dry_run(call), ..*call }).collect();
+    let mut answers = fleet.run_each(&trial.iter().map(Ok).collect::<Vec<_>>()).await;
 
     let mut parts = BTreeMap::<&str, Vec<usize>>::new();
     for (place, call) in calls.iter().enumerate().filter(|(_, call)| !call.ask.dry_run) {
@@ -34,34 +34,34 @@ pub(super) async fn run(
         parts.values().partition(|part| part.iter().any(|&place| paces(fleet, &calls[place])));
     let mut counted = vec![false; calls.len()];
     for round in [plain, paced] {
-        if !passes(&verdicts) {
+        if !passes(&answers) {
             break;
         }
         let counting = round.iter().map(async |part| {
             let part: Vec<_> = part.iter().map(|&place| within_part(calls[place])).collect();
             fleet.run_in_one_script(&part, false).await
         });
-        for (part, answers) in round.iter().zip(join_all(counting).await) {
-            let part_passed = step::passes(answers.iter().map(Result::as_ref));
-            for (&place, mut answer) in part.iter().zip(answers) {
+        for (part, counts) in round.iter().zip(join_all(counting).await) {
+            let part_passed = step::passes(counts.iter().map(Result::as_ref));
+            for (&place, mut answer) in part.iter().zip(counts) {
                 counted[place] = part_passed && answer.as_ref().is_ok_and(|it| it.decision.fits());
-                if let (Ok(answer), Ok(tried)) = (&mut answer, &verdicts[place]) {
-                    answer.need = tried.need;
+                if let (Ok(answer), Ok(tried)) = (&mut answer, &answers[place]) {
+                    answer.role = tried.role;
                 }
-                verdicts[place] = answer;
+                answers[place] = answer;
             }
         }
     }
-    if !passes(&verdicts) {
-        undo(fleet, calls, &counted, &mut verdicts).await;
+    if !passes(&answers) {
+        undo(fleet, calls, &counted, &mut answers).await;
     }
-    verdicts
+    answers
 }
 
 /// Whether any one of several items is allowed is for the whole batch to say, not for one part.
 fn within_part(mut call: Call) -> Call {
-    if call.ask.need == Need::AnyOne {
-        call.ask.need = Need::Nothing;
+    if call.ask.role == BatchRole::Alternative {
+        call.ask.role = BatchRole::Ignored;
     }
     call
 }
@@ -71,22 +71,24 @@ async fn undo(
     fleet: &Fleet,
     calls: &[Call<'_>],
     counted: &[bool],
-    verdicts: &mut [Result<Verdict, Error>],
+    answers: &mut [Result<Answer, Error>],
 ) {
-    let undoing = calls.iter().zip(&*verdicts).zip(counted).map(|((call, verdict), counted)| {
-        let refund = Action::Refund { charged_at: Some(verdict.clone()?.decision.decided_at) };
+    let undoing = calls.iter().zip(&*answers).zip(counted).map(|((call, answer), counted)| {
+        let refund = Action::Refund { charged_at: Some(answer.clone()?.decision.decided_at) };
         let op = match *counted && !paces(fleet, call) {
             true => Op { action: refund, ..call.ask.op },
             false => call.ask.op.look(),
         };
         Ok(Call { ask: Ask { op, ..call.ask }, ..*call })
     });
-    let standings = fleet.run_each(&undoing.collect::<Vec<_>>()).await;
-    for (verdict, standing) in verdicts.iter_mut().zip(standings) {
-        if let (Ok(verdict), Ok(standing)) = (verdict, standing)
-            && verdict.decision.fits()
+    let undoing: Vec<Result<Call, Error>> = undoing.collect();
+    let undoing: Vec<_> = undoing.iter().map(|it| it.as_ref().map_err(Error::clone)).collect();
+    let standings = fleet.run_each(&undoing).await;
+    for (answer, standing) in answers.iter_mut().zip(standings) {
+        if let (Ok(answer), Ok(standing)) = (answer, standing)
+            && answer.decision.fits()
         {
-            verdict.decision.stand_as(&standing.decision);
+            answer.decision.stand_as(&standing.decision);
         }
     }
 }

@@ -13,7 +13,7 @@ use super::job::{Item, Job, Kind};
 use super::remembered::Remembered;
 use super::swap::{Expected, Found, Stored, Swap, Write};
 use crate::rule::Decoded;
-use crate::step::{self, Action, Decision, Effect, Now, Op, Storage, Verdict};
+use crate::step::{self, Action, Answer, Decision, Effect, Now, Op, Storage};
 use crate::strategy::Micros;
 
 /// A group of jobs that has been decided, and waits for the store to agree.
@@ -23,7 +23,7 @@ pub(super) struct Attempt {
     pub(super) ticket: Micros,
     pub(super) swaps: SmallVec<[Swap; 1]>,
     believed: SmallVec<[Option<Stored>; 1]>,
-    verdicts: Vec<Verdict>,
+    answers: Vec<Answer>,
 }
 
 pub(super) struct Decider<'a> {
@@ -75,7 +75,7 @@ impl Decider<'_> {
             ticket: self.now.time,
             swaps: SmallVec::new(),
             believed: SmallVec::new(),
-            verdicts: Vec::with_capacity(group.len()),
+            answers: Vec::with_capacity(group.len()),
         };
         for mut job in group {
             let numbers = job.items.iter().map(|item| {
@@ -98,10 +98,11 @@ impl Decider<'_> {
             let mut storage =
                 JobKeys { items, numbers: &numbers, keys: &mut keys, now: self.now, vetoed };
             if let (Kind::Single, [Item { ask, .. }]) = (job.kind, items) {
-                attempt.verdicts.push(ask.verdict(step::run_one(&mut storage, ask)));
+                let answer = attempt.answers.push_mut(ask.answer(Decision::default()));
+                step::run_one(&mut storage, ask, &mut answer.decision);
             } else {
                 let asks: Vec<_> = items.iter().map(|item| item.ask).collect();
-                attempt.verdicts.extend(step::run_all_or_nothing(&mut storage, &asks));
+                attempt.answers.extend(step::run_all_or_nothing(&mut storage, &asks));
             }
             attempt.ticket = attempt.ticket.min(*job.since.get_or_insert(self.now.time));
             attempt.jobs.push(job);
@@ -157,10 +158,10 @@ impl Attempt {
             };
             value.into_iter().for_each(|value| remembered.put(swap.name.clone(), value));
         }
-        let mut verdicts = self.verdicts.into_iter().map(Ok);
+        let mut answers = self.answers.into_iter().map(Ok);
         for job in self.jobs {
             let count = job.items.len();
-            job.reply(verdicts.by_ref().take(count));
+            job.reply(answers.by_ref().take(count));
         }
     }
 

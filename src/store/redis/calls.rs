@@ -12,32 +12,32 @@ use super::{Fleet, across_slots};
 use crate::error::Error;
 use crate::memory::InForce;
 use crate::policy::{Call, Picked};
-use crate::step::Verdict;
+use crate::step::Answer;
 use crate::table::Hashed;
 
 impl Fleet {
-    pub(in crate::store) async fn run(&self, call: &Call<'_>) -> Result<Verdict, Error> {
-        self.run_each(&[Ok(*call)]).await.pop().unwrap_or_else(|| Err(Down.into()))
+    pub(in crate::store) async fn run(&self, call: &Call<'_>) -> Result<Answer, Error> {
+        self.run_each(&[Ok(call)]).await.pop().unwrap_or_else(|| Err(Down.into()))
     }
 
     /// Queues all of `calls` when it is first polled, and decides each by itself.
     pub(in crate::store) async fn run_each(
         &self,
-        calls: &[Result<Call<'_>, Error>],
-    ) -> Vec<Result<Verdict, Error>> {
+        calls: &[Result<&Call<'_>, Error>],
+    ) -> Vec<Result<Answer, Error>> {
         let (replies, memory) =
             (self.submit(calls, Kind::Single).await, &self.shared.limiter.memory);
-        let verdicts = calls.iter().zip(replies).map(|(call, reply)| {
-            reply?.or_else(|failure| fallback::run_one(memory, &call.clone()?, failure))
+        let answers = calls.iter().zip(replies).map(|(call, reply)| {
+            reply?.or_else(|failure| fallback::run_one(memory, call.clone()?, failure))
         });
-        verdicts.collect()
+        answers.collect()
     }
 
     pub(in crate::store) async fn run_all_or_nothing(
         &self,
         calls: &[Call<'_>],
         vetoed: bool,
-    ) -> Vec<Result<Verdict, Error>> {
+    ) -> Vec<Result<Answer, Error>> {
         let has_several_keys = calls.windows(2).any(|pair| pair[0].key != pair[1].key);
         match self.shared.link.is_cluster() && has_several_keys {
             true => across_slots::run(self, calls, vetoed).await,
@@ -50,10 +50,10 @@ impl Fleet {
         &self,
         calls: &[Call<'_>],
         vetoed: bool,
-    ) -> Vec<Result<Verdict, Error>> {
-        let checked: Vec<_> = calls.iter().copied().map(Ok).collect();
+    ) -> Vec<Result<Answer, Error>> {
+        let checked: Vec<_> = calls.iter().map(Ok).collect();
         let replies = self.submit(&checked, Kind::AllOrNothing { vetoed }).await;
-        let verdicts: Result<_, Failure> = replies
+        let answers: Result<_, Failure> = replies
             .into_iter()
             .map(|reply| match reply {
                 Ok(reply) => reply.map(Ok),
@@ -61,7 +61,7 @@ impl Fleet {
             })
             .collect();
         let memory = &self.shared.limiter.memory;
-        verdicts
+        answers
             .unwrap_or_else(|failure| fallback::run_all_or_nothing(memory, calls, vetoed, failure))
     }
 
@@ -70,13 +70,13 @@ impl Fleet {
     /// Rules are picked now, so that no call which comes after a switch is decided by the old one.
     async fn submit(
         &self,
-        calls: &[Result<Call<'_>, Error>],
+        calls: &[Result<&Call<'_>, Error>],
         kind: Kind,
     ) -> impl Iterator<Item = Result<Reply, Error>> + use<> {
         let (mut items, in_force) =
             (Vec::with_capacity(calls.len()), self.shared.limiter.memory.in_force());
-        let mut add = |call: &Result<Call, Error>| {
-            items.push(self.item(&in_force, call.as_ref().map_err(Error::clone)?, items.len())?);
+        let mut add = |call: &Result<&Call, Error>| {
+            items.push(self.item(&in_force, call.clone()?, items.len())?);
             Ok(items.len() - 1)
         };
         let places: Vec<Result<usize, Error>> = calls.iter().map(&mut add).collect();
@@ -90,7 +90,7 @@ impl Fleet {
         let replies = self.queue(items, kind).await.unwrap_or_default();
         places
             .into_iter()
-            .map(move |place| Ok(replies.get(place?).copied().unwrap_or(Err(Failure::Down))))
+            .map(move |place| Ok(replies.get(place?).cloned().unwrap_or(Err(Failure::Down))))
     }
 
     fn item(&self, in_force: &InForce, call: &Call, place: usize) -> Result<Item, Error> {

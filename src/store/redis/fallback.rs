@@ -4,7 +4,7 @@ use super::link::Down;
 use crate::error::Error;
 use crate::memory::Memory;
 use crate::policy::{Call, OnStoreError, Picked};
-use crate::step::{self, Action, Decision, Reason, Verdict};
+use crate::step::{self, Action, Answer, Decision, Reason};
 use crate::table::Hashed;
 
 /// Why the store gave no verdict.
@@ -15,7 +15,7 @@ pub(super) enum Failure {
     Unreadable,
 }
 
-pub(super) fn run_one(memory: &Memory, call: &Call, failure: Failure) -> Result<Verdict, Error> {
+pub(super) fn run_one(memory: &Memory, call: &Call, failure: Failure) -> Result<Answer, Error> {
     fixed_answer(memory, call, failure)?.map_or_else(|| memory.run(call), Ok).map(degraded)
 }
 
@@ -25,19 +25,19 @@ pub(super) fn run_all_or_nothing(
     calls: &[Call],
     vetoed: bool,
     failure: Failure,
-) -> Vec<Result<Verdict, Error>> {
+) -> Vec<Result<Answer, Error>> {
     let fixed: Vec<_> =
         calls.iter().map(|it| fixed_answer(memory, it, failure).transpose()).collect();
     let local = calls.iter().zip(&fixed).filter(|(_, fixed)| fixed.is_none());
     let local: Vec<_> = local.map(|(call, _)| *call).collect();
     let vetoed = vetoed || !step::passes(fixed.iter().flatten().map(Result::as_ref));
     let mut decided = memory.run_all_or_nothing(&local, vetoed).into_iter();
-    let verdicts = fixed.into_iter().filter_map(|fixed| fixed.or_else(|| decided.next()));
-    verdicts.map(|verdict| verdict.map(degraded)).collect()
+    let answers = fixed.into_iter().filter_map(|fixed| fixed.or_else(|| decided.next()));
+    answers.map(|answer| answer.map(degraded)).collect()
 }
 
 /// The policy's answer, or none if that is to decide from this daemon's memory.
-fn fixed_answer(memory: &Memory, call: &Call, failure: Failure) -> Result<Option<Verdict>, Error> {
+fn fixed_answer(memory: &Memory, call: &Call, failure: Failure) -> Result<Option<Answer>, Error> {
     let in_force = memory.in_force();
     let entry = &in_force.get(call.policy)?.entry;
     let Picked { rule, ask, .. } = entry.pick(call, Hashed::new(call.key))?;
@@ -47,7 +47,7 @@ fn fixed_answer(memory: &Memory, call: &Call, failure: Failure) -> Result<Option
         Action::Allow | Action::Hit | Action::Charge | Action::Refund { .. } if is_local => {
             Ok(None)
         }
-        Action::Allow | Action::Hit => Ok(Some(ask.verdict(Decision {
+        Action::Allow | Action::Hit => Ok(Some(ask.answer(Decision {
             allowed: choice == OnStoreError::Allow || ask.op.cost == 0,
             reason: Some(Reason::StoreDown),
             limit: rule.limit(),
@@ -64,7 +64,7 @@ fn fixed_answer(memory: &Memory, call: &Call, failure: Failure) -> Result<Option
     }
 }
 
-fn degraded(mut verdict: Verdict) -> Verdict {
-    verdict.decision.degraded = true;
-    verdict
+fn degraded(mut answer: Answer) -> Answer {
+    answer.decision.degraded = true;
+    answer
 }

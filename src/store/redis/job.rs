@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::fallback::Failure;
 use crate::rule::Rule;
-use crate::step::{Ask, Verdict};
+use crate::step::{Answer, Ask};
 use crate::strategy::Micros;
 
 /// One call with its rule picked, owning all that it needs.
@@ -38,7 +38,7 @@ pub(super) enum Kind {
     },
 }
 
-pub(super) type Reply = Result<Verdict, Failure>;
+pub(super) type Reply = Result<Answer, Failure>;
 
 /// Someone who waits for the replies to several jobs. They are sent when the last job lets go of this.
 pub(super) struct Caller {

@@ -5,6 +5,7 @@ mod attempt;
 mod calls;
 mod clock;
 mod dial;
+mod edits;
 mod fallback;
 mod job;
 mod link;

@@ -42,6 +42,11 @@ impl Names {
         name.into()
     }
 
+    /// Holds a large batch of edits while it is being sent.
+    pub(super) fn upload(&self, id: u64) -> String {
+        format!("{}:upload:{id:x}", self.policies)
+    }
+
     /// Exists while some daemon runs with that config file.
     pub(super) fn file_in_use(&self, file: Option<FileDigest>) -> String {
         format!("{}:file:{:x}", self.policies, file.map_or(0, |digest| digest.0))

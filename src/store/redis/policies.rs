@@ -6,22 +6,21 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use smol_str::SmolStr;
-
 use super::Shared;
+use super::edits::{EditBatch, FORMAT, HandOver, Planned, apply, plan};
 use super::link::Script;
 use crate::error::Error;
-use crate::limiter::Limiter;
-use crate::policy::{Catalog, Change, Edit, FileDigest, Generation};
-use crate::store::{blocking, record};
+use crate::policy::{Change, FileDigest};
+use crate::store::blocking;
 use crate::strategy::Micros;
-use crate::table::Hashed;
 
-const FORMAT: u8 = 1;
 /// A million overrides take far longer to send than a decision may.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A larger batch is sent in pieces, since sending a command copies it three times.
+const PIECE_BYTES: usize = 1 << 20;
 
+/// Gives the list KEYS[1] from a daemon's place in it, or whole if that place is gone. It also notes
+/// that the daemon's config file, KEYS[2], is in use, and says whether the one in force, KEYS[3], is.
 static READ: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local from = tonumber(ARGV[1])
@@ -32,11 +31,27 @@ static READ: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
+/// Adds the piece ARGV[2] to the upload KEYS[1], if that has the ARGV[1] bytes that come before it.
+/// An upload that its daemon abandons expires.
+static UPLOAD: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "if ARGV[1] == '0' then redis.call('SET', KEYS[1], '', 'PX', 60000) end
+         if redis.call('SETRANGE', KEYS[1], 0, '') ~= tonumber(ARGV[1]) then return 0 end
+         redis.call('SETRANGE', KEYS[1], ARGV[1], ARGV[2])
+         return 1",
+    )
+});
+
+/// Adds a batch and the mark ARGV[2] to the list KEYS[1], if that still ends with the mark ARGV[1].
+/// The batch is the ARGV[4] bytes uploaded to KEYS[2], and then ARGV[5]. ARGV[3] drops all before it.
 static WRITE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "if (redis.call('LINDEX', KEYS[1], -1) or '') ~= ARGV[1] then return 0 end
-         redis.call('RPUSH', KEYS[1], ARGV[2], ARGV[3])
-         if ARGV[4] == '1' then redis.call('LTRIM', KEYS[1], -2, -1) end
+        "local start = redis.call('GET', KEYS[2]) or ''
+         redis.call('DEL', KEYS[2])
+         if #start ~= tonumber(ARGV[4]) then return 0 end
+         if (redis.call('LINDEX', KEYS[1], -1) or '') ~= ARGV[1] then return 0 end
+         redis.call('RPUSH', KEYS[1], start .. ARGV[5], ARGV[2])
+         if ARGV[3] == '1' then redis.call('LTRIM', KEYS[1], -2, -1) end
          return 1",
     )
 });
@@ -93,7 +108,7 @@ impl Follower {
                 self.mark.clear();
                 let limiter = shared.limiter.clone();
                 let all =
-                    blocking(move || Batch::of_all(&limiter.memory.in_force().catalog)).await?;
+                    blocking(move || EditBatch::of_all(&limiter.memory.in_force().catalog)).await?;
                 self.write(shared, &all).await?;
             }
         }
@@ -122,13 +137,28 @@ impl Follower {
     }
 
     /// Puts `batch` in the list, unless another daemon wrote first. Returns whether it did.
-    async fn write(&mut self, shared: &Shared, batch: &Batch) -> Result<bool, Error> {
-        let mark = [&[FORMAT][..], &fastrand::u64(..).to_le_bytes()].concat();
+    async fn write(&mut self, shared: &Shared, batch: &EditBatch) -> Result<bool, Error> {
+        let random = fastrand::u64(..);
+        let (mark, upload) =
+            ([&[FORMAT][..], &random.to_le_bytes()].concat(), shared.names.upload(random));
+        let (start, end) = batch.bytes.split_at(batch.bytes.len().saturating_sub(PIECE_BYTES));
+        for (offset, piece) in (0usize..).step_by(PIECE_BYTES).zip(start.chunks(PIECE_BYTES)) {
+            let arguments = |it: &mut redis::Cmd| _ = it.arg(offset).arg(piece);
+            if !shared.link.run::<bool>(&UPLOAD, &[&upload], arguments, PATIENCE).await? {
+                return Err(Error::Unavailable(
+                    "the store lost part of the change on its way".into(),
+                ));
+            }
+        }
         let arguments = |it: &mut redis::Cmd| {
-            _ = it.arg(&self.mark[..]).arg(&batch.bytes[..]).arg(&mark[..]).arg(batch.replaces_list)
+            it.arg(&self.mark[..])
+                .arg(&mark[..])
+                .arg(batch.replaces_list)
+                .arg(start.len())
+                .arg(end);
         };
-        let written =
-            shared.link.run(&WRITE, &[&shared.names.policies], arguments, PATIENCE).await?;
+        let keys = [&*shared.names.policies, &upload];
+        let written = shared.link.run(&WRITE, &keys, arguments, PATIENCE).await?;
         if written {
             let (length, edits) =
                 if batch.replaces_list { (0, 0) } else { (self.length, self.edits) };
@@ -136,83 +166,4 @@ impl Follower {
         }
         Ok(written)
     }
-}
-
-/// One element of the list.
-struct Batch {
-    bytes: Vec<u8>,
-    edits: usize,
-    /// Whether it starts with the whole catalog, so that the elements before it can go.
-    replaces_list: bool,
-}
-
-impl Batch {
-    fn empty() -> Self {
-        Self { bytes: vec![FORMAT], edits: 0, replaces_list: false }
-    }
-
-    fn of_all(catalog: &Catalog) -> Self {
-        let mut batch = Self { replaces_list: true, ..Self::empty() };
-        catalog.to_edits().for_each(|edit| batch.add(&edit));
-        batch
-    }
-
-    fn add(&mut self, edit: &Edit) {
-        record::encode(edit, &mut self.bytes);
-        self.edits += 1;
-    }
-}
-
-/// A change, ready to be written.
-struct Planned {
-    next: Catalog,
-    batch: Batch,
-    hand_overs: Vec<HandOver>,
-}
-
-/// A key that loses its override, and whose usage therefore gets another Redis key.
-struct HandOver {
-    policy: SmolStr,
-    key: SmolStr,
-    /// Before and after.
-    labels: [Generation; 2],
-    /// Whether the usage goes along. If not, whatever is under the new name must go.
-    carries: bool,
-}
-
-/// Plans `change` for a list that holds `written` edits. Gives nothing if it changes nothing.
-fn plan(limiter: &Limiter, change: &Change, written: usize) -> Result<Option<Planned>, Error> {
-    let (catalog, mut deleted) = (&limiter.memory.in_force().catalog, Vec::new());
-    let is_bloated = record::is_bloated(written, catalog.entry_count());
-    let mut batch = if is_bloated { Batch::of_all(catalog) } else { Batch::empty() };
-    let next = catalog.after(change, |edit| {
-        batch.add(edit);
-        if let Edit::Override { policy, key, to: None } = edit {
-            deleted.push((policy.clone(), key.clone()));
-        }
-    })?;
-    let Some(next) = next else { return Ok(None) };
-    let hand_overs = deleted.into_iter().filter_map(|(policy, key)| {
-        let (old, new) = (catalog.get(&policy).ok()?, next.get(&policy).ok()?);
-        let labels = [old, new].map(|entry| entry.usage_label(Hashed::new(&*key)));
-        let carries = old.rule_for(&key).0.carries_over_to(new.rule_for(&key).0);
-        (labels[0] != labels[1]).then_some(HandOver { policy, key, labels, carries })
-    });
-    Ok(Some(Planned { hand_overs: hand_overs.collect(), next, batch }))
-}
-
-/// Applies elements of the list, which are the `whole` of it or its new end. Returns their edits' count.
-fn apply(limiter: &Limiter, whole: bool, elements: &[Vec<u8>]) -> anyhow::Result<usize> {
-    let mut catalog =
-        if whole { Catalog::default() } else { limiter.memory.in_force().catalog.clone() };
-    let mut reader = record::Reader::new(limiter.registry());
-    for batch in elements.iter().step_by(2) {
-        let records = batch.strip_prefix(&[FORMAT]);
-        reader.apply(
-            records.context("they have another format; is this limiterd too old?")?,
-            &mut catalog,
-        )?;
-    }
-    limiter.memory.install_catalog(catalog);
-    Ok(reader.edits)
 }

@@ -108,4 +108,8 @@ pub(super) async fn a_reload_appears_whole(store: &Deployment) {
         daemon.reload("config", true, || _ = scratch.write("limits.toml", next)).await;
         reloaded.set(true);
     });
+    // To a store, a change this large is sent in pieces.
+    if store.url.is_some() {
+        assert_eq!(store.daemon(&[]).rpc().limit("new", "9999").await, Some(9));
+    }
 }

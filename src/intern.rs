@@ -9,17 +9,17 @@ use foldhash::HashMap;
 const REMEMBERED: usize = 4096;
 
 /// Values that are cheap to clone, by some bytes that identify them.
-pub(crate) struct Shared<T>(HashMap<Box<[u8]>, T>);
+pub(crate) struct Interner<T>(HashMap<Box<[u8]>, T>);
 
-impl<T> Default for Shared<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
-impl<T: Clone> Shared<T> {
+impl<T: Clone> Interner<T> {
     /// An earlier value with this `identity`, or else `value`.
-    pub(crate) fn share(&mut self, identity: &[u8], value: T) -> T {
+    pub(crate) fn intern(&mut self, identity: &[u8], value: T) -> T {
         if let Some(earlier) = self.0.get(identity) {
             return earlier.clone();
         }

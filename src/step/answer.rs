@@ -1,0 +1,47 @@
+//! What a caller is told about one request, and the stage that applies shadow.
+
+use std::ops::Deref;
+
+use super::{BatchRole, Decision};
+use crate::strategy::Micros;
+
+/// The answer to a [`Request`](crate::Request). The fields of its [`Decision`] can be read directly,
+/// as in `answer.allowed`.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The verdict, and how the key stands.
+    pub decision: Decision,
+    /// Whether it is allowed whatever was decided. A `reason` then says that it would have been denied.
+    pub shadow: bool,
+    pub(crate) role: BatchRole,
+    /// The `allowed` and `retry_after` that shadow replaced.
+    pub(super) overruled: Option<(bool, Option<Micros>)>,
+}
+
+impl Answer {
+    /// Lets a shadow request through, keeping the reason that it would have been denied for. This
+    /// comes after the storage, which counts by the real verdict.
+    #[inline(always)]
+    pub(crate) fn apply_shadow(&mut self) {
+        if self.shadow {
+            let decision = &mut self.decision;
+            self.overruled = Some((decision.allowed, decision.retry_after));
+            (decision.allowed, decision.retry_after, decision.delay) = (true, None, Micros::ZERO);
+        }
+    }
+
+    /// The decision with the verdict that it had before shadow, for Envoy's statuses.
+    pub(crate) fn without_shadow(&self) -> Decision {
+        let (allowed, retry_after) = self.overruled.unwrap_or((self.allowed, self.retry_after));
+        Decision { allowed, retry_after, ..self.decision }
+    }
+}
+
+impl Deref for Answer {
+    type Target = Decision;
+
+    fn deref(&self) -> &Decision {
+        &self.decision
+    }
+}
