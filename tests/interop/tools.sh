@@ -22,3 +22,17 @@ conda() {
     command -v micromamba >/dev/null || { echo "installing $* needs micromamba" >&2; return 1; }
     micromamba create -y -q -p "$folder" -c conda-forge "$@"
 }
+
+# The commits that count as released, oldest first.
+RELEASES=(85216a5)
+
+# release_source COMMIT: prints a folder that holds the source of that release.
+release_source() {
+    local folder=$TOOLS/releases/$1
+    if [[ ! -d $folder ]]; then
+        git cat-file -e "$1^{commit}" 2>/dev/null || git fetch --quiet --unshallow || return
+        mkdir -p "$folder.part"
+        git archive "$1" | tar -x -C "$folder.part" && mv "$folder.part" "$folder" || return
+    fi
+    echo "$folder"
+}
