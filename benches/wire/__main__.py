@@ -2,11 +2,12 @@
 
 import sys
 
-from . import fleet, peers, production
+from . import fleet, peers, production, release
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (*peers.BENCHMARKS, *production.BENCHMARKS, *fleet.BENCHMARKS)
+    for module in (peers, production, fleet, release)
+    for benchmark in module.BENCHMARKS
 }
 
 names = sys.argv[1:] or list(BENCHMARKS)

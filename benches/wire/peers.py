@@ -23,6 +23,8 @@ from .rig import (
 )
 
 ALLOW = "/limiter.v1.Limiter/Allow"
+ENVOY_PATH = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
+ENVOY_REQUEST = field(1, "edge") + field(2, field(1, field(1, "user") + field(2, "u0")))
 
 
 def unary() -> None:
@@ -93,24 +95,22 @@ def fairness() -> None:
         show("p99 of the quiet connection", p99, "µs")
 
 
+def envoy_flags(count: int) -> str:
+    limit = "rate_limit: { unit: day, requests_per_unit: 4000000000 }"
+    rules = "".join(f"- {{ key: user, value: u{n}, {limit} }}\n" for n in range(count))
+    path = write(f"{count}.yaml", f"domain: edge\ndescriptors:\n{rules}")
+    return f"{HOT} --envoy-config {path}"
+
+
 def envoy() -> None:
     """one descriptor, by h2load"""
-    limit = "rate_limit: { unit: day, requests_per_unit: 4000000000 }"
-
-    def flags(count: int) -> str:
-        rules = "".join(f"- {{ key: user, value: u{n}, {limit} }}\n" for n in range(count))
-        path = write(f"{count}.yaml", f"domain: edge\ndescriptors:\n{rules}")
-        return f"{HOT} --envoy-config {path}"
-
-    path = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
-    request = field(1, "edge") + field(2, field(1, field(1, "user") + field(2, "u0")))
-    with limiterd(flags(1)) as one, limiterd(flags(10_000)) as many:
+    with limiterd(envoy_flags(1)) as one, limiterd(envoy_flags(10_000)) as many:
         allow, small, large = in_turn(
             "/s",
             {
                 "Allow": Call(one, ALLOW, field(1, "key")).h2load,
-                "ShouldRateLimit, 1 rule": Call(one, path, request).h2load,
-                "ShouldRateLimit, 10,000 rules": Call(many, path, request).h2load,
+                "ShouldRateLimit, 1 rule": Call(one, ENVOY_PATH, ENVOY_REQUEST).h2load,
+                "ShouldRateLimit, 10,000 rules": Call(many, ENVOY_PATH, ENVOY_REQUEST).h2load,
             },
         )
         ratio("1 rule beside Allow", small / allow, at_least=0.85)

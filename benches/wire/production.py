@@ -21,6 +21,7 @@ from .rig import (
     load,
     rate,
     ratio,
+    redis,
     show,
     write,
 )
@@ -83,6 +84,33 @@ def loading() -> None:
         starts = {what: small, "ten times as many": large}
         times = in_turn("ms", {k: partial(millis, partial(start, v)) for k, v in starts.items()})
         ratio("ratio", times[1] / times[0], at_most=13)
+
+
+def loading_peak() -> None:
+    """the daemon's peak memory, as a multiple of the size of a file with 1,000,000 overrides"""
+    policy = "[policies.default]\nstrategy = 'fixed-window'\nconfig = {limit=1, windowSec=60}\n"
+    rule = "config = {{ limit = {0}, windowSec = 60 }}"
+
+    def distinct(start: str, line: str, end: str = "") -> Path:
+        lines = "".join(map(f"{line}\n".format, range(1_000_000)))
+        return write("distinct.toml", policy + start + lines + end)
+
+    def peak(name: str, path: Path, flags: str = "") -> None:
+        with limiterd(f"--config {path} {flags}") as daemon:
+            ratio(name, daemon.memory("VmHWM") / path.stat().st_size, at_most=10)
+
+    plans = config(1, 1_000_000)
+    peak("in 10 sizes", plans)
+    for name in ("with a new state folder", "and at the next start"):
+        peak(name, plans, f"--state-dir {SCRATCH / 'loading'}")
+    with redis() as shared:
+        for name in ("with an empty store", "and at the next start"):
+            peak(name, plans, f"--store redis://{shared.address}")
+    table = "[policies.default.overrides"
+    peak("all different, a table each", distinct("", f"{table}.u{{0}}]\n{rule}"))
+    one_table = distinct("overrides = {\n", f"u{{0}} = {{{{ {rule} }}}},", "}")
+    peak("all different, in one inline table", one_table)
+    peak("all different, with no spaces", distinct(f"{table}]\n", f"{{0}}.{rule}".replace(" ", "")))
 
 
 def metrics() -> None:
@@ -170,4 +198,4 @@ def snapshot_lag() -> None:
         ratio("its greatest age, in seconds", max(ages), at_most=5)
 
 
-BENCHMARKS = (overrides, loading, metrics, key_size, flood, upkeep, snapshot_lag)
+BENCHMARKS = (overrides, loading, loading_peak, metrics, key_size, flood, upkeep, snapshot_lag)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[2]
-LIMITERD = str(ROOT / "target/release/limiterd")
+LIMITERD = os.environ.get("LIMITERD", str(ROOT / "target/release/limiterd"))
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 SERVER_CORE, LOAD_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[:2])
 BOTH_CORES = f"{SERVER_CORE},{LOAD_CORE}"
@@ -74,8 +74,8 @@ def listens(port: int) -> bool:
 
 
 @contextmanager
-def limiterd(flags: str, cores: str = SERVER_CORE) -> Iterator[Server]:
-    with server(f"{LIMITERD} serve --listen 127.0.0.1:PORT {flags}", cores) as daemon:
+def limiterd(flags: str, cores: str = SERVER_CORE, program: str = LIMITERD) -> Iterator[Server]:
+    with server(f"{program} serve --listen 127.0.0.1:PORT {flags}", cores) as daemon:
         ask(daemon, "list-strategies --timeout 60s")
         yield daemon
 
