@@ -1,6 +1,6 @@
 //! The limiter: the stages that every request passes, with usage in this process's memory.
 //!
-//! It is synchronous and knows no transport. The daemon's [service](crate::service) runs these same
+//! It is synchronous and knows no transport. The daemon's service runs these same
 //! stages, and adds a shared store and metrics.
 
 mod admin;

@@ -13,7 +13,7 @@ mod sweep;
 mod walk;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -44,6 +44,8 @@ pub(crate) struct Memory {
     /// Held for the whole of a change.
     changing: Mutex<()>,
     spaces: RwLock<Spaces>,
+    /// A bit for each group in which a space with keys has been retired, until a sweep takes note.
+    groups_with_dead_keys: AtomicU32,
     /// How many of the clock's steps back every key has been mended for.
     mended_for: Mutex<u32>,
     budget: Box<Budget>,
@@ -63,6 +65,7 @@ impl Memory {
             in_force: RwLock::new(in_force),
             changing: Mutex::default(),
             spaces: RwLock::default(),
+            groups_with_dead_keys: AtomicU32::new(0),
             mended_for: Mutex::new(reading.steps_back),
             budget: Box::new(Budget::new(settings.max_bytes)),
         }

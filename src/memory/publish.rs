@@ -1,4 +1,4 @@
-//! Putting changed policies in force: whole, at one moment, and with no pause for callers.
+//! Putting changed policies in force: whole, at one moment, and without stopping callers.
 //!
 //! 1. With no shard locked, work out which keys the change moves or starts fresh.
 //! 2. Give each shard its part of that, as a [`PendingChange`].
@@ -16,7 +16,7 @@ use super::in_force::ActivePolicy;
 use super::shard::{SHARDS, ShardState, shard_of};
 use super::{InForce, Memory};
 use crate::policy::{Catalog, CatalogEntry, DEFAULT_POLICY};
-use crate::table::{GROUPS, Hashed, KeySpace};
+use crate::table::{Hashed, KeySpace};
 
 pub(super) struct PendingChange {
     next: Arc<InForce>,
@@ -167,16 +167,12 @@ impl Memory {
 
     /// Leaves the keys of these spaces to the sweep.
     fn retire(&self, retired: Vec<Arc<KeySpace>>) {
-        let mut has_dead_keys = [false; GROUPS];
         let mut spaces = self.spaces.write();
         for space in retired {
-            has_dead_keys[space.group] |= space.key_count() > 0;
+            let groups = u32::from(space.key_count() > 0) << space.group;
             spaces.retire(space);
+            self.groups_with_dead_keys.fetch_or(groups, Release);
         }
         spaces.recycle();
-        drop(spaces);
-        for group in (0..GROUPS).filter(|group| has_dead_keys[*group]) {
-            self.make_all_due(group);
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Freeing the keys that are the same as new ones, a chunk at a time so that no lock is held for long.
 
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
@@ -25,8 +26,8 @@ impl RoomSearch {
 }
 
 impl Memory {
-    /// Frees every key that has expired or whose policy has started fresh, in the background's manner:
-    /// with pauses, for the sake of callers.
+    /// Frees every key that has expired or whose policy has started fresh, with pauses for the sake of
+    /// callers.
     pub(crate) fn sweep(&self) {
         self.mend_after_step_back();
         let mut since_pause = 0;
@@ -39,7 +40,7 @@ impl Memory {
         });
     }
 
-    /// Frees the keys that a change has started fresh now, for a limiter that may never be swept.
+    /// Frees at once the keys that a change has started fresh, for a limiter that may never be swept.
     pub(crate) fn free_retired_keys(&self) {
         if self.spaces.write().recycle() {
             self.sweep_all(|_| {});
@@ -47,6 +48,7 @@ impl Memory {
     }
 
     fn sweep_all(&self, mut after_chunk: impl FnMut(Swept)) {
+        self.look_for_dead_keys();
         let now = self.now();
         for shard in self.shards.iter() {
             std::iter::from_fn(|| self.sweep_chunk(shard, None, now)).for_each(&mut after_chunk);
@@ -64,6 +66,7 @@ impl Memory {
         shortage: Shortage,
         search: &mut RoomSearch,
     ) -> bool {
+        self.look_for_dead_keys();
         let (now, (before, after)) = (self.now(), self.shards.split_at(shard_of(key)));
         let group = match shortage {
             Shortage::Bytes => None,
@@ -82,11 +85,16 @@ impl Memory {
         false
     }
 
-    /// Has the next sweep look at every key in `group`.
-    pub(super) fn make_all_due(&self, group: usize) {
+    /// Makes every key due in the groups where a policy has started fresh. A sweep does this as it
+    /// begins: if each change did, a run of them would keep sending the sweep back to its start.
+    fn look_for_dead_keys(&self) {
+        if self.groups_with_dead_keys.load(Relaxed) == 0 {
+            return;
+        }
+        let groups = self.groups_with_dead_keys.swap(0, Acquire);
         for shard in self.shards.iter() {
             let tables = &mut shard.state.lock().tables;
-            for slot in tables.within(Some(group)) {
+            for slot in tables.all.iter_mut().filter(|slot| groups >> slot.group & 1 == 1) {
                 slot.table.make_all_due();
                 slot.due = slot.table.due();
             }

@@ -198,6 +198,16 @@ async fn format_1_still_opens() {
     .await;
 }
 
+/// Daemons tell config files apart by a digest, so a new one must work it out as the release did.
+#[tokio::test]
+async fn the_file_that_format_1_remembers_is_no_change() {
+    let scratch = Scratch::new();
+    scratch.write("state/policies", include_bytes!("../formats/1/policies"));
+    let config = scratch.write("limits.toml", include_bytes!("../formats/1/limits.toml"));
+    let log = Daemon::start(&["--state-dir", &scratch.path("state"), "--config", &config]).log();
+    assert!(!log.contains("admin change"), "{log}");
+}
+
 /// Under each policy, `key` spent 40 and `vip` spent 3 at time 1000; then `token` was retuned.
 pub(crate) async fn assert_holds_format_1(rpc: &Rpc) {
     for (name, left) in [("fixed", 60), ("log", 60), ("counter", 60), ("token", 160), ("leaky", 60)]

@@ -1,133 +1,23 @@
-//! The outline of a TOML file: which tables hold which names, and where in the text each value is.
-//!
-//! The `toml` crate's own tree takes 60 times a file's size, which is gigabytes for a million
-//! overrides. This takes about 40 bytes a name, and copies no text. Only the nesting is worked out
-//! here; tokens, names and values are all read by the `toml` crates.
+//! Working out a TOML file's nesting from its tokens, with TOML's rules for defining a name twice.
 
-use std::borrow::Cow;
 use std::iter::Peekable;
 
-use toml::de::DeValue;
 use toml_parser::lexer::{Lexer, Token, TokenKind};
 use toml_parser::{ParseError, Source};
 
+use super::{Content, Fault, Node, Origin, Outline, ROOT, fault};
 use crate::table::{Hashed, Index};
 
 /// Room for a million overrides with a dozen numbers each.
 const MAX_NAMES: usize = 16_000_000;
 /// Of inline tables within each other, which are read by recursion.
 const MAX_DEPTH: usize = 16;
-/// No setting comes near this, and reading a value takes many times its size.
-const MAX_VALUE_BYTES: u32 = 4096;
-/// The number of the table that is the whole file. As a link to another node it means none.
-const ROOT: u32 = 0;
 
-/// What is wrong, and the byte at which.
-#[derive(Debug)]
-pub(super) struct Fault(pub(super) usize, pub(super) String);
-
-pub(super) fn fault(at: usize, problem: impl ToString) -> Fault {
-    Fault(at, problem.to_string())
-}
-
-pub(super) struct Outline<'a> {
-    text: &'a str,
-    nodes: Vec<Node>,
-}
-
-/// Offsets are 32 bits, since a file is at most 256 MiB.
-struct Node {
-    name_at: u32,
-    parent: u32,
-    previous_sibling: u32,
-    content: Content,
-}
-
-#[derive(Clone, Copy)]
-enum Content {
-    Table { last_child: u32, origin: Origin },
-    Value { start: u32, end: u32 },
-}
-
-/// How a table came about, which is what decides whether later lines may add to it.
-#[derive(Clone, Copy, PartialEq)]
-enum Origin {
-    /// As `a` in `[a.b]`.
-    Implied,
-    /// As `b` in `[a.b]`.
-    Header,
-    /// As `a` in `a.b = 1`.
-    Dotted,
-    /// As `a` in `a = { b = 1 }`.
-    Inline,
-}
-
-/// A name in the file, with its table or value.
-#[derive(Clone, Copy)]
-pub(super) struct Item<'a> {
-    outline: &'a Outline<'a>,
-    node: &'a Node,
-}
-
-impl<'a> Outline<'a> {
-    pub(super) fn parse(text: &'a str) -> Result<Self, Fault> {
-        let content = Content::Table { last_child: ROOT, origin: Origin::Header };
-        let nodes = vec![Node { name_at: 0, parent: ROOT, previous_sibling: ROOT, content }];
-        let tokens = Source::new(text).lex().peekable();
-        let mut parser = Parser { outline: Self { text, nodes }, tokens, index: Index::default() };
-        parser.file().map(|()| parser.outline)
-    }
-
-    pub(super) fn root(&self) -> Item<'_> {
-        Item { outline: self, node: &self.nodes[ROOT as usize] }
-    }
-
-    /// The name that starts at the byte `at`, without its quotes and escapes.
-    fn name(&self, at: usize) -> Result<Cow<'a, str>, Fault> {
-        let (rest, mut name, mut error) = (Source::new(&self.text[at..]), Cow::default(), None);
-        let raw = rest.lex().next().and_then(|token| rest.get(token));
-        raw.into_iter().for_each(|raw| raw.decode_key(&mut name, &mut error));
-        error.map_or(Ok(name), |error: ParseError| Err(fault(at, error.description())))
-    }
-}
-
-impl<'a> Item<'a> {
-    pub(super) fn name(self) -> Cow<'a, str> {
-        // Any fault in it was reported while parsing.
-        self.outline.name(self.at()).unwrap_or_default()
-    }
-
-    /// Where its name first appears.
-    pub(super) fn at(self) -> usize {
-        self.node.name_at as usize
-    }
-
-    /// What it holds, in file order, if it is a table.
-    pub(super) fn children(self) -> Option<Vec<Item<'a>>> {
-        let Content::Table { last_child, .. } = self.node.content else { return None };
-        let node = |number| (number != ROOT).then(|| &self.outline.nodes[number as usize]);
-        let backwards = std::iter::successors(node(last_child), |it| node(it.previous_sibling));
-        let mut children: Vec<_> = backwards.map(|node| Item { node, ..self }).collect();
-        children.reverse();
-        Some(children)
-    }
-
-    /// Its value. A table comes back empty, since that is read through `children`.
-    pub(super) fn value(self) -> Result<DeValue<'a>, Fault> {
-        let Content::Value { start, end } = self.node.content else {
-            return Ok(DeValue::Table(Default::default()));
-        };
-        if end - start > MAX_VALUE_BYTES {
-            return Err(fault(
-                self.at(),
-                format!("a value can be at most {MAX_VALUE_BYTES} bytes"),
-            ));
-        }
-        let parsed = DeValue::parse(&self.outline.text[start as usize..end as usize]);
-        parsed
-            .map(|value| value.into_inner())
-            .map_err(|error| fault(start as usize, error.message()))
-    }
+/// Adds every name in its text to an `outline` that has only its root.
+pub(super) fn fill(outline: Outline) -> Result<Outline, Fault> {
+    let tokens = Source::new(outline.text).lex().peekable();
+    let mut parser = Parser { outline, tokens, index: Index::default() };
+    parser.file().map(|()| parser.outline)
 }
 
 struct Parser<'a> {
@@ -304,84 +194,5 @@ impl Parser<'_> {
 
     fn expected(&mut self, what: &str) -> Fault {
         fault(self.next_at(), format!("expected {what} here"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use toml::de::DeTable;
-
-    use super::*;
-
-    /// Every table and value as a line, or nothing if the text is refused.
-    fn by_outline(text: &str) -> Option<Vec<String>> {
-        fn add(item: Item, path: &str, lines: &mut Vec<String>) -> Option<()> {
-            lines.push(format!("{path} {}", show(&item.value().ok()?)));
-            let mut children = item.children().unwrap_or_default().into_iter();
-            children.try_for_each(|it| add(it, &format!("{path}.{:?}", it.name()), lines))
-        }
-        let mut lines = Vec::new();
-        add(Outline::parse(text).ok()?.root(), "", &mut lines)?;
-        lines.sort();
-        Some(lines)
-    }
-
-    fn by_toml(text: &str) -> Option<Vec<String>> {
-        fn add(value: &DeValue, path: &str, lines: &mut Vec<String>) {
-            lines.push(format!("{path} {}", show(value)));
-            for (name, value) in value.as_table().into_iter().flatten() {
-                add(value.get_ref(), &format!("{path}.{:?}", name.get_ref()), lines);
-            }
-        }
-        let mut lines = Vec::new();
-        add(&DeValue::Table(DeTable::parse(text).ok()?.into_inner()), "", &mut lines);
-        lines.sort();
-        Some(lines)
-    }
-
-    fn show(value: &DeValue) -> String {
-        match value {
-            DeValue::Table(_) | DeValue::Array(_) => value.type_str().into(),
-            scalar => format!("{scalar:?}"),
-        }
-    }
-
-    #[test]
-    fn agrees_with_the_toml_crate_on_good_and_damaged_files() {
-        let mut random = fastrand::Rng::with_seed(11);
-        let names = ["a", "b", "\"a\"", "'b'", "\"\\u0061\"", "1", "'é.#'"];
-        let values = ["1_0", "-0.5e1", "'x}'", "\"\"\"\n#\"\"\"", "true", "[1, {a = 2},\n]", "{}"];
-        let inline = ["{a=1,b.a=2}", "{ a = { b = 1 } , # c\n b = 1979-05-27 07:32:00, \n}"];
-        let damage = ["", "{", "}", "]", "=", ",", ".", "\"", "\r", "\n", " x ", "#\u{1}"];
-        let (mut accepted, mut refused) = (0, 0);
-        for _ in 0..20_000 {
-            let mut text = String::new();
-            for _ in 0..random.usize(1..5) {
-                let path: Vec<_> =
-                    (0..random.u8(1..4)).map(|_| random.choice(names).unwrap()).collect();
-                let path = path.join(random.choice([".", " . "]).unwrap());
-                text += &match random.u8(..4) {
-                    0 | 1 => format!("[{path}]"),
-                    2 => format!("{path} = {}", random.choice(values).unwrap()),
-                    _ => format!("\t{path}={}", random.choice(inline).unwrap()),
-                };
-                text += random.choice(["\n", "\r\n", " # c\n\n"]).unwrap();
-            }
-            if random.u8(..3) == 0 {
-                let at = text.floor_char_boundary(random.usize(..text.len()));
-                let end = text.ceil_char_boundary(at + random.usize(..2));
-                text.replace_range(at..end, random.choice(damage).unwrap());
-            }
-            let expected = by_toml(&text);
-            assert_eq!(by_outline(&text), expected, "{text:?}");
-            *if expected.is_some() { &mut accepted } else { &mut refused } += 1;
-        }
-        assert!(accepted > 5000 && refused > 5000, "{accepted} and {refused}");
-    }
-
-    #[test]
-    fn deep_nesting_is_refused_before_the_stack_runs_out() {
-        let Err(Fault(_, problem)) = Outline::parse(&"a={".repeat(1_000_000)) else { panic!() };
-        assert_eq!(problem, "tables are nested too deeply");
     }
 }
