@@ -48,8 +48,7 @@ impl Memory {
         let show = |sink: &mut S, LiveKey { active, key, usage, .. }: LiveKey| {
             stored.clear();
             if usage.encode(&mut stored).is_some() {
-                let (policy, label) =
-                    (&active.space.policy, active.entry.usage_label(Hashed::new(key)));
+                let (policy, label) = (&active.space.policy, active.entry.usage_label(key));
                 add(sink, SavedKey { policy, label, key, usage: &stored });
             }
         };
@@ -64,7 +63,7 @@ impl Memory {
         let ShardState { in_force, tables, .. } = &mut *state;
         let call = look_at(saved.policy, str::from_utf8(saved.key).map_err(|_| Unreadable)?);
         match (in_force.get(saved.policy), in_force.route(&call, key)) {
-            (Ok(active), Ok(routed)) if active.entry.usage_label(key) == saved.label => {
+            (Ok(active), Ok(routed)) if active.entry.usage_label(saved.key) == saved.label => {
                 let (table, mut cx) = (tables.number_for(&routed), self.context(now));
                 tables.work_on(table, &shard.due, &mut cx, |it, cx| {
                     it.restore(&routed.call, saved.usage, cx)

@@ -32,8 +32,11 @@ impl CatalogEntry {
     }
 
     /// The label that a state folder or a store puts on the usage of `key`.
-    pub(crate) fn usage_label(&self, key: Hashed) -> Generation {
-        Generation(self.record.epoch.0 ^ self.rule_given(self.overrides.find(key)).1.0)
+    #[inline]
+    pub(crate) fn usage_label(&self, key: &[u8]) -> Generation {
+        // A snapshot asks this for every key, so it is hashed only if there are overrides.
+        let own = (self.overrides.len() > 0).then(|| self.overrides.find(Hashed::new(key)));
+        Generation(self.record.epoch.0 ^ self.rule_given(own.flatten()).1.0)
     }
 
     /// The rule and generation for a key that has this override, or none.

@@ -35,10 +35,6 @@ pub(super) struct Entries<S> {
 }
 
 impl<S: Default> Entries<S> {
-    pub(super) fn len(&self) -> usize {
-        self.len
-    }
-
     #[inline(always)]
     pub(super) fn find(&self, space: SpaceId, key: Hashed) -> Option<usize> {
         self.index.find(
@@ -260,11 +256,11 @@ mod tests {
             if now % 97 == 0 {
                 sweep(&mut table, now);
                 plain.retain(|_, forget_at| forget_at.get() > now);
-                assert_eq!(table.len(), plain.len());
+                assert_eq!(table.len, plain.len());
             }
         }
         sweep(&mut table, 30_000);
-        assert_eq!((table.len(), table.bytes()), (0, 0));
+        assert_eq!((table.len, table.bytes()), (0, 0));
     }
 
     #[test]

@@ -40,8 +40,8 @@ impl KeySpace {
         self.keys.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn remove_key(&self) {
-        self.keys.fetch_sub(1, Relaxed);
+    pub(super) fn remove_keys(&self, count: usize) {
+        self.keys.fetch_sub(count, Relaxed);
     }
 
     pub(super) fn is_retired(&self) -> bool {

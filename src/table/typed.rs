@@ -1,9 +1,12 @@
 //! The one implementation of [`Table`], for any algorithm.
 
+use smallvec::SmallVec;
+
 use super::entries::Entries;
 use super::open_key::OpenKey;
 use super::{
-    Account, AnyUsage, CHUNK, Context, Hashed, KeyCall, KeySpace, Spaces, Swept, Table, Visit,
+    Account, AnyUsage, CHUNK, Context, Hashed, KeyCall, KeySpace, SpaceId, Spaces, Swept, Table,
+    Visit,
 };
 use crate::step::{self, Action, Ask, Decision, Effect, Now, Op, Storage, Unreadable, Usage};
 use crate::strategy::{Algorithm, Micros};
@@ -50,7 +53,7 @@ impl<A: Algorithm> TypedTable<A> {
         let before = self.entries.bytes();
         let usage = self.entries.remove(place);
         account.record(before + A::heap_bytes(&usage.state), self.entries.bytes());
-        space.remove_key();
+        space.remove_keys(1);
     }
 
     #[inline(never)]
@@ -106,7 +109,7 @@ impl<A: Algorithm> Table for TypedTable<A> {
         let before = self.entries.bytes();
         self.entries.move_to(place, to.id, key);
         account.record(before, self.entries.bytes());
-        from.remove_key();
+        from.remove_keys(1);
         to.add_key();
     }
 
@@ -120,17 +123,21 @@ impl<A: Algorithm> Table for TypedTable<A> {
 
     fn walk(&self, below: usize, now: Micros, visit: Visit) -> usize {
         let places = self.entries.places_below(below, CHUNK);
-        let live = places.clone().filter(|place| self.entries.usage(*place).is_live(now));
-        let mut live: Vec<_> = live.map(|place| (self.entries.key(place), place)).collect();
-        live.sort_unstable_by_key(|((space, _), _)| *space);
-        for ((space, key), place) in live {
-            visit(space, key, self.entries.usage(place));
+        let (mut first_space, mut others) = (None, Vec::new());
+        for place in places.clone().filter(|place| self.entries.usage(*place).is_live(now)) {
+            let (space, key) = self.entries.key(place);
+            match *first_space.get_or_insert(space) == space {
+                true => visit(space, key, self.entries.usage(place)),
+                false => others.push((space, key, self.entries.usage(place))),
+            }
         }
+        others.sort_unstable_by_key(|(space, ..)| *space);
+        others.into_iter().for_each(|(space, key, usage)| visit(space, key, usage));
         places.start
     }
 
     fn sweep_chunk(&mut self, now: Micros, spaces: &Spaces, account: &mut Account) -> Swept {
-        let (bytes_before, keys_before) = (self.entries.bytes(), self.entries.len());
+        let (bytes_before, mut freed) = (self.entries.bytes(), SmallVec::<[SpaceId; CHUNK]>::new());
         let looked_at = self.entries.sweep_chunk(
             now,
             |space, usage| {
@@ -138,11 +145,15 @@ impl<A: Algorithm> Table for TypedTable<A> {
             },
             |space, usage| {
                 account.record(A::heap_bytes(&usage.state), 0);
-                spaces.get(space).into_iter().for_each(KeySpace::remove_key);
+                freed.push(space);
             },
         );
         account.record(bytes_before, self.entries.bytes());
-        Swept { looked_at, freed: keys_before - self.entries.len() }
+        // A space's count is shared by all shards, so it is written once for each run of its keys.
+        for run in freed.chunk_by(PartialEq::eq) {
+            spaces.get(run[0]).into_iter().for_each(|space| space.remove_keys(run.len()));
+        }
+        Swept { looked_at, freed: freed.len() }
     }
 
     fn due(&self) -> Micros {

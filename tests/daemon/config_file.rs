@@ -143,6 +143,15 @@ fn check_names_the_line_and_the_right_spelling() {
             ":6: config: limit must",
         ),
         (good.clone() + "[policies.api.overrides.'']", ":4: key must be 1 to 1024 bytes"),
+        (
+            good.replace("strategy ", "strategy\u{a0}"),
+            ":2: \"strategy\\u{a0}\" is not a valid name",
+        ),
+        (
+            good.replace("= 1,", "= 1 }"),
+            ":3: expected the end of the line, not \"windowSec = 60 }\"",
+        ),
+        (format!("```toml\n{good}"), ":1: expected `=` before the end of the line"),
         (good.clone() + &good, ":4: duplicate key"),
         (policy("'a b'", 1), ":1: policy must be up to 128"),
         ("# nothing\n".into(), "there are no policies"),

@@ -13,6 +13,8 @@ use std::borrow::Cow;
 use toml::de::DeValue;
 use toml_parser::{ParseError, Source};
 
+use crate::text::Quoted;
+
 /// No setting comes near this, and reading a value takes many times its size.
 const MAX_VALUE_BYTES: u32 = 4096;
 /// The number of the table that is the whole file. As a link to another node it means none.
@@ -79,9 +81,15 @@ impl<'a> Outline<'a> {
     /// The name that starts at the byte `at`, without its quotes and escapes.
     fn name(&self, at: usize) -> Result<Cow<'a, str>, Fault> {
         let (rest, mut name, mut error) = (Source::new(&self.text[at..]), Cow::default(), None);
-        let raw = rest.lex().next().and_then(|token| rest.get(token));
-        raw.into_iter().for_each(|raw| raw.decode_key(&mut name, &mut error));
-        error.map_or(Ok(name), |error: ParseError| Err(fault(at, error.description())))
+        let Some(raw) = rest.lex().next().and_then(|token| rest.get(token)) else {
+            return Ok(name);
+        };
+        raw.decode_key(&mut name, &mut error);
+        let Some::<ParseError>(error) = error else { return Ok(name) };
+        Err(fault(
+            at,
+            format!("{} is not a valid name: {}", Quoted(raw.as_str()), error.description()),
+        ))
     }
 }
 

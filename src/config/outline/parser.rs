@@ -7,6 +7,7 @@ use toml_parser::{ParseError, Source};
 
 use super::{Content, Fault, Node, Origin, Outline, ROOT, fault};
 use crate::table::{Hashed, Index};
+use crate::text::Quoted;
 
 /// Room for a million overrides with a dozen numbers each.
 const MAX_NAMES: usize = 16_000_000;
@@ -193,6 +194,10 @@ impl Parser<'_> {
     }
 
     fn expected(&mut self, what: &str) -> Fault {
-        fault(self.next_at(), format!("expected {what} here"))
+        let at = self.next_at();
+        match self.outline.text[at..].lines().next().filter(|rest| !rest.is_empty()) {
+            Some(rest) => fault(at, format!("expected {what}, not {}", Quoted(rest))),
+            None => fault(at, format!("expected {what} before the end of the line")),
+        }
     }
 }

@@ -96,7 +96,8 @@ impl Fleet {
     fn item(&self, in_force: &InForce, call: &Call, place: usize) -> Result<Item, Error> {
         let (entry, key) = (&in_force.get(call.policy)?.entry, Hashed::new(call.key));
         let Picked { rule, ask, .. } = entry.pick(call, key)?;
-        let redis_key = self.shared.names.usage(call.policy, entry.usage_label(key), call.key);
+        let redis_key =
+            self.shared.names.usage(call.policy, entry.usage_label(key.bytes), call.key);
         Ok(Item { redis_key, rule: rule.clone(), ask, place })
     }
 

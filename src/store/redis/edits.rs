@@ -7,7 +7,6 @@ use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::policy::{Catalog, Change, Edit, Generation};
 use crate::store::record;
-use crate::table::Hashed;
 
 /// The first byte of every element.
 pub(super) const FORMAT: u8 = 1;
@@ -72,7 +71,7 @@ pub(super) fn plan(
     let Some(next) = next else { return Ok(None) };
     let hand_overs = deleted.into_iter().filter_map(|(policy, key)| {
         let (old, new) = (catalog.get(&policy).ok()?, next.get(&policy).ok()?);
-        let labels = [old, new].map(|entry| entry.usage_label(Hashed::new(&*key)));
+        let labels = [old, new].map(|entry| entry.usage_label(key.as_bytes()));
         let carries = old.rule_for(&key).0.carries_over_to(new.rule_for(&key).0);
         (labels[0] != labels[1]).then_some(HandOver { policy, key, labels, carries })
     });
