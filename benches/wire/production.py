@@ -110,7 +110,9 @@ def loading_peak() -> None:
     peak("all different, a table each", distinct("", f"{table}.u{{0}}]\n{rule}"))
     one_table = distinct("overrides = {\n", f"u{{0}} = {{{{ {rule} }}}},", "}")
     peak("all different, in one inline table", one_table)
-    peak("all different, with no spaces", distinct(f"{table}]\n", f"{{0}}.{rule}".replace(" ", "")))
+    dense = distinct(f"{table}]\n", f"{{0}}.{rule}".replace(" ", ""))
+    peak("all different, with no spaces", dense)
+    peak("and with a new state folder", dense, f"--state-dir {SCRATCH / 'dense'}")
 
 
 def metrics() -> None:
