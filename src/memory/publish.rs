@@ -126,7 +126,7 @@ impl Memory {
             spaces.open(name.clone(), group)
         };
         let Some(ActivePolicy { entry: old, space: from }) = was else { return open(None) };
-        let carries = |key: &&SmolStr| old.rule_for(key).0.carries_over_to(new.rule_for(key).0);
+        let carries = |key: &&SmolStr| old.carries_over_to(new, key);
         let mut add_move = |key: &SmolStr, to: Option<&Arc<KeySpace>>| {
             let moved = Move { key: key.clone(), from: from.clone(), to: to.cloned() };
             plan.moves[shard_of(Hashed::new(&**key))].push(moved);

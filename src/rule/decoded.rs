@@ -48,9 +48,7 @@ impl<A: Algorithm> Decoded for Value<A> {
 
     fn step(&mut self, rule: &Rule, op: Op, now: Now) -> (Decision, Effect) {
         let (rule, usage) = self.parts(rule);
-        if let Some(usage) =
-            usage.as_mut().filter(|it| op.caller_time.is_none() && it.is_ahead_of(now))
-        {
+        if let Some(usage) = usage.as_mut().filter(|it| it.needs_mending_for(op, now)) {
             usage.follow_clock(rule, now);
         }
         step(rule, usage.as_ref(), op, now)

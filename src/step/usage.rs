@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Now;
+use super::{Now, Op};
 use crate::clock::RIDE_OUT;
 use crate::strategy::{Algorithm, Micros, Moment};
 
@@ -91,6 +91,13 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     pub(crate) fn is_ahead_of(&self, now: Now) -> bool {
         self.last > now.time
             && (now.last_step_back > Micros::ZERO || self.last - now.time > RIDE_OUT)
+    }
+
+    /// Whether a storage must call `follow_clock` before it steps `op`. A caller's own time never
+    /// moves a key.
+    #[inline(always)]
+    pub(crate) fn needs_mending_for(&self, op: Op, now: Now) -> bool {
+        self.is_ahead_of(now) && op.caller_time.is_none()
     }
 
     /// Mends a key that was counted while the clock was ahead, which would else stay frozen until

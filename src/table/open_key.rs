@@ -24,8 +24,7 @@ impl<'a, 'b, A: Algorithm> OpenKey<'a, 'b, A> {
         let rule = call.rule.downcast_ref().expect("the rule is of the table's type");
         let (place, now) = (table.entries.find(call.space.id, call.key), cx.now);
         if let Some(place) = place
-            && table.entries.usage(place).is_ahead_of(now)
-            && call.ask.op.caller_time.is_none()
+            && table.entries.usage(place).needs_mending_for(call.ask.op, now)
         {
             table.change(place, cx, |usage| usage.follow_clock(rule, now));
         }

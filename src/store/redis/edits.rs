@@ -72,7 +72,7 @@ pub(super) fn plan(
     let hand_overs = deleted.into_iter().filter_map(|(policy, key)| {
         let (old, new) = (catalog.get(&policy).ok()?, next.get(&policy).ok()?);
         let labels = [old, new].map(|entry| entry.usage_label(key.as_bytes()));
-        let carries = old.rule_for(&key).0.carries_over_to(new.rule_for(&key).0);
+        let carries = old.carries_over_to(new, &key);
         (labels[0] != labels[1]).then_some(HandOver { policy, key, labels, carries })
     });
     Ok(Some(Planned { hand_overs: hand_overs.collect(), next, batch }))
