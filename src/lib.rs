@@ -40,6 +40,8 @@ mod intern;
 #[cfg(feature = "daemon")]
 mod observe;
 #[cfg(feature = "daemon")]
+mod pem;
+#[cfg(feature = "daemon")]
 mod server;
 #[cfg(feature = "daemon")]
 mod service;

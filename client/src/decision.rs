@@ -50,6 +50,8 @@ pub enum Reason {
     Invalid,
     /// A reason that is newer than this client.
     Other,
+    /// Too many calls were waiting on the shared store. Nothing was counted.
+    Overloaded,
 }
 
 /// The answers to a batch.
@@ -115,6 +117,7 @@ pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
         Ok(proto::Reason::StoreDown) => Some(Reason::StoreDown),
         Ok(proto::Reason::UnknownPolicy) => Some(Reason::UnknownPolicy),
         Ok(proto::Reason::Invalid) => Some(Reason::Invalid),
+        Ok(proto::Reason::Overloaded) => Some(Reason::Overloaded),
         Err(_) => Some(Reason::Other),
     };
     Decision {

@@ -143,6 +143,7 @@ fn reason_name(reason: Reason) -> &'static str {
         Reason::BatchDenied => "batch_denied",
         Reason::MemoryFull => "memory_full",
         Reason::StoreDown => "store_down",
+        Reason::Overloaded => "overloaded",
         Reason::UnknownPolicy => "unknown_policy",
         Reason::Invalid => "invalid",
         _ => "other",

@@ -84,14 +84,15 @@ pub(super) async fn set_override(
 ) -> Result<proto::SetOverrideResponse, Error> {
     let (by, request) = open(request);
     let (policy, key) = (check_policy(&request.policy)?, check_key(&request.key)?);
-    let strategy = match &*request.strategy {
+    let rule = match &*request.strategy {
         "" => {
             store.catch_up().await?;
-            store.limiter.memory.in_force().catalog.get(policy)?.record.policy.rule.name()
+            let in_force = store.limiter.memory.in_force();
+            let (strategy, _) = in_force.catalog.get(policy)?.record.policy.rule.as_given();
+            to_rule(store, strategy, &request.config)?
         }
-        named => named,
+        named => to_rule(store, named, &request.config)?,
     };
-    let rule = to_rule(store, strategy, &request.config)?;
     store.change(Change::SetOverride { policy: policy.into(), key: key.into(), rule }, by).await?;
     Ok(proto::SetOverrideResponse {})
 }
@@ -116,12 +117,10 @@ pub(super) async fn list_overrides(
     let list = move || {
         let entry = in_force.catalog.get(check_policy(&request.policy)?)?;
         let rest = entry.overrides.sorted_after(&request.page_token);
-        let (overrides, next_page_token) =
-            page(rest, request.page_size, |key, it| proto::Override {
-                key: key.into(),
-                strategy: it.rule.name().into(),
-                config: to_config(&it.rule),
-            });
+        let (overrides, next_page_token) = page(rest, request.page_size, |key, it| {
+            let (strategy, config) = from_rule(&it.rule);
+            proto::Override { key: key.into(), strategy, config }
+        });
         Ok(proto::ListOverridesResponse { overrides, next_page_token })
     };
     blocking(list).await?
@@ -164,16 +163,18 @@ fn to_rule(store: &Store, strategy: &str, config: &BTreeMap<String, f64>) -> Res
     store.limiter.registry().rule(strategy, config.iter().map(|(name, value)| (&**name, *value)))
 }
 
-fn to_config(rule: &Rule) -> BTreeMap<String, f64> {
-    rule.config().map(|(name, value)| (name.into(), value)).collect()
+fn from_rule(rule: &Rule) -> (String, BTreeMap<String, f64>) {
+    let (strategy, config) = rule.as_given();
+    (strategy.into(), config.into_iter().map(|(name, value)| (name.into(), value)).collect())
 }
 
 fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
     let policy = &entry.record.policy;
+    let (strategy, config) = from_rule(&policy.rule);
     proto::Policy {
         name: name.into(),
-        strategy: policy.rule.name().into(),
-        config: to_config(&policy.rule),
+        strategy,
+        config,
         shadow: policy.shadow,
         on_store_error: policy.on_store_error.name().into(),
         max_keys: policy.max_keys,

@@ -32,6 +32,7 @@ pub(super) fn response(decision: &Decision) -> proto::AllowResponse {
         Some(Reason::BatchDenied) => proto::Reason::BatchDenied,
         Some(Reason::MemoryFull) => proto::Reason::MemoryFull,
         Some(Reason::StoreDown) => proto::Reason::StoreDown,
+        Some(Reason::Overloaded) => proto::Reason::Overloaded,
     };
     proto::AllowResponse {
         allowed: Some(decision.allowed),

@@ -2,8 +2,15 @@
 
 use crate::step::{Answer, Reason};
 
-const REASON_LABELS: &[&str] =
-    &["none", "over_limit", "cost_exceeds_limit", "batch_denied", "memory_full", "store_down"];
+const REASON_LABELS: &[&str] = &[
+    "none",
+    "over_limit",
+    "cost_exceeds_limit",
+    "batch_denied",
+    "memory_full",
+    "store_down",
+    "overloaded",
+];
 
 type ByReason = [u64; REASON_LABELS.len()];
 
@@ -18,6 +25,7 @@ fn count_of(counts: &mut ByReason, reason: Option<Reason>) -> &mut u64 {
         Some(Reason::BatchDenied) => &mut counts[3],
         Some(Reason::MemoryFull) => &mut counts[4],
         Some(Reason::StoreDown) => &mut counts[5],
+        Some(Reason::Overloaded) => &mut counts[6],
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
@@ -116,7 +115,7 @@ impl Scrape {
 
     fn store(&self, out: &mut Output) -> fmt::Result {
         let health = &self.1.health;
-        match self.1.backing {
+        match &self.1.backing {
             Backing::Memory => Ok(()),
             Backing::Folder(_) => {
                 let age = health.saved_at.lock().map_or(0.0, |then| then.elapsed().as_secs_f64());
@@ -124,9 +123,14 @@ impl Scrape {
                 let failed = health.failed_writes.count();
                 out.counter("state_write_failures", "Failed writes to the state folder.", failed)
             }
-            Backing::Redis(_) => {
-                let up = health.store_up.load(Relaxed).into();
-                out.gauge("store_up", "1 while every node of the shared store answers.", up)?;
+            Backing::Redis(fleet) => {
+                let help = "1 while every primary of the shared store takes writes.";
+                out.gauge("store_up", help, fleet.is_up().into())?;
+                let unknown = self.1.limiter.memory.in_force().catalog.unknown_count();
+                let help = "Policies, overrides and other records that this daemon does not know.";
+                out.gauge("store_unknown_records", help, unknown as f64)?;
+                let help = "Messages refused because too many calls were waiting on the store.";
+                out.counter("store_overloads", help, health.overloads.count())?;
                 let errors = health.store_errors.count();
                 out.counter("store_errors", "Failed exchanges with the shared store.", errors)?;
                 let unreadable = health.unreadable_values.count();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::by_policy::ByPolicy;
 use super::{Edit, FileDigest, Generation, KeyMap, Override, PolicyRecord};
 use crate::error::Error;
 use crate::rule::Rule;
@@ -13,9 +14,10 @@ pub(crate) struct Catalog {
     pub(crate) policies: KeyMap<Arc<CatalogEntry>>,
     pub(super) override_count: usize,
     /// The config file as last applied, by policy and then by key, to tell what a new one changes.
-    pub(super) file: KeyMap<Arc<KeyMap<Arc<str>>>>,
-    file_entry_count: usize,
+    pub(super) file: ByPolicy<str>,
     pub(super) file_history: Vec<FileDigest>,
+    /// The records of [`Edit::Newer`].
+    newer: ByPolicy<[u8]>,
 }
 
 /// One policy with its overrides.
@@ -23,6 +25,8 @@ pub(crate) struct Catalog {
 pub(crate) struct CatalogEntry {
     pub(crate) record: PolicyRecord,
     pub(crate) overrides: KeyMap<Override>,
+    /// How many of those have a rule that this daemon does not know.
+    unknown_overrides: usize,
 }
 
 impl CatalogEntry {
@@ -63,9 +67,27 @@ impl Catalog {
         &self.file_history
     }
 
+    /// What the config file said of this policy or override when it was last applied.
+    pub(crate) fn file_entry(&self, policy: &str, key: &str) -> Option<&Arc<str>> {
+        self.file.get(policy)?.get(key)
+    }
+
+    /// Whether this daemon knows all that decides a call to `policy` under `rule`.
+    pub(crate) fn understands(&self, policy: &str, rule: &Rule) -> bool {
+        rule.as_unknown().is_none() && (self.newer.len() == 0 || self.newer.get(policy).is_none())
+    }
+
+    /// How many policies, overrides and other records this daemon does not know.
+    pub(crate) fn unknown_count(&self) -> usize {
+        let in_policy = |entry: &CatalogEntry| {
+            entry.unknown_overrides + usize::from(entry.record.policy.rule.as_unknown().is_some())
+        };
+        self.newer.len() + self.policies.iter().map(|(_, entry)| in_policy(entry)).sum::<usize>()
+    }
+
     /// How many edits `to_edits` gives.
     pub(crate) fn entry_count(&self) -> usize {
-        self.policies.len() + self.override_count + self.file_entry_count + 1
+        self.policies.len() + self.override_count + self.file.len() + self.newer.len() + 1
     }
 
     /// The edits that build this catalog from nothing.
@@ -79,44 +101,39 @@ impl Catalog {
             });
             [own].into_iter().chain(overrides)
         });
-        let file = self.file.iter().flat_map(|(policy, entries)| {
-            entries.iter().map(|(key, text)| Edit::FileEntry {
-                policy: policy.clone(),
-                key: key.clone(),
-                to: Some(text.clone()),
-            })
-        });
-        policies.chain(file).chain([Edit::FileHistory(self.file_history.clone())])
+        let newer =
+            self.newer.entries().map(|(policy, entry, to)| Edit::Newer { policy, entry, to });
+        let file = self.file.entries().map(|(policy, key, to)| Edit::FileEntry { policy, key, to });
+        policies.chain(newer).chain(file).chain([Edit::FileHistory(self.file_history.clone())])
     }
 
     pub(crate) fn apply(&mut self, edit: Edit) {
         match edit {
-            Edit::Policy { name, to } => {
-                let old = self.policies.get(&name).map(|it| it.overrides.clone());
-                let overrides = old.unwrap_or_default();
-                if to.is_none() {
-                    self.override_count -= overrides.len();
-                }
-                self.policies.set(name, to.map(|record| CatalogEntry { record, overrides }.into()));
+            Edit::Policy { name, to: Some(record) } => {
+                let (overrides, unknown_overrides) = match self.policies.get(&name) {
+                    Some(old) => (old.overrides.clone(), old.unknown_overrides),
+                    None => Default::default(),
+                };
+                let entry = CatalogEntry { record, overrides, unknown_overrides };
+                self.policies.set(name, Some(entry.into()));
+            }
+            Edit::Policy { name, to: None } => {
+                self.newer.remove_policy(name.clone());
+                let old = self.policies.set(name, None);
+                self.override_count -= old.map_or(0, |entry| entry.overrides.len());
             }
             Edit::Override { policy, key, to } => {
-                let Some(entry) = self.policies.get_mut(&policy) else { return };
+                let Some(entry) = self.policies.get_mut(&policy).map(Arc::make_mut) else { return };
+                let is_unknown = |it: &Override| it.rule.as_unknown().is_some();
                 self.override_count += usize::from(to.is_some());
-                let old = Arc::make_mut(entry).overrides.set(key, to);
+                entry.unknown_overrides += usize::from(to.as_ref().is_some_and(is_unknown));
+                let old = entry.overrides.set(key, to);
                 self.override_count -= usize::from(old.is_some());
+                entry.unknown_overrides -= usize::from(old.as_ref().is_some_and(is_unknown));
             }
-            Edit::FileEntry { policy, key, to } => {
-                if self.file.get(&policy).is_none() {
-                    self.file.set(policy.clone(), Some(Arc::default()));
-                }
-                let Some(entries) = self.file.get_mut(&policy).map(Arc::make_mut) else { return };
-                self.file_entry_count += usize::from(to.is_some());
-                self.file_entry_count -= usize::from(entries.set(key, to).is_some());
-                if entries.len() == 0 {
-                    self.file.set(policy, None);
-                }
-            }
+            Edit::FileEntry { policy, key, to } => self.file.set(policy, key, to),
             Edit::FileHistory(history) => self.file_history = history,
+            Edit::Newer { policy, entry, to } => self.newer.set(policy, entry, to),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The [`Catalog`] holds them all, and is never changed in place. An operator's [`Change`] becomes
 //! [`Edit`]s to a copy. A store can make those durable before the copy is put in force.
 
+mod by_policy;
 mod catalog;
 #[cfg(feature = "daemon")]
 mod file;
@@ -69,8 +70,7 @@ pub(crate) struct Override {
 
 impl key_map::Same for Override {
     fn is_same(&self, other: &Self) -> bool {
-        self.generation == other.generation
-            && std::ptr::addr_eq(self.rule.algorithm(), other.rule.algorithm())
+        self.generation == other.generation && self.rule.is_clone_of(&other.rule)
     }
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct FileDigest(pub(crate) u64);
 /// One entry of the catalog set `to` a value, or removed.
 #[derive(Clone, Debug)]
 pub(crate) enum Edit {
-    /// Removing a policy removes its overrides.
+    /// Removing a policy removes its overrides and its newer records.
     Policy {
         name: SmolStr,
         to: Option<PolicyRecord>,
@@ -99,4 +99,11 @@ pub(crate) enum Edit {
     },
     /// The config files applied of late, the current one first.
     FileHistory(Vec<FileDigest>),
+    /// A kind of record that only a newer daemon knows. It is kept as it is, to be passed on.
+    Newer {
+        policy: SmolStr,
+        /// Tells it apart from the policy's other such records.
+        entry: SmolStr,
+        to: Option<Arc<[u8]>>,
+    },
 }

@@ -6,6 +6,7 @@
 #[cfg(feature = "daemon")]
 mod decoded;
 mod registry;
+mod unknown;
 
 use std::any::{Any, TypeId};
 use std::fmt;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 #[cfg(feature = "daemon")]
 pub(crate) use decoded::Decoded;
 pub use registry::Registry;
+pub(crate) use unknown::UnknownRule;
 
 use crate::strategy::{Algorithm, Micros};
 use crate::table::{Table, TypedTable};
@@ -35,6 +37,7 @@ trait AnyAlgorithm: Any + Send + Sync {
     fn values(&self) -> Vec<f64>;
     fn limit_and_window(&self) -> (u64, Micros);
     fn usage_kind(&self) -> (&'static str, u64);
+    fn script_numbers(&self) -> Option<Vec<f64>>;
     fn new_table(&self) -> Box<dyn Table>;
     #[cfg(feature = "daemon")]
     fn new_value(self: Arc<Self>) -> Box<dyn Decoded>;
@@ -55,6 +58,10 @@ impl<A: Algorithm> AnyAlgorithm for A {
 
     fn usage_kind(&self) -> (&'static str, u64) {
         (A::NAME, self.usage_tag())
+    }
+
+    fn script_numbers(&self) -> Option<Vec<f64>> {
+        A::SCRIPT.map(|script| (script.numbers)(self))
     }
 
     fn new_table(&self) -> Box<dyn Table> {
@@ -103,6 +110,16 @@ impl Rule {
 
     pub(crate) fn carries_over_to(&self, next: &Rule) -> bool {
         self.usage_kind() == next.usage_kind()
+    }
+
+    /// A quick test of equality, which says no of two that were made apart.
+    pub(crate) fn is_clone_of(&self, other: &Rule) -> bool {
+        Arc::ptr_eq(&self.algorithm, &other.algorithm)
+    }
+
+    /// Its numbers as its strategy's script takes them, if there is one.
+    pub(crate) fn script_numbers(&self) -> Option<Vec<f64>> {
+        self.algorithm.script_numbers()
     }
 
     /// Starts loading it into the processor's cache. A bucket spans two lines: the `Arc`'s count is in

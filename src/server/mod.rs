@@ -111,10 +111,11 @@ impl Server {
             chores.spawn(probes::serve(metrics, server.clone(), stopping.clone()));
         }
 
-        tokio::select! {
+        let outcome = tokio::select! {
             never = workers.accept_from(&listener) => match never {},
-            () = shutdown => {}
-        }
+            () = shutdown => Ok(()),
+            cause = server.store.broken() => Err(cause),
+        };
         tracing::info!("shutting down");
         drop(listener);
         for service in services {
@@ -128,14 +129,18 @@ impl Server {
             sleep(grace).await;
             stopping.end_streams.cancel();
         });
-        if timeout(server.limits.drain, workers.drained()).await.is_err() {
+        let drained = async {
+            workers.drained().await;
+            server.store.drained().await;
+        };
+        if timeout(server.limits.drain, drained).await.is_err() {
             tracing::warn!("closing the connections that are still open at --drain-timeout");
         }
         blocking(move || workers.stop()).await?;
         if let Backing::Folder(folder) = server.store.backing.clone() {
             blocking(move || folder.save_usage()).await??;
         }
-        Ok(())
+        outcome
     }
 
     fn start_chores(&self) -> JoinSet<()> {

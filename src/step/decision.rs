@@ -42,6 +42,8 @@ pub enum Reason {
     MemoryFull,
     /// The shared store did not answer.
     StoreDown,
+    /// Too many calls were waiting on the shared store.
+    Overloaded,
 }
 
 impl Decision {

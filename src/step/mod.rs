@@ -17,7 +17,7 @@ pub(crate) use usage::{Effect, Unreadable, Usage};
 use crate::strategy::{Algorithm, Fit, Micros, Moment};
 
 /// What a caller asks of one key.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Op {
     pub(crate) action: Action,
     pub(crate) cost: u64,
@@ -44,6 +44,12 @@ impl Op {
     /// The operation that reports the key as it stands, at the same time as this one.
     pub(crate) fn look(self) -> Self {
         Self { action: Action::Allow, cost: 0, ..self }
+    }
+
+    /// Whether it can be denied.
+    #[inline(always)]
+    pub(crate) fn is_judged(self) -> bool {
+        self.action == Action::Hit || (self.action == Action::Allow && self.cost > 0)
     }
 }
 
@@ -74,8 +80,7 @@ pub(crate) fn step<A: Algorithm>(
     let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last));
     let at = Moment::new(last, asked_at);
 
-    let is_judged = op.action == Action::Hit || (op.action == Action::Allow && op.cost > 0);
-    let (reason, retry_after) = match is_judged {
+    let (reason, retry_after) = match op.is_judged() {
         false => (None, None),
         true if op.cost > rule.limit() => (Some(Reason::CostExceedsLimit), None),
         true => match rule.decide(state, at, op.cost) {

@@ -1,7 +1,7 @@
 //! How the store is doing, for metrics and the log.
 
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -13,9 +13,9 @@ pub(crate) struct Health {
     /// When the saved usage was last known to be current.
     pub(crate) saved_at: Mutex<Option<Instant>>,
     pub(crate) failed_writes: Faults,
-    pub(crate) store_up: AtomicBool,
     pub(crate) store_errors: Faults,
     pub(crate) unreadable_values: Faults,
+    pub(crate) overloads: Faults,
 }
 
 /// A fault that may come with every request: each is counted, and few are logged.

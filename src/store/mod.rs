@@ -7,7 +7,9 @@ mod redis;
 
 use std::sync::Arc;
 
-pub(crate) use self::redis::{Fleet, FleetOptions, StoreUrl};
+pub(crate) use self::redis::{
+    CredentialFiles, Credentials, Fleet, FleetOptions, LinkOptions, ReadFile, StoreClock, StoreUrl,
+};
 pub(crate) use folder::Folder;
 pub(crate) use health::{Faults, Health};
 
@@ -83,6 +85,21 @@ impl Store {
             Ok(())
         });
         task.await.map_err(stopped)?
+    }
+
+    /// Completes if the store can no longer work, with the reason. The daemon must then stop.
+    pub(crate) async fn broken(&self) -> anyhow::Error {
+        match &self.backing {
+            Backing::Redis(fleet) => fleet.broken().await,
+            _ => std::future::pending().await,
+        }
+    }
+
+    /// Completes when the work that outlives its caller is done.
+    pub(crate) async fn drained(&self) {
+        if let Backing::Redis(fleet) = &self.backing {
+            fleet.drained().await;
+        }
     }
 
     /// Fetches what other daemons have changed, ahead of a change that depends on it.

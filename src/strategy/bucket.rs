@@ -75,6 +75,12 @@ impl Bucket {
         vec![capacity, self.per_sec]
     }
 
+    /// What `bucket.lua` takes.
+    pub(super) fn script_numbers(&self) -> Vec<f64> {
+        let (per_token, per_micro) = (self.units(1) as f64, self.units_per_micro.get() as f64);
+        vec![self.capacity as f64, self.per_sec, per_token, per_micro, self.fullest() as f64]
+    }
+
     #[inline]
     pub(super) fn limit(&self) -> u64 {
         self.limit
@@ -148,13 +154,18 @@ impl Bucket {
         Current { units: units.saturating_sub(self.drained(at.elapsed())), new_within }
     }
 
-    /// A charge may overfill the bucket, by at most ten years of draining.
     #[inline(always)]
     fn filled(&self, units: u128, cost: u64) -> u128 {
         match units.saturating_add(self.units(cost)) {
             within if within <= self.capacity => within,
-            over => over.min(self.capacity + self.drained(Micros::TEN_YEARS)),
+            over => over.min(self.fullest()),
         }
+    }
+
+    /// A charge may overfill the bucket, by at most ten years of draining.
+    #[inline(always)]
+    fn fullest(&self) -> u128 {
+        self.capacity + self.drained(Micros::TEN_YEARS)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::window::{self, Window};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
 
 /// One count for each window, with windows aligned to time 0.
 #[derive(Clone, Debug)]
@@ -23,6 +23,10 @@ impl Algorithm for FixedWindow {
     const NAME: &str = "fixed-window";
     const DESCRIPTION: &str = "Allows limit in each windowSec, aligned to Unix time 0; twice that can pass around a boundary.";
     const PARAMETERS: &[&str] = window::PARAMETERS;
+    const SCRIPT: Option<Script<Self>> = Some(Script {
+        source: include_str!("fixed_window.lua"),
+        numbers: |it| it.0.script_numbers(),
+    });
 
     type State = u64;
 

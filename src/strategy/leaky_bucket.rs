@@ -1,5 +1,5 @@
 use super::bucket::{Bucket, Level};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
 
 /// A queue of `capacity` that drains steadily. Each allowed request is told how long to wait.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ impl Algorithm for LeakyBucket {
     const DESCRIPTION: &str = "Paces: queues up to capacity, and gives each request the delay that spaces them at leakPerSec.";
     const PARAMETERS: &[&str] = &["capacity", "leakPerSec"];
     const PACES: bool = true;
+    const SCRIPT: Option<Script<Self>> =
+        Some(Script { source: include_str!("bucket.lua"), numbers: |it| it.0.script_numbers() });
 
     type State = Level;
 

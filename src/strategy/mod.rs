@@ -8,6 +8,7 @@ mod config;
 mod fixed_window;
 mod leaky_bucket;
 mod rate;
+mod script;
 mod sliding_window_counter;
 mod sliding_window_log;
 mod time;
@@ -20,6 +21,7 @@ pub(crate) use config::spells;
 pub use config::{Config, ConfigError};
 pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;
+pub(crate) use script::Script;
 pub use sliding_window_counter::SlidingWindowCounter;
 pub use sliding_window_log::SlidingWindowLog;
 pub use time::{Micros, TimeError};
@@ -48,6 +50,9 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     const PARAMETERS: &'static [&'static str];
     /// Whether it hands out time slots. Such an algorithm refuses refunds.
     const PACES: bool = false;
+    /// Its counting in Lua, for a shared store. Only built-in algorithms can have this.
+    #[doc(hidden)]
+    const SCRIPT: Option<Script<Self>> = None;
 
     /// What one key has used; the default is a new key.
     ///

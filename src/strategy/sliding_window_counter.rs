@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::window::{self, Window};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
 
 /// Fixed windows, with the previous one counted in proportion to how much of it is still in view.
 #[derive(Clone, Debug)]
@@ -46,6 +46,10 @@ impl Algorithm for SlidingWindowCounter {
     const NAME: &str = "sliding-window-counter";
     const DESCRIPTION: &str = "Allows about limit in any windowSec, by weighing the previous fixed window; two counts a key.";
     const PARAMETERS: &[&str] = window::PARAMETERS;
+    const SCRIPT: Option<Script<Self>> = Some(Script {
+        source: include_str!("sliding_window_counter.lua"),
+        numbers: |it| it.0.script_numbers(),
+    });
 
     type State = Counts;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::window::{self, Window};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
 
 /// Remembers when each request was allowed, so that no window anywhere holds more than the limit.
 #[derive(Clone, Debug)]
@@ -73,6 +73,10 @@ impl Algorithm for SlidingWindowLog {
     const DESCRIPTION: &str =
         "Allows limit in any windowSec, exactly; memory grows with the requests in the window.";
     const PARAMETERS: &[&str] = window::PARAMETERS;
+    const SCRIPT: Option<Script<Self>> = Some(Script {
+        source: include_str!("sliding_window_log.lua"),
+        numbers: |it| it.0.script_numbers(),
+    });
 
     type State = Log;
 

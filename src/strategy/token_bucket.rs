@@ -1,5 +1,5 @@
 use super::bucket::{Bucket, Level};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
 
 /// A key starts with `capacity` tokens, spends one for each unit of cost, and regains them steadily.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ impl Algorithm for TokenBucket {
     const NAME: &str = "token-bucket";
     const DESCRIPTION: &str = "Allows a burst of capacity, then refillPerSec each second.";
     const PARAMETERS: &[&str] = &["capacity", "refillPerSec"];
+    const SCRIPT: Option<Script<Self>> =
+        Some(Script { source: include_str!("bucket.lua"), numbers: |it| it.0.script_numbers() });
 
     type State = Level;
 

@@ -29,6 +29,11 @@ impl Window {
         vec![self.limit as f64, self.length().as_secs_f64()]
     }
 
+    /// What the windows' scripts take: the limit, and the length in microseconds.
+    pub(super) fn script_numbers(&self) -> Vec<f64> {
+        vec![self.limit as f64, self.length.get() as f64]
+    }
+
     pub(super) fn length(&self) -> Micros {
         Micros::new(self.length.get())
     }

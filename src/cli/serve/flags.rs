@@ -68,8 +68,8 @@ pub(in crate::cli) struct Flags {
         help_heading = "State"
     )]
     pub(super) state_dir: Option<PathBuf>,
-    /// Share state through redis://HOST:PORT, redis+cluster://HOST:PORT,... or
-    /// redis+sentinel://HOST:PORT,.../MASTER; rediss for TLS
+    /// Share state through redis://HOST:PORT, redis+cluster://HOST:PORT,...,
+    /// redis+sentinel://HOST:PORT,.../MASTER or redis+unix:///PATH; rediss for TLS
     // Plain text to clap, which would otherwise repeat a bad value, password and all.
     #[arg(
         long,
@@ -79,7 +79,7 @@ pub(in crate::cli) struct Flags {
         help_heading = "State"
     )]
     pub(super) store: Option<String>,
-    /// How long one exchange with the store may take
+    /// How long the store may be silent before it counts as down
     #[arg(long, env = "LIMITERD_STORE_TIMEOUT", value_name = "TIME", default_value = "100ms", value_parser = period, help_heading = "State")]
     pub(super) store_timeout: Duration,
     /// What every Redis key starts with, so that deployments can share a server
@@ -100,6 +100,27 @@ pub(in crate::cli) struct Flags {
         help_heading = "State"
     )]
     pub(super) store_ca: Option<PathBuf>,
+    /// Show the store this PEM client certificate chain
+    #[arg(long, env = "LIMITERD_STORE_CERT", value_name = "FILE", requires_all = ["store", "store_key"], help_heading = "State")]
+    pub(super) store_cert: Option<PathBuf>,
+    /// That certificate's PEM key
+    #[arg(
+        long,
+        env = "LIMITERD_STORE_KEY",
+        value_name = "FILE",
+        requires = "store_cert",
+        help_heading = "State"
+    )]
+    pub(super) store_key: Option<PathBuf>,
+    /// The name that the store's certificates hold, if it is not their host's
+    #[arg(
+        long,
+        env = "LIMITERD_STORE_TLS_NAME",
+        value_name = "NAME",
+        requires = "store",
+        help_heading = "State"
+    )]
+    pub(super) store_tls_name: Option<String>,
     /// A file that holds the store's password, to keep it out of the URL
     #[arg(
         long,

@@ -1,27 +1,23 @@
 //! `serve`: from flags to a running server.
 
 mod flags;
+mod store;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(super) use flags::Flags;
 
-use super::as_config;
-use crate::config::{Watch, read_policies};
+use crate::config::Watch;
 use crate::envoy::{Behaviour, Rules, yaml};
-use crate::files::{self, SMALL_FILE_BYTES};
 use crate::limiter::{Limiter, Options};
 use crate::observe::Observer;
-use crate::policy::{Change, DEFAULT_POLICY, PolicyFile};
-use crate::rule::{Registry, Rule};
+use crate::rule::Registry;
 use crate::server::{Access, Limits, Listener, Reloader, Server, Tls, TlsFiles, Tokens};
-use crate::store::{Backing, Fleet, FleetOptions, Folder, Store, StoreUrl};
-use crate::strategy::{Algorithm, TokenBucket};
+use crate::store::StoreClock;
 use flags::{LogFormat, WhenFull};
 
 pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
@@ -30,9 +26,10 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Left alone, these would end the daemon: SIGHUP with no file to reload, SIGXFSZ on a file size limit.
     let _ignored = (signal(SignalKind::hangup())?, signal(SignalKind::from_raw(SIGXFSZ))?);
+    let store_clock = Arc::new(StoreClock::new());
     let limiter = Arc::new(Limiter::with_options(Options {
         registry,
-        clock: None,
+        clock: flags.store.is_some().then(|| store_clock.clone() as _),
         caller_time: !flags.no_caller_time,
         replay_grace: flags.replay_grace.into(),
         max_memory: usize::try_from(flags.max_memory.as_u64()).unwrap_or(usize::MAX),
@@ -50,7 +47,7 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
         Some(address) => Some(Listener::bind(address).await?),
         None => None,
     };
-    let store = store(&flags, limiter, &observer).await?;
+    let store = store::open(&flags, limiter, store_clock, &observer).await?;
 
     let server = Server {
         access: Access { callers, admins, local: listener.is_local() },
@@ -140,80 +137,4 @@ fn envoy(
     load()?;
     reloader.start(observer.clone(), load);
     Ok(Some(rules))
-}
-
-/// Opens the store, and applies the config file or the flags that stand in for one.
-async fn store(
-    flags: &Flags,
-    limiter: Arc<Limiter>,
-    observer: &Arc<Observer>,
-) -> anyhow::Result<Store> {
-    let reloader = flags.config.clone().map(|path| reloader("config", vec![path])).transpose()?;
-    let file = Arc::new(match &flags.config {
-        Some(path) => read_policies(path, limiter.registry())?,
-        None => PolicyFile::of_one(DEFAULT_POLICY, default_rule(flags, limiter.registry())?)?,
-    });
-    let mut store = Store::in_memory(limiter.clone());
-    if let Some(path) = &flags.state_dir {
-        store.backing =
-            Backing::Folder(Arc::new(Folder::open(path, limiter.clone(), store.health.clone())?));
-    }
-    let mut apply_file = true;
-    if let Some(url) = &flags.store {
-        // A daemon that was given no policies takes the fleet's, and does not replace them.
-        let given = flags.config.is_some() || flags.strategy.is_some() || !flags.set.is_empty();
-        let own = given.then(|| file.clone());
-        let options = fleet_options(flags, url)?;
-        let (fleet, trouble) =
-            Fleet::join(options, limiter.clone(), store.health.clone(), own).await?;
-        apply_file = !given
-            && trouble.is_none()
-            && limiter.memory.in_force().catalog.file_history().is_empty();
-        match trouble {
-            Some(cause) if given || flags.envoy_config.is_some() => {
-                tracing::warn!("starting without the store, to join it later: {cause:#}");
-            }
-            Some(cause) => {
-                return Err(
-                    cause.context("cannot reach the store, and there is no --config to start from")
-                );
-            }
-            None => {}
-        }
-        store.backing = Backing::Redis(Arc::new(fleet));
-    }
-    if apply_file {
-        store.change(Change::LoadFile(file), "start".into()).await?;
-    }
-    if let Some((reloader, path)) = reloader.zip(flags.config.clone()) {
-        let (store, runtime) = (store.clone(), tokio::runtime::Handle::current());
-        reloader.start(observer.clone(), move || {
-            let file = Arc::new(read_policies(&path, store.limiter.registry())?);
-            Ok(runtime.block_on(store.change(Change::LoadFile(file), "reload".into()))?)
-        });
-    }
-    Ok(store)
-}
-
-/// `--set` alone adjusts the default strategy's numbers.
-fn default_rule(flags: &Flags, registry: &Registry) -> anyhow::Result<Rule> {
-    let default = Rule::new(TokenBucket::new(10.0, 1.0)?);
-    let name = flags.strategy.as_deref().unwrap_or(TokenBucket::NAME);
-    let unset = |(known, _): &(&str, f64)| {
-        name == default.name()
-            && !flags.set.iter().any(|(it, _)| crate::strategy::spells(it, known))
-    };
-    let mut config: Vec<(&str, f64)> = default.config().filter(unset).collect();
-    config.extend(as_config(&flags.set));
-    registry.rule(name, config).context("--strategy and --set")
-}
-
-fn fleet_options(flags: &Flags, url: &str) -> anyhow::Result<FleetOptions> {
-    let read = |path: &PathBuf| files::read(path, SMALL_FILE_BYTES);
-    let mut url = StoreUrl::parse(url).context("--store")?;
-    if let Some(password) = flags.store_password_file.as_ref().map(read).transpose()? {
-        url = url.with_password(password.trim_matches(['\r', '\n']).into());
-    }
-    let ca = flags.store_ca.as_ref().map(read).transpose()?.map(String::into_bytes);
-    Ok(FleetOptions { url, prefix: flags.store_prefix.clone(), timeout: flags.store_timeout, ca })
 }

@@ -1,138 +1,188 @@
 //! Redis or Valkey as the store that several daemons share.
+//!
+//! `link` reaches the servers, `usage` decides calls through it, and `policies` keeps every daemon's
+//! catalog the same. Each has one task, and the daemon cannot go on without any of them.
 
-mod across_slots;
-mod attempt;
-mod calls;
 mod clock;
-mod dial;
-mod edits;
-mod fallback;
-mod job;
 mod link;
-mod member;
 mod names;
 mod policies;
-mod remembered;
-mod scheduler;
-mod swap;
-mod url;
+mod usage;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc};
+use anyhow::anyhow;
+use tokio::sync::{Mutex, MutexGuard, Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
-pub(crate) use self::url::StoreUrl;
+pub(crate) use clock::StoreClock;
+pub(crate) use link::{CredentialFiles, Credentials, LinkOptions, StoreUrl};
+pub(crate) use policies::ReadFile;
+
 use super::Health;
+use crate::clock::Timekeeper;
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::policy::{Change, PolicyFile};
-use job::Job;
 use link::{Down, Link};
-use member::Member;
+use policies::{Follower, Member, Trouble};
 
-/// The calls that may wait on the store. Beyond this they are answered as if it were down.
+/// The calls that may wait on the store: a second or two of its work. More are refused as overloaded.
 const MAX_WAITING: usize = 1 << 18;
 
 pub(crate) struct FleetOptions {
-    pub(crate) url: StoreUrl,
+    pub(crate) link: LinkOptions,
     pub(crate) prefix: String,
-    pub(crate) timeout: Duration,
-    /// The certificates to trust in place of the system's, as PEM.
-    pub(crate) ca: Option<Vec<u8>>,
+    /// The limiter's own clock, so that memory and the store count in the same time.
+    pub(crate) clock: Arc<StoreClock>,
+    /// The policies to start with.
+    pub(crate) file: Arc<PolicyFile>,
+    /// There is none if `file` is only the default. The daemon then takes the fleet's policies.
+    pub(crate) read_file: Option<ReadFile>,
+    /// Whether the daemon has anything to decide by while the store cannot be reached.
+    pub(crate) can_start_alone: bool,
 }
 
 /// This daemon's connection to the store that it shares with the rest of its fleet.
 pub(crate) struct Fleet {
     shared: Arc<Shared>,
-    member: Arc<tokio::sync::Mutex<Member>>,
-    inbox: mpsc::UnboundedSender<Vec<Job>>,
-    room: Arc<Semaphore>,
+    member: Arc<Mutex<Member>>,
+    tasks: Mutex<JoinSet<()>>,
 }
 
-/// What the fleet's tasks all need.
+/// What the fleet's tasks and its callers all need.
 struct Shared {
     limiter: Arc<Limiter>,
     health: Arc<Health>,
     link: Link,
     names: names::Names,
-    clock: clock::StoreClock,
+    clock: Arc<StoreClock>,
     /// Whether the policies in memory have ever been the store's.
     joined: AtomicBool,
+    inbox: mpsc::UnboundedSender<Vec<usage::Job>>,
+    /// It bounds the calls in the inbox and beyond.
+    room: Arc<Semaphore>,
+    last_seen: parking_lot::Mutex<usage::LastSeen>,
+    batches_in_parts: TaskTracker,
 }
 
 impl Shared {
     fn is_up_for(&self, name: &str) -> bool {
         self.joined.load(Relaxed) && self.link.is_up_for(name)
     }
+
+    async fn poll(&self, member: &mut Member) -> Result<(), Trouble> {
+        member.poll(self).await.inspect(|()| self.joined.store(true, Relaxed))
+    }
 }
 
 impl Fleet {
-    /// Joins the fleet with `file`, and starts the tasks that keep it joined. Also returns why
-    /// the store cannot be reached, if it cannot; the daemon then runs on its own file until it can.
+    /// Joins the fleet, and starts the tasks that keep it joined. If the store cannot be reached, the
+    /// daemon runs on its own file until it can.
     pub(crate) async fn join(
         options: FleetOptions,
         limiter: Arc<Limiter>,
         health: Arc<Health>,
-        file: Option<Arc<PolicyFile>>,
-    ) -> anyhow::Result<(Self, Option<anyhow::Error>)> {
-        let FleetOptions { url, prefix, timeout, ca } = options;
-        let dialer = dial::Dialer { url, ca, patience: timeout.max(Duration::from_secs(1)) };
+    ) -> anyhow::Result<Self> {
+        let FleetOptions { link, prefix, clock, file, read_file, can_start_alone } = options;
+        let follower = Follower::new(limiter.clone(), health.clone());
+        let (inbox, jobs) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
-            link: Link::new(dialer, timeout, health.clone()),
+            link: Link::new(link, health.clone()),
             names: names::Names::new(&prefix)?,
-            clock: clock::StoreClock::new(),
             joined: AtomicBool::new(false),
+            room: Arc::new(Semaphore::new(MAX_WAITING)),
+            last_seen: usage::LastSeen::new().into(),
+            batches_in_parts: TaskTracker::new(),
             limiter,
             health,
+            clock,
+            inbox,
         });
 
-        let (mut member, mut source) = (Member::new(file.clone()), None);
-        let mended = shared.link.mend(&mut source).await;
-        let trouble = match member.poll(&shared).await {
-            Ok(()) => None,
-            Err(error) if error == Down.into() => Some(mended.err().unwrap_or(error.into())),
-            Err(error) => return Err(error.into()),
-        };
-        if let Some(file) = file.filter(|_| !shared.joined.load(Relaxed)) {
-            shared.limiter.change(&Change::LoadFile(file))?;
-        } else if trouble.is_none() && member.is_waiting() {
+        let mut member = Member::new(follower, file.clone(), read_file);
+        let (finder, opened) = shared.link.open(&shared.names).await;
+        match (shared.poll(&mut member).await, opened) {
+            (Err(Trouble::Refused(error)), _) => return Err(error.into()),
+            (Err(Trouble::Down(Down(cause))), opened) => {
+                let cause = opened.err().unwrap_or_else(|| anyhow!(cause));
+                if !can_start_alone {
+                    return Err(cause
+                        .context("cannot use the store, and there is no --config to start from"));
+                }
+                tracing::warn!("starting without the store, to join it later: {cause:#}");
+                shared.clock.correct(Timekeeper::new(None).read().time, Instant::now());
+                shared.limiter.change(&Change::LoadFile(file))?;
+            }
+            (Ok(()), Err(cause)) => {
+                tracing::warn!("starting, though the store is not up: {cause:#}")
+            }
+            (Ok(()), Ok(())) => {}
+        }
+        if shared.joined.load(Relaxed) && member.is_waiting() {
             tracing::warn!(
                 "the fleet has moved on from this config file, so it takes effect only once no \
                  daemon runs with the newer one, or on SIGHUP"
             );
         }
 
-        let member = Arc::new(tokio::sync::Mutex::new(member));
-        let (inbox, jobs) = mpsc::unbounded_channel();
-        let (mending, polling, deciding) =
-            (shared.clone(), (shared.clone(), member.clone()), shared.clone());
-        tokio::spawn(async move { mending.link.keep_mending(source).await });
-        tokio::spawn(async move { scheduler::run(&deciding, jobs).await });
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(member::POLL_EVERY).await;
-                // Each failure has been reported where it happened.
-                _ = polling.1.lock().await.poll(&polling.0).await;
-            }
-        });
-        Ok((Self { shared, member, inbox, room: Arc::new(Semaphore::new(MAX_WAITING)) }, trouble))
+        let (member, mut tasks) = (Arc::new(Mutex::new(member)), JoinSet::new());
+        let [linking, deciding] = [(); 2].map(|()| shared.clone());
+        tasks.spawn(async move { match linking.link.keep_open(finder, &linking.names).await {} });
+        tasks.spawn(async move { usage::scheduler::run(&deciding, jobs).await });
+        tasks.spawn(keep_polling(shared.clone(), member.clone()));
+        Ok(Self { shared, member, tasks: Mutex::new(tasks) })
+    }
+
+    /// Whether the store decides every call: this daemon has joined, and every primary takes writes.
+    pub(crate) fn is_up(&self) -> bool {
+        self.shared.joined.load(Relaxed) && self.shared.link.is_up()
+    }
+
+    /// Completes if one of the tasks has stopped, which only a bug or a strategy's panic can cause.
+    pub(super) async fn broken(&self) -> anyhow::Error {
+        let cause = self.tasks.lock().await.join_next().await.and_then(Result::err);
+        self.shared.joined.store(false, Relaxed);
+        cause
+            .map_or_else(|| anyhow!("it ended"), Into::into)
+            .context("the store's task has stopped")
+    }
+
+    /// Completes when no batch is half counted.
+    pub(super) async fn drained(&self) {
+        self.shared.batches_in_parts.close();
+        self.shared.batches_in_parts.wait().await;
     }
 
     pub(super) async fn change(&self, change: Change) -> Result<bool, Error> {
-        self.member().await?.change(&self.shared, &change).await
+        Ok(self.member().await?.change(&self.shared, &change).await?)
     }
 
     pub(super) async fn catch_up(&self) -> Result<(), Error> {
-        self.member().await?.poll(&self.shared).await
+        Ok(self.shared.poll(&mut *self.member().await?).await?)
     }
 
     /// Does not queue behind a poll that is stuck on a store known to be down.
-    async fn member(&self) -> Result<tokio::sync::MutexGuard<'_, Member>, Down> {
+    async fn member(&self) -> Result<MutexGuard<'_, Member>, Down> {
         match self.shared.link.is_up_for(&self.shared.names.policies) {
             true => Ok(self.member.lock().await),
-            false => Err(Down),
+            false => Err(Down::already()),
+        }
+    }
+}
+
+async fn keep_polling(shared: Arc<Shared>, member: Arc<Mutex<Member>>) {
+    loop {
+        tokio::time::sleep(policies::POLL_EVERY).await;
+        let mut member = member.lock().await;
+        // Nobody can change the policies while the store takes no writes.
+        match shared.link.is_up_for(&shared.names.policies) {
+            // Each failure has been reported where it happened.
+            true => _ = shared.poll(&mut member).await,
+            false => member.skip_poll(),
         }
     }
 }

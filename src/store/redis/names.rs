@@ -42,9 +42,16 @@ impl Names {
         name.into()
     }
 
-    /// Holds a large batch of edits while it is being sent.
-    pub(super) fn upload(&self, id: u64) -> String {
-        format!("{}:upload:{id:x}", self.policies)
+    /// A scratch key whose slot is one of those that a server `serves`.
+    pub(super) fn probe(&self, serves: impl Fn(usize) -> bool) -> String {
+        // This many names reach every slot.
+        let mut names = (0..1 << 20).map(|number| format!("{}:{{%probe{number}}}", self.prefix));
+        names.find(|name| serves(slot(name))).unwrap_or_default()
+    }
+
+    /// Holds the latest version of the policies.
+    pub(super) fn version(&self) -> String {
+        format!("{}:version", self.policies)
     }
 
     /// Exists while some daemon runs with that config file.
@@ -57,4 +64,16 @@ impl Names {
 pub(super) fn slot(name: &str) -> usize {
     let tag = name.split(['{', '}']).nth(1).unwrap_or(name);
     usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes())) % SLOTS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn there_is_a_probe_key_for_every_slot() {
+        let unseen = std::cell::RefCell::new((0..SLOTS).collect::<std::collections::HashSet<_>>());
+        let is_the_last = |slot| unseen.borrow_mut().remove(&slot) && unseen.borrow().is_empty();
+        assert!(Names::new("limiterd").unwrap().probe(is_the_last).starts_with("limiterd:{%"));
+    }
 }

@@ -108,9 +108,9 @@ impl Deployment {
         Self { servers, url: Some(url) }
     }
 
-    /// The flags for a daemon here, with a timeout that a busy test machine cannot trip.
+    /// The flags for a daemon here.
     pub(crate) fn flags(&self) -> Vec<&str> {
-        self.url.iter().flat_map(|url| ["--store", url, "--store-timeout", "5s"]).collect()
+        self.url.iter().flat_map(|url| ["--store", url]).collect()
     }
 
     pub(crate) fn daemon(&self, flags: &[&str]) -> Daemon {

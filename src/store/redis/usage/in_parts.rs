@@ -1,21 +1,68 @@
-//! An all-or-nothing batch whose keys may lie on different nodes of a cluster.
+//! An all-or-nothing batch that no one script can decide: its keys lie in several slots of a cluster,
+//! or one of its policies is left to `on_store_error`.
 //!
-//! No script can span them, so this is built from ordinary calls: a dry run of the whole batch, then
-//! one all-or-nothing part for each key, and refunds if another caller got in between.
-
-use std::collections::BTreeMap;
+//! It is built from ordinary calls: a dry run of the whole batch, then each part as a batch of its
+//! own, and refunds if another caller got in between.
 
 use futures_util::future::join_all;
+use itertools::Itertools;
+use smol_str::SmolStr;
 
-use super::Fleet;
+use super::calls::Admitted;
 use crate::error::Error;
 use crate::policy::Call;
+use crate::rule::Rule;
 use crate::step::{self, Action, Answer, Ask, BatchRole, Op};
+use crate::store::redis::Shared;
+use crate::store::stopped;
 use crate::table::Hashed;
 
+/// The places in the batch of each part's calls.
+pub(super) type Parts = Vec<Vec<usize>>;
+
+/// The batch's parts, if it has several.
+pub(super) fn split(shared: &Shared, calls: &[Call]) -> Option<Parts> {
+    let (in_force, is_cluster) = (shared.limiter.memory.in_force(), shared.link.is_cluster());
+    let part_of = |&place: &usize| {
+        let Call { policy, key, .. } = calls[place];
+        let entry = in_force.catalog.policies.get(policy);
+        let is_sent =
+            entry.is_none_or(|it| in_force.catalog.understands(policy, it.rule_for(key).0));
+        is_sent.then_some(if is_cluster { key } else { "" })
+    };
+    let is_whole = (0..calls.len()).map(|place| part_of(&place)).all_equal();
+    (!is_whole).then(|| (0..calls.len()).into_group_map_by(part_of).into_values().collect())
+}
+
+/// Runs the batch in a task of its own, so that a caller who hangs up cannot leave it half counted.
 pub(super) async fn run(
-    fleet: &Fleet,
+    Admitted { shared, room }: Admitted<'_>,
     calls: &[Call<'_>],
+    parts: Parts,
+    vetoed: bool,
+) -> Vec<Result<Answer, Error>> {
+    let own = |call: &Call| {
+        (SmolStr::new(call.policy), SmolStr::new(call.key), call.own_rule.cloned(), call.ask)
+    };
+    let (owned, in_task): (Vec<(_, _, Option<Rule>, _)>, _) =
+        (calls.iter().map(own).collect(), shared.clone());
+    let task = shared.batches_in_parts.spawn(async move {
+        let calls = owned.iter().map(|(policy, key, rule, ask)| Call {
+            policy,
+            key,
+            own_rule: rule.as_ref(),
+            ask: *ask,
+        });
+        let calls: Vec<_> = calls.collect();
+        try_count_and_undo(&Admitted { shared: &in_task, room }, &calls, parts, vetoed).await
+    });
+    task.await.unwrap_or_else(|cause| vec![Err(stopped(cause)); calls.len()])
+}
+
+async fn try_count_and_undo(
+    store: &Admitted<'_>,
+    calls: &[Call<'_>],
+    mut parts: Parts,
     vetoed: bool,
 ) -> Vec<Result<Answer, Error>> {
     let passes = |answers: &[Result<Answer, Error>]| {
@@ -23,15 +70,12 @@ pub(super) async fn run(
     };
     let dry_run = |call: &Call<'_>| Ask { dry_run: true, ..call.ask.within_limit() };
     let trial: Vec<_> = calls.iter().map(|call| Call { ask: dry_run(call), ..*call }).collect();
-    let mut answers = fleet.run_each(&trial.iter().map(Ok).collect::<Vec<_>>()).await;
+    let mut answers = store.run_each(&trial.iter().map(Ok).collect::<Vec<_>>()).await;
 
-    let mut parts = BTreeMap::<&str, Vec<usize>>::new();
-    for (place, call) in calls.iter().enumerate().filter(|(_, call)| !call.ask.dry_run) {
-        parts.entry(call.key).or_default().push(place);
-    }
+    parts.iter_mut().for_each(|part| part.retain(|&place| !calls[place].ask.dry_run));
     // A paced slot cannot be given back, so those are taken last.
     let (paced, plain): (Vec<_>, Vec<_>) =
-        parts.values().partition(|part| part.iter().any(|&place| paces(fleet, &calls[place])));
+        parts.iter().partition(|part| part.iter().any(|&place| paces(store, &calls[place])));
     let mut counted = vec![false; calls.len()];
     for round in [plain, paced] {
         if !passes(&answers) {
@@ -39,7 +83,7 @@ pub(super) async fn run(
         }
         let counting = round.iter().map(async |part| {
             let part: Vec<_> = part.iter().map(|&place| within_part(calls[place])).collect();
-            fleet.run_in_one_script(&part, false).await
+            store.run_in_one_script(&part, false).await
         });
         for (part, counts) in round.iter().zip(join_all(counting).await) {
             let part_passed = step::passes(counts.iter().map(Result::as_ref));
@@ -53,7 +97,7 @@ pub(super) async fn run(
         }
     }
     if !passes(&answers) {
-        undo(fleet, calls, &counted, &mut answers).await;
+        undo(store, calls, &counted, &mut answers).await;
     }
     answers
 }
@@ -68,14 +112,14 @@ fn within_part(mut call: Call) -> Call {
 
 /// Refunds what was `counted`, and has each item that fitted report its key as it then stands.
 async fn undo(
-    fleet: &Fleet,
+    store: &Admitted<'_>,
     calls: &[Call<'_>],
     counted: &[bool],
     answers: &mut [Result<Answer, Error>],
 ) {
     let undoing = calls.iter().zip(&*answers).zip(counted).map(|((call, answer), counted)| {
         let refund = Action::Refund { charged_at: Some(answer.clone()?.decision.decided_at) };
-        let op = match *counted && !paces(fleet, call) {
+        let op = match *counted && !paces(store, call) {
             true => Op { action: refund, ..call.ask.op },
             false => call.ask.op.look(),
         };
@@ -83,7 +127,7 @@ async fn undo(
     });
     let undoing: Vec<Result<Call, Error>> = undoing.collect();
     let undoing: Vec<_> = undoing.iter().map(|it| it.as_ref().map_err(Error::clone)).collect();
-    let standings = fleet.run_each(&undoing).await;
+    let standings = store.run_each(&undoing).await;
     for (answer, standing) in answers.iter_mut().zip(standings) {
         if let (Ok(answer), Ok(standing)) = (answer, standing)
             && answer.decision.fits()
@@ -93,8 +137,8 @@ async fn undo(
     }
 }
 
-fn paces(fleet: &Fleet, call: &Call) -> bool {
-    let in_force = fleet.shared.limiter.memory.in_force();
+fn paces(store: &Admitted<'_>, call: &Call) -> bool {
+    let in_force = store.shared.limiter.memory.in_force();
     let picked =
         in_force.get(call.policy).and_then(|it| it.entry.pick(call, Hashed::new(call.key)));
     picked.is_ok_and(|picked| picked.rule.paces())

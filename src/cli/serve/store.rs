@@ -1,0 +1,97 @@
+//! From flags to where usage and policies are kept, with the first policies in force.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::{Flags, reloader};
+use crate::cli::as_config;
+use crate::config::read_policies;
+use crate::limiter::Limiter;
+use crate::observe::Observer;
+use crate::policy::{Change, DEFAULT_POLICY, PolicyFile};
+use crate::rule::{Registry, Rule};
+use crate::store::{
+    Backing, CredentialFiles, Credentials, Fleet, FleetOptions, Folder, LinkOptions, ReadFile,
+    Store, StoreClock, StoreUrl,
+};
+use crate::strategy::{Algorithm, TokenBucket};
+
+/// Opens the store, and applies the config file or the flags that stand in for one.
+pub(super) async fn open(
+    flags: &Flags,
+    limiter: Arc<Limiter>,
+    clock: Arc<StoreClock>,
+    observer: &Arc<Observer>,
+) -> anyhow::Result<Store> {
+    let reloader = flags.config.clone().map(|path| reloader("config", vec![path])).transpose()?;
+    let read_file = file_reader(flags, limiter.clone())?;
+    let file = Arc::new(read_file()?);
+    let mut store = Store::in_memory(limiter.clone());
+    if let Some(path) = &flags.state_dir {
+        store.backing =
+            Backing::Folder(Arc::new(Folder::open(path, limiter.clone(), store.health.clone())?));
+    }
+    if let Some(url) = &flags.store {
+        let is_given = flags.config.is_some() || flags.strategy.is_some() || !flags.set.is_empty();
+        let options = FleetOptions {
+            link: link_options(flags, url, observer)?,
+            prefix: flags.store_prefix.clone(),
+            read_file: is_given.then(|| read_file.clone()),
+            can_start_alone: is_given || flags.envoy_config.is_some(),
+            clock,
+            file,
+        };
+        let fleet = Fleet::join(options, limiter, store.health.clone()).await?;
+        store.backing = Backing::Redis(Arc::new(fleet));
+    } else {
+        store.change(Change::LoadFile(file), "start".into()).await?;
+    }
+    if let Some(reloader) = reloader {
+        let (store, runtime) = (store.clone(), tokio::runtime::Handle::current());
+        reloader.start(observer.clone(), move || {
+            let change = Change::LoadFile(Arc::new(read_file()?));
+            Ok(runtime.block_on(store.change(change, "reload".into()))?)
+        });
+    }
+    Ok(store)
+}
+
+fn file_reader(flags: &Flags, limiter: Arc<Limiter>) -> anyhow::Result<ReadFile> {
+    if let Some(path) = flags.config.clone() {
+        return Ok(Arc::new(move || read_policies(&path, limiter.registry())));
+    }
+    let rule = default_rule(flags, limiter.registry())?;
+    Ok(Arc::new(move || Ok(PolicyFile::of_one(DEFAULT_POLICY, rule.clone())?)))
+}
+
+/// `--set` alone adjusts the default strategy's numbers.
+fn default_rule(flags: &Flags, registry: &Registry) -> anyhow::Result<Rule> {
+    let default = Rule::new(TokenBucket::new(10.0, 1.0)?);
+    let name = flags.strategy.as_deref().unwrap_or(TokenBucket::NAME);
+    let unset = |(known, _): &(&str, f64)| {
+        name == default.name()
+            && !flags.set.iter().any(|(it, _)| crate::strategy::spells(it, known))
+    };
+    let mut config: Vec<(&str, f64)> = default.config().filter(unset).collect();
+    config.extend(as_config(&flags.set));
+    registry.rule(name, config).context("--strategy and --set")
+}
+
+fn link_options(flags: &Flags, url: &str, observer: &Arc<Observer>) -> anyhow::Result<LinkOptions> {
+    let url = StoreUrl::parse(url).context("--store")?;
+    let files = CredentialFiles {
+        password: flags.store_password_file.clone(),
+        ca: flags.store_ca.clone(),
+        identity: flags.store_cert.clone().zip(flags.store_key.clone()),
+    };
+    let paths = Some(files.paths()).filter(|paths| !paths.is_empty());
+    let reloader = paths.map(|paths| reloader("store_credentials", paths)).transpose()?;
+    let credentials = Arc::new(Credentials::new(files, &url)?);
+    if let Some(reloader) = reloader {
+        let reloaded = credentials.clone();
+        reloader.start(observer.clone(), move || reloaded.reload());
+    }
+    let (tls_name, timeout) = (flags.store_tls_name.clone(), flags.store_timeout);
+    Ok(LinkOptions { url, credentials, tls_name, timeout })
+}

@@ -1,0 +1,74 @@
+//! A rule from a shared store that this daemon cannot make, because a newer or extended one set it.
+
+use std::any::TypeId;
+
+use smol_str::SmolStr;
+
+use super::Rule;
+use crate::strategy::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
+
+/// It keeps the rule as it was stored, to list it and to pass it on. By itself it allows nothing.
+pub(crate) struct UnknownRule {
+    pub(crate) strategy: SmolStr,
+    pub(crate) config: Vec<(SmolStr, f64)>,
+    /// The rule that this daemon knew before it, for `on_store_error = "local"` to decide by.
+    pub(crate) stand_in: Option<Rule>,
+}
+
+impl Rule {
+    pub(crate) fn as_unknown(&self) -> Option<&UnknownRule> {
+        // Comparing the type first spares every known rule a virtual call.
+        (self.strategy() == TypeId::of::<UnknownRule>()).then(|| self.algorithm().downcast_ref())?
+    }
+
+    /// This rule if it is known, and else the one that stands in for it.
+    pub(crate) fn or_stand_in(&self) -> Option<&Rule> {
+        self.as_unknown().map_or(Some(self), |unknown| unknown.stand_in.as_ref())
+    }
+
+    /// The strategy's name and the numbers, even of a rule that is unknown.
+    pub(crate) fn as_given(&self) -> (&str, Vec<(&str, f64)>) {
+        match self.as_unknown() {
+            None => (self.name(), self.config().collect()),
+            Some(UnknownRule { strategy, config, .. }) => {
+                (strategy, config.iter().map(|(name, value)| (&**name, *value)).collect())
+            }
+        }
+    }
+}
+
+impl Algorithm for UnknownRule {
+    const NAME: &str = "unknown";
+    const DESCRIPTION: &str = "";
+    const PARAMETERS: &[&str] = &[];
+
+    type State = ();
+
+    fn from_config(_: &Config) -> Result<Self, ConfigError> {
+        Ok(Self { strategy: Self::NAME.into(), config: Vec::new(), stand_in: None })
+    }
+
+    fn config(&self) -> Vec<f64> {
+        Vec::new()
+    }
+
+    fn limit(&self) -> u64 {
+        0
+    }
+
+    fn window(&self) -> Micros {
+        Micros::ZERO
+    }
+
+    fn decide(&self, (): &(), _: Moment, _: u64) -> Fit {
+        Fit::Now
+    }
+
+    fn standing(&self, (): &(), _: Moment, _: u64) -> Standing {
+        Standing::new(0, Micros::ZERO)
+    }
+
+    fn commit(&self, (): &mut (), _: Moment, _: u64) {}
+
+    fn refund(&self, (): &mut (), _: Moment, _: u64, _: Option<Micros>) {}
+}

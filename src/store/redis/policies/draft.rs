@@ -1,0 +1,91 @@
+//! Changes on their way into the list, cut into pieces that do not hold up the store.
+
+use super::FORMAT;
+use super::list::{Append, End};
+use super::mark::{Mark, Version};
+use crate::policy::{Catalog, Edit};
+use crate::store::record;
+
+/// About the most that one batch holds, and that one script is sent.
+pub(super) const PIECE_BYTES: usize = 256 << 10;
+/// What a batch weighs besides its bytes, which keeps a script's arguments within Lua's stack.
+const BATCH_WEIGHT: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Draft {
+    /// Each with the mark that follows it.
+    batches: Vec<(Vec<u8>, Mark)>,
+    pub(super) edits: usize,
+    /// Whether it starts with the whole catalog, so that all before it can go.
+    pub(super) replaces_list: bool,
+}
+
+impl Draft {
+    /// One that starts with the whole of `catalog`, which is at `version`.
+    pub(super) fn of_all(catalog: &Catalog, version: Version) -> Self {
+        let mut draft = Self { replaces_list: true, ..Self::default() };
+        catalog.to_edits().for_each(|edit| draft.add(&edit));
+        draft.end_change(version);
+        draft
+    }
+
+    pub(super) fn add(&mut self, edit: &Edit) {
+        self.edits += 1;
+        record::encode(edit, self.open_batch());
+    }
+
+    /// Adds an edit that is in its stored form.
+    pub(super) fn add_record(&mut self, record: &[u8]) {
+        self.edits += 1;
+        self.open_batch().extend(record);
+    }
+
+    pub(super) fn end_change(&mut self, version: Version) {
+        self.open_batch();
+        self.batches.last_mut().into_iter().for_each(|(_, mark)| *mark = Mark::Version(version));
+    }
+
+    pub(super) fn version(&self) -> Option<Version> {
+        self.batches.last()?.1.version()
+    }
+
+    fn open_batch(&mut self) -> &mut Vec<u8> {
+        let has_room =
+            |(batch, mark): &mut (Vec<u8>, _)| *mark == Mark::Plain && batch.len() < PIECE_BYTES;
+        let open = self.batches.pop_if(has_room).unwrap_or_else(|| (vec![FORMAT], Mark::Plain));
+        &mut self.batches.push_mut(open).0
+    }
+
+    /// The appends that write it at the place `start` of a list with this `end`. Until the last of
+    /// them the list ends in a mark that hides the rest, so readers see all of it or none.
+    pub(super) fn into_appends(
+        self,
+        start: usize,
+        end: &End,
+    ) -> impl Iterator<Item = Append> + use<> {
+        let (mut batches, began) =
+            (self.batches.into_iter().peekable(), tokio::time::Instant::now());
+        let (mut last_mark, read_at) = (end.last_mark.clone(), end.read_at);
+        let mut cut_at =
+            matches!(Mark::decode(&last_mark), Mark::Unfinished { .. }).then_some(start);
+        std::iter::from_fn(move || {
+            let (mut elements, mut weight) = (Vec::new(), 0);
+            while let Some((batch, mark)) = batches.next_if(|_| weight < PIECE_BYTES) {
+                weight += batch.len() + BATCH_WEIGHT;
+                elements.extend([batch, mark.encode()]);
+            }
+            let is_finished = batches.peek().is_none();
+            if !is_finished {
+                let written_at = read_at + began.elapsed().into();
+                elements.extend([vec![FORMAT], Mark::Unfinished { start, written_at }.encode()]);
+            }
+            Some(Append {
+                last_mark: std::mem::replace(&mut last_mark, elements.last()?.clone()),
+                cut_at: cut_at.take(),
+                drop_before: if is_finished && self.replaces_list { start } else { 0 },
+                elements,
+                is_finished,
+            })
+        })
+    }
+}

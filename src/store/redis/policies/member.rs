@@ -1,0 +1,150 @@
+//! This daemon as a member of the fleet: keeping up, and when to apply its config file.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::follower::{Follower, Seed, Trouble};
+use super::list::{EditList, StoredList};
+use crate::policy::{Catalog, Change, FileDigest, PolicyFile};
+use crate::store::blocking;
+use crate::store::redis::Shared;
+
+pub(in crate::store::redis) const POLL_EVERY: Duration = Duration::from_millis(200);
+/// Long enough, after an outage, for the other daemons to say which files they have.
+const POLLS_TO_BE_SURE: u32 = 10;
+
+/// Reads the daemon's config file, or the flags that stand in for one. A large file takes too much
+/// memory to be kept for the rare time that it is needed again.
+pub(crate) type ReadFile = Arc<dyn Fn() -> anyhow::Result<PolicyFile> + Send + Sync>;
+
+pub(in crate::store::redis) struct Member {
+    follower: Follower,
+    /// There is none for a daemon that takes the fleet's policies as they are.
+    read_file: Option<ReadFile>,
+    own_file: Option<FileDigest>,
+    /// The file that this daemon started with, until it has been applied.
+    waiting: Option<Seed>,
+    /// For how many polls in a row no daemon has had the file that is in force.
+    unused_for: u32,
+    /// The follower's `restarts` when this daemon's own file was last seen in force.
+    in_force_as_of: Option<u64>,
+}
+
+impl Member {
+    /// Without `read_file`, `file` is only the default for a fleet that has never had one.
+    pub(in crate::store::redis) fn new(
+        follower: Follower,
+        file: Arc<PolicyFile>,
+        read_file: Option<ReadFile>,
+    ) -> Self {
+        let is_given = read_file.is_some();
+        Self {
+            follower,
+            read_file,
+            own_file: is_given.then(|| file.digest()),
+            waiting: Some(Seed { file, is_given }),
+            unused_for: POLLS_TO_BE_SURE,
+            in_force_as_of: None,
+        }
+    }
+
+    pub(in crate::store::redis) fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    /// Catches up with the store, and applies the file that this daemon started with when it is time.
+    pub(in crate::store::redis) async fn poll(&mut self, shared: &Shared) -> Result<(), Trouble> {
+        let list = StoredList::new(shared, self.own_file);
+        self.poll_list(&list, || list.file_in_force_is_in_use()).await
+    }
+
+    pub(in crate::store::redis) async fn change(
+        &mut self,
+        shared: &Shared,
+        change: &Change,
+    ) -> Result<bool, Trouble> {
+        if let Change::LoadFile(file) = change {
+            self.own_file = Some(file.digest());
+        }
+        self.change_list(&StoredList::new(shared, self.own_file), change).await
+    }
+
+    /// A poll was left out, so nothing is known of which files are in use.
+    pub(in crate::store::redis) fn skip_poll(&mut self) {
+        self.unused_for = 0;
+    }
+
+    /// An old pod that restarts during a deploy must not undo it. So a file that the fleet has moved on
+    /// from waits until no daemon runs with the newer one, which is also how a rollback lands.
+    pub(super) async fn poll_list(
+        &mut self,
+        list: &impl EditList,
+        file_in_force_is_in_use: impl Fn() -> bool,
+    ) -> Result<(), Trouble> {
+        let unused_before = std::mem::take(&mut self.unused_for);
+        self.follower.catch_up(list, self.waiting.as_ref()).await?;
+        if !file_in_force_is_in_use() {
+            self.unused_for = unused_before.saturating_add(1);
+        }
+        // A store that refuses writes can still be followed, and the next poll tries again.
+        _ = self.follower.tidy(list).await;
+        self.notice_if_file_was_lost().await;
+
+        let Some(Seed { file, is_given }) = &self.waiting else { return Ok(()) };
+        let in_force = self.follower.in_force();
+        let (seen, is_unused) =
+            (in_force.catalog.file_history(), self.unused_for >= POLLS_TO_BE_SURE);
+        let is_due = |catalog: &Catalog| match catalog.file_history() {
+            [] => true,
+            _ if !is_given => false,
+            history @ [_, earlier @ ..] => {
+                !earlier.contains(&file.digest()) || (is_unused && history == seen)
+            }
+        };
+        if is_due(&in_force.catalog) {
+            self.follower.change(list, &Change::LoadFile(file.clone()), is_due).await?;
+        }
+        let is_in_force = self.note_if_file_is_in_force();
+        self.waiting.take_if(|seed| is_in_force || !seed.is_given);
+        Ok(())
+    }
+
+    pub(super) async fn change_list(
+        &mut self,
+        list: &impl EditList,
+        change: &Change,
+    ) -> Result<bool, Trouble> {
+        if let Change::LoadFile(_) = change {
+            self.waiting = None;
+        }
+        let edited = self.follower.change(list, change, |_| true).await?;
+        if let Change::LoadFile(_) = change {
+            self.note_if_file_is_in_force();
+        }
+        Ok(edited)
+    }
+
+    fn note_if_file_is_in_force(&mut self) -> bool {
+        let in_force = self.follower.in_force().catalog.file_history().first().copied();
+        let is_own = in_force.is_some() && in_force == self.own_file;
+        self.in_force_as_of = is_own.then_some(self.follower.restarts);
+        is_own
+    }
+
+    /// A file that was applied to a store which had lost its policies goes when they are put back. It
+    /// then waits again, as if this daemon had just started.
+    async fn notice_if_file_was_lost(&mut self) {
+        let was_replaced = self.in_force_as_of.is_some_and(|then| then != self.follower.restarts);
+        if self.note_if_file_is_in_force() || !was_replaced {
+            return;
+        }
+        let Some(read_file) = self.read_file.clone() else { return };
+        match blocking(move || read_file()).await.unwrap_or_else(|cause| Err(cause.into())) {
+            Ok(file) => {
+                (self.own_file, self.unused_for) = (Some(file.digest()), 0);
+                self.waiting = Some(Seed { file: Arc::new(file), is_given: true });
+            }
+            Err(cause) => tracing::error!("config cannot be applied to the store again: {cause:#}"),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+-- Whole numbers for the strategies' scripts: keeping them exact, and their stored form.
+local numbers, byte, char = {}, string.byte, string.char
+
+-- Lua's numbers are doubles, which hold every whole number below this.
+local INEXACT = 2 ^ 53
+
+-- Leaves the decision to the daemon, which then takes its turn on the key. So does any other error.
+function numbers.give_up()
+  error('the daemon must decide')
+end
+
+---@param number number
+---@return number
+local function exact(number)
+  if number < 0 or number >= INEXACT then numbers.give_up() end
+  return number
+end
+numbers.exact = exact
+
+-- Postcard's form: seven bits in a byte, the lowest first, with the top bit set in all but the last.
+---@param number number
+---@return string
+function numbers.varint(number)
+  local digits, count = {}, 1
+  exact(number)
+  while number >= 128 do
+    local low = number % 128
+    digits[count], count, number = low + 128, count + 1, (number - low) / 128
+  end
+  digits[count] = number
+  return char(unpack(digits))
+end
+
+---@param bytes string
+---@param place integer
+---@return number number, integer next_place
+function numbers.read_varint(bytes, place)
+  local number, scale = 0, 1
+  for at = place, place + 7 do
+    local digit = byte(bytes, at)
+    if digit < 128 then return exact(number + digit * scale), at + 1 end
+    number, scale = number + (digit - 128) * scale, scale * 128
+  end
+  return numbers.give_up()
+end
+
+return numbers
