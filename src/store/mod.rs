@@ -13,6 +13,8 @@ pub(crate) use self::redis::{
 pub(crate) use folder::Folder;
 pub(crate) use health::{Faults, Health};
 
+#[cfg(test)]
+pub(crate) use self::redis::testing::Server as TestServer;
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::policy::{Call, Change};

@@ -138,3 +138,6 @@ fn envoy(
     reloader.start(observer.clone(), load);
     Ok(Some(rules))
 }
+
+#[cfg(test)]
+mod tests;

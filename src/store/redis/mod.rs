@@ -7,6 +7,8 @@ mod clock;
 mod link;
 mod names;
 mod policies;
+#[cfg(test)]
+pub(crate) mod testing;
 mod usage;
 
 use std::sync::Arc;

@@ -1,10 +1,7 @@
+use super::{acl_of, config, is_backed, recovers, sentinel};
 use crate::support::*;
 
-async fn is_backed(flags: &[&str]) -> String {
-    let daemon = Daemon::start(&[flags, &["--store-timeout", "5s"]].concat());
-    assert!(!daemon.rpc().allow(ask("", "key")).await.degraded);
-    daemon.stop().await
-}
+const MANUAL: &str = include_str!("../../../docs/fleet.md");
 
 #[test]
 fn a_bad_url_is_explained_and_never_repeated() {
@@ -17,6 +14,7 @@ fn a_bad_url_is_explained_and_never_repeated() {
         ("redis+sentinel://:hunter2@127.0.0.1", "/MASTER"),
         ("redis://127.0.0.1/hunter2", "database"),
         ("redis://127.0.0.1?password=hunter2", "options"),
+        ("redis+unix://:hunter2@redis.sock", "redis+unix:///PATH"),
     ] {
         let log = Daemon::refusal(&["--store", url]);
         assert_has(&log, cause);
@@ -32,9 +30,7 @@ fn a_bad_url_is_explained_and_never_repeated() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn passwords_and_acl_users_work_and_stay_out_of_the_log() {
-    let manual = include_str!("../../../docs/fleet.md");
-    let least_rights = manual.lines().find(|line| line.starts_with("user limiterd ")).unwrap();
-    let config = format!("requirepass hunter2/@\n{}", least_rights.replace("PASSWORD", "hunter2"));
+    let config = format!("requirepass hunter2/@\n{}", acl_of(MANUAL));
     let (server, scratch) = (Redis::start(&config).await, Scratch::new());
     let url = |login: &str| format!("redis://{login}@{}/3", server.address());
     let password_file = scratch.write("password", "\u{feff}hunter2\r\n");
@@ -46,22 +42,7 @@ async fn passwords_and_acl_users_work_and_stay_out_of_the_log() {
     ];
     assert_has(&logs[3].to_lowercase(), "password");
     assert!(!logs.concat().contains("hunter2"), "{logs:?}");
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn tls_is_verified() {
-    let (scratch, authority, port) = (Scratch::new(), Authority::new(), free_port());
-    let (cert, key) = authority.issue();
-    let (cert, key) = (scratch.write("cert", cert), scratch.write("key", key));
-    let _server = Redis::start(&format!(
-        "tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-auth-clients no"
-    ))
-    .await;
-    let url = format!("rediss://127.0.0.1:{port}");
-    is_backed(&["--store", &url, "--store-ca", &scratch.write("ca", authority.pem())]).await;
-    let stranger = scratch.write("stranger", Authority::new().pem());
-    assert_has(&Daemon::refusal(&["--store", &url, "--store-ca", &stranger]), "certificate");
+    assert!(!logs[..3].concat().contains("WARN"), "{logs:?}");
 }
 
 #[tokio::test]
@@ -74,4 +55,112 @@ async fn an_eviction_policy_that_drops_keys_is_warned_of() {
             warns
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_plain_url_works_on_a_cluster() {
+    let store = Deployment::cluster().await;
+    is_backed(&["--store", &store.servers[0].url()]).await;
+    assert!(store.servers.iter().all(|node| !node.usage_keys().is_empty()));
+
+    store.servers[0].ask::<()>("ACL SETUSER default -info");
+    is_backed(&["--store", &store.servers[0].url()]).await;
+    store.servers[1].ask::<()>("ACL SETUSER default -cluster");
+    assert_has(&Daemon::refusal(&["--store", &store.servers[1].url()]), "CLUSTER SLOTS");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_sentinel_that_names_an_old_primary_is_overruled() {
+    let (old, new, dead) = (Redis::start("").await, Redis::start("").await, free_port());
+    // By a primary that does not answer, by a majority, and by the epoch of a failover.
+    for opinions in [
+        &[(dead, 0), (new.port, 0)][..],
+        &[(old.port, 0), (new.port, 0), (new.port, 0)],
+        &[(old.port, 0), (old.port, 0), (new.port, 1)],
+    ] {
+        let mut sentinels = Vec::new();
+        for (primary, epoch) in opinions {
+            sentinels
+                .push(sentinel(*primary, &format!("sentinel config-epoch main {epoch}")).await);
+        }
+        let hosts: Vec<_> = sentinels.iter().map(Redis::address).collect();
+        new.ask::<()>("FLUSHALL");
+        is_backed(&["--store", &format!("redis+sentinel://{}/main", hosts.join(","))]).await;
+        assert_eq!((old.usage_keys().len(), new.usage_keys().len()), (0, 20), "{opinions:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_plus_in_a_sentinels_password_is_a_plus() {
+    let primary = Redis::start("").await;
+    let sentinel = sentinel(primary.port, "requirepass a+b&c").await;
+    let url = format!("redis+sentinel://{}/main?sentinel_password=a+b%26c", sentinel.address());
+    is_backed(&["--store", &url]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_password_is_rotated_without_a_restart() {
+    let (server, scratch) = (Redis::start("user app on >first ~* +@all").await, Scratch::new());
+    let (url, file) =
+        (format!("redis://app@{}", server.address()), scratch.write("password", "first"));
+    let limits = config(&scratch, 5);
+    let daemon =
+        Daemon::start(&["--store", &url, "--store-password-file", &file, "--config", &limits]);
+    daemon.reload("store_credentials", true, || _ = scratch.write("password", "second\n")).await;
+    daemon.reload("store_credentials", false, || std::fs::remove_file(&file).unwrap()).await;
+    server.ask::<()>("ACL SETUSER app <first >second");
+    assert!(server.ask::<u32>("CLIENT KILL USER app") > 0);
+    recovers(&daemon.rpc()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_unix_socket_works_with_a_password_and_a_database() {
+    let scratch = Scratch::new();
+    let socket = scratch.path("redis socket");
+    let server = Redis::start(&format!("unixsocket \"{socket}\"\n{}", acl_of(MANUAL))).await;
+    eventually("it listens", async || std::fs::exists(&socket).unwrap()).await;
+    is_backed(&["--store", &format!("redis+unix://limiterd:hunter2@{socket}?db=3")]).await;
+    assert_has(&server.ask::<String>("INFO keyspace"), "db3:");
+    is_backed(&["--store", &format!("unix://{socket}")]).await;
+    assert_eq!(server.usage_keys().len(), 20);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn each_forbidden_command_is_named_at_the_start() {
+    let (server, scratch, acl) = (Redis::start("").await, Scratch::new(), acl_of(MANUAL));
+    let url = format!("redis://limiterd:hunter2@{}", server.address());
+    let allowed = acl.split(" +").skip(1);
+    for command in
+        allowed.filter(|it| !["ping", "info", "select", "asking", "cluster|slots"].contains(it))
+    {
+        server.ask::<()>(&format!("ACL SETUSER {} -{command}", &acl["user ".len()..]));
+        server.ask::<()>("FLUSHALL");
+        let daemon = Daemon::start(&["--store", &url, "--config", &config(&scratch, 5)]);
+        let log = daemon.log().to_lowercase();
+        let names_it =
+            |line: &str| line.split(|it: char| !it.is_alphabetic()).any(|word| word == command);
+        assert!(
+            log.lines().any(|line| line.contains("warn") && names_it(line)),
+            "{command}: {log}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_forbidden_command_fails_only_what_needs_it() {
+    let (store, scratch) = (Deployment::redis().await, Scratch::new());
+    store.servers[0].ask::<()>("ACL SETUSER default -pttl");
+    let daemon = store.daemon(&["--config", &config(&scratch, 5)]);
+    let rpc = daemon.rpc();
+    rpc.set_override("deny", "key", HUNDREDS[3]).await.unwrap();
+    assert_refused(rpc.delete_override("deny", "key").await, tonic::Code::Unavailable, "PTTL");
+    assert!(!rpc.allow(ask("deny", "key")).await.degraded);
+    rpc.switch("other", HUNDREDS[0]).await;
 }

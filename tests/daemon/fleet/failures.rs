@@ -2,7 +2,7 @@ use std::cell::Cell;
 
 use tonic::Code;
 
-use super::{config, recovers};
+use super::{config, recovers, sentinel};
 use crate::support::*;
 
 const LIMIT: u32 = 1_000_000;
@@ -55,14 +55,7 @@ async fn flushed_scripts_go_unnoticed() {
 #[ignore = "needs redis-server"]
 async fn a_frozen_store_gets_each_policys_answer_and_nothing_is_resent() {
     let (server, scratch) = (Redis::start("").await, Scratch::new());
-    let daemon = Daemon::start(&[
-        "--store",
-        &server.url(),
-        "--store-timeout",
-        "500ms",
-        "--config",
-        &config(&scratch, LIMIT),
-    ]);
+    let daemon = Daemon::start(&["--store", &server.url(), "--config", &config(&scratch, LIMIT)]);
     let rpc = daemon.rpc();
     let (backed, degraded) = under_load(&rpc, async {
         server.process.freeze().await;
@@ -107,7 +100,8 @@ async fn a_store_that_restarts_empty_gets_the_policies_back() {
     let rpc = daemon.rpc();
     rpc.switch("by-rpc", HUNDREDS[0]).await;
     under_load(&rpc, store.servers[0].restart()).await;
-    eventually("they are back", async || store.servers[0].ask("EXISTS limiterd:{%policies}")).await;
+    within_a_second("they are back", async || store.servers[0].ask("EXISTS limiterd:{%policies}"))
+        .await;
     assert_eq!(store.daemon(&[]).rpc().policy_names().await, ["allow", "by-rpc", "deny", "local"]);
 }
 
@@ -134,25 +128,14 @@ async fn it_follows_a_sentinel_failover() {
     let in_step =
         async || replica.ask::<String>("INFO replication").contains("master_link_status:up");
     eventually("the replica is in step", in_step).await;
-    let watch = format!(
-        "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000",
-        master.port
-    );
-    let sentinel = Redis::start_as("redis-server", &watch, &["--sentinel"]).await;
+    let sentinel = sentinel(master.port, "sentinel down-after-milliseconds main 1000").await;
     let known = async || {
         format!("{:?}", sentinel.ask::<redis::Value>("SENTINEL REPLICAS main")).contains("\"ok\"")
     };
     eventually("the sentinel knows the replica", known).await;
 
     let url = format!("redis+sentinel://127.0.0.1:{},{}/main", free_port(), sentinel.address());
-    let daemon = Daemon::start(&[
-        "--store",
-        &url,
-        "--store-timeout",
-        "2s",
-        "--config",
-        &config(&scratch, LIMIT),
-    ]);
+    let daemon = Daemon::start(&["--store", &url, "--config", &config(&scratch, LIMIT)]);
     let rpc = daemon.rpc();
     rpc.allow(ask("deny", "before").costing(7)).await;
     eventually("it was replicated", async || !replica.usage_keys().is_empty()).await;
@@ -191,14 +174,7 @@ async fn a_slot_moves_under_load_and_no_count_is_lost() {
 async fn a_frozen_node_degrades_only_its_own_keys() {
     let (store, scratch) = (Deployment::cluster().await, Scratch::new());
     let url = store.url.as_deref().unwrap();
-    let daemon = Daemon::start(&[
-        "--store",
-        url,
-        "--store-timeout",
-        "1s",
-        "--config",
-        &config(&scratch, LIMIT),
-    ]);
+    let daemon = Daemon::start(&["--store", url, "--config", &config(&scratch, LIMIT)]);
     let keys: Vec<_> = (0..60).map(|key| ask("deny", &key.to_string())).collect();
     daemon.rpc().batch(&keys, false).await;
     let held = store.servers[2].usage_keys().len();

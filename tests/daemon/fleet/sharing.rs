@@ -19,7 +19,7 @@ async fn three_daemons_admit_exactly_the_limit(store: Deployment) {
     for (name, rule) in ["0", "1", "2", "3", "4"].into_iter().zip(HUNDREDS) {
         daemons[0].rpc().switch(name, rule).await;
         for daemon in &daemons {
-            eventually("it has the policy", async || {
+            within_a_second("it has the policy", async || {
                 daemon.rpc().limit(name, "key").await.is_some()
             })
             .await;
@@ -88,15 +88,17 @@ async fn changes_reach_the_other_daemons_even_after_a_dropped_connection() {
 
     store.servers[0].ask::<()>("CLIENT KILL TYPE normal");
     let set = async || first.set_override("", "key", " capacity=50 refillPerSec=1").await.is_ok();
-    eventually("the override was set", set).await;
-    eventually("it reached the other", async || second.left(key()).await == 49).await;
+    within_a_second("the override was set", set).await;
+    within_a_second("it reached the other", async || second.left(key()).await == 49).await;
 
     // Enough to have the list of edits compacted under the other daemon.
     for limit in 1..=1100 {
         first.retune("other", &format!("fixed-window limit={limit} windowSec=1")).await;
     }
-    eventually("it reached the other", async || second.limit("other", "key").await == Some(1100))
-        .await;
+    within_a_second("it reached the other", async || {
+        second.limit("other", "key").await == Some(1100)
+    })
+    .await;
     assert!(store.servers[0].ask::<u32>("LLEN limiterd:{%policies}") < 400);
     assert_eq!(second.left(key()).await, 49);
 }
@@ -122,8 +124,8 @@ async fn an_old_pod_does_not_undo_a_deploy_but_a_rollback_lands() {
     let [rolled_back, also_new, _] = restarted;
     assert_has(&rolled_back.log(), "the fleet has moved on");
     drop((new, also_new));
-    eventually("the rollback landed", async || rolled_back.rpc().policy_names().await == ["api"])
-        .await;
+    let landed = async || rolled_back.rpc().policy_names().await == ["api"];
+    within(Duration::from_secs(7), "the rollback landed", landed).await;
 }
 
 #[tokio::test]
@@ -133,23 +135,79 @@ async fn a_slow_key_stalls_no_other() {
     let (daemon, server) = (store.daemon(&[]), &store.servers[0]);
     let (rpc, slow) = (daemon.rpc(), || ask("", "slow").at(0.0));
     rpc.allow(slow()).await;
-    // As if another daemon had claimed the key's next turn, and for good.
-    let claim = |ticket: f64| {
-        let bytes = [ticket.to_le_bytes(), 4e15_f64.to_le_bytes()].concat();
-        server
-            .try_send::<()>(redis::cmd("SETRANGE").arg(&server.usage_keys()[0]).arg(17).arg(bytes))
-            .unwrap();
-    };
-    claim(1.0);
+    let name = server.usage_keys().remove(0);
+    server.set_claim(&name, true);
     let (stalled, released) =
         tokio::join!(async { (rpc.allow(slow()).await, Instant::now()) }, async {
             for _ in 0..50 {
                 assert!(rpc.allow(ask("", "other").dry()).await.allowed());
             }
             let released = Instant::now();
-            claim(0.0);
+            server.set_claim(&name, false);
             released
         });
     assert_eq!((stalled.0.remaining, stalled.0.degraded), (Some(8), false));
     assert!(stalled.1 - released > Duration::ZERO);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_key_that_another_daemon_touched_last_takes_one_round_trip() {
+    let store = Deployment::redis().await;
+    let (server, daemons) = (&store.servers[0], [(); 2].map(|()| store.daemon(&[])));
+    let rpcs = daemons.each_ref().map(Daemon::rpc);
+    for (name, rule) in ["0", "1", "2", "3", "4"].into_iter().zip(HUNDREDS) {
+        rpcs[0].switch(name, rule).await;
+        within_a_second("it has the policy", async || rpcs[1].limit(name, "all").await.is_some())
+            .await;
+        // Each script that is not an exchange, being a poll, also runs EXISTS.
+        let trips = || server.calls_of("evalsha") as i64 - server.calls_of("exists") as i64;
+        let before = trips();
+        for (turn, rpc) in (0..60).zip(rpcs.iter().cycle()) {
+            let user = ask(name, &format!("user-{}", turn % 3));
+            let batch = rpc.batch(&[ask(name, "all"), user], turn % 4 < 2).await;
+            assert_eq!(batch.responses[0].remaining, Some(99 - turn));
+        }
+        assert!((58..=62).contains(&(trips() - before)), "{rule}: {}", trips() - before);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server, and the examples built"]
+async fn daemons_take_turns_under_a_strategy_with_no_script() {
+    let store = Deployment::redis().await;
+    let flags = [&store.flags()[..], &["--strategy", "cooldown", "--set", "waitSec=3600"]].concat();
+    let daemons = [(); 3].map(|()| Daemon::start_with(example("custom_strategy"), &flags));
+    let keys: Vec<_> = (0..500).map(|key| ask("", &key.to_string())).collect();
+    let answers =
+        join_all(daemons.iter().map(async |it| it.rpc().stream(keys.clone()).await)).await.concat();
+    assert!(answers.iter().all(|it| !it.degraded));
+    assert_eq!(answers.iter().filter(|it| it.allowed()).count(), keys.len());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_batch_across_slots_is_counted_whole_when_its_caller_hangs_up() {
+    let store = Deployment::cluster().await;
+    let daemon = store.daemon(&[]);
+    let rpc = daemon.rpc();
+    rpc.switch("plain", HUNDREDS[0]).await;
+    rpc.switch("paced", HUNDREDS[4]).await;
+    // A paced key is counted last, after the one that is held up.
+    let items = [ask("plain", "first"), ask("plain", "held"), ask("paced", "last")];
+    rpc.allow(items[1].clone()).await;
+    let server = store.servers.iter().find(|node| !node.usage_keys().is_empty()).unwrap();
+    let name = server.usage_keys().remove(0);
+    server.set_claim(&name, true);
+
+    let is_left = async |item: usize, left| rpc.left(items[item].clone()).await == left;
+    tokio::select! {
+        _ = rpc.batch(&items, true) => panic!("it was not held up"),
+        () = eventually("it is half counted", async || is_left(0, 99).await) => {}
+    }
+    // This follows the hang-up on the same connection.
+    assert!(is_left(2, 100).await);
+    server.set_claim(&name, false);
+    within_a_second("the rest was counted", async || is_left(1, 98).await && is_left(2, 99).await)
+        .await;
 }

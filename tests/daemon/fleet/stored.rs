@@ -58,6 +58,6 @@ async fn format_1_still_opens() {
     let server = Redis::start(&format!("dir {}", scratch.path(""))).await;
     eventually("it has loaded", async || server.try_send::<()>(&redis::cmd("DBSIZE")).is_ok())
         .await;
-    let daemon = Daemon::start(&["--store", &server.url(), "--store-timeout", "5s"]);
+    let daemon = Daemon::start(&["--store", &server.url()]);
     crate::state_folder::assert_holds_format_1(&daemon.rpc()).await;
 }

@@ -16,8 +16,11 @@ impl Authority {
 
     /// A certificate for loopback, and its key.
     pub(crate) fn issue(&self) -> (String, String) {
-        let (key, params) =
-            (KeyPair::generate().unwrap(), CertificateParams::new(["127.0.0.1".into()]));
+        self.issue_for("127.0.0.1")
+    }
+
+    pub(crate) fn issue_for(&self, name: &str) -> (String, String) {
+        let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]));
         (params.unwrap().signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 }

@@ -1,12 +1,30 @@
+use std::env;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
 
 use super::{Process, Rpc, Scratch, eventually, http_get};
 
 /// The binary, clear of any settings in the environment.
 pub(crate) fn limiterd() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_limiterd"));
+    program(env!("CARGO_BIN_EXE_limiterd"))
+}
+
+/// The same for the latest release.
+pub(crate) fn released_limiterd() -> Command {
+    program(env::var("RELEASED_LIMITERD").expect("RELEASED_LIMITERD must be the released binary"))
+}
+
+/// One of `examples/`, which must have been built.
+pub(crate) fn example(name: &str) -> Command {
+    program(Path::new(env!("CARGO_BIN_EXE_limiterd")).with_file_name("examples").join(name))
+}
+
+fn program(path: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(path);
     command.env_clear();
     command
 }
@@ -70,6 +88,16 @@ impl Daemon {
     /// Runs a command against this daemon.
     pub(crate) fn command(&self, line: &str) -> Finished {
         run(&line.split(' ').chain(["--addr", &self.address]).collect::<Vec<_>>())
+    }
+
+    /// Starts `limiterd bench` against this daemon. The thread gives its report.
+    pub(crate) fn bench(&self, flags: &str) -> JoinHandle<serde_json::Value> {
+        let line =
+            format!("bench --json --duration 2m --timeout 1m --addr {} {flags}", self.address);
+        std::thread::spawn(move || {
+            let finished = run(&line.split(' ').collect::<Vec<_>>());
+            serde_json::from_str(&finished.out).expect(&finished.err)
+        })
     }
 
     pub(crate) fn log(&self) -> String {

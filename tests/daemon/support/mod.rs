@@ -3,6 +3,7 @@
 mod certificates;
 mod daemon;
 mod redis;
+mod relay;
 mod rpc;
 
 use std::path::PathBuf;
@@ -12,7 +13,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::redis::{Deployment, Redis};
 pub(crate) use certificates::Authority;
-pub(crate) use daemon::{Daemon, limiterd, run};
+pub(crate) use daemon::{Daemon, example, limiterd, released_limiterd, run};
+pub(crate) use relay::Relay;
 pub(crate) use rpc::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -20,10 +22,24 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(40);
 
 /// Waits for something that another process does in its own time.
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await {
-        assert!(Instant::now() < deadline, "it never came about that {what}");
+pub(crate) async fn eventually(what: &str, holds: impl AsyncFnMut() -> bool) {
+    within(PATIENCE, what, holds).await;
+}
+
+/// Waits for something that the manual promises within a second.
+pub(crate) async fn within_a_second(what: &str, holds: impl AsyncFnMut() -> bool) {
+    within(Duration::from_secs(1), what, holds).await;
+}
+
+/// It fails only on a check that began after the deadline, so a slow check is no fault.
+pub(crate) async fn within(time: Duration, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + time;
+    loop {
+        let is_late = Instant::now() > deadline;
+        if holds().await {
+            return;
+        }
+        assert!(!is_late, "it did not come about within {time:?} that {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

@@ -29,7 +29,7 @@ impl Redis {
         server
     }
 
-    /// Starts it again, empty, on the same port.
+    /// Starts it again on the same port, from its last `SAVE` or else empty.
     pub(crate) async fn restart(&mut self) {
         self.process.kill();
         self.process = Process::spawn(&mut self.command);
@@ -55,6 +55,20 @@ impl Redis {
 
     pub(crate) fn ask<T: FromRedisValue>(&self, line: &str) -> T {
         self.try_send(redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>())).unwrap()
+    }
+
+    /// How many times it has run a command, in scripts too.
+    pub(crate) fn calls_of(&self, command: &str) -> u64 {
+        let (stats, start) =
+            (self.ask::<String>("INFO commandstats"), format!("cmdstat_{command}:calls="));
+        let line = stats.lines().find_map(|line| line.strip_prefix(&start));
+        line.map_or(0, |it| it.split(',').next().unwrap().parse().unwrap())
+    }
+
+    /// Holds up writes to a key that has usage, as if another daemon had claimed its next turn for good.
+    pub(crate) fn set_claim(&self, name: &str, is_claimed: bool) {
+        let claim = [f64::from(is_claimed).to_le_bytes(), 4e15_f64.to_le_bytes()].concat();
+        self.try_send::<()>(redis::cmd("SETRANGE").arg(name).arg(17).arg(claim)).unwrap();
     }
 
     /// The names of the keys that hold usage.
@@ -85,15 +99,21 @@ impl Deployment {
         Self::single(Redis::start_as("valkey-server", "", &[]).await)
     }
 
-    fn single(server: Redis) -> Self {
+    pub(crate) fn single(server: Redis) -> Self {
         Self { url: Some(server.url()), servers: vec![server] }
     }
 
     pub(crate) async fn cluster() -> Self {
+        Self::cluster_of([""; 3]).await
+    }
+
+    /// A cluster whose nodes have these lines of config.
+    pub(crate) async fn cluster_of(configs: [&str; 3]) -> Self {
         let (mut servers, mut buses) = (Vec::<Redis>::new(), Vec::new());
-        for slots in ["0 5000", "5001 11000", "11001 16383"] {
+        for (slots, config) in ["0 5000", "5001 11000", "11001 16383"].into_iter().zip(configs) {
             let bus = free_port();
-            let node = Redis::start(&format!("cluster-enabled yes\ncluster-port {bus}")).await;
+            let node =
+                Redis::start(&format!("cluster-enabled yes\ncluster-port {bus}\n{config}")).await;
             node.ask::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", servers.len() + 1));
             node.ask::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
             for (other, bus) in servers.iter().zip(&buses) {

@@ -10,6 +10,7 @@ mod dial;
 mod node;
 mod script;
 mod sentinel;
+mod silence;
 mod upkeep;
 mod url;
 
@@ -41,6 +42,9 @@ use script::SentAs;
 /// How long the store may be silent over policies. A released daemon may have left a million overrides
 /// in one element of their list.
 const POLICY_PATIENCE: Duration = Duration::from_secs(5);
+/// What a script's size adds to the timeout. It matters only for a batch of hundreds of keys, which
+/// cannot be divided, and may be one of several that the store has been sent.
+const TIME_FOR_A_KEY: Duration = Duration::from_micros(100);
 /// The wait before trying again on a slot that is half moved.
 const MOVE_PAUSE: Duration = Duration::from_millis(5);
 
@@ -162,7 +166,17 @@ impl Link {
             let connection = self.connection_to(&node, purpose, redirected).await?;
             let (mut command, sent) = (script.command(sent_as, keys), Instant::now());
             add_arguments(&mut command, &connection);
-            let error = match self.send(&node, &connection, purpose, command, importing).await {
+            let ask = async |patience| match importing {
+                true => connection.ask_importing(command, patience).await,
+                false => connection.ask(&command, patience).await,
+            };
+            let asked = match purpose {
+                Purpose::Decisions => ask(self.timeout + TIME_FOR_A_KEY * keys.len() as u32).await,
+                Purpose::Policies => {
+                    node.while_primary(ask(POLICY_PATIENCE.max(self.timeout))).await
+                }
+            };
+            let error = match asked {
                 Ok(reply) => {
                     let queued_for = sent.elapsed().saturating_sub(connection.round_trip());
                     return Ok(Replied { reply, queued_for, server: connection });
@@ -210,26 +224,6 @@ impl Link {
         }
         let connection = node.side_connection(&self.dialer).await;
         connection.map_err(|cause| self.report_failure(node, format_args!("{cause:#}")))
-    }
-
-    async fn send<T: FromRedisValue>(
-        &self,
-        node: &Node,
-        connection: &Connection,
-        purpose: Purpose,
-        command: Cmd,
-        importing: bool,
-    ) -> Result<T, RedisError> {
-        let ask = async |patience| match importing {
-            true => connection.ask_importing(command, patience).await,
-            false => connection.ask(&command, patience).await,
-        };
-        if purpose == Purpose::Decisions {
-            return ask(self.timeout).await;
-        }
-        // The long wait ends with a failover, since the policies are then elsewhere.
-        let asked = node.retired.run_until_cancelled(ask(POLICY_PATIENCE.max(self.timeout))).await;
-        asked.unwrap_or_else(|| Err(std::io::Error::other("it is no longer a primary").into()))
     }
 
     fn fail(

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::Mutex;
+use redis::RedisResult;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -66,6 +67,15 @@ impl Node {
         let (secs, micros) = time.context("TIME failed")?;
         connection.clock.correct(Micros::from_secs(secs) + Micros::new(micros), asked);
         Ok(side.insert(Arc::new(connection)).clone())
+    }
+
+    /// Ends a long wait when there is a failover, since the answer is then to be had elsewhere.
+    pub(super) async fn while_primary<T>(
+        &self,
+        asking: impl Future<Output = RedisResult<T>>,
+    ) -> RedisResult<T> {
+        let asked = self.retired.run_until_cancelled(asking).await;
+        asked.unwrap_or_else(|| Err(std::io::Error::other("it is no longer a primary").into()))
     }
 
     /// Gives up a connection that has failed. Returns whether the server went down by that.

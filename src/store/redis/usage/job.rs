@@ -105,3 +105,23 @@ impl Job {
         self.reply(std::iter::repeat(Err(failure)));
     }
 }
+
+#[cfg(test)]
+impl Job {
+    /// A job for these keys, rules and asks, and where its replies will arrive.
+    pub(super) fn for_test(
+        calls: impl IntoIterator<Item = (String, Rule, Ask)>,
+        kind: Kind,
+    ) -> (Self, oneshot::Receiver<Vec<Reply>>) {
+        let items = calls.into_iter().enumerate().map(|(place, (key, rule, ask))| Item {
+            redis_key: key.into(),
+            rule,
+            ask,
+            place,
+            key_number: 0,
+        });
+        let room = Arc::new(tokio::sync::Semaphore::new(1)).try_acquire_owned().unwrap();
+        let (mut jobs, replies) = Self::of(items.collect(), kind, Arc::new(room));
+        (jobs.remove(0), replies)
+    }
+}

@@ -41,6 +41,10 @@ impl Queue {
         self.waiting.extend(jobs);
     }
 
+    pub(super) fn weight_in_flight(&self) -> usize {
+        self.weight_in_flight
+    }
+
     /// Puts jobs in flight until `limit` is reached, and returns them in groups. A job for a server
     /// that is down fails at once.
     pub(super) fn take(&mut self, limit: usize, is_up_for: impl Fn(&str) -> bool) -> Vec<Group> {

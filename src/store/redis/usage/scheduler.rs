@@ -62,7 +62,7 @@ pub(in crate::store::redis) async fn run(shared: &Shared, mut inbox: UnboundedRe
         std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|jobs| scheduler.queue.add(jobs));
 
         let (sent, terms) = (Instant::now(), scheduler.terms());
-        for attempts in scheduler.next_exchanges(&terms) {
+        for attempts in scheduler.next_exchanges(&terms, sent) {
             exchanges.push(async move {
                 let result = exchange(&shared.link, &terms, sent, &attempts).await;
                 Ended { attempts, terms, sent, result }
@@ -83,9 +83,10 @@ impl Scheduler<'_> {
     }
 
     /// Decides all that may go to the store now, and divides it into exchanges.
-    fn next_exchanges(&mut self, terms: &Terms) -> Vec<Vec<Attempt>> {
+    fn next_exchanges(&mut self, terms: &Terms, now: Instant) -> Vec<Vec<Attempt>> {
         let shared = self.shared;
-        let groups = self.queue.take(self.throttle.limit(), |key| shared.is_up_for(key));
+        let groups = self.queue.take(self.throttle.limit(now), |key| shared.is_up_for(key));
+        self.throttle.note_in_flight(self.queue.weight_in_flight(), now);
         let last_seen = shared.last_seen.lock();
         self.to_send.extend(groups.into_iter().map(|group| {
             let values = group.keys.iter().map(|key| last_seen.get(key)).collect();
@@ -117,7 +118,7 @@ impl Scheduler<'_> {
             return jobs.for_each(|job| job.fail(Failure::Down));
         };
         let weight = attempts.iter().map(weight_of).sum();
-        self.throttle.note(weight, sent, queued_for, Instant::now());
+        self.throttle.note_answer(weight, sent, queued_for, Instant::now());
         for (attempt, outcome) in attempts.into_iter().zip(outcomes) {
             match outcome {
                 Outcome::Confirmed => self.answer(attempt),

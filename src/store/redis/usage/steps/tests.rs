@@ -1,1 +1,247 @@
+//! Holds every strategy's script equal to its Rust, on a real server.
 
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::Instant;
+
+use super::super::attempt::{Attempt, Belief, Terms, Write};
+use super::super::exchange::{Outcome, exchange};
+use super::super::queue::Queue;
+use super::super::value::{Contents, Stored};
+use super::*;
+use crate::rule::Registry;
+use crate::step::{Now, Op};
+use crate::store::redis::link::Link;
+use crate::store::redis::testing::{Client, Server};
+
+const START: Micros = Micros::from_secs(1_800_000_000);
+
+/// How far the numbers of one run go.
+#[derive(Clone, Copy, PartialEq, Debug)]
+enum Range {
+    /// What people configure. A script must count all of it by itself.
+    Everyday,
+    /// Around and past Lua's 53 bits, with retuning, resets and clocks that step back. A script may
+    /// give up, but must not be wrong.
+    Extreme,
+}
+
+struct Run {
+    random: Rng,
+    range: Range,
+    rules: Vec<Rule>,
+    now: Micros,
+    /// The number in the names of its keys.
+    seed: u64,
+}
+
+impl Run {
+    fn new(strategy: &str, parameters: &[&str], range: Range, seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let is_window = parameters[1] == "windowSec";
+        let (sizes, times): (&[f64], &[f64]) = match (range, is_window) {
+            (Range::Everyday, true) => {
+                (&[1., 7., 300., 1e6], &[0.003, 1., 60., 86_400., 2_592_000.])
+            }
+            (Range::Everyday, false) => (&[1., 7.5, 300., 1e4], &[1. / 3600., 0.1, 5. / 3., 1e4]),
+            (Range::Extreme, true) => (&[0., 5., 1e9, 1e15], &[1e-6, 1., 315_360_000.]),
+            (Range::Extreme, false) => (&[0., 5., 9e9, 1e15], &[0.333333333, 30., 3e7, 1e12]),
+        };
+        let mut time = *random.choice(times).unwrap();
+        let rules = std::iter::repeat_with(|| {
+            if range == Range::Extreme && !is_window {
+                time = *random.choice(times).unwrap();
+            }
+            let config = parameters.iter().copied().zip([*random.choice(sizes).unwrap(), time]);
+            Registry::default().rule(strategy, config).ok()
+        });
+        let rules = rules.flatten().take(2).collect();
+        Self { random, range, rules, now: START, seed }
+    }
+
+    /// A time of about the size of the window, or far smaller.
+    fn span(&mut self) -> Micros {
+        let most = [1, 200, 1_000_000, self.rules[0].window().get().min(1 << 44)];
+        Micros::new(self.random.u64(..=most[self.random.clone().usize(..4)]))
+    }
+
+    fn pass_time(&mut self) {
+        // Daemons' times interleave, so the next is often a little before the last.
+        self.now = match self.random.u8(..20) {
+            0 if self.range == Range::Extreme => self.now - Micros::from_secs(1000),
+            0..8 => self.now - Micros::new(self.random.u64(..5000)),
+            _ => self.now + self.span(),
+        };
+    }
+
+    fn call(&mut self, key: usize) -> (String, Rule, Ask) {
+        let rule = self.random.choice(&self.rules).unwrap().clone();
+        let is_extreme = self.range == Range::Extreme;
+        let takes_refunds = !rule.paces() && (is_extreme || !rule.name().ends_with("log"));
+        let charged_at = self.random.bool().then(|| self.now - self.span());
+        let action = match self.random.u8(..20) {
+            0 if is_extreme => Action::Reset,
+            1..4 if takes_refunds => Action::Refund { charged_at },
+            4 => Action::Charge,
+            5 | 6 => Action::Hit,
+            _ => Action::Allow,
+        };
+        let cost = match self.random.u8(..10) {
+            0 => 0,
+            1 if is_extreme => self.random.u64(..) >> self.random.u8(..30),
+            1..5 => self.random.u64(..=rule.limit() / 2 + 2),
+            _ => 1,
+        };
+        let caller_time = (self.random.u8(..8) == 0).then(|| {
+            let lead =
+                Micros::new(self.random.u64(..if is_extreme { 1 << 50 } else { 50_000_000 }));
+            self.now + lead - self.span()
+        });
+        let roles = [BatchRole::Required, BatchRole::Alternative, BatchRole::Ignored];
+        let (role, dry_run) = (self.random.choice(roles).unwrap(), self.random.u8(..10) == 0);
+        let ask = Ask { op: Op { action, cost, caller_time }, dry_run, role, shadow: false };
+        (format!("{}:{:?}:{}:{key}", rule.name(), self.range, self.seed), rule, ask)
+    }
+
+    /// Some calls, runs of equal calls and batches, each believed to meet a value that is not there.
+    fn beliefs(&mut self) -> Vec<Belief> {
+        let mut jobs = Vec::new();
+        for _ in 0..self.random.usize(1..4) {
+            let size = self.random.usize(1..=3);
+            let keys = self.random.choose_multiple(0..3, size);
+            let calls: Vec<_> = keys.into_iter().map(|key| self.call(key)).collect();
+            if self.random.u8(..3) == 0 {
+                let vetoed = self.random.u8(..10) == 0;
+                jobs.push(Job::for_test(calls, Kind::AllOrNothing { vetoed }));
+            } else {
+                let repeats = self.random.choice([1, 1, 2, 11]).unwrap();
+                jobs.extend((0..repeats).map(|_| Job::for_test([calls[0].clone()], Kind::Single)));
+            }
+        }
+        let (mut queue, (jobs, _callers)) =
+            (Queue::default(), jobs.into_iter().unzip::<_, _, _, Vec<_>>());
+        queue.add(jobs);
+        let stale = Some(self.stale_value());
+        let groups = queue.take(usize::MAX, |_| true).into_iter();
+        let believe = |group: super::super::queue::Group| {
+            let values = group.keys.iter().map(|_| stale.clone()).collect();
+            Belief { group, values, ticket: START }
+        };
+        groups.map(believe).collect()
+    }
+
+    fn stale_value(&self) -> Stored {
+        let (rule, mut usage) = (&self.rules[0], Vec::new());
+        let (mut value, forget_at) = (rule.new_value(), self.now + Micros::from_secs(1));
+        let charge = Op { action: Action::Charge, ..Ask::allow(1).op };
+        let (_, effect) = value.step(rule, charge, self.terms().now);
+        value.apply(rule, effect);
+        value.encode(&mut usage);
+        Stored::new(Contents { token: *b"not held", forget_at, usage: &usage })
+    }
+
+    fn terms(&self) -> Terms {
+        let replay_grace = Micros::from_secs(self.seed % 2 * 3600);
+        Terms {
+            now: Now { time: self.now, replay_grace, last_step_back: Micros::ZERO },
+            slack: Duration::from_secs(3600),
+            token: self.random.clone().u64(..).to_le_bytes(),
+        }
+    }
+}
+
+/// Sends `belief` until it is settled. Returns what must now be stored, and how many trips that took.
+async fn settle(link: &Link, terms: &Terms, mut belief: Belief) -> (Attempt, usize) {
+    let decide = |belief: Belief| belief.decide(terms, |_| panic!("a script wrote a bad value"));
+    for trips in 1..=2 {
+        let attempts = [decide(belief)];
+        let outcome =
+            exchange(link, terms, Instant::now(), &attempts).await.unwrap().reply.remove(0);
+        let [attempt] = attempts;
+        belief = match outcome {
+            Outcome::Confirmed => return (attempt, trips),
+            Outcome::Lost { found } => found.correct(attempt.belief),
+            Outcome::Stepped { found, wrote } => match decide(found.correct(attempt.belief)) {
+                replay if replay.writes() && !wrote => replay.belief,
+                replay => return (replay, trips),
+            },
+        };
+    }
+    panic!("nobody else writes, so the second trip must win");
+}
+
+fn assert_is_stored(
+    client: &mut Client,
+    attempt: &Attempt,
+    before: &[Option<Vec<u8>>],
+    case: &str,
+) {
+    for ((key, swap), before) in attempt.belief.group.keys.iter().zip(&attempt.swaps).zip(before) {
+        let held: Option<Vec<u8>> = client.ask("GET", key);
+        match &swap.write {
+            Write::Nothing => assert_eq!(&held, before, "{case}"),
+            Write::Delete => assert_eq!(held, None, "{case}"),
+            Write::Put { value, lifetime } => {
+                assert_eq!(held.as_deref(), Some(&*value.0), "{case}");
+                let left = Duration::from_millis(client.ask("PTTL", key));
+                assert!(left <= *lifetime && *lifetime - left < Duration::from_secs(5), "{case}");
+            }
+        }
+    }
+}
+
+async fn scripts_write_what_rust_would(program: &str) {
+    let server = Server::start(program).await;
+    let (link, mut client) = (server.link().await, server.client());
+    for strategy in Registry::default().list() {
+        for range in [Range::Everyday, Range::Extreme] {
+            let (mut counted_by_script, mut given_up) = (0, 0);
+            for seed in 0..30 {
+                let mut run = Run::new(strategy.name, strategy.parameters, range, seed);
+                for round in 0..25 {
+                    run.pass_time();
+                    for belief in run.beliefs() {
+                        let keys = belief.group.keys.iter();
+                        let before: Vec<_> = keys.map(|key| client.ask("GET", key)).collect();
+                        let (attempt, trips) = settle(&link, &run.terms(), belief).await;
+                        let case =
+                            format!("{:?}, {range:?}, seed {seed}, round {round}", run.rules);
+                        assert_is_stored(&mut client, &attempt, &before, &case);
+                        assert!(trips == 1 || range == Range::Extreme, "it gave up on {case}");
+                        counted_by_script += usize::from(trips == 1 && attempt.writes());
+                        given_up += trips - 1;
+                    }
+                }
+            }
+            assert!(counted_by_script > 100, "{}: {counted_by_script}", strategy.name);
+            assert!(given_up > 10 || range == Range::Everyday, "{}: {given_up}", strategy.name);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn on_redis_scripts_write_what_rust_would() {
+    scripts_write_what_rust_would("redis-server").await;
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server"]
+async fn on_valkey_scripts_write_what_rust_would() {
+    scripts_write_what_rust_would("valkey-server").await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_exchange_that_comes_too_late_writes_nothing() {
+    let server = Server::start("redis-server").await;
+    let mut run = Run::new("fixed-window", &["limit", "windowSec"], Range::Everyday, 0);
+    let terms = Terms { slack: Duration::from_secs(1), ..run.terms() };
+    let beliefs = std::iter::repeat_with(|| run.beliefs()).flatten();
+    let writing = beliefs.map(|it| it.decide(&terms, drop)).find(Attempt::writes);
+    let decided = Instant::now() - Duration::from_secs(2);
+    let replied = exchange(&server.link().await, &terms, decided, writing.as_slice()).await;
+    assert!(matches!(replied.unwrap().reply[..], [Outcome::Lost { .. }]));
+    assert_eq!(server.client().ask::<Vec<String>>("KEYS", "*"), [""; 0]);
+}

@@ -1,0 +1,143 @@
+//! When a server has been silent for long enough to count as down.
+//!
+//! Slow is not down, so the wait for one reply is not the measure:
+//!
+//! - Time spent behind this daemon's earlier commands does not count, while those are being answered.
+//! - A stall of this daemon does not count. The wait is timed in slices, each from when the one before
+//!   it was noticed, so a stall of any length uses up only one.
+//! - A server that is busy answers its clients in turn, with pauses between. One that has just come
+//!   back from such a pause is given longer for the next.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+const SLICES: u32 = 10;
+/// Each recent pause of a busy server adds this many times its length to the patience.
+const PAUSE_FACTOR: u32 = 4;
+/// The most that pauses can add.
+const MOST_ADDED: Duration = Duration::from_millis(900);
+/// For how long a pause is recent.
+const RECENT: Duration = Duration::from_secs(2);
+
+/// What one connection has heard from its server.
+pub(super) struct Silence(Mutex<Heard>);
+
+struct Heard {
+    answers: u64,
+    /// The quickest answer so far, which stands for the distance to the server.
+    round_trip: Duration,
+    /// The longest recent silence beyond that which ended in an answer, and when it did.
+    pause: (Duration, Instant),
+}
+
+impl Heard {
+    fn recent_pause(&self) -> Duration {
+        let (pause, ended) = self.pause;
+        if pause.is_zero() || ended.elapsed() > RECENT { Duration::ZERO } else { pause }
+    }
+}
+
+impl Silence {
+    pub(super) fn new() -> Self {
+        let pause = (Duration::ZERO, Instant::now());
+        Self(Mutex::new(Heard { answers: 0, round_trip: Duration::MAX, pause }))
+    }
+
+    pub(super) fn round_trip(&self) -> Duration {
+        self.0.lock().round_trip
+    }
+
+    /// Waits for `reply`, unless the server is silent for as long as `patience`.
+    pub(super) async fn wait_for<T>(
+        &self,
+        reply: impl Future<Output = T>,
+        patience: Duration,
+    ) -> Option<T> {
+        let (mut reply, sent, slice) = (pin!(reply), Instant::now(), patience / SLICES);
+        let (mut silent_for, mut answers) = (Duration::ZERO, self.0.lock().answers);
+        loop {
+            let reply = timeout(slice, &mut reply).await.ok();
+            let mut heard = self.0.lock();
+            if reply.is_some() {
+                heard.answers += 1;
+                heard.round_trip = heard.round_trip.min(sent.elapsed());
+                let pause = silent_for.saturating_sub(heard.round_trip);
+                if pause > heard.recent_pause() {
+                    heard.pause = (pause, Instant::now());
+                }
+                return reply;
+            }
+            silent_for = if heard.answers == answers { silent_for + slice } else { Duration::ZERO };
+            answers = heard.answers;
+            if silent_for >= patience + (PAUSE_FACTOR * heard.recent_pause()).min(MOST_ADDED) {
+                return None;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures_util::future::join_all;
+    use tokio::time::{advance, sleep};
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_millis(100);
+
+    async fn is_answered_after(silence: &Silence, millis: u64) -> bool {
+        silence.wait_for(sleep(Duration::from_millis(millis)), PATIENCE).await.is_some()
+    }
+
+    async fn millis_to_give_up(silence: &Silence) -> u128 {
+        let asked = Instant::now();
+        assert_eq!(silence.wait_for(pending::<()>(), PATIENCE).await, None);
+        asked.elapsed().as_millis()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_queue_of_any_length_is_waited_for_while_it_moves() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for length in 1..30 {
+            let (silence, mut due) = (Silence::new(), 0);
+            let queue = (0..length).map(|_| {
+                due += random.u64(1..90);
+                is_answered_after(&silence, due)
+            });
+            assert!(join_all(queue).await.iter().all(|answered| *answered));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stall_of_the_daemon_is_not_the_servers_silence() {
+        let (silence, (send, reply)) = (Silence::new(), tokio::sync::oneshot::channel());
+        let stall = async {
+            advance(50 * PATIENCE).await;
+            sleep(PATIENCE / 2).await;
+            send.send("late, but only for us").unwrap();
+        };
+        assert!(tokio::join!(silence.wait_for(reply, PATIENCE), stall).0.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_server_that_has_been_busy_gets_longer() {
+        let far = Silence::new();
+        for _ in 0..3 {
+            assert!(is_answered_after(&far, 55).await);
+        }
+        assert_eq!(millis_to_give_up(&far).await, 100);
+
+        let busy = Silence::new();
+        for millis in [0, 35, 150, 600] {
+            assert!(is_answered_after(&busy, millis).await);
+        }
+        assert_eq!(millis_to_give_up(&busy).await, 1000);
+        sleep(RECENT).await;
+        assert_eq!(millis_to_give_up(&busy).await, 100);
+    }
+}

@@ -1,0 +1,93 @@
+//! Overload slows callers down, and never changes a verdict. These fill the machine, so
+//! `tests/interop/run` runs them one at a time.
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tonic::Code;
+
+use super::config;
+use crate::support::*;
+
+/// Has `limiterd bench` ask every daemon at once, and returns how many were allowed and degraded.
+fn allowed_and_degraded(daemons: &[Daemon], flags: &str) -> [u64; 2] {
+    let running: Vec<_> = daemons.iter().map(|daemon| daemon.bench(flags)).collect();
+    let reports: Vec<_> = running.into_iter().map(|it| it.join().unwrap()).collect();
+    ["allowed", "degraded"].map(|sum| reports.iter().map(|it| it[sum].as_u64().unwrap()).sum())
+}
+
+const TWO_EACH: [&str; 4] = ["--strategy", "fixed-window", "--set", "limit=2,windowSec=315360000"];
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn eight_saturated_daemons_admit_exactly_the_limit() {
+    let store = Deployment::redis().await;
+    let daemons = [(); 8].map(|()| store.daemon(&TWO_EACH));
+    let flags = "--mode batch --keys 50000 --in-turn --requests 50000";
+    assert_eq!(allowed_and_degraded(&daemons, flags), [100_000, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_largest_batches_admit_exactly_the_limit() {
+    for store in [Deployment::redis().await, Deployment::cluster().await] {
+        let flags = "--mode batch --batch 1000 --keys 20000 --in-turn --requests 60000";
+        assert_eq!(allowed_and_degraded(&[store.daemon(&TWO_EACH)], flags), [40_000, 0]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_daemon_that_stalls_does_not_blame_the_store() {
+    let store = Deployment::redis().await;
+    let (daemon, server) = (store.daemon(&TWO_EACH), &store.servers[0]);
+    let bench = daemon.bench("--mode batch --keys 20000 --in-turn --requests 60000");
+    // Once for longer than the timeout, and once for longer than an exchange stays valid.
+    for stall in [300, 1500] {
+        let before = server.calls_of("set");
+        eventually("it is busy", async || server.calls_of("set") > before + 1000).await;
+        daemon.process.freeze().await;
+        tokio::time::sleep(std::time::Duration::from_millis(stall)).await;
+        daemon.process.signal("CONT");
+    }
+    let report = bench.join().unwrap();
+    assert_eq!([&report["allowed"], &report["degraded"]], [40_000, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn what_cannot_be_queued_is_refused_and_counts_nothing() {
+    const LIMIT: u32 = 1_000_000;
+    let (store, scratch) = (Deployment::redis().await, Scratch::new());
+    let (server, daemon) =
+        (&store.servers[0], store.daemon(&["--config", &config(&scratch, LIMIT)]));
+    let (rpc, hot) = (daemon.rpc(), || ask("local", "hot"));
+    rpc.allow(hot()).await;
+    let name = server.usage_keys().remove(0);
+    server.set_claim(&name, true);
+
+    // The queue takes 262,144 calls: all but one of the large batches.
+    let (small, batch) = (vec![hot(); 144], vec![hot(); 1000]);
+    let batches = std::iter::repeat_n(&batch, 263).chain([&small]);
+    let mut waiting: FuturesUnordered<_> = batches.map(|it| rpc.batch(it, false)).collect();
+    let refused = waiting.next().await.unwrap().responses;
+    let verdict = |it: &AllowResponse| (it.allowed(), it.reason(), it.degraded);
+    assert!(refused.iter().all(|it| verdict(it) == (false, Reason::Overloaded, true)));
+    eventually("it is full", async || rpc.allow(ask("local", "other").dry()).await.degraded).await;
+
+    assert_eq!(verdict(&rpc.allow(ask("allow", "key")).await), (true, Reason::Overloaded, true));
+    let both = rpc.batch(&[ask("allow", "key"), ask("deny", "key")], true).await.responses;
+    assert_eq!(
+        both.iter().map(|it| it.reason()).collect::<Vec<_>>(),
+        [Reason::BatchDenied, Reason::Overloaded]
+    );
+    assert_refused(rpc.charge(hot()).await, Code::Unavailable, "too many calls");
+    assert_refused(rpc.refund(hot(), None).await, Code::Unavailable, "too many calls");
+    assert_eq!(daemon.metric("store_up").await, 1.0);
+    assert!(daemon.metric("store_overloads_total").await > 0.0);
+
+    server.set_claim(&name, false);
+    let rest: Vec<_> = waiting.collect().await;
+    assert!(rest.iter().flat_map(|it| &it.responses).all(|it| it.allowed() && !it.degraded));
+    assert_eq!(rpc.left(hot()).await, u64::from(LIMIT) - 1 - 262_144);
+    assert_eq!(rpc.left(ask("allow", "key")).await, u64::from(LIMIT));
+}
