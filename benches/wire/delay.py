@@ -1,4 +1,7 @@
-"""Forwards one loopback port to another, holding each request back for a millisecond."""
+"""Forwards one loopback port to another, holding each request back.
+
+Usage: delay.py PORT TARGET_PORT MILLISECONDS
+"""
 
 import socket
 import sys
@@ -19,8 +22,9 @@ def forward(source: socket.socket, target: socket.socket, delay: float) -> None:
 
 if __name__ == "__main__":
     listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+    delay = float(sys.argv[3]) / 1000
     while True:
         near, _ = listener.accept()
         far = socket.create_connection(("127.0.0.1", int(sys.argv[2])))
-        threading.Thread(target=forward, args=(near, far, 0.001), daemon=True).start()
+        threading.Thread(target=forward, args=(near, far, delay), daemon=True).start()
         threading.Thread(target=forward, args=(far, near, 0), daemon=True).start()

@@ -1,6 +1,10 @@
 """Daemons on one Redis. There are more processes than cores here, so none is pinned."""
 
+import re
+import statistics
+import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -8,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from .peers import redis_rate
+from .production import config
 from .rig import (
     BOTH_CORES,
     HOT,
     ROOMY,
     ROUNDS,
     Server,
+    ask,
     bench,
     in_turn,
     limiterd,
@@ -39,13 +45,40 @@ def through(daemon: Server, flags: str) -> float:
     return float(bench(daemon, flags, BOTH_CORES)["decisions_per_sec"])
 
 
+def lua_limiter(store: Server, keys: int) -> Callable[[], float]:
+    sha = load(["redis-cli", "-p", str(store.port), "SCRIPT", "LOAD", LUA_LIMITER]).strip()
+    return partial(redis_rate, store, keys, 250_000, ["EVALSHA", sha, "1", "lua:__rand_int__"])
+
+
+def further(stack: ExitStack, store: Server, millis: int) -> Server:
+    """A way to `store` that takes this much longer."""
+    delay = Path(__file__).with_name("delay.py")
+    proxy = server(f"{sys.executable} {delay} PORT {store.port} {millis}", BOTH_CORES)
+    return stack.enter_context(proxy)
+
+
+def fleet(stack: ExitStack, flags: str, ways: Sequence[Server]) -> list[Server]:
+    """A daemon for each way to the store."""
+    each = (limiterd(f"{flags} --store redis://{way.address}", BOTH_CORES) for way in ways)
+    return [stack.enter_context(daemon) for daemon in each]
+
+
+def all_at_once(daemons: Sequence[Server], flags: str, strict: bool = True) -> list[Any]:
+    with ThreadPoolExecutor(len(daemons)) as pool:
+        return list(pool.map(lambda daemon: bench(daemon, flags, BOTH_CORES, strict), daemons))
+
+
+def median_call(daemons: Sequence[Server], flags: str) -> float:
+    """In milliseconds, with one caller for each daemon."""
+    reports = all_at_once(daemons, f"--concurrency 1 {flags}")
+    return float(statistics.median(report["latency_us"]["p50"] for report in reports)) / 1000
+
+
 def store() -> None:
     """a stream through one daemon, beside a Lua limiter under redis-benchmark"""
     with redis(BOTH_CORES) as shared:
-        sha = load(["redis-cli", "-p", str(shared.port), "SCRIPT", "LOAD", LUA_LIMITER]).strip()
-        script = ["EVALSHA", sha, "1", "lua:__rand_int__"]
-        for keys, rule, target in ((100_000, ROOMY, 0.7), (1, HOT, 2)):
-            flags = f"{rule} --store redis://{shared.address} --store-timeout 1s"
+        for keys, rule, target in ((100_000, ROOMY, 1), (1, HOT, 2)):
+            flags = f"{rule} --store redis://{shared.address}"
             with limiterd(flags, BOTH_CORES) as daemon:
                 ours, theirs = in_turn(
                     "/s",
@@ -53,10 +86,25 @@ def store() -> None:
                         f"limiterd, {keys:,} keys": partial(
                             through, daemon, f"--mode stream --keys {keys}"
                         ),
-                        "Lua": partial(redis_rate, shared, keys, 250_000, script),
+                        "Lua": lua_limiter(shared, keys),
                     },
                 )
                 ratio("ratio", ours / theirs, at_least=target)
+
+
+def shared_keys() -> None:
+    """streams through two daemons on the same 100,000 keys, beside the same Lua limiter"""
+    with ExitStack() as stack:
+        shared = stack.enter_context(redis(BOTH_CORES))
+        daemons = fleet(stack, ROOMY, [shared, shared])
+
+        def both() -> float:
+            reports = all_at_once(daemons, "--mode stream --keys 100000")
+            return float(sum(report["decisions_per_sec"] for report in reports))
+
+        both()
+        ours, theirs = in_turn("/s", {"limiterd": both, "Lua": lua_limiter(shared, 100_000)})
+        ratio("ratio", ours / theirs, at_least=1)
 
 
 def long_log() -> None:
@@ -77,22 +125,15 @@ def long_log() -> None:
 def contention() -> None:
     """four daemons with 32 callers each on one key, one of them a millisecond further away"""
     callers = "--mode pipelined --concurrency 32 --keys 1"
-    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+    with ExitStack() as stack:
         shared = stack.enter_context(redis(BOTH_CORES))
-        proxy = f"{sys.executable} {Path(__file__).with_name('delay.py')} PORT {shared.port}"
-        far = stack.enter_context(server(proxy, BOTH_CORES))
-        daemons = [
-            stack.enter_context(limiterd(f"{HOT} --store redis://{way.address}", BOTH_CORES))
-            for way in (shared, shared, shared, far)
-        ]
-
-        def run(daemon: Server) -> Any:
-            return bench(daemon, callers, BOTH_CORES)
+        daemons = fleet(stack, HOT, [shared, shared, shared, further(stack, shared, 1)])
 
         shares, slowdowns, totals = [], [], []
         for _ in range(ROUNDS):
-            near_alone, far_alone = (run(daemon)["latency_us"]["p99"] for daemon in daemons[2:])
-            reports = list(pool.map(run, daemons))
+            alone = (bench(daemon, callers, BOTH_CORES) for daemon in daemons[2:])
+            near_alone, far_alone = (report["latency_us"]["p99"] for report in alone)
+            reports = all_at_once(daemons, callers)
             rates = [report["decisions_per_sec"] for report in reports]
             p99 = [report["latency_us"]["p99"] for report in reports]
             totals.append(sum(rates))
@@ -100,7 +141,82 @@ def contention() -> None:
             slowdowns.append(max(max(p99[:3]) / near_alone, p99[3] / far_alone))
         show("all four", totals, "/s")
         ratio("ratio", show("the least share, of a fair one", shares, ""), at_least=0.5)
-        ratio("ratio", show("the worst p99, of its own alone", slowdowns, ""), at_most=10)
+        ratio("ratio", show("the worst p99, of its own alone", slowdowns, ""), at_most=5)
 
 
-BENCHMARKS = (store, long_log, contention)
+def busy_key() -> None:
+    """the median call with the store 5 ms away, as daemons with one caller each are added"""
+    window = "--set limit=1000000000,windowSec"
+    cases = (
+        ("token-bucket", HOT, "--keys 1", 1.3),
+        ("fixed-window", f"--strategy fixed-window {window}=3600", "--keys 1", 1.3),
+        (
+            "sliding-window-counter",
+            f"--strategy sliding-window-counter {window}=1",
+            "--keys 1",
+            1.3,
+        ),
+        ("a log of 0.1 s", f"--strategy sliding-window-log {window}=0.1", "--keys 1", 1.3),
+        ("a log of 1 s", f"--strategy sliding-window-log {window}=1", "--keys 1", 1.3),
+        ("a global key and a user's", HOT, "--mode paired --keys 1000", 1.5),
+    )
+    for name, rule, callers, target in cases:
+        with ExitStack() as stack:
+            far = further(stack, stack.enter_context(redis(BOTH_CORES)), 5)
+            daemons = fleet(stack, rule, [far] * 16)
+            sizes = {f"{name}, {n}": partial(median_call, daemons[:n], callers) for n in (1, 8, 16)}
+            alone, *together = in_turn("ms", sizes)
+            for size, time in zip((8, 16), together, strict=True):
+                ratio(f"ratio with {size}", time / alone, at_most=target)
+
+
+def touched_keys() -> None:
+    """the median call with the store 5 ms away, on keys that another daemon touched last"""
+    each_once = "--in-turn --keys 300 --requests 300 --duration 60s"
+    with ExitStack() as stack:
+        far = further(stack, stack.enter_context(redis(BOTH_CORES)), 5)
+        ours, other = fleet(stack, ROOMY, [far, far])
+
+        def new() -> float:
+            ask(ours, "use-strategy token-bucket capacity=1000000 refillPerSec=0.01")
+            return median_call([ours], each_once)
+
+        def touched() -> float:
+            bench(other, each_once, BOTH_CORES)
+            return median_call([ours], each_once)
+
+        fresh, stale = in_turn("ms", {"new keys": new, "touched by another": touched})
+        ratio("ratio", stale / fresh, at_most=1.2)
+
+
+def burst() -> None:
+    """daemons under more load than the store can take, on 50,000 keys with a limit of 2"""
+    rule = "--strategy fixed-window --set limit=2,windowSec=315360000"
+    for size, batch in ((8, 100), (1, 1000), (16, 1000), (32, 1000)):
+        with ExitStack() as stack:
+            daemons = fleet(stack, rule, [stack.enter_context(redis(BOTH_CORES))] * size)
+            callers = f"--mode batch --batch {batch} --keys 50000 --duration 10s --timeout 60s"
+            reports = all_at_once(daemons, callers, strict=False)
+            for sum_of in ("decisions_per_sec", "allowed", "degraded"):
+                total = sum(report[sum_of] for report in reports)
+                show(f"{size} with batches of {batch}: {sum_of}", [total], "")
+
+
+def joining() -> None:
+    """the store's longest command while a fleet takes in 1,000,000 overrides, and a daemon joins"""
+    path = config(1, 1_000_000)
+    with ExitStack() as stack:
+        shared = stack.enter_context(redis(BOTH_CORES))
+        cli = f"redis-cli -p {shared.port}"
+        load(f"{cli} CONFIG SET slowlog-log-slower-than 200 slowlog-max-len 100000")
+        for name, flags in (("writing them", f"--config {path}"), ("joining", "")):
+            load(f"{cli} SLOWLOG RESET")
+            fleet(stack, flags, [shared])
+            entries = subprocess.run(
+                f"{cli} --json SLOWLOG GET -1".split(), stdout=subprocess.PIPE, check=True
+            )
+            micros = re.findall(rb"\[\d+,\d+,(\d+),\[", entries.stdout)
+            show(name, [max(map(int, micros)) / 1000], "ms")
+
+
+BENCHMARKS = (store, shared_keys, long_log, contention, busy_key, touched_keys, burst, joining)

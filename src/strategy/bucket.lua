@@ -21,10 +21,9 @@ return {
   new = function() return { units = 0, per_sec = 0 } end,
 
   decode = function(bytes, place)
-    local level = {}
-    level.units, place = numbers.read_varint(bytes, place)
-    level.per_sec, place = struct.unpack('<d', bytes, place)
-    return level, place
+    local held, rate_place = numbers.read_varint(bytes, place)
+    local rate, after = struct.unpack('<d', bytes, rate_place)
+    return { units = held, per_sec = rate }, after
   end,
 
   encode = function(level) return numbers.varint(level.units) .. struct.pack('<d', level.per_sec) end,

@@ -18,10 +18,9 @@ return {
   new = function() return { previous = 0, current = 0 } end,
 
   decode = function(bytes, place)
-    local counts = {}
-    counts.previous, place = numbers.read_varint(bytes, place)
-    counts.current, place = numbers.read_varint(bytes, place)
-    return counts, place
+    local previous, current_place = numbers.read_varint(bytes, place)
+    local current, after = numbers.read_varint(bytes, current_place)
+    return { previous = previous, current = current }, after
   end,
 
   encode = function(counts)

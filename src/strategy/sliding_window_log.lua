@@ -34,9 +34,10 @@ return {
 
   decode = function(bytes, place)
     local size, start = read_varint(bytes, place)
-    local newest, total, gap, cost = 0, 0, 0, 0
+    local newest, total, cost = 0, 0, 0
     place = start
     for _ = 1, size do
+      local gap
       gap, cost, place = read_entry(bytes, place)
       newest, total = newest + gap, total + cost
     end

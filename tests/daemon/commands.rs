@@ -149,6 +149,8 @@ fn bench_counts_real_verdicts_in_every_mode() {
         );
         assert!(report["latency_us"]["p99"].as_f64() >= report["latency_us"]["p50"].as_f64());
     }
+    daemon.command("use-strategy token-bucket capacity=7 refillPerSec=0.0001");
+    assert_eq!(daemon.bench("--mode paired --requests 350").join().unwrap()["allowed"], 7);
     assert_has(
         &daemon.command("bench --mode batch --requests 5 --policy nope").out,
         "5 requests got no verdict",

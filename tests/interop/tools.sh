@@ -36,3 +36,15 @@ release_source() {
     fi
     echo "$folder"
 }
+
+# release_binary COMMIT: prints the path of a debug build of that release.
+release_binary() {
+    local source
+    source=$(release_source "$1") || return
+    if [[ ! -x $source.built/bin/limiterd ]]; then
+        # The packages' test builds here too, and shares most of the dependencies.
+        cargo install --quiet --locked --debug --path "$source" --root "$source.built" \
+            --target-dir target/packages || return
+    fi
+    echo "$source.built/bin/limiterd"
+}

@@ -42,6 +42,11 @@ impl Keys {
         Request::new(str::from_utf8(&key).unwrap_or_default()).policy(&self.policy)
     }
 
+    /// A key that is none of the others.
+    pub(super) fn shared(&self) -> Request {
+        Request::new("key:shared").policy(&self.policy)
+    }
+
     fn number(&self) -> u64 {
         if let Some(turn) = &self.turn {
             return turn.replace((turn.get() + 1) % self.count);

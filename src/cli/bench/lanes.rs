@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
-use limiter_client::{Client, Error, Pipeline, Request};
+use limiter_client::{Client, Decision, Error, Pipeline, Request};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
@@ -49,15 +49,17 @@ async fn calling(
     mode: Mode,
 ) -> Result<(), Error> {
     while let Some(shot) = run.pace.next().await {
-        if mode == Mode::Batch {
-            let batch = client.allow_each(run.requests(&shot)).await?;
-            batch.decisions.iter().for_each(|decision| run.tally.borrow_mut().count(decision));
-        } else {
-            let decision = match &pipeline {
-                Some(pipeline) => pipeline.allow(run.keys.next()).await?,
-                None => client.allow(run.keys.next()).await?,
-            };
-            run.tally.borrow_mut().count(&decision);
+        let count = |decision: &Decision| run.tally.borrow_mut().count(decision);
+        match (mode, &pipeline) {
+            (Mode::Batch, _) => {
+                client.allow_each(run.requests(&shot)).await?.decisions.iter().for_each(count)
+            }
+            (Mode::Paired, _) => {
+                let pair = client.allow_all([run.keys.next(), run.keys.shared()]).await?;
+                pair.decisions.iter().take(1).for_each(count);
+            }
+            (_, Some(pipeline)) => count(&pipeline.allow(run.keys.next()).await?),
+            (_, None) => count(&client.allow(run.keys.next()).await?),
         }
         run.tally.borrow_mut().time(&shot);
     }

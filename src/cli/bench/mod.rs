@@ -63,6 +63,8 @@ enum Mode {
     Stream,
     /// Tasks that each await their own answer over a shared stream
     Pipelined,
+    /// An all-or-nothing batch for each request: its own key, and one that all requests share
+    Paired,
 }
 
 pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {

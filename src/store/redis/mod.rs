@@ -76,6 +76,11 @@ impl Shared {
         self.joined.load(Relaxed) && self.link.is_up_for(name)
     }
 
+    /// How many calls wait on the store.
+    fn backlog(&self) -> u32 {
+        (MAX_WAITING - self.room.available_permits()) as u32
+    }
+
     async fn poll(&self, member: &mut Member) -> Result<(), Trouble> {
         member.poll(self).await.inspect(|()| self.joined.store(true, Relaxed))
     }

@@ -61,7 +61,7 @@ impl Connection {
         self.wait_for(last_reply, patience).await
     }
 
-    pub(super) fn round_trip(&self) -> Duration {
+    pub(in crate::store::redis) fn round_trip(&self) -> Duration {
         self.silence.round_trip()
     }
 

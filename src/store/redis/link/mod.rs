@@ -42,9 +42,10 @@ use script::SentAs;
 /// How long the store may be silent over policies. A released daemon may have left a million overrides
 /// in one element of their list.
 const POLICY_PATIENCE: Duration = Duration::from_secs(5);
-/// What a script's size adds to the timeout. It matters only for a batch of hundreds of keys, which
-/// cannot be divided, and may be one of several that the store has been sent.
-const TIME_FOR_A_KEY: Duration = Duration::from_micros(100);
+/// What each waiting call adds to the timeout, and the most that they all add. Behind a backlog callers
+/// wait anyway, and a burst is when a store that is merely busy is most likely to be taken for down.
+const TIME_FOR_A_CALL: Duration = Duration::from_micros(100);
+const MOST_TIME_FOR_CALLS: Duration = Duration::from_millis(900);
 /// The wait before trying again on a slot that is half moved.
 const MOVE_PAUSE: Duration = Duration::from_millis(5);
 
@@ -84,7 +85,10 @@ struct Primary {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     /// It is sent only to a server that is up, and its failure takes that server down.
-    Decisions,
+    Decisions {
+        /// How many calls wait on the store in all.
+        backlog: u32,
+    },
     /// It is always tried, and fails alone.
     Policies,
 }
@@ -171,7 +175,9 @@ impl Link {
                 false => connection.ask(&command, patience).await,
             };
             let asked = match purpose {
-                Purpose::Decisions => ask(self.timeout + TIME_FOR_A_KEY * keys.len() as u32).await,
+                Purpose::Decisions { backlog } => {
+                    ask(self.timeout + MOST_TIME_FOR_CALLS.min(TIME_FOR_A_CALL * backlog)).await
+                }
                 Purpose::Policies => {
                     node.while_primary(ask(POLICY_PATIENCE.max(self.timeout))).await
                 }
@@ -213,7 +219,7 @@ impl Link {
         purpose: Purpose,
         redirected: bool,
     ) -> Result<Arc<Connection>, Down> {
-        if purpose == Purpose::Decisions {
+        if purpose != Purpose::Policies {
             let is_primary = || self.primaries.load().iter().any(|it| Arc::ptr_eq(&it.node, node));
             match node.connection() {
                 Some(connection) => return Ok(connection),

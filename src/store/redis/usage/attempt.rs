@@ -30,6 +30,7 @@ pub(super) struct Belief {
     pub(super) values: SmallVec<[Option<Stored>; 1]>,
     /// When the group was first tried. The oldest ticket goes first when daemons take turns on a key.
     pub(super) ticket: Micros,
+    pub(super) is_retry: bool,
 }
 
 /// A group that has been decided, and waits for the store to agree.

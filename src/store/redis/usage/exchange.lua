@@ -12,6 +12,9 @@ local HEADER, CLAIM, STEPS = 33, 17, 23
 local NEW, TOKEN, ANYTHING = 0, 1, 2
 local LOST, READ, WRITTEN = 0, 1, 2
 local ABSENT, AS_EXPECTED = 0, 1
+-- Later than any ticket.
+local UNCLAIMED = math.huge
+local NO_WRITES = {}
 
 local deadline, claim_length, decided_at, slack, replay_grace, ride_out, new_token =
   struct.unpack('<ddddddc8', ARGV[1])
@@ -20,87 +23,103 @@ local deadline, claim_length, decided_at, slack, replay_grace, ride_out, new_tok
 local now = server_time()
 if now > deadline then return { now, 0, {} } end
 
-local values, matches, claimants, surprises, run_steps = {}, {}, {}, {}, nil
+local KEYS, ARGV, unpack_struct, run, try = KEYS, ARGV, struct.unpack, redis.call, redis.pcall
+local surprises, run_steps = {}, nil
+
+-- The group in hand: the place before its first key, and what is known of each key, by its number.
+local before, size, ticket, has_claim = 0, 0, 0, false
+local values, matches, claimants = {}, {}, {}
 
 -- Reads a key, and returns whether it is as its daemon expects.
-local function read(key, expects, token)
-  local value = redis.pcall('GET', KEYS[key])
-  if type(value) == 'table' then value = 'of another type' end
+local function read(number, expects, token)
+  local value, claimant = try('GET', KEYS[before + number]), nil
   local match = expects == ANYTHING or (expects == NEW and not value)
-  if value and #value >= HEADER and string.byte(value) == 1 then
-    local held, forget_at, claimant, claim_end = struct.unpack('<c8ddd', value, 2)
-    match = match or (expects == TOKEN and held == token) or (expects == NEW and forget_at <= decided_at)
-    claimants[key] = claimant > 0 and claim_end > now and claimant or math.huge
+  if value and type(value) == 'table' then value = 'of another type' end
+  if value and #value >= HEADER then
+    local format, held, forget_at, claimed_by, claim_end = unpack_struct('<Bc8ddd', value)
+    if format == 1 then
+      match = match or (expects == TOKEN and held == token) or (expects == NEW and forget_at <= decided_at)
+      claimant = claimed_by > 0 and claim_end > now and claimed_by or UNCLAIMED
+      has_claim = has_claim or claimant < UNCLAIMED
+    end
   end
-  values[key], matches[key] = value, match
+  values[number], matches[number], claimants[number] = value, match, claimant
   return match
 end
 
 -- What to write in place of the daemon's values, by key; nothing if the daemon must decide.
-local function step(steps, first)
+---@return table?
+local function step(heading)
+  if #heading < STEPS then return NO_WRITES end
   run_steps = run_steps or load_steps({
     now = decided_at, slack = slack, replay_grace = replay_grace, ride_out = ride_out, token = new_token,
   })
-  local ran, writes = pcall(run_steps, steps, STEPS, values, first)
-  return ran and writes
+  local ran, writes = pcall(run_steps, heading, STEPS, values)
+  return ran and writes or nil
 end
 
 -- A key's new value and its lifetime, where '0' leaves the key alone and '-1' deletes it.
-local function write_for(key, stepped)
-  if not stepped then return ARGV[3 * key], ARGV[3 * key + 1] end
-  if stepped[key] then return stepped[key][1], stepped[key][2] end
+local function write_for(number, stepped)
+  if not stepped then return ARGV[3 * (before + number)], ARGV[3 * (before + number) + 1] end
+  if stepped[number] then return stepped[number][1], stepped[number][2] end
   return '', '0'
 end
 
-local function must_wait(first, last, ticket, stepped)
-  for key = first, last do
-    if (claimants[key] or ticket) < ticket and select(2, write_for(key, stepped)) ~= '0' then return true end
+local function must_wait(stepped)
+  for number = 1, size do
+    local _, lifetime = write_for(number, stepped)
+    if (claimants[number] or UNCLAIMED) < ticket and lifetime ~= '0' then return true end
   end
 end
 
-local function write(first, last, ticket, stepped)
-  for key = first, last do
-    local value, lifetime = write_for(key, stepped)
+local function write(stepped)
+  for number = 1, size do
+    local key, claimant = KEYS[before + number], claimants[number]
+    local value, lifetime = write_for(number, stepped)
     if lifetime == '-1' then
-      call('DEL', KEYS[key])
+      call('DEL', key)
     elseif lifetime ~= '0' then
-      redis.call('SET', KEYS[key], value, 'PX', lifetime)
-    elseif claimants[key] and ticket <= claimants[key] and claimants[key] < math.huge then
-      call('SETRANGE', KEYS[key], CLAIM, struct.pack('<dd', 0, 0))
+      run('SET', key, value, 'PX', lifetime)
+    elseif claimant and ticket <= claimant and claimant < UNCLAIMED then
+      call('SETRANGE', key, CLAIM, struct.pack('<dd', 0, 0))
     end
   end
 end
 
-local function claim(first, last, ticket)
-  for key = first, last do
-    if claimants[key] and ticket <= claimants[key] then
-      call('SETRANGE', KEYS[key], CLAIM, struct.pack('<dd', ticket, now + claim_length))
+local function claim()
+  for number = 1, size do
+    if claimants[number] and ticket <= claimants[number] then
+      call('SETRANGE', KEYS[before + number], CLAIM, struct.pack('<dd', ticket, now + claim_length))
     end
   end
 end
 
-local first = 1
-while first <= #KEYS do
-  local heading = ARGV[3 * first - 1]
-  local expects, token, ticket, size, has_steps = struct.unpack('<Bc8dI4B', heading)
-  local last, is_expected = first + size - 1, read(first, expects, token)
-  for key = first + 1, last do
-    is_expected = read(key, struct.unpack('<Bc8', ARGV[3 * key - 1])) and is_expected
+local function report(outcome)
+  surprises[#surprises + 1] = before
+  surprises[#surprises + 1] = outcome
+  for number = 1, size do
+    surprises[#surprises + 1] = matches[number] and AS_EXPECTED or values[number] or ABSENT
+  end
+end
+
+while before < #KEYS do
+  local heading = ARGV[3 * before + 2]
+  local expects, token, has_steps
+  expects, token, ticket, size, has_steps = unpack_struct('<Bc8dI4B', heading)
+  has_claim = false
+  local is_expected = read(1, expects, token)
+  for number = 2, size do
+    is_expected = read(number, unpack_struct('<Bc8', ARGV[3 * (before + number) - 1])) and is_expected
   end
 
-  local stepped, outcome = not is_expected and has_steps == 1 and step(heading, first), LOST
-  if (is_expected or stepped) and not must_wait(first, last, ticket, stepped) then
-    write(first, last, ticket, stepped)
-    outcome = stepped and (next(stepped) and WRITTEN or READ)
-  elseif not stepped then
-    claim(first, last, ticket)
+  local stepped = not is_expected and has_steps == 1 and step(heading) or nil
+  if (is_expected or stepped) and not (has_claim and must_wait(stepped)) then
+    write(stepped)
+    if stepped then report(next(stepped) and WRITTEN or READ) end
+  else
+    if not stepped then claim() end
+    report(LOST)
   end
-
-  if outcome then
-    local found = {}
-    for key = first, last do found[key - first + 1] = matches[key] and AS_EXPECTED or values[key] or ABSENT end
-    surprises[#surprises + 1] = { first - 1, outcome, found }
-  end
-  first = last + 1
+  before = before + size
 end
 return { now, 1, surprises }

@@ -7,6 +7,7 @@ use redis::{Cmd, Value};
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Belief, Expected, Swap, Terms, Write};
+use super::job::Job;
 use super::steps::{self, Rules};
 use super::value::Stored;
 use crate::clock::{Clock, RIDE_OUT};
@@ -16,11 +17,20 @@ use crate::strategy::Micros;
 static EXCHANGE: LazyLock<Script> =
     LazyLock::new(|| Script::new(&(steps::source() + include_str!("exchange.lua"))));
 
+/// What it costs the store to run one call's steps, beyond reading its key twice.
+const STEPS_TIME: Duration = Duration::from_micros(12);
+/// A backlog that is too small for that to matter.
+const SMALL_BACKLOG: u32 = 32;
+
+/// The script's numbers for a group whose calls it ran.
+const READ: i64 = 1;
+const WRITTEN: i64 = 2;
+
 /// What became of one attempt.
 pub(super) enum Outcome {
     /// Its keys were as believed, and it was written.
     Confirmed,
-    /// They were not, so the script ran its calls on what it found.
+    /// They were not, so the script ran the steps that it was sent on what it found.
     Stepped { found: Found, wrote: bool },
     /// Nothing was written, and it must be sent again.
     Lost { found: Found },
@@ -39,20 +49,22 @@ impl Found {
                 _ => *believed = None,
             }
         }
-        belief
+        Belief { is_retry: true, ..belief }
     }
 }
 
-/// The server's time, whether that was before the deadline, and for each group that was not simply
-/// confirmed: the place of its first key, its outcome, and what was found.
+/// The server's time, whether that was before the deadline, and a flat list that has, for each group
+/// that was not simply confirmed, the place of its first key, its outcome, and what was [`Found`].
 type Reply = (u64, bool, Vec<Value>);
 
-/// Sends `attempts`, which were decided on these `terms` at the moment `decided`.
+/// Sends `attempts`, which were decided on these `terms` at the moment `decided`. The `backlog` is how
+/// many calls wait on the store in all.
 pub(super) async fn exchange(
     link: &Link,
     terms: &Terms,
     decided: Instant,
     attempts: &[Attempt],
+    backlog: u32,
 ) -> Result<Replied<Vec<Outcome>>, Down> {
     let keys = attempts.iter().flat_map(|it| &it.belief.group.keys);
     let keys: Vec<&str> = keys.map(|key| &**key).collect();
@@ -62,29 +74,41 @@ pub(super) async fn exchange(
         add_terms(command, terms, deadline, link.timeout);
         let mut rules = Rules::new(2 + 3 * keys.len());
         let mut heading = Vec::new();
-        attempts.iter().for_each(|attempt| add_keys(command, attempt, &mut rules, &mut heading));
+        // With a backlog and a near store, a second trip is quicker than steps. A key with one caller
+        // is then only looked at on its first trip, by sending none.
+        let looks_first = backlog > SMALL_BACKLOG && STEPS_TIME * backlog > server.round_trip();
+        for attempt in attempts {
+            let Belief { group, is_retry, .. } = &attempt.belief;
+            let only_looks = looks_first && !is_retry && group.jobs.len() == 1;
+            let jobs = if only_looks { &[] } else { &group.jobs[..] };
+            add_keys(command, attempt, jobs, &mut rules, &mut heading);
+        }
         rules.arguments.iter().for_each(|rule| _ = command.arg(&rule[..]));
     };
-    let ran = link.run::<Reply>(Purpose::Decisions, &EXCHANGE, &keys, add_arguments).await?;
+    let ran =
+        link.run::<Reply>(Purpose::Decisions { backlog }, &EXCHANGE, &keys, add_arguments).await?;
     let Replied { reply: (time, in_time, surprises), queued_for, server } = ran;
     if !in_time {
         server.clock.correct(Micros::new(time), Instant::now());
     }
 
-    let surprises: Result<Vec<(usize, u8, Vec<Value>)>, _> =
-        surprises.into_iter().map(redis::from_redis_value).collect();
-    let surprises = surprises.map_err(|error| Down(error.to_string()))?;
     let (mut surprises, mut place) = (surprises.into_iter().peekable(), 0);
     let outcomes = attempts.iter().map(|attempt| {
-        let surprise = surprises.next_if(|(first, ..)| *first == place);
-        place += attempt.swaps.len();
-        match surprise {
-            None if in_time => Outcome::Confirmed,
-            None => Outcome::Lost { found: Found::default() },
-            Some((_, 0, found)) => Outcome::Lost { found: Found(found) },
-            Some((_, outcome, found)) => {
-                Outcome::Stepped { found: Found(found), wrote: outcome == 2 }
-            }
+        let is_surprise = surprises.next_if_eq(&Value::Int(place)).is_some();
+        place += attempt.swaps.len() as i64;
+        if !is_surprise {
+            return if in_time {
+                Outcome::Confirmed
+            } else {
+                Outcome::Lost { found: Found::default() }
+            };
+        }
+        let outcome = surprises.next();
+        let found = Found(surprises.by_ref().take(attempt.swaps.len()).collect());
+        match outcome {
+            Some(Value::Int(READ)) => Outcome::Stepped { found, wrote: false },
+            Some(Value::Int(WRITTEN)) => Outcome::Stepped { found, wrote: true },
+            _ => Outcome::Lost { found },
         }
     });
     Ok(Replied { reply: outcomes.collect(), queued_for, server })
@@ -101,7 +125,8 @@ fn add_terms(command: &mut Cmd, terms: &Terms, deadline: Micros, claim_length: D
 /// heading says what the key is expected to hold, and the first one goes on to describe the group.
 fn add_keys<'a>(
     command: &mut Cmd,
-    Attempt { belief, swaps, .. }: &'a Attempt,
+    Attempt { belief, swaps, .. }: &Attempt,
+    jobs_to_step: &'a [Job],
     rules: &mut Rules<'a>,
     heading: &mut Vec<u8>,
 ) {
@@ -119,7 +144,7 @@ fn add_keys<'a>(
             heading.extend((swaps.len() as u32).to_le_bytes());
             let has_steps = heading.len();
             heading.push(1);
-            if steps::encode(&belief.group.jobs, rules, heading).is_none() {
+            if steps::encode(jobs_to_step, rules, heading).is_none() {
                 heading.truncate(has_steps);
                 heading.push(0);
             }

@@ -36,12 +36,12 @@ end
 ---@return number number, integer next_place
 function numbers.read_varint(bytes, place)
   local number, scale = 0, 1
-  for at = place, place + 7 do
-    local digit = byte(bytes, at)
-    if digit < 128 then return exact(number + digit * scale), at + 1 end
-    number, scale = number + (digit - 128) * scale, scale * 128
+  while true do
+    local digit = byte(bytes, place)
+    if digit < 128 then return exact(number + digit * scale), place + 1 end
+    number, scale, place = number + (digit - 128) * scale, scale * 128, place + 1
+    if scale > INEXACT then numbers.give_up() end
   end
-  return numbers.give_up()
 end
 
 return numbers

@@ -64,7 +64,8 @@ pub(in crate::store::redis) async fn run(shared: &Shared, mut inbox: UnboundedRe
         let (sent, terms) = (Instant::now(), scheduler.terms());
         for attempts in scheduler.next_exchanges(&terms, sent) {
             exchanges.push(async move {
-                let result = exchange(&shared.link, &terms, sent, &attempts).await;
+                let result =
+                    exchange(&shared.link, &terms, sent, &attempts, shared.backlog()).await;
                 Ended { attempts, terms, sent, result }
             });
         }
@@ -90,7 +91,7 @@ impl Scheduler<'_> {
         let last_seen = shared.last_seen.lock();
         self.to_send.extend(groups.into_iter().map(|group| {
             let values = group.keys.iter().map(|key| last_seen.get(key)).collect();
-            Belief { group, values, ticket: terms.now.time }
+            Belief { group, values, ticket: terms.now.time, is_retry: false }
         }));
         drop(last_seen);
 
@@ -125,7 +126,7 @@ impl Scheduler<'_> {
                 Outcome::Lost { found } => self.to_send.push(found.correct(attempt.belief)),
                 Outcome::Stepped { found, wrote } => {
                     let replay = decide(self.shared, found.correct(attempt.belief), &terms);
-                    // Even a look mends a key after the clock has stepped back, which no script does.
+                    // The script may only have looked. That settles a denial, but not a count.
                     match replay.writes() && !wrote {
                         true => self.to_send.push(replay.belief),
                         false => self.answer(replay),

@@ -126,7 +126,7 @@ impl Run {
         let groups = queue.take(usize::MAX, |_| true).into_iter();
         let believe = |group: super::super::queue::Group| {
             let values = group.keys.iter().map(|_| stale.clone()).collect();
-            Belief { group, values, ticket: START }
+            Belief { group, values, ticket: START, is_retry: false }
         };
         groups.map(believe).collect()
     }
@@ -157,7 +157,7 @@ async fn settle(link: &Link, terms: &Terms, mut belief: Belief) -> (Attempt, usi
     for trips in 1..=2 {
         let attempts = [decide(belief)];
         let outcome =
-            exchange(link, terms, Instant::now(), &attempts).await.unwrap().reply.remove(0);
+            exchange(link, terms, Instant::now(), &attempts, 1).await.unwrap().reply.remove(0);
         let [attempt] = attempts;
         belief = match outcome {
             Outcome::Confirmed => return (attempt, trips),
@@ -241,7 +241,7 @@ async fn an_exchange_that_comes_too_late_writes_nothing() {
     let beliefs = std::iter::repeat_with(|| run.beliefs()).flatten();
     let writing = beliefs.map(|it| it.decide(&terms, drop)).find(Attempt::writes);
     let decided = Instant::now() - Duration::from_secs(2);
-    let replied = exchange(&server.link().await, &terms, decided, writing.as_slice()).await;
+    let replied = exchange(&server.link().await, &terms, decided, writing.as_slice(), 1).await;
     assert!(matches!(replied.unwrap().reply[..], [Outcome::Lost { .. }]));
     assert_eq!(server.client().ask::<Vec<String>>("KEYS", "*"), [""; 0]);
 }

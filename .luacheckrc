@@ -1,0 +1,7 @@
+std = "lua51"
+-- What Redis gives a script.
+read_globals = { "ARGV", "KEYS", "redis", "struct" }
+
+-- The daemon puts prelude.lua ahead of each script, and the function that steps.rs makes ahead of one.
+files["src/store/redis"] = { read_globals = { "call", "server_time", "load_steps" } }
+files["src/store/redis/link/prelude.lua"] = { ignore = { "211/server_time" } }
