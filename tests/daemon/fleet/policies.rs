@@ -141,3 +141,19 @@ async fn a_large_catalog_is_written_and_read_in_pages() {
     assert!(server.calls_of("lrange") - before >= 10);
     assert_eq!(joiner.rpc().limit("api", &format!("k{:01000}", 9999)).await, Some(5));
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn what_a_dead_daemon_left_half_written_is_never_read() {
+    let store = Deployment::redis().await;
+    let (server, list) = (&store.servers[0], "limiterd:{%policies}");
+    // As the first thing in the store, and after a whole catalog.
+    for _ in 0..2 {
+        let start = f64::from(server.ask::<u32>(&format!("LLEN {list}")));
+        let unfinished_long_ago = [&b"\x01whatever\x02"[..], &start.to_le_bytes(), &[0]].concat();
+        let mut push = redis::cmd("RPUSH");
+        server.try_send::<()>(push.arg(list).arg("unreadable").arg(unfinished_long_ago)).unwrap();
+        store.daemon(&[]).rpc().switch("added", HUNDREDS[0]).await;
+        all_have(&[&store.daemon(&[])], &[("added", 100), ("default", 10)]).await;
+    }
+}

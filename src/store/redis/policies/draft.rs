@@ -63,11 +63,9 @@ impl Draft {
         start: usize,
         end: &End,
     ) -> impl Iterator<Item = Append> + use<> {
-        let (mut batches, began) =
-            (self.batches.into_iter().peekable(), tokio::time::Instant::now());
-        let (mut last_mark, read_at) = (end.last_mark.clone(), end.read_at);
+        let (mut batches, mut end) = (self.batches.into_iter().peekable(), end.clone());
         let mut cut_at =
-            matches!(Mark::decode(&last_mark), Mark::Unfinished { .. }).then_some(start);
+            matches!(Mark::decode(&end.last_mark), Mark::Unfinished { .. }).then_some(start);
         std::iter::from_fn(move || {
             let (mut elements, mut weight) = (Vec::new(), 0);
             while let Some((batch, mark)) = batches.next_if(|_| weight < PIECE_BYTES) {
@@ -76,11 +74,11 @@ impl Draft {
             }
             let is_finished = batches.peek().is_none();
             if !is_finished {
-                let written_at = read_at + began.elapsed().into();
+                let written_at = end.now();
                 elements.extend([vec![FORMAT], Mark::Unfinished { start, written_at }.encode()]);
             }
             Some(Append {
-                last_mark: std::mem::replace(&mut last_mark, elements.last()?.clone()),
+                last_mark: std::mem::replace(&mut end.last_mark, elements.last()?.clone()),
                 cut_at: cut_at.take(),
                 drop_before: if is_finished && self.replaces_list { start } else { 0 },
                 elements,

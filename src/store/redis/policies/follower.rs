@@ -219,7 +219,7 @@ impl Follower {
     ) -> Result<(), Trouble> {
         let (limiter, length, known) = (self.limiter.clone(), elements.len(), self.known());
         let is_given = seed.is_none_or(|seed| seed.is_given);
-        let own = known.unwrap_or_else(|| Version::first(is_given.into(), self.end.read_at));
+        let own = known.unwrap_or_else(|| Version::first(is_given.into(), self.end.now()));
         if let Some(file) = seed.filter(|_| known.is_none()).map(|seed| seed.file.clone()) {
             let limiter = limiter.clone();
             blocking(move || limiter.change(&Change::LoadFile(file))).await??;
@@ -248,7 +248,9 @@ impl Follower {
         draft: Draft,
     ) -> Result<bool, Trouble> {
         if let Mark::Unfinished { written_at, .. } = Mark::decode(&self.end.last_mark)
-            && self.end.read_at.get().abs_diff(written_at.get()) < ABANDONED_AFTER.get()
+            && self.end.read_at.is_some_and(|(time, _)| {
+                time.get().abs_diff(written_at.get()) < ABANDONED_AFTER.get()
+            })
         {
             tokio::time::sleep(WAIT_FOR_WRITER).await;
             return Ok(false);
@@ -286,7 +288,7 @@ impl Follower {
     }
 
     fn version_after(&self, before: Option<Version>) -> Version {
-        let now = self.end.read_at;
+        let now = self.end.now();
         before.map_or_else(|| Version::first(0, now), |before| before.next(now))
     }
 

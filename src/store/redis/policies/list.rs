@@ -42,14 +42,22 @@ pub(super) struct Page {
 }
 
 /// The end of the list, at the time of a read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct End {
     /// Empty if the list is.
     pub(super) last_mark: Vec<u8>,
     /// The latest mark with a version. It is also kept outside the list, since a released daemon drops
     /// all marks when it compacts that.
     pub(super) version_mark: Vec<u8>,
-    pub(super) read_at: Micros,
+    /// The store's time at the read, and the moment of it here.
+    pub(super) read_at: Option<(Micros, Instant)>,
+}
+
+impl End {
+    /// The store's time now. Planning a large change takes seconds, so it is not that of the read.
+    pub(super) fn now(&self) -> Micros {
+        self.read_at.map_or(Micros::ZERO, |(time, moment)| time + moment.elapsed().into())
+    }
 }
 
 pub(super) struct Append {
@@ -101,8 +109,8 @@ impl EditList for StoredList<'_> {
         let (keys, asked) = ([&*names.policies, &names.version(), &own, &current], Instant::now());
         let (from, elements, is_last, last_mark, version_mark, time, is_in_use) =
             self.run(&READ, &keys, |it| it.arg(after.length).arg(&after.mark[..])).await?;
-        let read_at = Micros::new(time);
-        clock.correct(read_at, asked);
+        clock.correct(Micros::new(time), asked);
+        let read_at = Some((Micros::new(time), Instant::now()));
         self.file_in_force_is_in_use.store(is_in_use, Relaxed);
         Ok(Page { from, elements, is_last, end: End { last_mark, version_mark, read_at } })
     }

@@ -58,7 +58,8 @@ impl EditList for Store {
             Mark::Unfinished { start, .. } => start,
             _ => elements.len(),
         };
-        let (read_at, version_mark) = (self.pass(Micros::new(100_000)), version_mark.clone());
+        let read_at = Some((self.pass(Micros::new(100_000)), tokio::time::Instant::now()));
+        let version_mark = version_mark.clone();
         let (elements, is_last) = (elements[from..stop.min(from + 6)].to_vec(), stop <= from + 6);
         Ok(Page { from, elements, is_last, end: End { last_mark, version_mark, read_at } })
     }
@@ -199,6 +200,7 @@ async fn random_change(
 async fn no_acknowledged_change_is_lost_with_the_store() {
     const FILE: &[(&str, u64)] = &[("api", 1)];
     for seed in 0..60 {
+        println!("seed {seed}");
         let (mut random, store) = (fastrand::Rng::with_seed(seed), Store::default());
         let (mut fleet, mut expected, mut dumps) =
             (Vec::new(), limits(FILE), vec![Dump::default()]);
@@ -220,9 +222,10 @@ async fn no_acknowledged_change_is_lost_with_the_store() {
             for _ in 0..random.choice([0, 1, 20]).unwrap() {
                 random_change(&mut random, &store, &mut newcomer, &mut expected).await;
             }
+            // A later loss may go back to this, which has the newcomer's changes and lacks the others'.
+            dumps.push(store.data.lock().clone());
             fleet.push(newcomer);
             random.shuffle(&mut fleet);
-            println!("seed {seed}");
             assert_settles_on(&store, &mut fleet, &expected).await;
         }
     }
@@ -338,4 +341,20 @@ async fn a_newer_record_outlives_a_mend_and_goes_with_its_policy() {
     );
     newcomer.change(&store, Change::DeletePolicy { policy: "api".into() }).await;
     assert_eq!(newcomer.limiter.memory.in_force().catalog.unknown_count(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mend_that_is_itself_lost_is_made_again() {
+    let store = Store::default();
+    let mut running = Daemon::join(&store, &[("api", 1)]).await;
+    let dump = store.data.lock().clone();
+    running.change(&store, set("before", 1)).await;
+    *store.data.lock() = dump;
+    Daemon::join(&store, &[]).await.change(&store, set("meanwhile", 1)).await;
+    // It ends in the same change as the mended list will, so only that change's number differs.
+    let unmended = store.data.lock().clone();
+    running.poll(&store).await;
+    *store.data.lock() = unmended;
+    let expected = limits(&[("api", 1), ("before", 1), ("meanwhile", 1)]);
+    assert_settles_on(&store, &mut [running], &expected).await;
 }

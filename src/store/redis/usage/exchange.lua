@@ -81,15 +81,16 @@ local function write(stepped)
     elseif lifetime ~= '0' then
       run('SET', key, value, 'PX', lifetime)
     elseif claimant and ticket <= claimant and claimant < UNCLAIMED then
-      call('SETRANGE', key, CLAIM, struct.pack('<dd', 0, 0))
+      try('SETRANGE', key, CLAIM, struct.pack('<dd', 0, 0))
     end
   end
 end
 
+-- Claims are only for fairness, so a store that refuses them fails no call.
 local function claim()
   for number = 1, size do
     if claimants[number] and ticket <= claimants[number] then
-      call('SETRANGE', KEYS[before + number], CLAIM, struct.pack('<dd', ticket, now + claim_length))
+      try('SETRANGE', KEYS[before + number], CLAIM, struct.pack('<dd', ticket, now + claim_length))
     end
   end
 end
