@@ -82,7 +82,9 @@ impl Shared {
     }
 
     async fn poll(&self, member: &mut Member) -> Result<(), Trouble> {
-        member.poll(self).await.inspect(|()| self.joined.store(true, Relaxed))
+        let polled = member.poll(self).await;
+        self.joined.store(member.has_joined(), Relaxed);
+        polled
     }
 }
 
@@ -112,28 +114,32 @@ impl Fleet {
 
         let mut member = Member::new(follower, file.clone(), read_file);
         let (finder, opened) = shared.link.open(&shared.names).await;
-        match (shared.poll(&mut member).await, opened) {
-            (Err(Trouble::Refused(error)), _) => return Err(error.into()),
-            (Err(Trouble::Down(Down(cause))), opened) => {
-                let cause = opened.err().unwrap_or_else(|| anyhow!(cause));
-                if !can_start_alone {
-                    return Err(cause
-                        .context("cannot use the store, and there is no --config to start from"));
-                }
+        let trouble = match shared.poll(&mut member).await {
+            Err(Trouble::Refused(error)) => return Err(error.into()),
+            Err(Trouble::Down(Down(cause))) => opened.err().or_else(|| Some(anyhow!(cause))),
+            Ok(()) => opened.err(),
+        };
+        match trouble {
+            None if member.is_waiting() => tracing::warn!(
+                "the fleet has moved on from this config file, so it takes effect only once no \
+                 daemon runs with the newer one, or on SIGHUP"
+            ),
+            None => {}
+            Some(cause) if member.has_joined() => {
+                tracing::warn!(
+                    "starting with the fleet's policies, but the store is not up: {cause:#}"
+                );
+            }
+            Some(cause) if can_start_alone => {
                 tracing::warn!("starting without the store, to join it later: {cause:#}");
                 shared.clock.correct(Timekeeper::new(None).read().time, Instant::now());
                 shared.limiter.change(&Change::LoadFile(file))?;
             }
-            (Ok(()), Err(cause)) => {
-                tracing::warn!("starting, though the store is not up: {cause:#}")
+            Some(cause) => {
+                return Err(
+                    cause.context("cannot use the store, and there is no --config to start from")
+                );
             }
-            (Ok(()), Ok(())) => {}
-        }
-        if shared.joined.load(Relaxed) && member.is_waiting() {
-            tracing::warn!(
-                "the fleet has moved on from this config file, so it takes effect only once no \
-                 daemon runs with the newer one, or on SIGHUP"
-            );
         }
 
         let (member, mut tasks) = (Arc::new(Mutex::new(member)), JoinSet::new());
@@ -151,7 +157,9 @@ impl Fleet {
 
     /// Completes if one of the tasks has stopped, which only a bug or a strategy's panic can cause.
     pub(super) async fn broken(&self) -> anyhow::Error {
-        let cause = self.tasks.lock().await.join_next().await.and_then(Result::err);
+        let mut tasks = self.tasks.lock().await;
+        let cause = tasks.join_next().await.and_then(Result::err);
+        tasks.abort_all();
         self.shared.joined.store(false, Relaxed);
         cause
             .map_or_else(|| anyhow!("it ended"), Into::into)

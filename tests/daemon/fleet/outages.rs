@@ -94,3 +94,15 @@ async fn a_store_that_refuses_writes_is_down_until_it_takes_them() {
     assert_has(&daemon.log(), "maxmemory");
     assert_eq!(store.daemon(&[]).rpc().policy_names().await, ["allow", "deny", "local"]);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_file_that_the_store_could_not_take_at_the_start_lands_later() {
+    let (store, scratch) = (Deployment::redis().await, Scratch::new());
+    let running = store.daemon(&[]);
+    store.servers[0].ask::<()>("CONFIG SET maxmemory 1");
+    let _newcomer = store.daemon(&["--config", &config(&scratch, 5)]);
+    store.servers[0].ask::<()>("CONFIG SET maxmemory 0");
+    within_a_second("it landed", async || running.rpc().limit("deny", "key").await == Some(5))
+        .await;
+}

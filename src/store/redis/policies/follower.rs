@@ -1,12 +1,12 @@
-//! Following the list of edits, and writing to it.
+//! Keeping a daemon's catalog equal to what the list adds up to, and changing both.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::draft::{Draft, PIECE_BYTES};
-use super::list::{EditList, End, Place};
-use super::mark::{Mark, Version};
-use super::merge::{self, Listed};
+use super::cursor::{Cursor, Unread};
+use super::draft::Draft;
+use super::list::EditList;
+use super::mark::Version;
+use super::merge;
 use super::plan::{Planned, plan};
 use crate::error::Error;
 use crate::limiter::Limiter;
@@ -14,11 +14,6 @@ use crate::memory::InForce;
 use crate::policy::{Catalog, Change, PolicyFile};
 use crate::store::redis::link::Down;
 use crate::store::{Health, blocking, record};
-use crate::strategy::Micros;
-
-/// A change that has got no further for this long was left by a daemon that died.
-const ABANDONED_AFTER: Micros = Micros::from_secs(5);
-const WAIT_FOR_WRITER: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub(in crate::store::redis) enum Trouble {
@@ -55,30 +50,25 @@ pub(super) struct Seed {
     pub(super) is_given: bool,
 }
 
-/// Keeps a limiter's catalog equal to what the list adds up to.
 pub(in crate::store::redis) struct Follower {
     limiter: Arc<Limiter>,
     health: Arc<Health>,
-    place: Place,
-    end: End,
-    /// The latest that a mark has held.
-    version: Option<Version>,
-    /// How many edits lie before `place`.
-    edits: usize,
-    /// Whether a released daemon has written a batch that is too large to read without holding up the store.
-    has_oversized_batch: bool,
-    /// How often the catalog has been replaced whole.
-    pub(super) restarts: u64,
+    cursor: Cursor,
+    /// How often the catalog has been taken whole from the list.
+    pub(super) times_replaced: u64,
 }
 
 impl Follower {
     pub(in crate::store::redis) fn new(limiter: Arc<Limiter>, health: Arc<Health>) -> Self {
-        let (place, end, version, edits, has_oversized_batch, restarts) = Default::default();
-        Self { limiter, health, place, end, version, edits, has_oversized_batch, restarts }
+        Self { limiter, health, cursor: Cursor::default(), times_replaced: 0 }
     }
 
     pub(super) fn in_force(&self) -> Arc<InForce> {
         self.limiter.memory.in_force()
+    }
+
+    pub(super) fn has_joined(&self) -> bool {
+        self.cursor.has_moved()
     }
 
     /// Applies what is new in the list, or mends the list if it is behind.
@@ -87,32 +77,24 @@ impl Follower {
         list: &impl EditList,
         seed: Option<&Seed>,
     ) -> Result<(), Trouble> {
-        loop {
-            let (from, elements) = self.read(list).await?;
-            if from > 0 && elements.is_empty() {
-                return Ok(());
-            }
-            let before = if from > 0 {
-                self.version
-            } else {
-                Mark::decode(&self.end.version_mark).version()
-            };
-            if from > 0 || merge::has_all_of(&Listed::all_in(&elements, before), self.known()) {
-                self.apply(from, elements, before).await?;
-            } else {
-                self.mend(list, elements, before, seed).await?;
+        while let Some(unread) = self.cursor.read(list).await? {
+            let known = self.cursor.known_version();
+            match unread.is_whole_list() && !merge::has_all_of(&unread.changes(), known) {
+                true => self.mend(list, unread, seed).await?,
+                false => self.apply(unread).await?,
             }
         }
+        Ok(())
     }
 
     /// Does what released daemons leave undone: gives their changes a version, and cuts up a batch
     /// that is too large. It is no loss if another daemon gets in first.
     pub(super) async fn tidy(&mut self, list: &impl EditList) -> Result<(), Trouble> {
-        if self.ends_in_version() && !self.has_oversized_batch {
-            return Ok(());
+        if self.cursor.marked_version().is_none() || self.cursor.has_oversized_batch {
+            let (draft, _) = self.start_draft(self.cursor.has_oversized_batch).await?;
+            self.cursor.write(list, draft).await?;
         }
-        let draft = self.start_draft(self.has_oversized_batch).await?;
-        self.write(list, self.place.length, draft).await.map(drop)
+        Ok(())
     }
 
     /// Plans `change` on the latest policies if it `is_wanted` there, and writes it unless another
@@ -125,20 +107,19 @@ impl Follower {
     ) -> Result<bool, Trouble> {
         loop {
             self.catch_up(list, None).await?;
-            let (in_force, change) = (self.limiter.memory.in_force(), change.clone());
+            let (in_force, change) = (self.in_force(), change.clone());
             if !is_wanted(&in_force.catalog) {
                 return Ok(false);
             }
-            let is_bloated = record::is_bloated(self.edits, in_force.catalog.entry_count());
-            let draft = self.start_draft(is_bloated).await?;
-            let current = draft.version().or(self.version);
+            let is_bloated = record::is_bloated(self.cursor.edits, in_force.catalog.entry_count());
+            let (draft, current) = self.start_draft(is_bloated).await?;
             let planned = blocking(move || plan(&in_force.catalog, &change, draft)).await??;
             let Some(Planned { next, mut draft, hand_overs }) = planned else { return Ok(false) };
-            draft.end_change(self.version_after(current));
+            draft.end_change(current.next(self.cursor.now()));
             for hand_over in &hand_overs {
                 list.hand_over(hand_over).await?;
             }
-            if self.write(list, self.place.length, draft).await? {
+            if self.cursor.write(list, draft).await? {
                 let limiter = self.limiter.clone();
                 blocking(move || limiter.memory.install_catalog(next)).await?;
                 return Ok(true);
@@ -146,160 +127,71 @@ impl Follower {
         }
     }
 
-    /// The elements from this daemon's place on, or from 0 if that is gone.
-    async fn read(&mut self, list: &impl EditList) -> Result<(usize, Vec<Vec<u8>>), Down> {
-        let (mut place, mut from, mut elements) =
-            (self.place.clone(), self.place.length, Vec::new());
-        loop {
-            let page = list.read(&place).await?;
-            if page.from == 0 {
-                (from, elements) = (0, Vec::new());
-            }
-            elements.extend(page.elements);
-            if page.is_last {
-                self.end = page.end;
-                return Ok((from, elements));
-            }
-            let mark = elements.last().cloned().unwrap_or_default();
-            place = Place { length: from + elements.len(), mark };
-        }
-    }
-
-    /// Puts in force the `elements` at the place `from`, which come after the version `before`.
-    async fn apply(
-        &mut self,
-        from: usize,
-        mut elements: Vec<Vec<u8>>,
-        before: Option<Version>,
-    ) -> Result<(), Error> {
-        let marks = elements.iter().skip(1).step_by(2);
-        let version = marks.rev().find_map(|mark| Mark::decode(mark).version()).or(before);
-        let is_oversized = elements.iter().any(|batch| batch.len() > 4 * PIECE_BYTES);
-        let place = Place {
-            length: from + elements.len(),
-            mark: elements.last().cloned().unwrap_or_default(),
-        };
-
+    async fn apply(&mut self, unread: Unread) -> Result<(), Error> {
         let (limiter, health) = (self.limiter.clone(), self.health.clone());
         let applied = blocking(move || {
             let earlier = &limiter.memory.in_force().catalog;
-            let mut catalog = if from == 0 { Catalog::default() } else { earlier.clone() };
+            let mut catalog =
+                if unread.is_whole_list() { Catalog::default() } else { earlier.clone() };
             let mut reader = record::Reader::tolerant(limiter.registry(), earlier);
-            for change in Listed::all_in(&elements, None) {
+            for change in unread.changes() {
                 change.batches().try_for_each(|batch| reader.apply(batch?, &mut catalog))?;
             }
-            elements.clear();
             if let Some(unknown) = reader.last_unknown.filter(|_| catalog.unknown_count() > 0) {
-                health
-                    .unreadable_values
-                    .report(format_args!("{unknown}. Its on_store_error decides"));
+                let faults = &health.unreadable_values;
+                faults.report(format_args!("{unknown}. Its on_store_error decides"));
             }
             limiter.memory.install_catalog(catalog);
-            Ok(reader.edits)
+            Ok((unread, reader.edits))
         });
-        let edits = applied.await?.map_err(|cause| self.unreadable(&cause))?;
-
-        if from == 0 {
-            (self.edits, self.has_oversized_batch) = (0, false);
-            self.restarts += 1;
-        }
-        (self.place, self.version) = (place, version);
-        self.edits += edits;
-        self.has_oversized_batch |= is_oversized;
+        let (unread, edits) = applied.await?.map_err(|cause| self.unreadable(&cause))?;
+        self.times_replaced += u64::from(unread.is_whole_list());
+        self.cursor = self.cursor.after(&unread, edits);
         Ok(())
     }
 
-    /// Replaces a list that is empty or behind. The next read then applies what was carried over.
+    /// Replaces a `whole` list that is empty or behind. The next read applies what was carried over.
     async fn mend(
         &mut self,
         list: &impl EditList,
-        elements: Vec<Vec<u8>>,
-        before: Option<Version>,
+        whole: Unread,
         seed: Option<&Seed>,
     ) -> Result<(), Trouble> {
-        let (limiter, length, known) = (self.limiter.clone(), elements.len(), self.known());
+        let (limiter, known, end) =
+            (self.limiter.clone(), self.cursor.known_version(), whole.end());
         let is_given = seed.is_none_or(|seed| seed.is_given);
-        let own = known.unwrap_or_else(|| Version::first(is_given.into(), self.end.now()));
+        let own = known.unwrap_or_else(|| Version::first(is_given.into(), self.cursor.now()));
         if let Some(file) = seed.filter(|_| known.is_none()).map(|seed| seed.file.clone()) {
             let limiter = limiter.clone();
             blocking(move || limiter.change(&Change::LoadFile(file))).await??;
         }
         let drafted = blocking(move || {
-            merge::mend(&limiter.memory.in_force().catalog, own, &Listed::all_in(&elements, before))
+            merge::mend(&limiter.memory.in_force().catalog, own, &whole.changes())
         });
         let draft = drafted.await?.map_err(|cause| self.unreadable(&cause))?;
         let carries_over = draft.version() != Some(own);
-        if self.write(list, length, draft).await? {
+        if self.cursor.write_at(list, end, draft).await? {
             if known.is_some() {
                 tracing::warn!("the store had lost policies, and this daemon has put them back");
             }
             if carries_over {
-                (self.place, self.version) = (Place::default(), Some(own));
+                self.cursor.rewind(own);
             }
         }
         Ok(())
     }
 
-    /// Puts `draft` at the place `start`, unless another daemon wrote first. Returns whether it did.
-    async fn write(
-        &mut self,
-        list: &impl EditList,
-        start: usize,
-        draft: Draft,
-    ) -> Result<bool, Trouble> {
-        if let Mark::Unfinished { written_at, .. } = Mark::decode(&self.end.last_mark)
-            && self.end.read_at.is_some_and(|(time, _)| {
-                time.get().abs_diff(written_at.get()) < ABANDONED_AFTER.get()
-            })
-        {
-            tokio::time::sleep(WAIT_FOR_WRITER).await;
-            return Ok(false);
-        }
-        let (version, edits, replaces_list) = (draft.version(), draft.edits, draft.replaces_list);
-        let mut place = Place { length: start, mark: Vec::new() };
-        for mut append in draft.into_appends(start, &self.end) {
-            if !list.append(&append).await? {
-                return Ok(false);
-            }
-            place.length = place.length + append.elements.len() - append.drop_before;
-            place.mark = append.elements.pop().unwrap_or_default();
-        }
-        self.edits = if replaces_list { edits } else { self.edits + edits };
-        self.has_oversized_batch &= !replaces_list;
-        self.end.last_mark.clone_from(&place.mark);
-        (self.place, self.version) = (place, version);
-        Ok(true)
-    }
-
-    /// A draft that brings the list to a version of the catalog as it is: by replacing the list if it
-    /// `compacts`, and else by a mark if the list lacks one.
-    async fn start_draft(&self, compacts: bool) -> Result<Draft, Error> {
-        let current = self.version.filter(|_| self.ends_in_version());
-        let version = current.unwrap_or_else(|| self.version_after(self.version));
+    /// A draft that leaves the list at a version of the catalog as it is, and that version. It replaces
+    /// the list if it `compacts`, and else only adds a mark if the list lacks one.
+    async fn start_draft(&self, compacts: bool) -> Result<(Draft, Version), Error> {
+        let (mut draft, version) = (Draft::default(), self.cursor.version_to_mark());
         if compacts {
-            let in_force = self.limiter.memory.in_force();
-            return blocking(move || Draft::of_all(&in_force.catalog, version)).await;
-        }
-        let mut draft = Draft::default();
-        if current.is_none() {
+            let in_force = self.in_force();
+            draft = blocking(move || Draft::of_all(&in_force.catalog, version)).await?;
+        } else if self.cursor.marked_version().is_none() {
             draft.end_change(version);
         }
-        Ok(draft)
-    }
-
-    fn version_after(&self, before: Option<Version>) -> Version {
-        let now = self.end.now();
-        before.map_or_else(|| Version::first(0, now), |before| before.next(now))
-    }
-
-    fn ends_in_version(&self) -> bool {
-        Mark::decode(&self.place.mark).version().is_some()
-    }
-
-    /// The version of the catalog, counting a released daemon's changes that have none yet as one more.
-    fn known(&self) -> Option<Version> {
-        let is_ahead = self.place.length > 0 && !self.ends_in_version();
-        self.version.map(|it| if is_ahead { it.next(Micros::ZERO) } else { it })
+        Ok((draft, version))
     }
 
     fn unreadable(&self, cause: &anyhow::Error) -> Error {

@@ -26,7 +26,7 @@ pub(in crate::store::redis) struct Member {
     waiting: Option<Seed>,
     /// For how many polls in a row no daemon has had the file that is in force.
     unused_for: u32,
-    /// The follower's `restarts` when this daemon's own file was last seen in force.
+    /// The follower's `times_replaced` when this daemon's own file was last seen in force.
     in_force_as_of: Option<u64>,
 }
 
@@ -46,6 +46,11 @@ impl Member {
             unused_for: POLLS_TO_BE_SURE,
             in_force_as_of: None,
         }
+    }
+
+    /// Whether the policies in memory have ever been the store's.
+    pub(in crate::store::redis) fn has_joined(&self) -> bool {
+        self.follower.has_joined()
     }
 
     pub(in crate::store::redis) fn is_waiting(&self) -> bool {
@@ -127,14 +132,15 @@ impl Member {
     fn note_if_file_is_in_force(&mut self) -> bool {
         let in_force = self.follower.in_force().catalog.file_history().first().copied();
         let is_own = in_force.is_some() && in_force == self.own_file;
-        self.in_force_as_of = is_own.then_some(self.follower.restarts);
+        self.in_force_as_of = is_own.then_some(self.follower.times_replaced);
         is_own
     }
 
     /// A file that was applied to a store which had lost its policies goes when they are put back. It
     /// then waits again, as if this daemon had just started.
     async fn notice_if_file_was_lost(&mut self) {
-        let was_replaced = self.in_force_as_of.is_some_and(|then| then != self.follower.restarts);
+        let was_replaced =
+            self.in_force_as_of.is_some_and(|then| then != self.follower.times_replaced);
         if self.note_if_file_is_in_force() || !was_replaced {
             return;
         }

@@ -4,6 +4,7 @@
 //! there, so it notices a list that was compacted, lost or rolled back. Marks also hold a version, which
 //! tells those cases apart.
 
+mod cursor;
 mod draft;
 mod follower;
 mod list;
