@@ -33,14 +33,17 @@ async fn passwords_and_acl_users_work_and_stay_out_of_the_log() {
     let config = format!("requirepass hunter2/@\n{}", acl_of(MANUAL));
     let (server, scratch) = (Redis::start(&config).await, Scratch::new());
     let url = |login: &str| format!("redis://{login}@{}/3", server.address());
-    let password_file = scratch.write("password", "\u{feff}hunter2\r\n");
+    let password_file = scratch.write("password", "\u{feff}hunter2\r\n  \r\n");
+    let padded = scratch.write("padded", "hunter2 \n");
     let logs = [
         is_backed(&["--store", &url("limiterd:hunter2")]).await,
         is_backed(&["--store", &url(":hunter2%2F%40")]).await,
         is_backed(&["--store", &url("limiterd"), "--store-password-file", &password_file]).await,
         Daemon::refusal(&["--store", &url("limiterd:hunter2-wrong")]),
+        Daemon::refusal(&["--store", &url("limiterd"), "--store-password-file", &padded]),
     ];
     assert_has(&logs[3].to_lowercase(), "password");
+    assert_has(&logs[4], "spaces around the password");
     assert!(!logs.concat().contains("hunter2"), "{logs:?}");
     assert!(!logs[..3].concat().contains("WARN"), "{logs:?}");
 }

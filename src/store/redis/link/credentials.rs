@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
+use itertools::Itertools;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::StoreUrl;
@@ -59,7 +60,9 @@ impl CredentialFiles {
     fn read(&self, uses_tls: bool) -> anyhow::Result<Loaded> {
         let password = self.password.as_ref().map(|path| files::read(path, SMALL_FILE_BYTES));
         Ok(Loaded {
-            password: password.transpose()?.map(|it| it.trim_matches(['\r', '\n']).into()),
+            password: password
+                .transpose()?
+                .map(|text| text.lines().filter(|it| !it.trim().is_empty()).join("\n")),
             tls: uses_tls.then(|| self.read_tls()).transpose()?.map(Arc::new),
         })
     }

@@ -41,10 +41,18 @@ impl ServerInfo {
 impl Dialer {
     /// Connects to a server that holds data.
     pub(super) async fn server(&self, address: &Address) -> anyhow::Result<Connection> {
-        let password = self.credentials.current().password.clone();
-        let password = password.or_else(|| self.url.login.password.clone());
+        let from_file = self.credentials.current().password.clone();
+        let looks_wrong = from_file.as_ref().is_some_and(|it| it.is_empty() || it.trim() != it);
+        let password = from_file.or_else(|| self.url.login.password.clone());
         let login = Login { password, username: self.url.login.username.clone() };
-        self.connect(address, &login, self.url.database).await
+        self.connect(address, &login, self.url.database).await.map_err(|error| {
+            match looks_wrong && error.is::<redis::RedisError>() {
+                true => {
+                    error.context("the password file is empty, or has spaces around the password")
+                }
+                false => error,
+            }
+        })
     }
 
     /// Connects to a server that must not be a replica.
