@@ -8,16 +8,18 @@
 -- ticket never waits, so nothing deadlocks.
 --
 -- value.rs describes a value, and exchange.rs the arguments and the reply.
-local HEADER, CLAIM, STEPS = 33, 17, 23
+local HEADER, CLAIM = 33, 17
 local NEW, TOKEN, ANYTHING = 0, 1, 2
 local LOST, READ, WRITTEN = 0, 1, 2
+local LEAVE, DELETE, NO_STEPS = 0, -1, -1
 local ABSENT, AS_EXPECTED = 0, 1
 -- Later than any ticket.
 local UNCLAIMED = math.huge
 local NO_WRITES = {}
 
-local deadline, claim_length, decided_at, slack, replay_grace, ride_out, new_token =
-  struct.unpack('<ddddddc8', ARGV[1])
+local plan = ARGV[1]
+local deadline, claim_length, decided_at, slack, replay_grace, ride_out, new_token, place =
+  struct.unpack('<ddddddc8', plan)
 
 -- Any later, and a key that was live when the daemon decided may have expired.
 local now = server_time()
@@ -28,17 +30,21 @@ local surprises, run_steps = {}, nil
 
 -- The group in hand: the place before its first key, and what is known of each key, by its number.
 local before, size, ticket, has_claim = 0, 0, 0, false
-local values, matches, claimants = {}, {}, {}
+local values, matches, claimants, lifetimes = {}, {}, {}, {}
 
--- Reads a key, and returns whether it is as its daemon expects.
-local function read(number, expects, token)
+-- Reads a key and its part of the plan, and returns whether it is as its daemon expects. A token is
+-- read as two numbers, since making a string of it takes longer.
+local function read(number)
+  local expects, token_low, token_high
+  expects, token_low, token_high, lifetimes[number], place = unpack_struct('<BI4I4d', plan, place)
   local value, claimant = try('GET', KEYS[before + number]), nil
   local match = expects == ANYTHING or (expects == NEW and not value)
   if value and type(value) == 'table' then value = 'of another type' end
   if value and #value >= HEADER then
-    local format, held, forget_at, claimed_by, claim_end = unpack_struct('<Bc8ddd', value)
+    local format, low, high, forget_at, claimed_by, claim_end = unpack_struct('<BI4I4ddd', value)
     if format == 1 then
-      match = match or (expects == TOKEN and held == token) or (expects == NEW and forget_at <= decided_at)
+      match = match or (expects == TOKEN and low == token_low and high == token_high)
+        or (expects == NEW and forget_at <= decided_at)
       claimant = claimed_by > 0 and claim_end > now and claimed_by or UNCLAIMED
       has_claim = has_claim or claimant < UNCLAIMED
     end
@@ -48,27 +54,29 @@ local function read(number, expects, token)
 end
 
 -- What to write in place of the daemon's values, by key; nothing if the daemon must decide.
+---@param length integer That of the steps, which are next in the plan.
 ---@return table?
-local function step(heading)
-  if #heading < STEPS then return NO_WRITES end
+local function step(length)
+  if length == NO_STEPS then return nil end
+  if length == 0 then return NO_WRITES end
   run_steps = run_steps or load_steps({
     now = decided_at, slack = slack, replay_grace = replay_grace, ride_out = ride_out, token = new_token,
   })
-  local ran, writes = pcall(run_steps, heading, STEPS, values)
+  local ran, writes = pcall(run_steps, plan, place, place + length, values)
   return ran and writes or nil
 end
 
--- A key's new value and its lifetime, where '0' leaves the key alone and '-1' deletes it.
+-- A key's new value, and its lifetime in milliseconds or else LEAVE or DELETE.
 local function write_for(number, stepped)
-  if not stepped then return ARGV[3 * (before + number)], ARGV[3 * (before + number) + 1] end
+  if not stepped then return ARGV[1 + before + number], lifetimes[number] end
   if stepped[number] then return stepped[number][1], stepped[number][2] end
-  return '', '0'
+  return '', LEAVE
 end
 
 local function must_wait(stepped)
   for number = 1, size do
     local _, lifetime = write_for(number, stepped)
-    if (claimants[number] or UNCLAIMED) < ticket and lifetime ~= '0' then return true end
+    if (claimants[number] or UNCLAIMED) < ticket and lifetime ~= LEAVE then return true end
   end
 end
 
@@ -76,10 +84,11 @@ local function write(stepped)
   for number = 1, size do
     local key, claimant = KEYS[before + number], claimants[number]
     local value, lifetime = write_for(number, stepped)
-    if lifetime == '-1' then
+    if lifetime == DELETE then
       call('DEL', key)
-    elseif lifetime ~= '0' then
-      run('SET', key, value, 'PX', lifetime)
+    elseif lifetime ~= LEAVE then
+      -- Some versions of Redis would turn a large round number into 1e+8, and then refuse it.
+      run('SET', key, value, 'PX', string.format('%d', lifetime))
     elseif claimant and ticket <= claimant and claimant < UNCLAIMED then
       try('SETRANGE', key, CLAIM, struct.pack('<dd', 0, 0))
     end
@@ -104,16 +113,13 @@ local function report(outcome)
 end
 
 while before < #KEYS do
-  local heading = ARGV[3 * before + 2]
-  local expects, token, has_steps
-  expects, token, ticket, size, has_steps = unpack_struct('<Bc8dI4B', heading)
+  local steps_length
+  ticket, size, steps_length, place = unpack_struct('<dI4i4', plan, place)
   has_claim = false
-  local is_expected = read(1, expects, token)
-  for number = 2, size do
-    is_expected = read(number, unpack_struct('<Bc8', ARGV[3 * (before + number) - 1])) and is_expected
-  end
+  local is_expected = true
+  for number = 1, size do is_expected = read(number) and is_expected end
 
-  local stepped = not is_expected and has_steps == 1 and step(heading) or nil
+  local stepped = not is_expected and step(steps_length) or nil
   if (is_expected or stepped) and not (has_claim and must_wait(stepped)) then
     write(stepped)
     if stepped then report(next(stepped) and WRITTEN or READ) end
@@ -121,6 +127,6 @@ while before < #KEYS do
     if not stepped then claim() end
     report(LOST)
   end
-  before = before + size
+  before, place = before + size, steps_length > 0 and place + steps_length or place
 end
 return { now, 1, surprises }

@@ -1,4 +1,7 @@
 //! The daemon's side of `exchange.lua`: one round trip that settles several groups.
+//!
+//! The arguments are a plan, each key's new value, and the rules that the plan's steps refer to. The plan
+//! is one string of packed numbers, which the store takes in faster than many arguments.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -71,9 +74,8 @@ pub(super) async fn exchange(
     let add_arguments = |command: &mut Cmd, server: &Connection| {
         let deadline = server.clock.now() + terms.slack.into() - decided.elapsed().into();
         // A claimant is back within one round trip, or else has given up.
-        add_terms(command, terms, deadline, link.timeout);
-        let mut rules = Rules::new(2 + 3 * keys.len());
-        let mut heading = Vec::new();
+        let mut plan = start_plan(terms, deadline, link.timeout);
+        let mut rules = Rules::new(2 + keys.len());
         // With a backlog and a near store, a second trip is quicker than steps. A key with one caller
         // is then only looked at on its first trip, by sending none.
         let looks_first = backlog > SMALL_BACKLOG && STEPS_TIME * backlog > server.round_trip();
@@ -81,7 +83,15 @@ pub(super) async fn exchange(
             let Belief { group, is_retry, .. } = &attempt.belief;
             let only_looks = looks_first && !is_retry && group.jobs.len() == 1;
             let jobs = if only_looks { &[] } else { &group.jobs[..] };
-            add_keys(command, attempt, jobs, &mut rules, &mut heading);
+            add_group(&mut plan, attempt, jobs, &mut rules);
+        }
+        command.arg(&plan[..]);
+        for swap in attempts.iter().flat_map(|it| &it.swaps) {
+            command.arg(if let Write::Put { value, .. } = &swap.write {
+                &value.0[..]
+            } else {
+                &[]
+            });
         }
         rules.arguments.iter().for_each(|rule| _ = command.arg(&rule[..]));
     };
@@ -114,48 +124,38 @@ pub(super) async fn exchange(
     Ok(Replied { reply: outcomes.collect(), queued_for, server })
 }
 
-fn add_terms(command: &mut Cmd, terms: &Terms, deadline: Micros, claim_length: Duration) {
+fn start_plan(terms: &Terms, deadline: Micros, claim_length: Duration) -> Vec<u8> {
     let Terms { now, slack, token } = *terms;
     let times = [deadline, claim_length.into(), now.time, slack.into(), now.replay_grace, RIDE_OUT];
-    let times = times.into_iter().flat_map(|time| (time.get() as f64).to_le_bytes());
-    command.arg(&times.chain(token).collect::<Vec<u8>>()[..]);
+    times.into_iter().flat_map(|time| (time.get() as f64).to_le_bytes()).chain(token).collect()
 }
 
-/// Adds three arguments for each key: a heading, the new value, and its lifetime in milliseconds. The
-/// heading says what the key is expected to hold, and the first one goes on to describe the group.
-fn add_keys<'a>(
-    command: &mut Cmd,
+/// Adds the group's ticket, its size and the length of its steps; then for each key what it is expected
+/// to hold and its new lifetime; and then the steps.
+fn add_group<'a>(
+    plan: &mut Vec<u8>,
     Attempt { belief, swaps, .. }: &Attempt,
     jobs_to_step: &'a [Job],
     rules: &mut Rules<'a>,
-    heading: &mut Vec<u8>,
 ) {
-    for (number, Swap { expected, write }) in swaps.iter().enumerate() {
+    let steps = steps::encode(jobs_to_step, rules);
+    plan.extend((belief.ticket.get() as f64).to_le_bytes());
+    plan.extend((swaps.len() as u32).to_le_bytes());
+    plan.extend(steps.as_ref().map_or(-1, |steps| steps.len() as i32).to_le_bytes());
+    for Swap { expected, write } in swaps {
         let (expects, token) = match expected {
             Expected::New => (0, [0; 8]),
             Expected::Token(token) => (1, *token),
             Expected::Anything => (2, [0; 8]),
         };
-        heading.clear();
-        heading.push(expects);
-        heading.extend(token);
-        if number == 0 {
-            heading.extend((belief.ticket.get() as f64).to_le_bytes());
-            heading.extend((swaps.len() as u32).to_le_bytes());
-            let has_steps = heading.len();
-            heading.push(1);
-            if steps::encode(jobs_to_step, rules, heading).is_none() {
-                heading.truncate(has_steps);
-                heading.push(0);
-            }
-        }
-        command.arg(&heading[..]);
-        match write {
-            Write::Nothing => command.arg("").arg(0),
-            Write::Delete => command.arg("").arg(-1),
-            Write::Put { value, lifetime } => {
-                command.arg(&value.0[..]).arg(lifetime.as_millis() as u64)
-            }
+        let lifetime = match write {
+            Write::Nothing => 0.0,
+            Write::Delete => -1.0,
+            Write::Put { lifetime, .. } => lifetime.as_millis() as f64,
         };
+        plan.push(expects);
+        plan.extend(token);
+        plan.extend(lifetime.to_le_bytes());
     }
+    plan.extend(steps.unwrap_or_default());
 }

@@ -131,18 +131,18 @@ local function run_job(steps, place, usages, values)
   return place
 end
 
--- Runs `steps` from `place` on the keys' `values`. Returns the new values and their lifetimes in
--- milliseconds, by key, for those that have changed.
-return function(steps, place, values)
+-- Runs `steps` from `place` up to `stop`, on the keys' `values`. Returns the new values and their
+-- lifetimes in milliseconds, by key, for those that have changed.
+return function(steps, place, stop, values)
   local usages, writes = {}, {}
-  while place <= #steps do place = run_job(steps, place, usages, values) end
+  while place < stop do place = run_job(steps, place, usages, values) end
   for key, usage in pairs(usages) do
     local rule = usage.changed_by
     local stored = rule and varint(usage.forget_at) .. varint(usage.last) .. rule.encode(usage.state)
     if stored and stored ~= string.sub(values[key] or '', HEADER + 1) then
       local header = struct.pack('<Bc8ddd', 1, terms.token, usage.forget_at, 0, 0)
       local millis = floor((max(usage.forget_at - now, 0) + terms.slack) / 1000)
-      writes[key] = { header .. stored, string.format('%d', millis) }
+      writes[key] = { header .. stored, millis }
     end
   end
   return writes

@@ -58,10 +58,11 @@ impl<'a> Rules<'a> {
     }
 }
 
-/// Appends the steps for `jobs` to `out`. It gives up if one of them needs the daemon to decide.
+/// The steps for `jobs`. There are none if one of them needs the daemon to decide.
 ///
 /// Jobs that cannot change a key are left out, so those take one round trip under any strategy.
-pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut Rules<'a>, out: &mut Vec<u8>) -> Option<()> {
+pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut Rules<'a>) -> Option<Vec<u8>> {
+    let mut out = Vec::new();
     for repeats in jobs.chunk_by(|earlier, job| job.repeats(earlier)) {
         let Job { items, kind, .. } = repeats.first()?;
         if *kind == (Kind::AllOrNothing { vetoed: true }) || !items.iter().any(may_change_its_key) {
@@ -72,10 +73,10 @@ pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut Rules<'a>, out: &mut Vec<u
         for item in items {
             out.extend(u32::try_from(item.key_number).ok()?.to_le_bytes());
             out.extend(u32::try_from(rules.place_of(&item.rule)?).ok()?.to_le_bytes());
-            encode_ask(item.ask, *kind, out)?;
+            encode_ask(item.ask, *kind, &mut out)?;
         }
     }
-    Some(())
+    Some(out)
 }
 
 fn may_change_its_key(Item { ask, rule, .. }: &Item) -> bool {
