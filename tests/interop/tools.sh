@@ -42,9 +42,9 @@ release_binary() {
     local source
     source=$(release_source "$1") || return
     if [[ ! -x $source.built/bin/limiterd ]]; then
-        # The packages' test builds here too, and shares most of the dependencies.
+        # In a shared target folder, cargo would take the release's client crate for this one's.
         cargo install --quiet --locked --debug --path "$source" --root "$source.built" \
-            --target-dir target/packages || return
+            --target-dir "$source.built/target" || return
     fi
     echo "$source.built/bin/limiterd"
 }

@@ -65,14 +65,15 @@ async fn what_cannot_be_queued_is_refused_and_counts_nothing() {
     let name = server.usage_keys().remove(0);
     server.set_claim(&name, true);
 
-    // The queue takes 262,144 calls: all but one of the large batches.
-    let (small, batch) = (vec![hot(); 144], vec![hot(); 1000]);
-    let batches = std::iter::repeat_n(&batch, 263).chain([&small]);
-    let mut waiting: FuturesUnordered<_> = batches.map(|it| rpc.batch(it, false)).collect();
-    let refused = waiting.next().await.unwrap().responses;
+    // The queue takes 262,144 calls, so in each round it takes all the batches but one.
+    let batch = vec![hot(); 1000];
+    let mut waiting = FuturesUnordered::new();
     let verdict = |it: &AllowResponse| (it.allowed(), it.reason(), it.degraded);
-    assert!(refused.iter().all(|it| verdict(it) == (false, Reason::Overloaded, true)));
-    eventually("it is full", async || rpc.allow(ask("local", "other").dry()).await.degraded).await;
+    for (batches, size) in [(263, 1000), (145, 1)] {
+        (0..batches).for_each(|_| waiting.push(rpc.batch(&batch[..size], false)));
+        let refused = waiting.next().await.unwrap().responses;
+        assert!(refused.iter().all(|it| verdict(it) == (false, Reason::Overloaded, true)));
+    }
 
     assert_eq!(verdict(&rpc.allow(ask("allow", "key")).await), (true, Reason::Overloaded, true));
     let both = rpc.batch(&[ask("allow", "key"), ask("deny", "key")], true).await.responses;
