@@ -60,4 +60,13 @@ impl Error {
     pub(crate) fn invalid(field: &'static str, problem: impl ToString) -> Self {
         Self::Invalid { field, problem: problem.to_string() }
     }
+
+    /// Refuses a list that is too long.
+    #[inline]
+    pub(crate) fn at_most(list: &'static str, limit: usize, got: usize) -> Result<(), Self> {
+        match got <= limit {
+            true => Ok(()),
+            false => Err(Self::invalid(list, format_args!("must be at most {limit}, got {got}"))),
+        }
+    }
 }

@@ -95,8 +95,11 @@ impl Client {
 
     /// The strategies that can be picked.
     pub async fn list_strategies(&self) -> Result<Vec<Strategy>, Error> {
-        let request = self.signed(proto::ListStrategiesRequest {});
-        let strategies = self.answer(self.stub().list_strategies(request)).await?.strategies;
+        let request = proto::ListStrategiesRequest {};
+        let strategies = self
+            .call(request, async |mut stub, it| stub.list_strategies(it).await)
+            .await?
+            .strategies;
         let plain = |proto::Strategy { name, description, parameters }| Strategy {
             name,
             description,
@@ -110,7 +113,8 @@ impl Client {
         let (mut policies, mut page_token) = (Vec::new(), String::new());
         loop {
             let request = proto::ListPoliciesRequest { page_size: PAGE_SIZE, page_token };
-            let page = self.answer(self.stub().list_policies(self.signed(request))).await?;
+            let page =
+                self.call(request, async |mut stub, it| stub.list_policies(it).await).await?;
             policies.extend(page.policies.into_iter().map(to_policy));
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -132,13 +136,13 @@ impl Client {
             OnStoreError::Deny => "deny".into(),
         });
         let request = proto::UpdatePolicyRequest { policy: policy.into(), shadow, on_store_error };
-        self.answer(self.stub().update_policy(self.signed(request))).await.map(to_policy)
+        self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(to_policy)
     }
 
     /// Deletes `policy` with its overrides and usage.
     pub async fn delete_policy(&self, policy: &str) -> Result<(), Error> {
         let request = proto::DeletePolicyRequest { policy: policy.into() };
-        self.answer(self.stub().delete_policy(self.signed(request))).await.map(drop)
+        self.call(request, async |mut stub, it| stub.delete_policy(it).await).await.map(drop)
     }
 
     /// Gives `key` its own whole config, and its own strategy or else the policy's present one.
@@ -155,13 +159,13 @@ impl Client {
             strategy: strategy.unwrap_or_default().into(),
             config: to_map(config)?,
         };
-        self.answer(self.stub().set_override(self.signed(request))).await.map(drop)
+        self.call(request, async |mut stub, it| stub.set_override(it).await).await.map(drop)
     }
 
     /// Puts `key` back under its policy.
     pub async fn delete_override(&self, policy: &str, key: &str) -> Result<(), Error> {
         let request = proto::DeleteOverrideRequest { policy: policy.into(), key: key.into() };
-        self.answer(self.stub().delete_override(self.signed(request))).await.map(drop)
+        self.call(request, async |mut stub, it| stub.delete_override(it).await).await.map(drop)
     }
 
     /// Every override of `policy`, in key order.
@@ -170,7 +174,8 @@ impl Client {
         loop {
             let policy = policy.into();
             let request = proto::ListOverridesRequest { policy, page_size: PAGE_SIZE, page_token };
-            let page = self.answer(self.stub().list_overrides(self.signed(request))).await?;
+            let page =
+                self.call(request, async |mut stub, it| stub.list_overrides(it).await).await?;
             let plain =
                 |proto::Override { key, strategy, config }| Override { key, strategy, config };
             overrides.extend(page.overrides.into_iter().map(plain));
@@ -188,7 +193,8 @@ impl Client {
         count: u32,
     ) -> Result<Vec<DeniedKey>, Error> {
         let request = proto::ListDeniedKeysRequest { policy: policy.unwrap_or("").into(), count };
-        let keys = self.answer(self.stub().list_denied_keys(self.signed(request))).await?.keys;
+        let keys =
+            self.call(request, async |mut stub, it| stub.list_denied_keys(it).await).await?.keys;
         let plain = |proto::DeniedKey { policy, key, denied }| DeniedKey { policy, key, denied };
         Ok(keys.into_iter().map(plain).collect())
     }
@@ -202,7 +208,7 @@ impl Client {
     ) -> Result<(), Error> {
         let (policy, strategy) = (policy.into(), strategy.into());
         let request = proto::UseStrategyRequest { strategy, config, policy, keep_usage };
-        let response = self.answer(self.stub().use_strategy(self.signed(request))).await?;
+        let response = self.call(request, async |mut stub, it| stub.use_strategy(it).await).await?;
         match response.switched() {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::UnknownStrategy, response.message)),

@@ -1,7 +1,7 @@
+use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_stream::{Stream, StreamExt};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
@@ -10,11 +10,14 @@ use crate::decision::{balance, decision, duration};
 use crate::proto::{self, limiter_client::LimiterClient};
 use crate::{Balance, Batch, Builder, Decision, Error, ErrorKind, Request};
 
+/// How often a call that never began is sent again. Once is enough unless connections are very young.
+const RESENDS: usize = 4;
+
 /// A connection to a daemon. Clones share it, and it reconnects by itself.
 #[derive(Clone, Debug)]
 pub struct Client {
     stub: LimiterClient<Channel>,
-    address: Arc<str>,
+    pub(crate) address: Arc<str>,
     pub(crate) timeout: Duration,
     authorization: Option<AsciiMetadataValue>,
 }
@@ -32,7 +35,7 @@ impl Client {
 
     /// Decides one request, and counts it if it is allowed.
     pub async fn allow(&self, request: impl Into<Request>) -> Result<Decision, Error> {
-        self.answer(self.stub().allow(self.signed(request.into().0))).await.map(decision)
+        self.call(request.into().0, async |mut stub, it| stub.allow(it).await).await.map(decision)
     }
 
     /// Decides up to 1,000 requests in order, each by itself.
@@ -51,23 +54,11 @@ impl Client {
         self.batch(requests.into_iter().map(|it| it.0).collect(), true).await
     }
 
-    /// Answers a stream of requests in order. The deadline is for opening it.
-    pub async fn allow_stream<S: Stream<Item = Request> + Send + 'static>(
-        &self,
-        requests: S,
-    ) -> Result<impl Stream<Item = Result<Decision, Error>> + Send + Unpin + use<S>, Error> {
-        let requests = self.signed(requests.map(|request| request.0));
-        let responses = self.answer(self.stub().allow_stream(requests)).await?;
-        let address = self.address.clone();
-        Ok(responses
-            .map(move |it| it.map(decision).map_err(|it| Error::from_status(&address, &it))))
-    }
-
     /// Counts the request's cost, even past the limit.
     pub async fn charge(&self, request: impl Into<Request>) -> Result<Balance, Error> {
         let proto::AllowRequest { key, now_sec, policy, cost, .. } = for_real(request.into())?;
-        let request = self.signed(proto::ChargeRequest { key, now_sec, policy, cost });
-        let it = self.answer(self.stub().charge(request)).await?;
+        let request = proto::ChargeRequest { key, now_sec, policy, cost };
+        let it = self.call(request, async |mut stub, it| stub.charge(it).await).await?;
         Ok(balance(it.remaining(), it.reset_after_sec, it.decided_at_sec, it.degraded))
     }
 
@@ -81,14 +72,14 @@ impl Client {
         let proto::AllowRequest { key, now_sec, policy, cost, .. } = for_real(request.into())?;
         let charged_at_sec = charged_at.map(|time| time.as_secs_f64());
         let request = proto::RefundRequest { key, now_sec, policy, cost, charged_at_sec };
-        let it = self.answer(self.stub().refund(self.signed(request))).await?;
+        let it = self.call(request, async |mut stub, it| stub.refund(it).await).await?;
         Ok(balance(it.remaining(), it.reset_after_sec, it.decided_at_sec, it.degraded))
     }
 
     /// Makes a key the same as a new one.
     pub async fn reset_key(&self, policy: &str, key: &str) -> Result<(), Error> {
         let request = proto::ResetKeyRequest { key: key.into(), policy: policy.into() };
-        self.answer(self.stub().reset_key(self.signed(request))).await.map(drop)
+        self.call(request, async |mut stub, it| stub.reset_key(it).await).await.map(drop)
     }
 
     async fn batch(
@@ -96,8 +87,8 @@ impl Client {
         requests: Vec<proto::AllowRequest>,
         all_or_nothing: bool,
     ) -> Result<Batch, Error> {
-        let request = self.signed(proto::AllowBatchRequest { requests, all_or_nothing });
-        let response = self.answer(self.stub().allow_batch(request)).await?;
+        let request = proto::AllowBatchRequest { requests, all_or_nothing };
+        let response = self.call(request, async |mut stub, it| stub.allow_batch(it).await).await?;
         Ok(Batch {
             allowed: response.allowed(),
             retry_after: response.retry_after_sec.map(duration),
@@ -114,11 +105,28 @@ impl Client {
         Self { stub: LimiterClient::new(channel), address: address.into(), timeout, authorization }
     }
 
-    pub(crate) fn stub(&self) -> LimiterClient<Channel> {
-        self.stub.clone()
+    /// Makes one call, within the deadline.
+    pub(crate) async fn call<M: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        message: M,
+        method: impl Fn(LimiterClient<Channel>, tonic::Request<M>) -> F,
+    ) -> Result<T, Error> {
+        let send = |message| method(self.stub.clone(), self.signed(message));
+        let attempts = async {
+            for _ in 0..RESENDS {
+                match send(message.clone()).await {
+                    Err(status) if never_began(&status) => {}
+                    outcome => return outcome,
+                }
+            }
+            send(message).await
+        };
+        let response =
+            tokio::time::timeout(self.timeout, attempts).await.map_err(|_| self.late())?;
+        response.map(Response::into_inner).map_err(|it| Error::from_status(&self.address, &it))
     }
 
-    pub(crate) fn signed<T>(&self, message: T) -> tonic::Request<T> {
+    fn signed<T>(&self, message: T) -> tonic::Request<T> {
         let mut request = tonic::Request::new(message);
         if let Some(authorization) = &self.authorization {
             request.metadata_mut().insert("authorization", authorization.clone());
@@ -126,18 +134,23 @@ impl Client {
         request
     }
 
-    pub(crate) async fn answer<T>(
-        &self,
-        call: impl Future<Output = Result<Response<T>, Status>>,
-    ) -> Result<T, Error> {
-        let response = tokio::time::timeout(self.timeout, call).await.map_err(|_| self.late())?;
-        response.map(Response::into_inner).map_err(|it| Error::from_status(&self.address, &it))
-    }
-
     pub(crate) fn late(&self) -> Error {
         let message = format!("limiterd at {} gave no answer in {:?}", self.address, self.timeout);
         Error::new(ErrorKind::DeadlineExceeded, message)
     }
+}
+
+/// Whether the daemon cannot have seen the call, as when it met a connection that was closing.
+fn never_began(status: &Status) -> bool {
+    let mut causes = std::iter::successors(status.source(), |&error| error.source());
+    causes.any(|cause| {
+        let turned_away = |error: &h2::Error| {
+            error.is_remote()
+                && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+        };
+        cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
+            || cause.downcast_ref().is_some_and(turned_away)
+    })
 }
 
 fn for_real(request: Request) -> Result<proto::AllowRequest, Error> {

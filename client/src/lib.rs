@@ -15,7 +15,8 @@
 //! # }
 //! ```
 //!
-//! Every call has a deadline, and none is ever resent: a call that got no answer may have counted.
+//! Every call has a deadline. One that got no answer may have counted, so it is resent only if the
+//! daemon cannot have begun it, as when its connection was being replaced.
 //! A busy service should share one [`Pipeline`] among its tasks.
 //!
 //! | feature | adds |
@@ -32,6 +33,7 @@ mod error;
 mod layer;
 mod pipeline;
 mod request;
+mod stream;
 
 pub use admin::{DeniedKey, OnStoreError, Override, Policy, Strategy};
 pub use client::Client;

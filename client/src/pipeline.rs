@@ -17,6 +17,7 @@ type Reply = oneshot::Sender<Result<Decision, Error>>;
 /// a call each. Clones share the stream.
 ///
 /// If the stream breaks, the requests on it fail and are not resent; the next one opens another.
+/// One that the daemon ends in good order is replaced with no error.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
     queue: mpsc::Sender<(Request, Reply)>,

@@ -4,14 +4,13 @@ use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescript
 use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 
 use super::Behaviour;
+use super::counts::check_descriptors;
 use super::key::CounterKey;
 use super::tree::{Counter, Domains, Limit};
 use super::unit::Unit;
 use crate::error::Error;
 use crate::limiter::Request;
 use crate::step::{Action, BatchRole};
-
-const MAX_DESCRIPTORS: usize = 1000;
 
 /// A descriptor that has a limit.
 pub(super) struct Check<'a> {
@@ -34,13 +33,7 @@ pub(super) fn checks<'a>(
     if request.domain.is_empty() {
         return Err(Error::invalid("domain", "must not be empty"));
     }
-    let count = request.descriptors.len();
-    if !(1..=MAX_DESCRIPTORS).contains(&count) {
-        return Err(Error::invalid(
-            "descriptors",
-            format!("must be 1 to {MAX_DESCRIPTORS}, got {count}"),
-        ));
-    }
+    check_descriptors(request.descriptors.len())?;
     let checks = request.descriptors.iter().map(|descriptor| {
         Ok(find(domains, &request.domain, descriptor)?.map(|(limit, key)| Check {
             limit,

@@ -2,6 +2,7 @@
 //! answers into statuses.
 
 mod check;
+mod counts;
 mod key;
 mod respond;
 mod tree;
@@ -66,6 +67,7 @@ impl Rules {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Front {
     pub(crate) rules: Arc<Rules>,
     pub(crate) service: Service,

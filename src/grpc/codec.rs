@@ -1,32 +1,77 @@
-//! tonic's protobuf codec, with buffers that suit our messages.
+//! Protobuf for tonic, with buffers that suit our messages, and lists that are counted first.
 
 use std::marker::PhantomData;
 
+use bytes::Buf;
 use prost::Message;
-use tonic::codec::BufferSettings;
-use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
+use tonic::Status;
+use tonic::codec::{BufferSettings, DecodeBuf};
+use tonic_prost::{ProstCodec, ProstEncoder};
 
 /// Each call allocates two buffers, by default of 8 KiB for messages of some 40 bytes.
 const START_BYTES: usize = 256;
 /// How much of a stream's answers is gathered into one write.
 const WRITE_BYTES: usize = 32 << 10;
 
+/// A request whose lists can be counted before it is decoded. Two bytes of a list can decode to a
+/// hundred, so afterwards is too late.
+pub(crate) trait Counted: Message + Default {
+    /// Refuses a request with too long a list.
+    fn check_counts(_encoded: &[u8]) -> Result<(), Status> {
+        Ok(())
+    }
+}
+
+pub(crate) fn decode<M: Counted>(encoded: &[u8]) -> Result<M, Status> {
+    M::check_counts(encoded)?;
+    parse(encoded)
+}
+
+/// Decodes a request as its outline, a message that has only its lists, with `()` for their items.
+/// That takes no memory. It is `None` for a request too short to have more than `limit` items.
+pub(crate) fn outline<M: Message + Default>(
+    encoded: &[u8],
+    limit: usize,
+) -> Result<Option<M>, Status> {
+    (encoded.len() > 2 * limit).then(|| parse(encoded)).transpose()
+}
+
+fn parse<M: Message + Default>(encoded: &[u8]) -> Result<M, Status> {
+    M::decode(encoded).map_err(|error| Status::internal(error.to_string()))
+}
+
 #[derive(Default)]
 pub(crate) struct Codec<Out, In>(PhantomData<(Out, In)>);
 
-impl<Out: Message + 'static, In: Message + Default + 'static> tonic::codec::Codec
-    for Codec<Out, In>
-{
+pub(crate) struct Decoder<In>(PhantomData<In>);
+
+impl<Out: Message + 'static, In: Counted + 'static> tonic::codec::Codec for Codec<Out, In> {
     type Encode = Out;
     type Decode = In;
     type Encoder = ProstEncoder<Out>;
-    type Decoder = ProstDecoder<In>;
+    type Decoder = Decoder<In>;
 
     fn encoder(&mut self) -> Self::Encoder {
         ProstCodec::<Out, In>::raw_encoder(BufferSettings::new(START_BYTES, WRITE_BYTES))
     }
 
     fn decoder(&mut self) -> Self::Decoder {
-        ProstCodec::<Out, In>::raw_decoder(BufferSettings::new(START_BYTES, WRITE_BYTES))
+        Decoder(PhantomData)
+    }
+}
+
+impl<In: Counted> tonic::codec::Decoder for Decoder<In> {
+    type Item = In;
+    type Error = Status;
+
+    /// tonic's buffer has the whole message in one piece.
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
+        let message = decode(buffer.chunk());
+        buffer.advance(buffer.remaining());
+        message.map(Some)
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(START_BYTES, WRITE_BYTES)
     }
 }

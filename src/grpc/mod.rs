@@ -3,12 +3,12 @@
 mod admin;
 pub(crate) mod codec;
 mod convert;
+mod counts;
 mod stream;
 mod usage;
 
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::service::Service;
@@ -21,7 +21,6 @@ pub(crate) mod proto {
 
 pub(crate) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descriptor");
 pub(crate) const SERVICE_NAME: &str = limiter_server::SERVICE_NAME;
-pub(crate) const MAX_MESSAGE_BYTES: usize = 2 << 20;
 
 /// The methods that callers are trusted with. Any other, a new one too, is an admin call.
 pub(crate) const USAGE_METHODS: [&str; 7] =
@@ -34,13 +33,11 @@ pub(crate) struct Peer(pub(crate) Arc<str>);
 #[derive(Clone)]
 pub(crate) struct Front {
     pub(crate) service: Service,
-    /// Cancelled when open streams must stop taking requests.
-    pub(crate) end_streams: CancellationToken,
 }
 
 impl Front {
     pub(crate) fn into_server(self) -> LimiterServer<Self> {
-        LimiterServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES)
+        LimiterServer::new(self)
     }
 }
 

@@ -10,7 +10,6 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, Stream, StreamExt};
-use tokio_util::sync::WaitForCancellationFutureOwned;
 use tonic::{Status, Streaming};
 
 use super::usage::allow_request;
@@ -28,7 +27,6 @@ const MAX_UNANSWERED: usize = 4096;
 pub(crate) struct Answering {
     service: Arc<Service>,
     inbound: Inbound,
-    end_streams: Pin<Box<WaitForCancellationFutureOwned>>,
     deciding: VecDeque<Chunk>,
     unanswered: usize,
     answers: std::vec::IntoIter<Result<Answer, Error>>,
@@ -48,7 +46,6 @@ type Chunk = MaybeDone<BoxFuture<'static, Result<Batch, Error>>>;
 impl Answering {
     pub(super) fn new(front: &Front, requests: Streaming<proto::AllowRequest>) -> Self {
         Self {
-            end_streams: Box::pin(front.end_streams.clone().cancelled_owned()),
             service: Arc::new(front.service.clone()),
             inbound: Inbound::Open(Box::new(requests)),
             deciding: VecDeque::new(),
@@ -61,10 +58,6 @@ impl Answering {
     /// Starts on the requests that have arrived. Returns whether there were any.
     fn start_chunk(&mut self, cx: &mut Context<'_>) -> bool {
         let mut requests = Vec::new();
-        if matches!(self.inbound, Inbound::Open(_)) && self.end_streams.poll_unpin(cx).is_ready() {
-            let status = Status::unavailable("the daemon is shutting down");
-            self.inbound = Inbound::Closed(Some(status));
-        }
         while let Inbound::Open(inbound) = &mut self.inbound
             && requests.len() < CHUNK.min(MAX_UNANSWERED - self.unanswered)
         {

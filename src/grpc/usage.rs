@@ -7,7 +7,7 @@ use crate::step::Action;
 use crate::strategy::Micros;
 
 impl Front {
-    pub(super) async fn decide(
+    pub(crate) async fn decide(
         &self,
         message: &proto::AllowRequest,
     ) -> Result<proto::AllowResponse, Error> {

@@ -14,6 +14,7 @@ pub use batch::Batch;
 pub(crate) use batch::Merged;
 pub use request::Request;
 pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy};
+pub(crate) use usage::{MAX_BATCH, check_batch_size};
 
 use crate::clock::Clock;
 use crate::error::Error;

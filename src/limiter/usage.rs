@@ -6,7 +6,11 @@ use crate::policy::Call;
 use crate::step::{Action, Answer, Decision};
 use crate::strategy::Micros;
 
-const MAX_BATCH: usize = 1000;
+pub(crate) const MAX_BATCH: usize = 1000;
+
+pub(crate) fn check_batch_size(requests: usize) -> Result<(), Error> {
+    Error::at_most("requests", MAX_BATCH, requests)
+}
 
 impl Limiter {
     /// Decides one request of `key` under the `default` policy, at the time `now` or, given `None`,
@@ -76,12 +80,8 @@ impl Limiter {
         &self,
         requests: &'r [Request<'a>],
     ) -> Result<Vec<Result<&'r Call<'a>, Error>>, Error> {
-        match requests.len() {
-            0..=MAX_BATCH => Ok(requests.iter().map(|request| self.check(request)).collect()),
-            got => {
-                Err(Error::invalid("requests", format!("must be at most {MAX_BATCH}, got {got}")))
-            }
-        }
+        check_batch_size(requests.len())?;
+        Ok(requests.iter().map(|request| self.check(request)).collect())
     }
 
     pub(crate) fn check_and_merge<'a>(

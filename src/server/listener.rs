@@ -7,8 +7,11 @@ use std::time::Duration;
 use std::{fmt, fs, io, net};
 
 use anyhow::Context;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
+use crate::grpc::Peer;
 use crate::store::Faults;
 
 /// The pause after a failed accept. Out of file descriptors, trying again at once would only spin.
@@ -28,6 +31,22 @@ enum Socket {
 pub(super) enum Accepted {
     Tcp(net::TcpStream, net::SocketAddr),
     Unix(UnixStream),
+}
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+impl Accepted {
+    /// Puts the connection on the calling thread's runtime.
+    pub(super) fn register(self) -> io::Result<(Box<dyn Io>, Peer)> {
+        use tokio::net::{TcpStream, UnixStream};
+        Ok(match self {
+            Self::Tcp(it, peer) => {
+                (Box::new(TcpStream::from_std(it)?), Peer(peer.to_string().into()))
+            }
+            Self::Unix(it) => (Box::new(UnixStream::from_std(it)?), Peer("unix".into())),
+        })
+    }
 }
 
 impl Listener {
@@ -80,6 +99,9 @@ impl Listener {
 }
 
 fn tcp(listener: TcpListener) -> io::Result<Socket> {
+    // The usual backlog of 128 drops connections when a deploy makes them all at once, and each
+    // then waits a second. This asks for the most that the system allows.
+    SockRef::from(&listener).listen(i32::MAX)?;
     listener.local_addr().map(|address| Socket::Tcp(listener, address))
 }
 

@@ -1,12 +1,16 @@
 //! The running daemon: listeners, threads, TLS, tokens, metrics and shutdown.
 
 mod auth;
-mod connection;
+mod budget;
+mod direct;
+mod ending;
+mod health;
 mod listener;
 mod probes;
 mod reload;
 mod router;
 mod tls;
+mod wire;
 mod workers;
 
 use std::io;
@@ -15,25 +19,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
 
 pub(crate) use auth::{Access, Tokens};
+pub(crate) use budget::Budget;
 pub(crate) use listener::Listener;
 pub(crate) use reload::Reloader;
 pub(crate) use tls::{Tls, TlsFiles};
 
+use crate::envoy;
 use crate::limiter::Limiter;
 use crate::observe::Observer;
 use crate::store::{Backing, Folder, Store, blocking};
-use crate::{envoy, grpc};
 use workers::Workers;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
-/// How long open streams are still served at shutdown. They have no end of their own to wait for.
-const STREAM_GRACE: Duration = Duration::from_secs(1);
 
 /// Serves `limiter` over gRPC until `shutdown` completes, with the daemon's default settings.
 ///
@@ -45,14 +46,7 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let listener = Listener::from_std(listener)?;
-    let server = Server {
-        observer: Observer::new(limiter.clone(), false),
-        store: Store::in_memory(limiter),
-        access: Access { callers: None, admins: None, local: listener.is_local() },
-        tls: None,
-        envoy: None,
-        limits: Limits::default(),
-    };
+    let server = Server::plain(limiter, listener.is_local());
     server.run(listener, None, shutdown).await.map_err(io::Error::other)
 }
 
@@ -63,6 +57,7 @@ pub(crate) struct Server {
     pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) envoy: Option<Arc<envoy::Rules>>,
     pub(crate) limits: Limits,
+    pub(crate) budget: Arc<Budget>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +66,7 @@ pub(crate) struct Limits {
     pub(crate) connections: usize,
     pub(crate) keep_alive: Duration,
     pub(crate) drain: Duration,
+    pub(crate) connection_age: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -80,35 +76,43 @@ impl Default for Limits {
             connections: 10_000,
             keep_alive: Duration::from_secs(30),
             drain: Duration::from_secs(10),
+            connection_age: None,
         }
     }
 }
 
-/// The stages of a shutdown, in order.
-#[derive(Default)]
-struct Stopping {
-    draining: CancellationToken,
-    end_streams: CancellationToken,
+impl Limits {
+    /// How long a client may take to answer a ping, or to finish a message.
+    fn patience(self) -> Duration {
+        self.keep_alive.min(Duration::from_secs(20))
+    }
 }
 
 impl Server {
+    /// With the default settings. `local` says whether only this machine can connect.
+    fn plain(limiter: Arc<Limiter>, local: bool) -> Self {
+        Self {
+            observer: Observer::new(limiter.clone(), false),
+            store: Store::in_memory(limiter),
+            access: Access { callers: None, admins: None, local },
+            tls: None,
+            envoy: None,
+            limits: Limits::default(),
+            budget: Arc::default(),
+        }
+    }
+
     pub(crate) async fn run(
         self,
         listener: Listener,
         metrics: Option<Listener>,
         shutdown: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
-        let (server, stopping, mut health) =
-            (Arc::new(self), Arc::<Stopping>::default(), HealthReporter::new());
-        let mut services = vec!["", grpc::SERVICE_NAME];
-        services.extend(server.envoy.iter().map(|_| envoy::SERVICE_NAME));
-        for service in &services {
-            health.set_service_status(service, ServingStatus::Serving).await;
-        }
-        let workers = Workers::start(&server, &stopping, &health)?;
+        let (server, draining) = (Arc::new(self), CancellationToken::new());
+        let workers = Workers::start(&server, &draining)?;
         let mut chores = server.start_chores();
         if let Some(metrics) = metrics {
-            chores.spawn(probes::serve(metrics, server.clone(), stopping.clone()));
+            chores.spawn(probes::serve(metrics, server.clone(), draining.clone()));
         }
 
         let outcome = tokio::select! {
@@ -118,17 +122,7 @@ impl Server {
         };
         tracing::info!("shutting down");
         drop(listener);
-        for service in services {
-            health.set_service_status(service, ServingStatus::NotServing).await;
-            // That ends its watchers' streams, once they have been told.
-            health.clear_service_status(service).await;
-        }
-        stopping.draining.cancel();
-        let grace = STREAM_GRACE.min(server.limits.drain / 2);
-        chores.spawn(async move {
-            sleep(grace).await;
-            stopping.end_streams.cancel();
-        });
+        draining.cancel();
         let drained = async {
             workers.drained().await;
             server.store.drained().await;

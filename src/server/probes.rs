@@ -1,49 +1,78 @@
 //! The HTTP side: `/metrics`, `/healthz` and `/readyz`.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::{HeaderValue, Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
-use tokio::task::JoinSet;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Listener, Server, Stopping};
+use super::{Listener, Server};
 use crate::observe;
 use crate::store::blocking;
 
-const MAX_CONNECTIONS: usize = 64;
+/// Well under the usual 1,024 file descriptors, which the gRPC port needs too.
+const MAX_CONNECTIONS: usize = 256;
+const MAX_REQUEST_BYTES: usize = 32 << 10;
 /// Each connection is for one request, and is closed after this whatever it is doing.
 const DEADLINE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) async fn serve(listener: Listener, server: Arc<Server>, stopping: Arc<Stopping>) {
-    let mut connections = JoinSet::new();
+struct Probes {
+    server: Arc<Server>,
+    draining: CancellationToken,
+    /// Held while the metrics are gathered, so that a crowd of scrapes takes one thread.
+    gathering: Mutex<()>,
+}
+
+struct Connection {
+    task: AbortOnDropHandle<()>,
+    has_asked: Arc<AtomicBool>,
+}
+
+/// A probe that is kept waiting gets a healthy daemon killed. So a new connection never waits for a
+/// place: it takes that of the oldest, and first of those that have asked nothing.
+pub(super) async fn serve(listener: Listener, server: Arc<Server>, draining: CancellationToken) {
+    let probes = Arc::new(Probes { server, draining, gathering: Mutex::default() });
+    let mut open = VecDeque::<Connection>::new();
     loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
-        }
         let Ok((stream, _)) = listener.accept().await.register() else { continue };
-        let (server, stopping) = (server.clone(), stopping.clone());
+        open.retain(|it| !it.task.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            let older_half = open.iter().take(MAX_CONNECTIONS / 2);
+            let idle = older_half.map(|it| it.has_asked.load(Relaxed)).position(|asked| !asked);
+            open.remove(idle.unwrap_or(0));
+        }
+        let (probes, has_asked) = (probes.clone(), Arc::new(AtomicBool::new(false)));
+        let asked = has_asked.clone();
         let service = hyper::service::service_fn(move |request: http::Request<_>| {
-            answer(request.uri().path().into(), server.clone(), stopping.draining.is_cancelled())
+            asked.store(true, Relaxed);
+            answer(request.uri().path().into(), probes.clone())
         });
-        let connection =
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        connections.spawn(tokio::time::timeout(DEADLINE, connection));
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        let task = tokio::spawn(async { _ = timeout(DEADLINE, connection).await });
+        open.push_back(Connection { task: AbortOnDropHandle::new(task), has_asked });
+        // In a flood of connections, each must be read before later ones can push it out.
+        tokio::task::yield_now().await;
     }
 }
 
-async fn answer(
-    path: String,
-    server: Arc<Server>,
-    draining: bool,
-) -> Result<Response<String>, Infallible> {
+async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, Infallible> {
+    let (server, draining) = (probes.server.clone(), probes.draining.is_cancelled());
     let text = |status, body: &str| (status, "text/plain", format!("{body}\n"));
     let (status, content_type, body) = match &*path {
         "/metrics" => {
+            let _turn = probes.gathering.lock().await;
             match blocking(move || observe::metrics(&server.observer, &server.store)).await {
                 Ok(Ok(metrics)) => (StatusCode::OK, OPEN_METRICS, metrics),
                 _ => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot gather the metrics"),

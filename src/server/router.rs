@@ -1,122 +1,157 @@
-//! From a request's path to the service that answers it, if its token allows.
+//! From a request's headers to the method that answers it, if its token allows.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use futures_util::future::BoxFuture;
-use hyper::body::Incoming;
+use http::request::Parts;
+use http::{HeaderName, Request, Response, Uri};
+use prost::Message;
+use prost_types::FileDescriptorSet;
 use tonic::Status;
 use tonic::body::Body;
-use tonic::server::Grpc;
-use tonic_health::pb::health_server::{self, HealthServer};
-use tonic_health::server::{HealthReporter, HealthService};
+use tonic::metadata::MetadataValue;
+use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::pb::{v1, v1alpha};
 
-use super::{Server, Stopping};
-use crate::envoy;
-use crate::grpc::codec::Codec;
-use crate::grpc::{self, MAX_MESSAGE_BYTES, Peer};
+use super::Server;
+use super::direct::{self, Direct};
+use super::health::Health;
 use crate::service::Service;
+use crate::{envoy, grpc};
 
-type Request = http::Request<Incoming>;
-type Reply = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
-type Handler = Box<dyn Fn(Request) -> Reply + Send + Sync>;
+pub(super) const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+
+type Reply = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+pub(super) type Handler = Arc<dyn Fn(Request<Body>) -> Reply + Send + Sync>;
 
 /// Each worker has its own, so that workers share no counter.
 pub(super) struct Router {
     pub(super) server: Arc<Server>,
-    services: Vec<(&'static str, Handler)>,
+    /// By path.
+    methods: HashMap<String, Arc<Method>>,
+}
+
+pub(super) struct Method {
+    pub(super) path: Uri,
+    open_to: Audience,
+    /// Whether the client sends any number of messages, and not just one.
+    pub(super) takes_stream: bool,
+    pub(super) tonic: Handler,
+    pub(super) direct: Option<Box<dyn Direct>>,
+}
+
+#[derive(Clone, Copy)]
+enum Audience {
+    Anyone,
+    Callers,
+    Admins,
 }
 
 /// Generated services are always ready.
 fn handler(
-    service: impl tower::Service<Request, Future = Reply> + Clone + Send + Sync + 'static,
+    service: impl tower::Service<Request<Body>, Future = Reply> + Clone + Send + Sync + 'static,
 ) -> Handler {
-    Box::new(move |request| service.clone().call(request))
+    Arc::new(move |request| service.clone().call(request))
 }
 
-/// In place of the server that envoy-types generates, whose codec cannot be chosen.
-fn envoy_handler(service: Arc<envoy::Front>) -> Handler {
-    Box::new(move |request| {
-        let service = service.clone();
-        Box::pin(async move {
-            let method = tower::service_fn(|request: tonic::Request<_>| {
-                let (service, request) = (&*service, request.into_inner());
-                async move { Ok(tonic::Response::new(service.should_rate_limit(&request).await?)) }
-            });
-            let mut grpc = Grpc::new(Codec::default()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-            Ok(grpc.unary(method, request).await)
-        })
+/// The methods that an encoded descriptor declares, open to anyone.
+fn declared(descriptor: &[u8], tonic: Handler) -> anyhow::Result<Vec<Method>> {
+    let mut methods = Vec::new();
+    for file in FileDescriptorSet::decode(descriptor)?.file {
+        for service in &file.service {
+            for method in &service.method {
+                let path = format!("/{}.{}/{}", file.package(), service.name(), method.name());
+                methods.push(Method {
+                    path: path.parse()?,
+                    open_to: Audience::Anyone,
+                    takes_stream: method.client_streaming(),
+                    tonic: tonic.clone(),
+                    direct: None,
+                });
+            }
+        }
+    }
+    Ok(methods)
+}
+
+fn limiter_methods(front: grpc::Front) -> anyhow::Result<Vec<Method>> {
+    let mut methods = declared(grpc::DESCRIPTOR, handler(front.clone().into_server()))?;
+    for method in &mut methods {
+        let name = method.path.path().rsplit('/').next().unwrap_or_default();
+        let is_usage = grpc::USAGE_METHODS.contains(&name);
+        method.open_to = if is_usage { Audience::Callers } else { Audience::Admins };
+        method.direct = (name == "Allow").then(|| Box::new(front.clone()) as _);
+    }
+    Ok(methods)
+}
+
+fn envoy_method(front: envoy::Front) -> anyhow::Result<Method> {
+    Ok(Method {
+        path: format!("/{}/{}", envoy::SERVICE_NAME, envoy::METHOD).parse()?,
+        open_to: Audience::Callers,
+        takes_stream: false,
+        tonic: direct::envoy_by_tonic(front.clone()),
+        direct: Some(Box::new(front)),
     })
 }
 
+fn standard_methods(health: Health) -> anyhow::Result<Vec<Method>> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(grpc::DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let services = [
+        declared(tonic_health::pb::FILE_DESCRIPTOR_SET, handler(HealthServer::new(health)))?,
+        declared(v1::FILE_DESCRIPTOR_SET, handler(reflection().build_v1()?))?,
+        declared(v1alpha::FILE_DESCRIPTOR_SET, handler(reflection().build_v1alpha()?))?,
+    ];
+    Ok(services.into_iter().flatten().collect())
+}
+
 impl Router {
-    pub(super) fn new(
-        server: Arc<Server>,
-        stopping: &Stopping,
-        health: HealthReporter,
-    ) -> anyhow::Result<Self> {
+    pub(super) fn new(server: Arc<Server>) -> anyhow::Result<Self> {
         let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
-        let limiter =
-            grpc::Front { service: service.clone(), end_streams: stopping.end_streams.clone() };
-        let mut services = vec![(grpc::SERVICE_NAME, handler(limiter.into_server()))];
+        let mut methods = limiter_methods(grpc::Front { service: service.clone() })?;
+        let mut services = vec!["", grpc::SERVICE_NAME];
         if let Some(rules) = server.envoy.clone() {
-            services
-                .push((envoy::SERVICE_NAME, envoy_handler(envoy::Front { rules, service }.into())));
+            methods.push(envoy_method(envoy::Front { rules, service })?);
+            services.push(envoy::SERVICE_NAME);
         }
-        let health = HealthServer::new(HealthService::from_health_reporter(health));
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(grpc::DESCRIPTOR)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        services.extend([
-            (health_server::SERVICE_NAME, handler(health)),
-            (v1::server_reflection_server::SERVICE_NAME, handler(reflection().build_v1()?)),
-            (
-                v1alpha::server_reflection_server::SERVICE_NAME,
-                handler(reflection().build_v1alpha()?),
-            ),
-        ]);
-        Ok(Self { server, services })
+        methods.extend(standard_methods(Health { services })?);
+        let methods = methods.into_iter().map(|it| (it.path.to_string(), Arc::new(it))).collect();
+        Ok(Self { server, methods })
     }
 
-    fn route(&self, mut request: Request, peer: &Peer) -> Reply {
-        let path = request.uri().path();
-        let (name, method) =
-            path.strip_prefix('/').and_then(|it| it.split_once('/')).unwrap_or_default();
-        let Some((name, handler)) = self.services.iter().find(|(known, _)| *known == name) else {
-            return refuse(Status::unimplemented("there is no such service here"));
-        };
-        let access = &self.server.access;
-        let allowed = match *name {
-            grpc::SERVICE_NAME if !grpc::USAGE_METHODS.contains(&method) => {
-                request.extensions_mut().insert(peer.clone());
-                access.check_admin(request.headers())
-            }
-            envoy::SERVICE_NAME if method != envoy::METHOD => {
-                Err(Status::unimplemented("there is no such method here"))
-            }
-            grpc::SERVICE_NAME | envoy::SERVICE_NAME => access.check_caller(request.headers()),
-            _ => Ok(()),
-        };
-        allowed.map_or_else(refuse, |()| handler(request))
+    pub(super) fn route(&self, request: &Parts) -> Result<&Arc<Method>, Status> {
+        let (path, headers) = (request.uri.path(), &request.headers);
+        let method = self.methods.get(path).ok_or_else(|| self.unknown(path))?;
+        match method.open_to {
+            Audience::Anyone => {}
+            Audience::Callers => self.server.access.check_caller(headers)?,
+            Audience::Admins => self.server.access.check_admin(headers)?,
+        }
+        match headers.get(ENCODING) {
+            Some(encoding) if encoding != "identity" => Err(compressed()),
+            _ => Ok(method),
+        }
+    }
+
+    fn unknown(&self, path: &str) -> Status {
+        let service_of = |path: &str| path.rsplit_once('/').map(|(service, _)| service.to_owned());
+        Status::unimplemented(
+            match self.methods.keys().any(|it| service_of(it) == service_of(path)) {
+                true => "there is no such method here",
+                false => "there is no such service here",
+            },
+        )
     }
 }
 
-/// The router as one connection sees it.
-pub(super) struct Routed(pub(super) Arc<Router>, pub(super) Peer);
-
-impl hyper::service::Service<Request> for Routed {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = Reply;
-
-    fn call(&self, request: Request) -> Reply {
-        self.0.route(request, &self.1)
-    }
-}
-
-fn refuse(status: Status) -> Reply {
-    Box::pin(std::future::ready(Ok(status.into_http())))
+fn compressed() -> Status {
+    let mut status = Status::unimplemented("compressed messages are not accepted");
+    status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity"));
+    status
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use tonic_health::server::HealthReporter;
 
 use super::listener::{Accepted, Listener};
 use super::router::Router;
-use super::{Server, Stopping, connection};
+use super::{Server, wire};
 use crate::store::Faults;
 
 pub(super) struct Workers {
@@ -31,18 +31,17 @@ struct Worker {
 impl Workers {
     pub(super) fn start(
         server: &Arc<Server>,
-        stopping: &Arc<Stopping>,
-        health: &HealthReporter,
+        draining: &CancellationToken,
     ) -> anyhow::Result<Self> {
         let start = |number| {
-            let router = Arc::new(Router::new(server.clone(), stopping, health.clone())?);
+            let router = Arc::new(Router::new(server.clone())?);
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let (inbox, mut accepted) = mpsc::unbounded_channel::<(_, TaskTrackerToken)>();
-            let stopping = stopping.clone();
+            let (inbox, mut accepted) = mpsc::unbounded_channel::<(Accepted, TaskTrackerToken)>();
+            let draining = draining.clone();
             let work = async move {
                 while let Some((stream, counted)) = accepted.recv().await {
-                    let serving =
-                        connection::serve(stream, router.clone(), stopping.draining.child_token());
+                    let Ok((stream, peer)) = stream.register() else { continue };
+                    let serving = wire::serve(stream, peer, router.clone(), draining.child_token());
                     tokio::spawn(async move {
                         // How a peer's connection ends is not the daemon's trouble.
                         _ = serving.await;

@@ -17,3 +17,4 @@ mod robustness;
 mod security;
 mod state_folder;
 mod support;
+mod wire;

@@ -2,27 +2,12 @@ use std::process::Command;
 
 use futures_util::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
 use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::support::*;
-
-/// The client's preface, and an empty SETTINGS frame.
-const HELLO: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
-
-async fn send(daemon: &Daemon, bytes: &[u8]) -> TcpStream {
-    let mut stream = TcpStream::connect(&daemon.address).await.unwrap();
-    _ = stream.write_all(bytes).await;
-    stream
-}
-
-async fn assert_dropped(mut stream: TcpStream) {
-    _ = timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.expect("it stayed open");
-}
 
 async fn answers(daemon: &Daemon) -> bool {
     daemon.rpc().stub().allow(ask("", "key")).await.is_ok()
@@ -46,7 +31,7 @@ async fn bad_frames_and_messages_leave_it_serving() {
     let rpc = daemon.rpc();
     assert_refused(
         rpc.stub().allow(ask("", &"k".repeat(2 << 20))).await,
-        Code::OutOfRange,
+        Code::ResourceExhausted,
         "2097152",
     );
     let mut grpc = tonic::client::Grpc::new(rpc.0.clone());

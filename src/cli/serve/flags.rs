@@ -181,7 +181,10 @@ pub(in crate::cli) struct Flags {
     /// Connections beyond this many are closed at once
     #[arg(long, env = "LIMITERD_MAX_CONNECTIONS", value_name = "N", default_value_t = Limits::default().connections, help_heading = "Running")]
     pub(super) max_connections: usize,
-    /// Ping a connection that is quiet for this long, and drop it if it does not answer
+    /// Ask a connection to move on after about this long, so that new daemons get their share
+    #[arg(long, env = "LIMITERD_MAX_CONNECTION_AGE", value_name = "TIME", value_parser = period, help_heading = "Running")]
+    pub(super) max_connection_age: Option<Duration>,
+    /// Ping each connection this often, and drop it if it does not answer
     #[arg(long, env = "LIMITERD_KEEP_ALIVE", value_name = "TIME", default_value = "30s", value_parser = period, help_heading = "Running")]
     pub(super) keep_alive: Duration,
     /// How long calls may take to finish at shutdown

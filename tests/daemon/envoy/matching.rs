@@ -119,6 +119,6 @@ async fn another_method_or_an_oversized_message_counts_nothing() {
     let other = grpc.unary(tonic::Request::new(request("user=ann")), path, codec).await;
     assert_refused(other, tonic::Code::Unimplemented, "no such method");
     let oversized = request(&format!("user=ann | user={}", "a".repeat(2 << 20)));
-    assert_refused(gateway.send(oversized).await, tonic::Code::OutOfRange, "2097152");
+    assert_refused(gateway.send(oversized).await, tonic::Code::ResourceExhausted, "2097152");
     gateway.expect(&[("user=ann", "OK 1/2")]).await;
 }

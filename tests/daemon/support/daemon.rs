@@ -104,10 +104,12 @@ impl Daemon {
         fs::read_to_string(self.scratch.path("log")).unwrap()
     }
 
+    pub(crate) fn metrics_address(&self) -> String {
+        self.log().split("metrics on ").nth(1).unwrap().split(['"', '\n']).next().unwrap().into()
+    }
+
     pub(crate) async fn get(&self, path: &str) -> String {
-        let log = self.log();
-        let address = log.split("metrics on ").nth(1).unwrap().split(['"', '\n']).next().unwrap();
-        http_get(address, path, "").await
+        http_get(&self.metrics_address(), path, "").await
     }
 
     /// The value of one series, such as `keys{policy="api"}`; 0 if there is none.

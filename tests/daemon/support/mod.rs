@@ -2,6 +2,7 @@
 
 mod certificates;
 mod daemon;
+mod raw;
 mod redis;
 mod relay;
 mod rpc;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use self::redis::{Deployment, Redis};
 pub(crate) use certificates::Authority;
 pub(crate) use daemon::{Daemon, example, limiterd, released_limiterd, run};
+pub(crate) use raw::*;
 pub(crate) use relay::Relay;
 pub(crate) use rpc::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

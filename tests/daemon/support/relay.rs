@@ -25,7 +25,10 @@ impl Relay {
                 for (from, to) in [(&near, &far), (&far, &near)] {
                     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     to.set_nodelay(true).unwrap();
-                    std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+                    std::thread::spawn(move || {
+                        _ = std::io::copy(&mut from, &mut to);
+                        to.shutdown(Shutdown::Write)
+                    });
                 }
                 open.extend([near, far]);
             }
@@ -33,8 +36,17 @@ impl Relay {
         relay
     }
 
+    pub(crate) fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     pub(crate) fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://{}", self.address())
+    }
+
+    /// How many have been made through it since it was last restored.
+    pub(crate) fn connections(&self) -> usize {
+        self.open.lock().as_ref().map_or(0, |it| it.len() / 2)
     }
 
     pub(crate) fn cut(&self) {

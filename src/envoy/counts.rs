@@ -1,0 +1,52 @@
+//! How many descriptors and entries a request may have.
+
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
+use tonic::Status;
+
+use crate::error::Error;
+use crate::grpc::codec::{Counted, outline};
+
+const MAX_DESCRIPTORS: usize = 1000;
+/// In all of a request's descriptors together.
+const MAX_ENTRIES: usize = 32_000;
+
+#[derive(prost::Message)]
+struct Descriptors {
+    #[prost(message, repeated, tag = 2)]
+    descriptors: Vec<()>,
+}
+
+/// Protobuf merges the repeats of a field that is not a list, so this has every descriptor's entries.
+#[derive(prost::Message)]
+struct Merged {
+    #[prost(message, required, tag = 2)]
+    descriptors: Entries,
+}
+
+#[derive(prost::Message)]
+struct Entries {
+    #[prost(message, repeated, tag = 1)]
+    entries: Vec<()>,
+}
+
+impl Counted for RateLimitRequest {
+    fn check_counts(encoded: &[u8]) -> Result<(), Status> {
+        if let Some(Descriptors { descriptors }) = outline(encoded, MAX_DESCRIPTORS)? {
+            check_descriptors(descriptors.len())?;
+        }
+        if let Some(Merged { descriptors }) = outline(encoded, MAX_ENTRIES)? {
+            Error::at_most("entries", MAX_ENTRIES, descriptors.entries.len())?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_descriptors(count: usize) -> Result<(), Error> {
+    match count {
+        1..=MAX_DESCRIPTORS => Ok(()),
+        _ => Err(Error::invalid(
+            "descriptors",
+            format!("must be 1 to {MAX_DESCRIPTORS}, got {count}"),
+        )),
+    }
+}

@@ -1,0 +1,44 @@
+//! Ends a connection's open streams, at shutdown and at `--max-connection-age`.
+
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::metadata::MetadataValue;
+
+/// A trailer that promises that nothing was counted for the requests that got no answer.
+const RESUMABLE: &str = "limiterd-resumable";
+
+#[derive(Clone)]
+pub(super) struct Ending {
+    draining: CancellationToken,
+    streams: CancellationToken,
+}
+
+impl Ending {
+    pub(super) fn new(draining: CancellationToken) -> Self {
+        Self { draining, streams: CancellationToken::new() }
+    }
+
+    /// Completes when the daemon starts to shut down.
+    pub(super) async fn shutdown(&self) {
+        self.draining.cancelled().await;
+    }
+
+    pub(super) fn is_shutting_down(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
+    pub(super) fn end_streams(&self) {
+        self.streams.cancel();
+    }
+
+    /// Completes when streams must stop taking requests, with the status to end on.
+    pub(super) async fn of_streams(&self) -> Status {
+        self.streams.cancelled().await;
+        let mut status = Status::unavailable(match self.is_shutting_down() {
+            true => "the daemon is shutting down",
+            false => "the connection has reached --max-connection-age",
+        });
+        status.metadata_mut().insert(RESUMABLE, MetadataValue::from_static("true"));
+        status
+    }
+}

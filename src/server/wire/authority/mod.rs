@@ -1,0 +1,84 @@
+//! Takes `:authority` out of a client's requests before `h2` reads them.
+//!
+//! `h2` resets a call whose authority is not a URI's host and port, and has no setting for that.
+//! Real clients send others: Envoy its cluster's name, and grpcio a socket's path or a list of
+//! addresses. Nothing here depends on the authority, so leaving it out accepts them all.
+
+mod fields;
+mod frames;
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use frames::Filter;
+
+/// A connection, from its first byte.
+pub(super) struct WithoutAuthority<T> {
+    client: T,
+    filter: Filter,
+    filtered: Vec<u8>,
+}
+
+impl<T> WithoutAuthority<T> {
+    pub(super) fn new(client: T) -> Self {
+        Self { client, filter: Filter::new(), filtered: Vec::new() }
+    }
+}
+
+impl<T: AsyncRead + Unpin> AsyncRead for WithoutAuthority<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (Self { client, filter, filtered }, start) = (&mut *self, buf.filled().len());
+        while filtered.is_empty() {
+            // The caller's buffer is only borrowed for the read.
+            ready!(Pin::new(&mut *client).poll_read(cx, buf))?;
+            if buf.filled().len() == start {
+                break;
+            }
+            filter.push(&buf.filled()[start..], filtered);
+            buf.set_filled(start);
+        }
+        let length = filtered.len().min(buf.remaining());
+        buf.put_slice(filtered.drain(..length).as_slice());
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T: AsyncWrite + Unpin> AsyncWrite for WithoutAuthority<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.client).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.client).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.client.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.client).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.client).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests;

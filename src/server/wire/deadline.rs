@@ -1,0 +1,66 @@
+//! Gives up on a call when its caller does.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::HeaderMap;
+use tokio::time::{Sleep, sleep};
+use tonic::Status;
+
+pub(super) struct Deadline(Option<Pin<Box<Sleep>>>);
+
+impl Deadline {
+    /// A `grpc-timeout` that cannot be read is no deadline.
+    pub(super) fn of(headers: &HeaderMap) -> Result<Self, Status> {
+        match headers.get("grpc-timeout").and_then(|it| timeout(it.to_str().ok()?)) {
+            Some(Duration::ZERO) => Err(passed()),
+            timeout => Ok(Self(timeout.map(|it| Box::pin(sleep(it))))),
+        }
+    }
+
+    /// Runs `work`, unless the deadline passes or the stream is reset while it waits. Work that never
+    /// waits costs no timer.
+    pub(super) async fn run<T, R>(
+        &mut self,
+        work: impl Future<Output = T>,
+        mut poll_reset: impl FnMut(&mut Context<'_>) -> Poll<R>,
+    ) -> Result<T, Status> {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            if let Poll::Ready(done) = work.as_mut().poll(cx) {
+                Poll::Ready(Ok(done))
+            } else if poll_reset(cx).is_ready() {
+                Poll::Ready(Err(hung_up()))
+            } else {
+                let timer = self.0.as_mut().map_or(Poll::Pending, |it| it.as_mut().poll(cx));
+                timer.map(|()| Err(passed()))
+            }
+        })
+        .await
+    }
+}
+
+pub(super) fn hung_up() -> Status {
+    Status::cancelled("the caller has hung up")
+}
+
+fn passed() -> Status {
+    Status::deadline_exceeded("the call's deadline has passed")
+}
+
+/// Up to eight digits, and a unit.
+fn timeout(text: &str) -> Option<Duration> {
+    let (digits, unit) = text.split_at_checked(text.len().checked_sub(1).filter(|it| *it <= 8)?)?;
+    let unit = match unit {
+        "H" => Duration::from_hours(1),
+        "M" => Duration::from_mins(1),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some(unit * digits.parse().ok()?)
+}

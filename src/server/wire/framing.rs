@@ -1,0 +1,35 @@
+//! gRPC's framing: each message follows a byte that says if it is compressed, and its length.
+
+use bytes::{BufMut, Bytes};
+use prost::Message;
+use tonic::Status;
+
+const MAX_MESSAGE_BYTES: usize = 2 << 20;
+const PREFIX_BYTES: usize = 5;
+
+/// The length of the message that `bytes` start with, its prefix included, once that is known.
+pub(super) fn framed_length(bytes: &[u8]) -> Result<Option<usize>, Status> {
+    let Some(&[_, length @ ..]) = bytes.first_chunk::<PREFIX_BYTES>() else { return Ok(None) };
+    match u32::from_be_bytes(length) as usize {
+        length @ ..=MAX_MESSAGE_BYTES => Ok(Some(PREFIX_BYTES + length)),
+        length => Err(Status::resource_exhausted(format!(
+            "a message must be at most {MAX_MESSAGE_BYTES} bytes, got {length}"
+        ))),
+    }
+}
+
+/// The message in `body`, if that is one whole message and not compressed.
+pub(super) fn sole_message(body: &[u8]) -> Option<&[u8]> {
+    let is_whole = matches!(framed_length(body), Ok(Some(length)) if length == body.len());
+    (is_whole && body[0] == 0).then(|| &body[PREFIX_BYTES..])
+}
+
+pub(in crate::server) fn frame(message: &impl Message) -> Bytes {
+    let length = message.encoded_len();
+    let mut framed = Vec::with_capacity(PREFIX_BYTES + length);
+    framed.put_u8(0);
+    framed.put_u32(length as u32);
+    // It fails only for want of room, which a vector makes.
+    _ = message.encode(&mut framed);
+    framed.into()
+}

@@ -1,0 +1,146 @@
+//! One connection of the gRPC port, straight on `h2`: its handshake, its calls and its end.
+
+mod authority;
+mod call;
+mod deadline;
+pub(super) mod framing;
+mod input;
+mod output;
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use h2::server::{Builder, Connection};
+use h2::{Ping, PingPong};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::Limits;
+use super::budget::Account;
+use super::ending::Ending;
+use super::listener::Io;
+use super::router::Router;
+use crate::grpc::Peer;
+use authority::WithoutAuthority;
+use output::Chunk;
+
+const MAX_STREAMS: u32 = 1024;
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+/// What a client may send ahead on one stream, and on all of them together. A stream that is not
+/// being read holds one window, so it takes sixteen of them to stall their connection.
+const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
+/// The answers that may wait for a slow reader on one stream.
+const SEND_BUFFER: usize = 64 << 10;
+/// How long open streams are still served once their connection has been told to go away. They have
+/// no end of their own to wait for.
+const STREAM_GRACE: Duration = Duration::from_secs(1);
+/// How long a drained connection waits for its client to close first.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// What the calls of one connection share.
+struct Shared {
+    router: Arc<Router>,
+    peer: Peer,
+    account: Arc<Account>,
+    ending: Ending,
+}
+
+pub(super) async fn serve(
+    mut stream: Box<dyn Io>,
+    peer: Peer,
+    router: Arc<Router>,
+    draining: CancellationToken,
+) -> anyhow::Result<()> {
+    let limits = router.server.limits;
+    // Pings start only after the client's preface, so until then a deadline stands in for them.
+    let due = Instant::now() + limits.keep_alive;
+    if let Some(tls) = &router.server.tls {
+        let handshake = timeout_at(due, tls.acceptor().accept(stream));
+        let Some(secured) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
+        stream = Box::new(secured??);
+    }
+    let handshake = timeout_at(due, settings().handshake(WithoutAuthority::new(&mut stream)));
+    let Some(connection) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
+    let mut connection = connection??;
+
+    let account = Account::open(router.server.budget.clone());
+    let shared = Arc::new(Shared { router, peer, account, ending: Ending::new(draining) });
+    let pings = connection.ping_pong().ok_or_else(|| anyhow::anyhow!("cannot ping"))?;
+    tokio::select! {
+        // An answer to a ping that has arrived must be read before the ping counts as lost.
+        biased;
+        served = serve_calls(connection, &shared) => served?,
+        Err(silent) = keep_alive(pings, limits) => return Err(silent),
+    }
+    // Closing while the client still sends would reset the connection, and lose it the last answers.
+    timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
+    Ok(())
+}
+
+fn settings() -> Builder {
+    let mut settings = Builder::new();
+    settings
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(SEND_BUFFER)
+        // Callers give up on calls whenever a deadline passes, and that must not cost them the rest.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize);
+    settings
+}
+
+/// Serves until the client closes. At shutdown or at its age, the connection is asked to.
+async fn serve_calls(
+    mut connection: Connection<impl Io, Chunk>,
+    shared: &Arc<Shared>,
+) -> Result<(), h2::Error> {
+    let limits = shared.router.server.limits;
+    tokio::select! {
+        biased;
+        closed = accept(&mut connection, shared) => return closed,
+        () = shared.ending.shutdown() => {}
+        () = grown_old(limits.connection_age) => {}
+    }
+    connection.graceful_shutdown();
+    match timeout(STREAM_GRACE.min(limits.drain / 2), accept(&mut connection, shared)).await {
+        Ok(closed) => closed,
+        Err(_) => {
+            shared.ending.end_streams();
+            accept(&mut connection, shared).await
+        }
+    }
+}
+
+async fn accept(
+    connection: &mut Connection<impl Io, Chunk>,
+    shared: &Arc<Shared>,
+) -> Result<(), h2::Error> {
+    while let Some((request, respond)) = connection.accept().await.transpose()? {
+        call::start(shared, request, respond);
+    }
+    Ok(())
+}
+
+/// Each connection's age is off by up to a tenth, so that those made together do not leave together.
+async fn grown_old(age: Option<Duration>) {
+    match age {
+        Some(age) => sleep(age.mul_f64(0.9 + 0.2 * fastrand::f64())).await,
+        None => pending().await,
+    }
+}
+
+/// Fails when a ping goes unanswered. Busy clients are pinged too, since one can go on sending when
+/// it has stopped reading.
+async fn keep_alive(mut pings: PingPong, limits: Limits) -> anyhow::Result<Infallible> {
+    loop {
+        sleep(limits.keep_alive).await;
+        timeout(limits.patience(), pings.ping(Ping::opaque())).await??;
+    }
+}
+
+#[cfg(test)]
+mod tests;
