@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
-use http::request::Parts;
-use http::{HeaderName, Request, Response, Uri};
+use http::{HeaderMap, HeaderName, Request, Response, Uri};
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::Status;
@@ -125,8 +124,7 @@ impl Router {
         Ok(Self { server, methods })
     }
 
-    pub(super) fn route(&self, request: &Parts) -> Result<&Arc<Method>, Status> {
-        let (path, headers) = (request.uri.path(), &request.headers);
+    pub(super) fn route(&self, path: &str, headers: &HeaderMap) -> Result<&Arc<Method>, Status> {
         let method = self.methods.get(path).ok_or_else(|| self.unknown(path))?;
         match method.open_to {
             Audience::Anyone => {}

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryStreamExt};
 use h2::RecvStream;
 use http::{Request, Response};
 use http_body_util::{Full, StreamBody};
@@ -23,35 +24,44 @@ use crate::server::router::{ENCODING, Method};
 struct Call {
     shared: Arc<Shared>,
     method: Arc<Method>,
-    /// Such a call is left to tonic even if the encoding is `identity`. That lets tests and benchmarks
-    /// compare the two ways in one daemon.
-    names_encoding: bool,
+    /// A call that names its encoding is left to tonic, even if that is `identity`. That lets tests and
+    /// benchmarks compare the two ways in one daemon.
+    is_direct: bool,
     deadline: Deadline,
     respond: Respond,
 }
 
 enum Answer {
     Direct(Bytes),
-    Tonic(Response<Body>),
+    /// Boxed, like all that only tonic needs, or its size would slow every direct call.
+    Tonic(Box<Response<Body>>),
 }
 
+/// A call of a direct method is returned, for the connection to run. Any other gets a task of its own.
+///
 /// The headers are dropped here, so a call that waits holds none of them.
-pub(super) fn start(shared: &Arc<Shared>, request: Request<RecvStream>, mut respond: Respond) {
-    let (head, body) = request.into_parts();
-    let admitted = shared.router.route(&head).and_then(|method| {
-        Ok((method.clone(), Deadline::of(&head.headers)?, Input::open(body, shared)?))
-    });
-    match admitted {
-        Ok((method, deadline, input)) => {
-            let names_encoding = head.headers.contains_key(ENCODING);
-            let call = Call { shared: shared.clone(), method, names_encoding, deadline, respond };
-            match call.method.takes_stream {
-                true => tokio::spawn(call.answer_stream(input)),
-                false => tokio::spawn(call.answer_message(input)),
+pub(super) fn start(
+    shared: &Arc<Shared>,
+    request: Request<RecvStream>,
+    mut respond: Respond,
+) -> Option<BoxFuture<'static, Result<(), h2::Error>>> {
+    let headers = request.headers();
+    let is_plain = !headers.contains_key(ENCODING);
+    let routed = shared.router.route(request.uri().path(), headers);
+    let admitted = routed.and_then(|method| Ok((method.clone(), Deadline::of(headers)?)));
+    match admitted.and_then(|it| Ok((it, Input::open(request.into_body(), shared)?))) {
+        Ok(((method, deadline), input)) => {
+            let is_direct = is_plain && method.direct.is_some();
+            let call = Call { shared: shared.clone(), method, is_direct, deadline, respond };
+            match (is_direct, call.method.takes_stream) {
+                (true, _) => return Some(Box::pin(call.answer_message(input))),
+                (false, false) => tokio::spawn(call.answer_message(input)),
+                (false, true) => tokio::spawn(call.answer_stream(input)),
             };
         }
         Err(refusal) => _ = output::refuse(&mut respond, refusal),
     }
+    None
 }
 
 impl Call {
@@ -60,12 +70,10 @@ impl Call {
         let work = async {
             let (body, _held) = input.into_body().await?;
             // A body that is anything but one plain message is tonic's to refuse.
-            let direct = method.direct.as_ref().filter(|_| !self.names_encoding);
+            let direct = method.direct.as_ref().filter(|_| self.is_direct);
             Ok(match direct.zip(sole_message(&body)) {
                 Some((direct, message)) => Answer::Direct(direct.answer(message).await?),
-                None => Answer::Tonic(
-                    ask_tonic(shared, method, Body::new(Full::new(body.freeze()))).await,
-                ),
+                None => ask_tonic(shared, method, Body::new(Full::new(body.freeze()))).await,
             })
         };
         let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
@@ -90,8 +98,8 @@ impl Call {
         };
         let answer = async {
             let body = Body::new(StreamBody::new(ReceiverStream::new(taken).map_ok(Frame::data)));
-            let response = ask_tonic(&self.shared, &self.method, body).await;
-            self.send(Ok(Answer::Tonic(response))).await
+            let answer = ask_tonic(&self.shared, &self.method, body).await;
+            self.send(Ok(answer)).await
         };
         let mut answer = std::pin::pin!(answer);
         tokio::select! {
@@ -107,20 +115,18 @@ impl Call {
             Ok(Answer::Direct(message)) => {
                 output::send_message(respond, Chunk::new(message, account))
             }
-            // Boxed, or its size would slow every direct call.
             Ok(Answer::Tonic(response)) => {
-                Box::pin(output::relay(respond, response, &mut self.deadline, account)).await
+                Box::pin(output::relay(respond, *response, &mut self.deadline, account)).await
             }
             Err(status) => output::refuse(respond, status),
         }
     }
 }
 
-async fn ask_tonic(shared: &Shared, method: &Method, body: Body) -> Response<Body> {
+fn ask_tonic(shared: &Shared, method: &Method, body: Body) -> impl Future<Output = Answer> {
     let mut request = Request::new(body);
     *request.uri_mut() = method.path.clone();
     request.extensions_mut().insert(shared.peer.clone());
     request.extensions_mut().insert(shared.ending.clone());
-    let Ok(response) = (method.tonic)(request).await;
-    response
+    (method.tonic)(request).map(|Ok(response)| Answer::Tonic(Box::new(response)))
 }

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use h2::RecvStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -38,23 +39,33 @@ impl Input {
 
     /// All that is sent to a method that takes one message. Keep the `Held` until it is answered.
     pub(super) async fn into_body(mut self) -> Result<(BytesMut, Held), Status> {
-        let patience = self.patience;
-        let read = async {
-            while let Some(chunk) = self.body.data().await.transpose().map_err(|_| hung_up())? {
-                self.buffer.extend_from_slice(&chunk);
-                if framed_length(&self.buffer)?.is_some_and(|length| self.buffer.len() > length) {
-                    return Err(Status::internal("More than one request message."));
-                }
-                if self.body.is_end_stream() {
-                    break;
-                }
-                self.held.try_resize(CALL_BYTES + self.buffer.len())?;
-                self.open_window(chunk.len())?;
+        // Most have arrived already, and need no timer.
+        match self.read_body().now_or_never() {
+            Some(outcome) => outcome?,
+            None => {
+                let patience = self.patience;
+                Box::pin(timeout(patience, self.read_body()))
+                    .await
+                    .map_err(|_| late(patience))??;
             }
-            self.held.try_resize(self.buffer.len())
-        };
-        timeout(patience, read).await.map_err(|_| late(patience))??;
+        }
         Ok((self.buffer, self.held))
+    }
+
+    /// Goes on from where it was last dropped.
+    async fn read_body(&mut self) -> Result<(), Status> {
+        while let Some(chunk) = self.body.data().await.transpose().map_err(|_| hung_up())? {
+            self.buffer.extend_from_slice(&chunk);
+            if framed_length(&self.buffer)?.is_some_and(|length| self.buffer.len() > length) {
+                return Err(Status::internal("More than one request message."));
+            }
+            if self.body.is_end_stream() {
+                break;
+            }
+            self.held.try_resize(CALL_BYTES + self.buffer.len())?;
+            self.open_window(chunk.len())?;
+        }
+        self.held.try_resize(self.buffer.len())
     }
 
     /// Hands a stream's messages to `service` as it takes them, until the client has sent the last.

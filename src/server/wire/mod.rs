@@ -1,17 +1,19 @@
 //! One connection of the gRPC port, straight on `h2`: its handshake, its calls and its end.
 
-mod authority;
 mod call;
 mod deadline;
+mod filter;
 pub(super) mod framing;
 mod input;
 mod output;
 
 use std::convert::Infallible;
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use h2::server::{Builder, Connection};
 use h2::{Ping, PingPong};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -23,7 +25,7 @@ use super::ending::Ending;
 use super::listener::Io;
 use super::router::Router;
 use crate::grpc::Peer;
-use authority::WithoutAuthority;
+use filter::Filtered;
 use output::Chunk;
 
 const MAX_STREAMS: u32 = 1024;
@@ -62,7 +64,7 @@ pub(super) async fn serve(
         let Some(secured) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
         stream = Box::new(secured??);
     }
-    let handshake = timeout_at(due, settings().handshake(WithoutAuthority::new(&mut stream)));
+    let handshake = timeout_at(due, settings().handshake(Filtered::new(&mut stream)));
     let Some(connection) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
     let mut connection = connection??;
 
@@ -119,10 +121,22 @@ async fn accept(
     connection: &mut Connection<impl Io, Chunk>,
     shared: &Arc<Shared>,
 ) -> Result<(), h2::Error> {
-    while let Some((request, respond)) = connection.accept().await.transpose()? {
-        call::start(shared, request, respond);
-    }
-    Ok(())
+    let mut arrived = Vec::new();
+    poll_fn(|cx| {
+        // Each turn of this loop writes what has been answered, so answers wait to go out together.
+        while let Poll::Ready(next) = connection.poll_accept(cx) {
+            let Some((request, respond)) = next.transpose()? else { return Poll::Ready(Ok(())) };
+            arrived.extend(call::start(shared, request, respond));
+        }
+        // Most are answered at once, which saves them a task. An answer wakes this task again.
+        for mut call in arrived.drain(..) {
+            if call.as_mut().now_or_never().is_none() {
+                tokio::spawn(call);
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// Each connection's age is off by up to a tenth, so that those made together do not leave together.

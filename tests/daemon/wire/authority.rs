@@ -57,6 +57,7 @@ async fn any_authority_is_served_over_tls() {
     let daemon = Daemon::start(&["--tls-cert", &cert, "--tls-key", &key]);
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(authority.pem().as_bytes()).unwrap()).unwrap();
+    #[expect(deprecated, reason = "ring is the provider that the daemon is built with")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = rustls::ClientConfig::builder_with_provider(provider);
     let config = config.with_safe_default_protocol_versions().unwrap();

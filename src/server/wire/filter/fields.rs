@@ -1,16 +1,22 @@
-//! Leaves `:authority` out of a block of HPACK fields (RFC 7541), without decoding any text.
+//! Leaves the unread headers out of a block of HPACK fields (RFC 7541), without decoding any text.
 //!
 //! A field can be a reference to an earlier one, by its place in a table that both ends keep, newest
-//! first. `h2` never sees an authority, so its table lacks them, and references past one must be
-//! lowered. Sizes do not matter: the table with fewer entries evicts later, so it has all that the
-//! client can refer to.
+//! first. `h2`'s table lacks the fields that it never saw, so references past one must be lowered.
+//! Sizes do not matter: the table with fewer entries evicts later, so it has all that the client can
+//! refer to.
 
-/// `:authority` in the static table.
-const STATIC_INDEX: u32 = 1;
+/// The authority, and what every gRPC client sends with every call. Each name is given as plain text
+/// and in Huffman coding, which has only one form of it.
+const UNREAD: [(&[u8], &[u8]); 4] = [
+    (b":authority", b"\xb8\x3b\x53\x39\xec\x32\x7d\x7f"),
+    (b"content-type", b"\x21\xea\x49\x6a\x4a\xc9\xf5\x59\x7f"),
+    (b"user-agent", b"\xb5\x05\xb1\x61\xcc\x5a\x93"),
+    (b"te", b"\x49\x7f"),
+];
+/// The places of the first three in the static table, which lacks `te`.
+const UNREAD_INDEXES: [u32; 3] = [1, 31, 58];
 /// The index of the newest entry in the dynamic table.
 const NEWEST: u32 = 62;
-/// Huffman coding has only this one form of the name.
-const HUFFMAN_NAME: &[u8] = b"\xb8\x3b\x53\x39\xec\x32\x7d\x7f";
 
 /// The client broke the protocol, or sent more headers than are accepted.
 pub(super) struct Malformed;
@@ -18,8 +24,8 @@ pub(super) struct Malformed;
 /// The client's dynamic table.
 #[derive(Default)]
 pub(super) struct Table {
-    /// A bit for each entry, the newest lowest. 4,096 bytes hold at most 128 entries.
-    authorities: u128,
+    /// A bit for each entry that is unread, the newest lowest. 4,096 bytes hold at most 128 entries.
+    unread: u128,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +38,7 @@ enum Kind {
 }
 
 impl Table {
-    /// Appends all of `block` but its authority to `out`. That is never longer than the block.
+    /// Appends all of `block` but its unread fields to `out`. That is never longer than the block.
     pub(super) fn strip(&mut self, mut block: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
         while let Some(&first) = block.first() {
             let (kind, mask) = match first {
@@ -43,20 +49,19 @@ impl Table {
             };
             let number = take_integer(&mut block, mask)?;
             let after_number = block;
-            // The number to pass on, unless the field is an authority.
+            // The number to pass on, unless the field is unread.
             let kept = match (kind, number) {
                 (Kind::Resize, size) => Some(size),
-                (Kind::Insertion | Kind::Literal, 0) => match take_string(&mut block)? {
-                    Text::Plain(b":authority") | Text::Huffman(HUFFMAN_NAME) => None,
-                    _ => Some(0),
-                },
+                (Kind::Insertion | Kind::Literal, 0) => {
+                    (!take_string(&mut block)?.is_unread_name()).then_some(0)
+                }
                 (_, index) => self.lower(index)?,
             };
             if matches!(kind, Kind::Insertion | Kind::Literal) {
                 take_string(&mut block)?;
             }
             if kind == Kind::Insertion {
-                self.authorities = self.authorities << 1 | u128::from(kept.is_none());
+                self.unread = self.unread << 1 | u128::from(kept.is_none());
             }
             if let Some(number) = kept {
                 put_integer(out, first & !mask, mask, number);
@@ -66,20 +71,29 @@ impl Table {
         Ok(())
     }
 
-    /// The index that `h2` knows an entry by, or `None` for an authority.
+    /// The index that `h2` knows an entry by, or `None` for one that is unread.
     fn lower(&self, index: u32) -> Result<Option<u32>, Malformed> {
         let Some(age) = index.checked_sub(NEWEST) else {
-            return Ok(Some(index).filter(|_| index != STATIC_INDEX));
+            return Ok(Some(index).filter(|_| !UNREAD_INDEXES.contains(&index)));
         };
         let bit = 1_u128.checked_shl(age).ok_or(Malformed)?;
-        let newer = (self.authorities & (bit - 1)).count_ones();
-        Ok(Some(index - newer).filter(|_| self.authorities & bit == 0))
+        let newer = (self.unread & (bit - 1)).count_ones();
+        Ok(Some(index - newer).filter(|_| self.unread & bit == 0))
     }
 }
 
 enum Text<'a> {
     Plain(&'a [u8]),
     Huffman(&'a [u8]),
+}
+
+impl Text<'_> {
+    fn is_unread_name(&self) -> bool {
+        UNREAD.into_iter().any(|(plain, huffman)| match *self {
+            Self::Plain(text) => text == plain,
+            Self::Huffman(text) => text == huffman,
+        })
+    }
 }
 
 fn take_string<'a>(block: &mut &'a [u8]) -> Result<Text<'a>, Malformed> {

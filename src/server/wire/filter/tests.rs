@@ -6,20 +6,22 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use tokio::io::AsyncWriteExt;
 
-use super::WithoutAuthority;
+use super::Filtered;
 use super::fields::put_integer;
 use super::frames::*;
 
 const HELLO: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
-/// The entries of the static table that the model uses, from index 1.
-const STATIC: [(&str, &str); 6] = [
-    (":authority", ""),
-    (":method", "GET"),
-    (":method", "POST"),
-    (":path", "/"),
-    (":path", "/index.html"),
-    (":scheme", "http"),
+/// The entries of the static table that the model uses, with their indexes.
+const STATIC: [((&str, &str), u32); 7] = [
+    ((":authority", ""), 1),
+    ((":method", "POST"), 3),
+    ((":path", "/"), 4),
+    ((":scheme", "http"), 6),
+    (("authorization", ""), 23),
+    (("content-type", ""), 31),
+    (("user-agent", ""), 58),
 ];
+const UNREAD: [&str; 4] = [":authority", "content-type", "user-agent", "te"];
 
 type Field = (String, String);
 
@@ -54,9 +56,11 @@ impl Client {
             fields.push((":authority".into(), authority));
         }
         self.random.shuffle(&mut fields);
-        for name in 0..self.random.u8(..8) {
+        for _ in 0..self.random.u8(..10) {
+            let name =
+                self.pick(&["content-type", "user-agent", "te", "authorization", "0", "1", "2"]);
             let value = "v".repeat(self.pick(&[0, 1, 1, 1, 2, 2, 126, 200]));
-            fields.push((format!("{name}"), format!("{value}{}", self.random.u8(..5))));
+            fields.push((name.into(), format!("{value}{}", self.random.u8(..5))));
         }
         if self.random.u8(..50) == 0 {
             fields.push(("large".into(), "v".repeat(40_000)));
@@ -78,7 +82,7 @@ impl Client {
     fn encode_field(&mut self, field @ (name, value): &Field, block: &mut Vec<u8>) {
         let dynamic = self.table.iter().map(|(name, value)| (&**name, &**value)).zip(62..);
         let (mut same, mut same_name) = (Vec::new(), vec![0]);
-        for (entry, index) in STATIC.into_iter().zip(1..).chain(dynamic) {
+        for (entry, index) in STATIC.into_iter().chain(dynamic) {
             same.extend((entry == (name, value)).then_some(index));
             same_name.extend((entry.0 == name).then_some(index));
         }
@@ -157,7 +161,7 @@ impl Client {
 }
 
 #[tokio::test]
-async fn h2_reads_every_field_but_the_authority() {
+async fn h2_reads_every_field_but_the_unread() {
     for seed in 0..20 {
         let mut client = Client::new(seed);
         let (bytes, sent) = client.session(200);
@@ -166,7 +170,7 @@ async fn h2_reads_every_field_but_the_authority() {
         tokio::spawn(async move { tokio::io::copy(&mut answers, &mut tokio::io::sink()).await });
         let _open =
             tokio::spawn(async move { requests.write_all(&bytes).await.map(|()| requests) });
-        let mut server = h2::server::handshake(WithoutAuthority::new(far)).await.unwrap();
+        let mut server = h2::server::handshake(Filtered::new(far)).await.unwrap();
         let mut received = Vec::new();
         for _ in &sent {
             let (request, respond) = server.accept().await.unwrap().unwrap();
@@ -180,7 +184,7 @@ async fn h2_reads_every_field_but_the_authority() {
             let others = head.headers.iter().map(|(k, v)| (k.as_str(), v.to_str().unwrap()));
             let read = pseudo.into_iter().chain(others).map(|(k, v)| (k.into(), v.into()));
             let mut read: Vec<Field> = read.collect();
-            fields.retain(|(name, _)| name != ":authority" && name != ":scheme");
+            fields.retain(|(name, _)| !UNREAD.contains(&&**name) && name != ":scheme");
             fields.sort();
             read.sort();
             assert_eq!(read, fields, "seed {seed}");

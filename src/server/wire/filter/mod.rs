@@ -1,8 +1,8 @@
-//! Takes `:authority` out of a client's requests before `h2` reads them.
+//! Takes `:authority`, and other headers that nothing here reads, out of requests before `h2` sees them.
 //!
 //! `h2` resets a call whose authority is not a URI's host and port, and has no setting for that.
 //! Real clients send others: Envoy its cluster's name, and grpcio a socket's path or a list of
-//! addresses. Nothing here depends on the authority, so leaving it out accepts them all.
+//! addresses. Leaving the authority out accepts them all. The other headers go only to save time.
 
 mod fields;
 mod frames;
@@ -16,19 +16,19 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use frames::Filter;
 
 /// A connection, from its first byte.
-pub(super) struct WithoutAuthority<T> {
+pub(super) struct Filtered<T> {
     client: T,
     filter: Filter,
     filtered: Vec<u8>,
 }
 
-impl<T> WithoutAuthority<T> {
+impl<T> Filtered<T> {
     pub(super) fn new(client: T) -> Self {
         Self { client, filter: Filter::new(), filtered: Vec::new() }
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for WithoutAuthority<T> {
+impl<T: AsyncRead + Unpin> AsyncRead for Filtered<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -50,7 +50,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for WithoutAuthority<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for WithoutAuthority<T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for Filtered<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -1,17 +1,19 @@
 //! Fuzzes the only HTTP/2 and HPACK parsing that is limiterd's own. docs/design.md has the command.
 #![no_main]
 
-#[path = "../src/server/wire/authority/fields.rs"]
+#[path = "../src/server/wire/filter/fields.rs"]
 mod fields;
-#[path = "../src/server/wire/authority/frames.rs"]
+#[path = "../src/server/wire/filter/frames.rs"]
 mod frames;
 
 use loona_hpack::Decoder;
 
+const UNREAD: [&str; 4] = [":authority", "content-type", "user-agent", "te"];
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((&knob, bytes)) = input.split_first() {
         cutting_changes_nothing(bytes, usize::from(knob) + 1);
-        only_the_authority_goes(bytes.split(|byte| *byte == knob));
+        only_unread_fields_go(bytes.split(|byte| *byte == knob));
     }
 });
 
@@ -28,7 +30,7 @@ fn cutting_changes_nothing(bytes: &[u8], step: usize) {
 }
 
 /// For as long as another decoder accepts the blocks, it must read the same from the stripped ones.
-fn only_the_authority_goes<'a>(blocks: impl Iterator<Item = &'a [u8]>) {
+fn only_unread_fields_go<'a>(blocks: impl Iterator<Item = &'a [u8]>) {
     let mut table = fields::Table::default();
     let [mut original, mut stripped] = [(); 2].map(|()| Decoder::new());
     original.set_max_allowed_table_size(4096);
@@ -37,7 +39,7 @@ fn only_the_authority_goes<'a>(blocks: impl Iterator<Item = &'a [u8]>) {
         let outcome = table.strip(block, &mut out);
         assert!(out.len() <= block.len());
         let Ok(mut expected) = original.decode(block) else { return };
-        expected.retain(|(name, _)| name != b":authority");
+        expected.retain(|(name, _)| !UNREAD.iter().any(|it| it.as_bytes() == name));
         assert!(outcome.is_ok());
         // That decoder refuses a block that ends in a resize, so a `:method` is put after it.
         out.push(0x82);
