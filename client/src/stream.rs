@@ -6,9 +6,10 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use parking_lot::Mutex;
 use tokio_stream::{Stream, StreamExt};
 use tonic::Streaming;
 
@@ -52,19 +53,15 @@ struct Ledger {
 struct Requests(Arc<Mutex<Ledger>>);
 
 impl Requests {
-    fn lock(&self) -> MutexGuard<'_, Ledger> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Starts again from the oldest request that has no answer. Earlier attempts send no more.
     fn attempt(self) -> Attempt {
-        let mut ledger = self.lock();
+        let mut ledger = self.0.lock();
         (ledger.sent, ledger.attempt) = (0, ledger.attempt + 1);
         Attempt { number: ledger.attempt, requests: self.clone() }
     }
 
     fn answered(&self) {
-        let mut ledger = self.lock();
+        let mut ledger = self.0.lock();
         ledger.unanswered.pop_front();
         ledger.sent = ledger.sent.saturating_sub(1);
     }
@@ -80,7 +77,7 @@ impl Stream for Attempt {
     type Item = AllowRequest;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<AllowRequest>> {
-        let ledger = &mut *self.requests.lock();
+        let ledger = &mut *self.requests.0.lock();
         if ledger.attempt != self.number {
             return Poll::Ready(None);
         }

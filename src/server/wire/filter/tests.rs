@@ -24,6 +24,8 @@ const STATIC: [((&str, &str), u32); 7] = [
 const UNREAD: [&str; 4] = [":authority", "content-type", "user-agent", "te"];
 
 type Field = (String, String);
+/// A request's fields and body.
+type Sent = (Vec<Field>, Vec<u8>);
 
 struct Client {
     random: Rng,
@@ -141,8 +143,8 @@ impl Client {
         }
     }
 
-    /// A whole connection's bytes, and each request's fields and body.
-    fn session(&mut self, requests: u32) -> (Vec<u8>, Vec<(Vec<Field>, Vec<u8>)>) {
+    /// A whole connection's bytes, and the requests in them.
+    fn session(&mut self, requests: u32) -> (Vec<u8>, Vec<Sent>) {
         let (mut bytes, mut sent) = (HELLO.to_vec(), Vec::new());
         for stream in (0..requests).map(|it| 2 * it + 1) {
             // A body that looks like a frame of headers.
