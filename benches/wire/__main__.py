@@ -2,11 +2,11 @@
 
 import sys
 
-from . import fleet, peers, production, release
+from . import bounds, fleet, peers, production, release, unary
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (peers, production, fleet, release)
+    for module in (peers, production, fleet, release, unary, bounds)
     for benchmark in module.BENCHMARKS
 }
 

@@ -34,6 +34,7 @@ class Call:
     server: Server
     path: str
     message: bytes
+    extra_header: str = ""
 
     def body(self) -> Path:
         return write("body", b"\0" + len(self.message).to_bytes(4) + self.message)
@@ -41,12 +42,18 @@ class Call:
     def h2load(self) -> float:
         """Calls a second, with 8 connections of 16 streams."""
         headers = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
+        headers += ["-H", self.extra_header] if self.extra_header else []
         shape = f"-n {CALLS} -c 8 -m 16 -d {self.body()} http://{self.server.address}{self.path}"
         report = load(["h2load", *headers, *shape.split()])
         assert int(find(r"(\d+) succeeded", report)) == CALLS, report
         # A gRPC error is an HTTP success too, but it has no body.
         assert int(find(r"\((\d+)\) data", report)) > 7 * CALLS, report
         return float(find(r"([\d.]+) req/s", report))
+
+    def rate_and_cost(self) -> tuple[float, float]:
+        """Also the server's processor time for one call, in µs, in case h2load is the limit."""
+        before = self.server.processor_time()
+        return self.h2load(), (self.server.processor_time() - before) / CALLS * 1e6
 
     def p99_at(self, rate: float) -> float:
         command = f"{paced_program()} {self.server.address} {self.path} {self.body()} {rate} 2"

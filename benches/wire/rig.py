@@ -52,6 +52,11 @@ class Server:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(find(rf"{field}:\s+(\d+) kB", status)) * 1024
 
+    def processor_time(self) -> float:
+        """In seconds, for all of its threads."""
+        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        return sum(int(it.read_text().split()[0]) for it in threads) / 1e9
+
 
 @contextmanager
 def server(command: str, cores: str = SERVER_CORE) -> Iterator[Server]:
