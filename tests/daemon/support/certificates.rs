@@ -20,7 +20,9 @@ impl Authority {
     }
 
     pub(crate) fn issue_for(&self, name: &str) -> (String, String) {
-        let (key, params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]));
+        // The only curve that Envoy accepts by default.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let params = CertificateParams::new([name.into()]);
         (params.unwrap().signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 }
