@@ -23,6 +23,14 @@ conda() {
     micromamba create -y -q -p "$folder" -c conda-forge "$@"
 }
 
+# Other copies of our crates are all built here, so that their dependencies are built once.
+COPIES=$PWD/target/packages
+
+# Cargo takes one copy of our crates for another, so run this before building a different one.
+forget_our_builds() {
+    cargo clean --quiet --target-dir "$COPIES" --package limiterd --package limiter-client
+}
+
 # The commits that count as released, oldest first.
 RELEASES=(85216a5)
 
@@ -42,9 +50,9 @@ release_binary() {
     local source
     source=$(release_source "$1") || return
     if [[ ! -x $source.built/bin/limiterd ]]; then
-        # In a shared target folder, cargo would take the release's client crate for this one's.
+        forget_our_builds || return
         cargo install --quiet --locked --debug --path "$source" --root "$source.built" \
-            --target-dir "$source.built/target" || return
+            --target-dir "$COPIES" || return
     fi
     echo "$source.built/bin/limiterd"
 }
