@@ -28,6 +28,11 @@ COPIES=$PWD/target/packages
 
 # Cargo takes one copy of our crates for another, so run this before building a different one.
 forget_our_builds() {
+    # The workspace has already built about half of what the copies depend on.
+    if [[ ! -d $COPIES/debug && -d target/debug ]]; then
+        mkdir -p "$COPIES/debug"
+        cp -a target/debug/{.fingerprint,build,deps} "$COPIES/debug"
+    fi
     cargo clean --quiet --target-dir "$COPIES" --package limiterd --package limiter-client
 }
 
