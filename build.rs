@@ -1,4 +1,4 @@
-//! Generates the gRPC stubs from the proto, with no `protoc`.
+//! Generates the gRPC stubs from the protos, with no `protoc`.
 
 #[cfg(not(feature = "daemon"))]
 fn main() {}
@@ -23,5 +23,27 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_server(false)
         .out_dir(out.join("tests"))
         .compile_fds(compiler.file_descriptor_set())?;
-    Ok(())
+
+    println!("cargo::rerun-if-changed=src/envoy/ratelimit.proto");
+    let mut compiler = protox::Compiler::new(["src"])?;
+    compiler.include_source_info(true).include_imports(true).open_file("envoy/ratelimit.proto")?;
+    fs::write(out.join("envoy.bin"), compiler.encode_file_descriptor_set())?;
+    let mut files = compiler.file_descriptor_set();
+    let messages = files.file.iter_mut().flat_map(|file| &mut file.message_type);
+    messages
+        .filter(|it| ["RateLimitRequest", "RateLimitDescriptor"].contains(&it.name()))
+        .for_each(accept_any_bytes);
+    let messages_only = tonic_prost_build::configure().build_client(false).build_server(false);
+    Ok(messages_only.bytes(".").compile_fds(files)?)
+}
+
+/// Envoy copies header values into `string` fields even if they are not UTF-8. Refusing those would let
+/// an end user fail the call, and so escape the limit. On the wire, `bytes` is the same.
+#[cfg(feature = "daemon")]
+fn accept_any_bytes(message: &mut prost_types::DescriptorProto) {
+    use prost_types::field_descriptor_proto::Type;
+
+    let texts = message.field.iter_mut().filter(|field| field.r#type() == Type::String);
+    texts.for_each(|field| field.set_type(Type::Bytes));
+    message.nested_type.iter_mut().for_each(accept_any_bytes);
 }

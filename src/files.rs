@@ -11,13 +11,20 @@ pub(crate) const SMALL_FILE_BYTES: u64 = 1 << 20;
 
 /// A UTF-8 file of at most `max_bytes`, without its byte order mark.
 pub(crate) fn read(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
+    let text = String::from_utf8(read_bytes(path, max_bytes)?).ok();
+    let mut text =
+        text.with_context(|| format!("cannot read {}: it is not UTF-8", path.display()))?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(text)
+}
+
+pub(crate) fn read_bytes(path: &Path, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     let read = || {
-        let (file, mut text) = (File::open(path)?, String::new());
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
         let fits = file.metadata()?.len() <= max_bytes
-            && file.take(max_bytes + 1).read_to_string(&mut text)? as u64 <= max_bytes;
+            && file.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 <= max_bytes;
         ensure!(fits, "it is larger than {}", bytesize::ByteSize(max_bytes));
-        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-        Ok(text)
+        Ok(bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -42,6 +42,8 @@ mod observe;
 #[cfg(feature = "daemon")]
 mod pem;
 #[cfg(feature = "daemon")]
+mod seldom;
+#[cfg(feature = "daemon")]
 mod server;
 #[cfg(feature = "daemon")]
 mod service;

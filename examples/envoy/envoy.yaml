@@ -24,7 +24,9 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: edge
-                      timeout: 0.1s
+                      # Well above the daemon's --store-timeout of 0.1s. If the store falls silent, the
+                      # daemon answers only after that, and Envoy must still be waiting for it.
+                      timeout: 0.5s
                       failure_mode_deny: false
                       rate_limit_service:
                         transport_api_version: V3

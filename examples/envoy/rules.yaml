@@ -5,9 +5,11 @@ descriptors:
     rate_limit:
       unit: minute
       requests_per_unit: 3
-  # This one gets a burst, and then a steady rate.
+  # This one gets a burst and then a steady rate, within a limit for each hour.
   - key: user
     value: partner
-    rate_limit:
-      strategy: token-bucket
-      config: { capacity: 100, refillPerSec: 10 }
+    rate_limits:
+      - strategy: token-bucket
+        config: { capacity: 100, refillPerSec: 10 }
+      - unit: hour
+        requests_per_unit: 10000

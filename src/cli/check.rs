@@ -3,24 +3,31 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
+use anyhow::ensure;
+
+use super::envoy_files::Reading;
 use crate::config::read_policies;
-use crate::envoy::yaml;
+use crate::envoy::{Loaded, is_for_envoy};
 use crate::rule::Registry;
 
 #[derive(clap::Args)]
 pub(super) struct Check {
-    /// A TOML policy file, or Envoy's YAML as a .yaml or .yml file or a folder
+    /// A TOML policy file, or a file or folder of Envoy's YAML
     file: PathBuf,
-    /// Let several YAML files share a domain
-    #[arg(long, env = "LIMITERD_ENVOY_MERGE_DOMAINS", value_parser = clap::builder::BoolishValueParser::new())]
-    envoy_merge_domains: bool,
+    /// Fail on a warning too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Check {
     pub(super) fn run(self, registry: &Registry) -> anyhow::Result<()> {
         let mut out = BufWriter::new(io::stdout());
-        if self.file.is_dir() || yaml::is_yaml(&self.file) {
-            write!(out, "{}", yaml::read(&self.file, self.envoy_merge_domains, registry)?)?;
+        if is_for_envoy(&self.file) {
+            let Loaded { domains, warnings } = self.reading.load(self.file, registry)?;
+            ensure!(!self.strict || warnings.is_empty(), "--strict makes each warning an error");
+            write!(out, "{domains}")?;
         } else {
             for (name, policy) in read_policies(&self.file, registry)?.policies() {
                 writeln!(out, "{name}: {}", policy.policy)?;

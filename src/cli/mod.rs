@@ -3,6 +3,8 @@
 mod allow;
 mod bench;
 mod check;
+mod envoy_files;
+mod explain;
 mod overrides;
 mod policies;
 mod remote;
@@ -64,6 +66,8 @@ enum Command {
     Top(top::Top),
     /// Validate a config file and print what it means; exit 0 or 2
     Check(check::Check),
+    /// Show which of Envoy's rules a descriptor matches; exit 0 if one does, 1 if none
+    Explain(explain::Explain),
     /// Load a daemon, and print decisions a second and latency
     Bench(bench::Flags),
     /// Print a shell's completion script
@@ -107,6 +111,7 @@ impl Command {
         match self {
             Self::Allow(command) => return command.run().await.map(verdict),
             Self::AllowBatch(command) => return command.run().await.map(verdict),
+            Self::Explain(command) => return command.run(&registry).map(verdict),
             Self::Serve(flags) => serve::run(*flags, registry).await?,
             Self::AllowStream(command) => command.run().await?,
             Self::Charge(command) => command.run().await?,

@@ -1,110 +1,104 @@
-//! From a request's descriptors to the service's requests.
+//! From a request's descriptors to the limits that apply to them.
 
-use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
+use foldhash::HashSet;
 
-use super::Behaviour;
-use super::counts::check_descriptors;
+use super::Few;
 use super::key::CounterKey;
-use super::tree::{Counter, Domains, Limit};
+use super::limit::{Limit, Limits, MAX_LIMITS};
+use super::proto::rate_limit_descriptor::{Entry, RateLimitOverride};
+use super::proto::{RateLimitDescriptor, RateLimitRequest};
+use super::tree::{Domain, Id, Miss};
 use super::unit::Unit;
 use crate::error::Error;
-use crate::limiter::Request;
-use crate::step::{Action, BatchRole};
 
-/// A descriptor that has a limit.
+/// A descriptor that has matched a rule with limits, or has brought its own.
 pub(super) struct Check<'a> {
-    limit: Source<'a>,
+    source: Source<'a>,
+    /// The rule's, or the domain's for a limit of its own.
+    pub(super) id: Id,
     pub(super) key: String,
-    hits: u64,
-    pub(super) negative: bool,
+    pub(super) hits: u64,
+    pub(super) is_negative: bool,
+    /// A bit for each of its limits that another descriptor's has replaced.
+    replaced: u32,
 }
+
+const _: () = assert!(MAX_LIMITS <= u32::BITS as usize);
 
 enum Source<'a> {
-    File(&'a Limit),
-    Caller(Box<Limit>),
+    File(&'a Limits),
+    Caller(Box<Limits>),
 }
 
-/// One entry for each descriptor; `None` where nothing limits it.
+/// One item for each descriptor; `None` where nothing limits it.
 pub(super) fn checks<'a>(
-    domains: &'a Domains,
+    domain: &'a Domain,
     request: &RateLimitRequest,
-) -> Result<Vec<Option<Check<'a>>>, Error> {
-    if request.domain.is_empty() {
-        return Err(Error::invalid("domain", "must not be empty"));
-    }
-    check_descriptors(request.descriptors.len())?;
-    let checks = request.descriptors.iter().map(|descriptor| {
-        Ok(find(domains, &request.domain, descriptor)?.map(|(limit, key)| Check {
-            limit,
+    on_miss: impl Fn(&[Entry], Miss),
+) -> Result<Few<Option<Check<'a>>>, Error> {
+    let mut checks = Few::with_capacity(request.descriptors.len());
+    for descriptor @ RateLimitDescriptor { entries, .. } in &request.descriptors {
+        let found = match descriptor.limit {
+            Some(own) => {
+                Some((own_limit(domain, own)?, domain.id, CounterKey::for_own_limit(entries)))
+            }
+            None => {
+                let mut key = CounterKey::for_rule();
+                let node = domain.find(entries, |entry, node| key.push(entry, node));
+                let node = node.map_err(|miss| on_miss(entries, miss)).ok();
+                node.and_then(|node| Some((Source::File(node.limits.as_ref()?), node.id, key)))
+            }
+        };
+        checks.push(found.map(|(source, id, key)| Check {
+            source,
+            id,
             key: key.finish(),
-            hits: descriptor.hits_addend.map_or(request.hits_addend.max(1).into(), |it| it.value),
-            negative: descriptor.is_negative_hits,
-        }))
-    });
-    let mut checks = checks.collect::<Result<Vec<_>, Error>>()?;
-    let replaced: Vec<String> =
-        checks.iter().flatten().flat_map(|it| it.limit().replaces.clone()).collect();
-    for check in &mut checks {
-        check.take_if(|check| replaced.contains(&check.limit().name));
+            hits: descriptor.hits_addend.unwrap_or(request.hits_addend.max(1).into()),
+            is_negative: descriptor.is_negative_hits,
+            replaced: 0,
+        }));
+    }
+    if checks.iter().flatten().any(|check| !check.rule().replaces.is_empty()) {
+        drop_replaced(&mut checks);
     }
     Ok(checks)
 }
 
-fn find<'a>(
-    domains: &'a Domains,
-    domain: &str,
-    descriptor: &RateLimitDescriptor,
-) -> Result<Option<(Source<'a>, CounterKey)>, Error> {
-    let Some(own) = descriptor.limit.as_ref().filter(|_| domains.contains(domain)) else {
-        return Ok(domains
-            .find(domain, &descriptor.entries)
-            .map(|(limit, key)| (Source::File(limit), key)));
-    };
+fn own_limit(domain: &Domain, own: RateLimitOverride) -> Result<Source<'static>, Error> {
     let unit = Unit::of_override(own.unit).ok_or_else(|| {
         Error::invalid("limit.unit", format!("must be 1 (SECOND) to 6 (YEAR), got {}", own.unit))
     })?;
-    let counter = Some(Counter::per_unit(domain, own.requests_per_unit, unit)?);
-    let mut key = CounterKey::for_override();
-    descriptor.entries.iter().for_each(|entry| key.push(&entry.key, &entry.value));
-    Ok(Some((Source::Caller(Box::new(Limit { counter, ..Limit::default() })), key)))
+    let list = vec![Limit::per_unit(&domain.name, own.requests_per_unit, unit)?];
+    Ok(Source::Caller(Box::new(Limits { list, ..Limits::default() })))
+}
+
+fn drop_replaced(checks: &mut [Option<Check>]) {
+    let names: HashSet<_> =
+        checks.iter().flatten().flat_map(|it| &it.rule().replaces).cloned().collect();
+    for slot in checks {
+        slot.take_if(|check| {
+            let replaced = (0..).zip(&check.rule().list).filter(|(_, it)| names.contains(&it.name));
+            check.replaced = replaced.map(|(place, _)| 1 << place).sum();
+            check.replaced != 0 && check.limits().next().is_none()
+        });
+    }
 }
 
 impl Check<'_> {
-    pub(super) fn limit(&self) -> &Limit {
-        match &self.limit {
-            Source::File(limit) => limit,
-            Source::Caller(limit) => limit,
+    pub(super) fn rule(&self) -> &Limits {
+        match &self.source {
+            Source::File(limits) => limits,
+            Source::Caller(limits) => limits,
         }
     }
 
-    pub(super) fn can_deny(&self) -> bool {
-        self.limit().counter.is_some() && !self.limit().shadow && !self.negative
+    /// Those that are not replaced. There are none if the rule is `unlimited`.
+    pub(super) fn limits(&self) -> impl Iterator<Item = &Limit> {
+        let all = self.rule().list.iter().enumerate();
+        all.filter(|(place, _)| self.replaced >> place & 1 == 0).map(|(_, limit)| limit)
     }
 
-    /// Its request, unless it is unlimited. Quotas deny only together, so `quotas_can_deny` says
-    /// whether every quota descriptor of the message can.
-    pub(super) fn request(
-        &self,
-        quotas_can_deny: bool,
-        behaviour: Behaviour,
-    ) -> Option<Request<'_>> {
-        let limit = self.limit();
-        let counter = limit.counter.as_ref()?;
-        let role = match (limit.shadow, limit.quota) {
-            (false, false) => BatchRole::Required,
-            (false, true) if quotas_can_deny => BatchRole::Alternative,
-            _ => BatchRole::Ignored,
-        };
-        let request =
-            Request::new(&self.key).cost(self.hits).under_own_rule(&counter.policy, &counter.rule);
-        let request = request.terms(role, limit.shadow || behaviour.shadow);
-        Some(match self.negative {
-            // A slot that was handed out stays booked, so this only reports the key.
-            true if counter.rule.paces() => request.cost(0).dry_run(),
-            true => request.action(Action::Refund { charged_at: None }),
-            false if counter.per_unit => request.action(Action::Hit),
-            false => request,
-        })
+    pub(super) fn is_unlimited(&self) -> bool {
+        self.rule().list.is_empty()
     }
 }

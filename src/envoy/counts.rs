@@ -1,8 +1,8 @@
 //! How many descriptors and entries a request may have.
 
-use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 use tonic::Status;
 
+use super::proto::RateLimitRequest;
 use crate::error::Error;
 use crate::grpc::codec::{Counted, outline};
 

@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
-use ring::digest::{SHA256, digest};
-
+use super::proto::rate_limit_descriptor::Entry;
+use super::shown::shortened;
+use super::tree::Node;
 use crate::limiter::MAX_KEY_BYTES;
 
 /// The characters that mean something in a key, and so are escaped in its parts.
@@ -17,32 +18,25 @@ impl CounterKey {
     }
 
     /// A descriptor that brings its own limit counts apart from the file's rules.
-    pub(super) fn for_override() -> Self {
-        Self("!".into())
-    }
-
-    pub(super) fn push(&mut self, key: &str, value: &str) {
-        self.push_entry(key, '=', value);
-    }
-
-    pub(super) fn push_pattern(&mut self, key: &str, pattern: &str) {
-        self.push_entry(key, '~', pattern);
-    }
-
-    /// A key that is too long ends in a hash of the whole, so that it is limited like any other.
-    pub(super) fn finish(self) -> String {
-        let mut key = self.0;
-        if key.len() > MAX_KEY_BYTES {
-            let hash = digest(&SHA256, key.as_bytes());
-            key.truncate(key.floor_char_boundary(128));
-            // With the space, a backslash that was cut off from its mark cannot escape the `#`.
-            key.push_str(" #");
-            hash.as_ref().iter().for_each(|byte| _ = write!(key, "{byte:02x}"));
-        }
+    pub(super) fn for_own_limit(entries: &[Entry]) -> Self {
+        let mut key = Self("!".into());
+        entries.iter().for_each(|entry| key.push_entry(&entry.key, '=', &entry.value));
         key
     }
 
-    fn push_entry(&mut self, key: &str, sign: char, value: &str) {
+    /// Adds an entry that has matched `node`.
+    pub(super) fn push(&mut self, entry: &Entry, node: &Node) {
+        match node.is_pooled {
+            true => self.push_entry(&entry.key, '~', &node.value),
+            false => self.push_entry(&entry.key, '=', &entry.value),
+        }
+    }
+
+    pub(super) fn finish(self) -> String {
+        shortened(self.0, MAX_KEY_BYTES)
+    }
+
+    fn push_entry(&mut self, key: &[u8], sign: char, value: &[u8]) {
         if !matches!(&*self.0, "" | "!") {
             self.0.push(',');
         }
@@ -51,11 +45,15 @@ impl CounterKey {
         self.push_escaped(value);
     }
 
-    fn push_escaped(&mut self, mut text: &str) {
-        while let Some(at) = text.bytes().position(|byte| MARKS.contains(&byte)) {
-            self.0.extend([&text[..at], "\\", &text[at..=at]]);
-            text = &text[at + 1..];
+    fn push_escaped(&mut self, bytes: &[u8]) {
+        for chunk in bytes.utf8_chunks() {
+            let mut text = chunk.valid();
+            while let Some(at) = text.bytes().position(|byte| MARKS.contains(&byte)) {
+                self.0.extend([&text[..at], "\\", &text[at..=at]]);
+                text = &text[at + 1..];
+            }
+            self.0.push_str(text);
+            chunk.invalid().iter().for_each(|byte| _ = write!(self.0, "\\x{byte:02x}"));
         }
-        self.0.push_str(text);
     }
 }

@@ -1,108 +1,134 @@
-//! Envoy's front door. It turns descriptors into requests for the [service](crate::service), and the
-//! answers into statuses.
+//! Envoy's front door, which stands in for envoyproxy/ratelimit. Comments call that "the original".
+//!
+//! `load` reads its YAML into the `tree`. For each call, `check` matches the descriptors, `decide` asks
+//! the [service](crate::service), and `verdict` and `respond` make statuses of the answers.
 
 mod check;
 mod counts;
+mod decide;
+mod explain;
 mod key;
+mod limit;
+mod load;
+mod metadata;
+mod metrics;
+pub(crate) mod proto;
 mod respond;
+mod shown;
 mod tree;
 mod unit;
-pub(crate) mod yaml;
+mod verdict;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server;
-use envoy_types::pb::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+pub(crate) use load::{Loaded, Source, is_for_envoy};
 pub(crate) use tree::Domains;
 
 use crate::error::Error;
-use crate::limiter::{Limiter, Request};
-use crate::policy::{Edit, Policy, PolicyRecord};
+use crate::limiter::Limiter;
+use crate::policy::{Edit, OnStoreError, Policy, PolicyRecord};
 use crate::service::Service;
-use crate::step::Answer;
+use metrics::{Metrics, Tally};
+use proto::{RateLimitRequest, RateLimitResponse};
+use verdict::Outcome;
 
-pub(crate) const SERVICE_NAME: &str = rate_limit_service_server::SERVICE_NAME;
-pub(crate) const METHOD: &str = "ShouldRateLimit";
+pub(crate) const SERVICE_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService";
+/// The name that the original answers gRPC health checks under.
+pub(crate) const HEALTH_NAME: &str = "ratelimit";
 
-#[derive(Clone, Copy)]
+/// A list with an item for each of a call's descriptors or limits. Most calls have one or two.
+type Few<T> = SmallVec<[T; 2]>;
+
 pub(crate) struct Behaviour {
-    pub(crate) headers: bool,
+    pub(crate) headers: Option<HeaderNames>,
+    pub(crate) metadata: bool,
     pub(crate) shadow: bool,
+    pub(crate) quota_mode: bool,
     pub(crate) all_or_nothing: bool,
+    /// With `None` the call fails, and Envoy's own `failure_mode_deny` decides.
+    pub(crate) on_store_error: Option<OnStoreError>,
+}
+
+pub(crate) struct HeaderNames {
+    pub(crate) limit: String,
+    pub(crate) remaining: String,
+    pub(crate) reset: String,
 }
 
 /// The rules in force, which all threads share.
 pub(crate) struct Rules {
     domains: ArcSwap<Domains>,
     behaviour: Behaviour,
+    metrics: Metrics,
 }
 
 impl Rules {
     pub(crate) fn new(behaviour: Behaviour) -> Self {
-        Self { domains: ArcSwap::default(), behaviour }
+        Self { domains: ArcSwap::default(), behaviour, metrics: Metrics::default() }
     }
 
     /// Puts `domains` in force. The internal policies of both the old rules and the new exist while
     /// they are swapped, so that either finds its own.
     pub(crate) fn install(&self, domains: Domains, limiter: &Limiter) {
-        let wanted = domains.policies();
+        let (wanted, domains) = (domains.policies(), Arc::new(domains));
+        let on_store_error = self.behaviour.on_store_error.unwrap_or(OnStoreError::Deny);
         limiter.memory.update_internal(|catalog| {
             for (name, rule) in &wanted {
                 // A fixed generation, so that every daemon on a store labels their usage alike.
                 let (epoch, generation) = Default::default();
-                let record = PolicyRecord { policy: Policy::new(rule.clone()), epoch, generation };
+                let policy = Policy { on_store_error, ..Policy::new(rule.clone()) };
+                let record = PolicyRecord { policy, epoch, generation };
                 catalog.apply(Edit::Policy { name: (**name).into(), to: Some(record) });
             }
         });
-        self.domains.store(Arc::new(domains));
+        self.domains.store(domains.clone());
         limiter.memory.update_internal(|catalog| {
             let all = catalog.policies.clone();
             for (name, _) in all.iter().filter(|(name, _)| !wanted.contains_key(name.as_str())) {
                 catalog.apply(Edit::Policy { name: name.clone(), to: None });
             }
         });
+        self.metrics.keep_only(&domains);
     }
 }
 
+/// One thread's way in.
 #[derive(Clone)]
 pub(crate) struct Front {
-    pub(crate) rules: Arc<Rules>,
-    pub(crate) service: Service,
+    rules: Arc<Rules>,
+    service: Service,
+    tally: Arc<Mutex<Tally>>,
 }
 
 impl Front {
+    pub(crate) fn new(rules: Arc<Rules>, service: Service) -> Self {
+        Self { tally: rules.metrics.new_tally(), rules, service }
+    }
+
     pub(crate) async fn should_rate_limit(
         &self,
         message: &RateLimitRequest,
     ) -> Result<RateLimitResponse, Error> {
-        let (domains, behaviour) = (self.rules.domains.load(), self.rules.behaviour);
-        let checks = check::checks(&domains, message)?;
-        let quotas_can_deny = checks.iter().flatten().all(|it| !it.limit().quota || it.can_deny());
-        let requests =
-            checks.iter().flatten().filter_map(|it| it.request(quotas_can_deny, behaviour));
-        let requests: SmallVec<[_; 2]> = requests.collect();
-        let answers = match behaviour.all_or_nothing {
-            true => Box::pin(self.all_or_nothing(&requests)).await?,
-            false => self.service.run_each(&requests).await?.answers,
+        let (domains, behaviour) = (self.rules.domains.load(), &self.rules.behaviour);
+        if message.domain.is_empty() {
+            return Err(Error::invalid("domain", "must not be empty"));
+        }
+        counts::check_descriptors(message.descriptors.len())?;
+        let Some(domain) = domains.get(&message.domain) else {
+            self.rules.metrics.unknown_domain(&self.tally, &domains, &message.domain);
+            let outcomes: Few<_> = message.descriptors.iter().map(|_| Outcome::NoLimit).collect();
+            return Ok(respond::respond(message, &outcomes, behaviour));
         };
-        Ok(respond::respond(&checks, &answers, behaviour))
-    }
-
-    /// Negative hits stand outside the batch: they are given back whatever becomes of it.
-    async fn all_or_nothing(
-        &self,
-        requests: &[Request<'_>],
-    ) -> Result<Vec<Result<Answer, Error>>, Error> {
-        let is_hit = |request: &Request| request.limits().is_some();
-        let (hits, refunds): (Vec<_>, Vec<_>) = requests.iter().cloned().partition(is_hit);
-        let mut refunds = self.service.run_each(&refunds).await?.answers.into_iter();
-        let mut hits = self.service.run_all_or_nothing(&hits).await?.answers.into_iter();
-        Ok(requests
-            .iter()
-            .filter_map(|it| if is_hit(it) { hits.next() } else { refunds.next() })
-            .collect())
+        let checks = check::checks(domain, message, |entries, miss| {
+            metrics::unmatched(&self.tally, domain, entries, miss);
+        })?;
+        let answers = decide::decide(&self.service, &checks, behaviour).await?;
+        let outcomes = verdict::outcomes(&checks, &answers, behaviour)?;
+        self.tally.lock().add(&outcomes, behaviour);
+        Ok(respond::respond(message, &outcomes, behaviour))
     }
 }

@@ -1,97 +1,78 @@
-//! From the limiter's decisions to Envoy's response.
+//! From the descriptors' outcomes to Envoy's response.
 
-use envoy_types::pb::envoy::config::core::v3::HeaderValue;
-use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitResponse;
-use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::{
-    Code, DescriptorStatus, RateLimit,
-};
-use envoy_types::pb::google::protobuf::Duration;
+use std::cmp::Reverse;
 
-use super::Behaviour;
-use super::check::Check;
-use super::tree::Counter;
+use prost_types::Duration;
+
+use super::proto::rate_limit_response::{Code, DescriptorStatus, HeaderValue, RateLimit};
+use super::proto::{RateLimitRequest, RateLimitResponse};
 use super::unit::Unit;
-use crate::error::Error;
-use crate::step::{Answer, Decision, Reason};
-use crate::strategy::Micros;
+use super::verdict::{Outcome, Verdict};
+use super::{Behaviour, HeaderNames, metadata};
 
-/// `answers` has an entry for each check that has a counter.
 pub(super) fn respond(
-    checks: &[Option<Check>],
-    answers: &[Result<Answer, Error>],
-    behaviour: Behaviour,
+    request: &RateLimitRequest,
+    outcomes: &[Outcome],
+    behaviour: &Behaviour,
 ) -> RateLimitResponse {
-    let mut answers = answers.iter();
-    let ok = |limit_remaining| DescriptorStatus {
-        code: Code::Ok.into(),
-        limit_remaining,
-        ..Default::default()
-    };
-    let statuses = checks.iter().map(|check| {
-        let Some(check) = check else { return ok(0) };
-        let Some(counter) = &check.limit().counter else { return ok(u32::MAX) };
-        // It can fail only if a reload has just removed its rule, or for a refund in an outage.
-        let answer = answers.next().and_then(|answer| answer.as_ref().ok());
-        answer.map_or_else(|| ok(0), |answer| status(check, counter, &answer.without_shadow()))
+    let denial = longest_denial(outcomes, behaviour);
+    let headers = behaviour.headers.as_ref().and_then(|names| {
+        let verdicts = outcomes.iter().filter_map(Outcome::verdict);
+        let tightest = verdicts.min_by_key(|it| (it.decision.remaining, Reverse(it.reset_secs)));
+        Some(headers(names, denial.or(tightest)?))
     });
-    let statuses: Vec<_> = statuses.collect();
-
-    let is_over = |status: &DescriptorStatus| status.code() == Code::OverLimit;
-    let of_kind = |quota: bool| {
-        let is_quota = |check: &Option<Check>| check.as_ref().is_some_and(|it| it.limit().quota);
-        statuses
-            .iter()
-            .zip(checks)
-            .filter(move |(_, it)| is_quota(it) == quota)
-            .map(|(status, _)| status)
-    };
-    let last_over = of_kind(false).rfind(|status| is_over(status));
-    let over = last_over.is_some() || of_kind(true).map(is_over).min().unwrap_or(false);
-    let limited = statuses.iter().filter(|status| status.current_limit.is_some());
-    let shown = last_over.or_else(|| limited.min_by_key(|status| status.limit_remaining));
     RateLimitResponse {
-        overall_code: if over && !behaviour.shadow { Code::OverLimit } else { Code::Ok }.into(),
-        response_headers_to_add: shown
-            .filter(|_| behaviour.headers)
-            .map(headers)
-            .unwrap_or_default(),
-        statuses,
-        ..Default::default()
+        overall_code: code(denial.is_some() && !behaviour.shadow),
+        statuses: outcomes.iter().map(status).collect(),
+        response_headers_to_add: headers.unwrap_or_default(),
+        dynamic_metadata: behaviour.metadata.then(|| metadata::of_call(request, outcomes)),
     }
 }
 
-fn status(check: &Check, counter: &Counter, decision: &Decision) -> DescriptorStatus {
-    let over =
-        check.can_deny() && !decision.allowed && decision.reason != Some(Reason::BatchDenied);
-    let window = decision.window.get();
-    let reset = match counter.per_unit {
-        true => Micros::new(window - decision.decided_at.get() % window),
-        false => decision.retry_after.unwrap_or(decision.reset_after),
+/// The verdict that the call has to wait for, if it is denied.
+fn longest_denial<'a>(outcomes: &'a [Outcome], behaviour: &Behaviour) -> Option<&'a Verdict<'a>> {
+    let denials = |quota: bool| {
+        outcomes.iter().filter(move |it| it.is_quota(behaviour) == quota).map(Outcome::denial)
     };
-    let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-    DescriptorStatus {
-        code: if over { Code::OverLimit } else { Code::Ok }.into(),
-        current_limit: Some(RateLimit {
-            name: check.limit().name.clone(),
-            requests_per_unit: narrow(decision.limit),
-            unit: Unit::lasting(decision.window).map_or(0, |unit| unit.wire.into()),
-        }),
-        limit_remaining: narrow(decision.remaining),
-        duration_until_reset: Some(Duration {
-            seconds: reset.get().div_ceil(1_000_000) as i64,
-            nanos: 0,
-        }),
-        ..Default::default()
+    // Quotas deny only together, so their wait ends with the first of them. One that passed has none.
+    let quotas = denials(true).min_by_key(|denial| denial.map(|it| it.reset_secs)).flatten();
+    quotas.into_iter().chain(denials(false).flatten()).max_by_key(|it| it.reset_secs)
+}
+
+fn code(is_over: bool) -> i32 {
+    if is_over { Code::OverLimit } else { Code::Ok }.into()
+}
+
+fn status(outcome: &Outcome) -> DescriptorStatus {
+    let status = DescriptorStatus { code: code(outcome.denial().is_some()), ..Default::default() };
+    match outcome {
+        Outcome::NoLimit => status,
+        Outcome::Unlimited(_) => DescriptorStatus { limit_remaining: u32::MAX, ..status },
+        Outcome::Decided(Verdict { limit, decision, reset_secs, .. }) => DescriptorStatus {
+            current_limit: Some(RateLimit {
+                name: String::from_utf8_lossy(&limit.name).into(),
+                requests_per_unit: narrow(decision.limit),
+                unit: Unit::lasting(decision.window).map_or(0, |unit| unit.wire.into()),
+            }),
+            limit_remaining: narrow(decision.remaining),
+            duration_until_reset: Some(Duration { seconds: *reset_secs as i64, nanos: 0 }),
+            ..status
+        },
     }
 }
 
-fn headers(status: &DescriptorStatus) -> Vec<HeaderValue> {
-    let limit = status.current_limit.as_ref().map_or(0, |it| it.requests_per_unit);
-    let reset = status.duration_until_reset.map_or(0, |it| it.seconds);
+fn headers(
+    names: &HeaderNames,
+    Verdict { decision, reset_secs, .. }: &Verdict,
+) -> Vec<HeaderValue> {
     let values = [
-        ("RateLimit-Limit", limit.to_string()),
-        ("RateLimit-Remaining", status.limit_remaining.to_string()),
-        ("RateLimit-Reset", reset.to_string()),
+        (&names.limit, narrow(decision.limit).to_string()),
+        (&names.remaining, narrow(decision.remaining).to_string()),
+        (&names.reset, reset_secs.to_string()),
     ];
-    values.map(|(key, value)| HeaderValue { key: key.into(), value, ..Default::default() }).into()
+    values.map(|(key, value)| HeaderValue { key: key.clone(), value }).into()
+}
+
+fn narrow(count: u64) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
 }

@@ -1,186 +1,233 @@
-//! The descriptor tree, and finding the limit for a descriptor.
+//! The rules as a tree of descriptors, and matching a request's descriptor against it.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::BuildHasher;
+use std::path::Path;
 use std::sync::Arc;
 
-use envoy_types::pb::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::Entry;
+use bytes::Bytes;
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
+use memchr::memmem;
 
-use super::key::CounterKey;
+use super::limit::{Limit, Limits};
+use super::proto::rate_limit_descriptor::Entry;
+use super::shown::{Escaped, plain, shortened};
 use super::unit::Unit;
-use crate::error::Error;
 use crate::rule::Rule;
-use crate::strategy::FixedWindow;
+use crate::seldom::Seldom;
+
+/// A longer path is cut short, or each child of a huge key would hold a copy of it.
+const MAX_PATH_BYTES: usize = 512;
 
 #[derive(Default)]
-pub(crate) struct Domains(HashMap<String, Level>);
+pub(crate) struct Domains(pub(super) HashMap<Bytes, Domain>);
 
-/// The descriptors under one parent, by key.
-#[derive(Default)]
-pub(super) struct Level(HashMap<String, Choices>);
-
-#[derive(Default)]
-struct Choices {
-    exact: HashMap<String, Node>,
-    /// In file order.
-    wildcards: Vec<(String, Node)>,
-    bare: Option<Node>,
+pub(super) struct Domain {
+    /// As it is shown in policies' names and in labels.
+    pub(super) name: String,
+    pub(super) id: Id,
+    pub(super) root: Level,
+    pub(super) unmatched_log: Seldom,
 }
 
+/// Stands for a domain or a path in it, and is the same after a reload.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Id(u64);
+
+/// One descriptor of a file.
 pub(super) struct Node {
-    pub(super) limit: Option<Limit>,
-    /// All the values that its wildcard matches count as one.
-    pub(super) pooled: bool,
+    pub(super) key: Bytes,
+    /// Empty for a bare key, which matches any value.
+    pub(super) value: Bytes,
+    pub(super) id: Id,
+    pub(super) at: Location,
+    pub(super) limits: Option<Limits>,
+    /// `share_threshold`: all the values that its wildcard matches count as one.
+    pub(super) is_pooled: bool,
     pub(super) children: Level,
 }
 
+pub(super) struct Location {
+    pub(super) file: Arc<Path>,
+    pub(super) line: usize,
+}
+
+/// The descriptors under one parent. The numbers are places in `nodes`, which is in file order.
 #[derive(Default)]
-pub(super) struct Limit {
-    /// `None` is unlimited.
-    pub(super) counter: Option<Counter>,
-    pub(super) name: String,
-    pub(super) replaces: Vec<String>,
-    pub(super) shadow: bool,
-    pub(super) quota: bool,
+pub(super) struct Level {
+    nodes: Vec<Node>,
+    by_key: HashMap<Bytes, Choices>,
+    /// Those with a `*` in their key.
+    wild_keys: Vec<usize>,
 }
 
-/// How a limit counts.
-///
-/// Rules are not policies: a call brings its rule with it, and all rules of a domain that keep the
-/// same kind of usage share one policy. So a changed number keeps usage, and callers' own limits
-/// create nothing.
-pub(super) struct Counter {
-    pub(super) policy: Arc<str>,
-    pub(super) rule: Rule,
-    /// Whether it counts as the original does, denied hits included.
-    pub(super) per_unit: bool,
+#[derive(Default)]
+struct Choices {
+    /// A wildcard is here too, under its pattern.
+    by_value: HashMap<Bytes, usize>,
+    wildcards: Vec<usize>,
+    bare: Option<usize>,
 }
 
-impl Counter {
-    pub(super) fn per_unit(domain: &str, requests: u32, unit: Unit) -> Result<Self, Error> {
-        let rule = Rule::new(FixedWindow::new(requests.into(), unit.length.into())?);
-        Ok(Self { per_unit: true, ..Self::with_strategy(domain, rule) })
-    }
+/// Why a descriptor matches no rule.
+pub(super) struct Miss<'a> {
+    /// How many of its entries matched. If all did, it needed more to reach a limit.
+    pub(super) matched: usize,
+    /// The descriptors that could have come next.
+    pub(super) level: &'a Level,
+}
 
-    pub(super) fn with_strategy(domain: &str, rule: Rule) -> Self {
-        let (strategy, tag) = rule.usage_kind();
-        let mut policy = format!("envoy@{domain}/{strategy}");
-        if tag != 0 {
-            // The windows' tag is their length in microseconds.
-            policy += &format!("/{}", tag as f64 / 1e6);
-        }
-        Self { policy: policy.into(), rule, per_unit: false }
+impl Id {
+    pub(super) fn below(self, key: &[u8], value: &[u8]) -> Self {
+        Self(FixedState::default().hash_one((self.0, key, value)))
     }
 }
 
 impl Domains {
-    pub(super) fn contains(&self, domain: &str) -> bool {
-        self.0.contains_key(domain)
-    }
-
-    pub(super) fn root(&mut self, domain: &str) -> &mut Level {
-        self.0.entry(domain.into()).or_default()
-    }
-
-    /// The limit of the node that the last entry matches, and the key that it counts under.
-    pub(super) fn find(&self, domain: &str, entries: &[Entry]) -> Option<(&Limit, CounterKey)> {
-        let (mut level, mut limit) = (self.0.get(domain)?, None);
-        let mut counter_key = CounterKey::for_rule();
-        for Entry { key, value } in entries {
-            let (pattern, node) = level.0.get(key)?.choose(value)?;
-            match pattern.filter(|_| node.pooled) {
-                Some(pattern) => counter_key.push_pattern(key, pattern),
-                None => counter_key.push(key, value),
-            }
-            (level, limit) = (&node.children, node.limit.as_ref());
-        }
-        Some((limit?, counter_key))
+    pub(super) fn get(&self, name: &[u8]) -> Option<&Domain> {
+        self.0.get(name)
     }
 
     /// The policies that these rules, and callers' own limits, count under.
     pub(super) fn policies(&self) -> BTreeMap<Arc<str>, Rule> {
         let mut policies = BTreeMap::new();
-        for (domain, level) in &self.0 {
-            let own =
-                Unit::ALL.into_iter().filter_map(|unit| Counter::per_unit(domain, 0, unit).ok());
-            policies.extend(own.map(|counter| (counter.policy, counter.rule)));
-            level.visit("", &mut |_, limit| {
-                policies
-                    .extend(limit.counter.iter().map(|it| (it.policy.clone(), it.rule.clone())));
+        for domain in self.0.values() {
+            let own = Unit::ALL.into_iter().flat_map(|unit| Limit::per_unit(&domain.name, 0, unit));
+            policies.extend(own.map(|limit| (limit.policy, limit.rule)));
+            domain.each_rule(|_, _, limits| {
+                policies.extend(limits.list.iter().map(|it| (it.policy.clone(), it.rule.clone())));
             });
         }
         policies
     }
 }
 
-impl Level {
-    /// Returns false if there already is such a descriptor. An empty value is the bare key.
-    pub(super) fn add(&mut self, key: &str, value: &str, node: Node) -> bool {
-        let choices = self.0.entry(key.into()).or_default();
-        if value.is_empty() {
-            choices.bare.replace(node).is_none()
-        } else if value.contains('*') {
-            let is_new = choices.wildcards.iter().all(|(pattern, _)| pattern != value);
-            choices.wildcards.push((value.into(), node));
-            is_new
-        } else {
-            choices.exact.insert(value.into(), node).is_none()
-        }
+impl Domain {
+    pub(super) fn new(name: &[u8]) -> Self {
+        let id = Id::default().below(name, b"");
+        Self { name: plain(name), id, root: Level::default(), unmatched_log: Seldom::default() }
     }
 
-    /// Shows every limit, with the path to it.
-    fn visit(&self, above: &str, show: &mut impl FnMut(&str, &Limit)) {
-        for (key, Choices { exact, wildcards, bare }) in &self.0 {
-            let valued =
-                exact.iter().chain(wildcards.iter().map(|(pattern, node)| (pattern, node)));
-            let valued = valued.map(|(value, node)| (format!("={}", value.escape_debug()), node));
-            for (value, node) in valued.chain(bare.iter().map(|node| (String::new(), node))) {
-                let path = format!("{above} {}{value}", key.escape_debug());
-                node.limit.iter().for_each(|limit| show(&path, limit));
-                node.children.visit(&path, show);
-            }
+    /// The node that the last entry matches. `each` is shown every entry with its node on the way.
+    #[inline]
+    pub(super) fn find<'a>(
+        &'a self,
+        entries: &[Entry],
+        mut each: impl FnMut(&Entry, &'a Node),
+    ) -> Result<&'a Node, Miss<'a>> {
+        let (mut level, mut last) = (&self.root, None);
+        for (matched, entry) in entries.iter().enumerate() {
+            let node = level.choose(entry).ok_or(Miss { matched, level })?;
+            each(entry, node);
+            (level, last) = (&node.children, Some(node));
         }
+        // A node with neither limits nor children is how a file exempts a value.
+        let is_rule = |node: &&Node| node.limits.is_some() || level.nodes.is_empty();
+        last.filter(is_rule).ok_or(Miss { matched: entries.len(), level })
+    }
+
+    /// Shows each node that has limits, with its path, such as `user=ann path`.
+    pub(super) fn each_rule<'a>(&'a self, mut show: impl FnMut(&str, &'a Node, &'a Limits)) {
+        self.root.visit("", &mut show);
     }
 }
 
-impl Choices {
-    /// The node for `value`, with its pattern if it is a wildcard.
-    fn choose(&self, value: &str) -> Option<(Option<&str>, &Node)> {
-        let wildcard =
-            || self.wildcards.iter().find(|(pattern, _)| wildcard_matches(pattern, value));
-        (self.exact.get(value).map(|node| (None, node)))
-            .or_else(|| wildcard().map(|(pattern, node)| (Some(&**pattern), node)))
-            .or_else(|| self.bare.as_ref().map(|node| (None, node)))
+impl Node {
+    pub(super) fn path_from(&self, parent: &str) -> String {
+        let (space, key) = (if parent.is_empty() { "" } else { " " }, Escaped(&self.key));
+        let sign = if self.value.is_empty() { "" } else { "=" };
+        shortened(format!("{parent}{space}{key}{sign}{}", Escaped(&self.value)), MAX_PATH_BYTES)
+    }
+}
+
+impl Level {
+    pub(super) fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub(super) fn into_nodes(self) -> Vec<Node> {
+        self.nodes
+    }
+
+    /// The node here that has the same key and value as `node`.
+    pub(super) fn twin_of(&self, node: &Node) -> Option<&Node> {
+        let choices = self.by_key.get(&node.key)?;
+        let valued = || choices.by_value.get(&node.value).copied();
+        let place = if node.value.is_empty() { choices.bare } else { valued() };
+        self.nodes.get(place?)
+    }
+
+    /// It must have no twin here.
+    pub(super) fn add(&mut self, node: Node) {
+        let (place, choices) = (self.nodes.len(), self.by_key.entry(node.key.clone()).or_default());
+        match node.value.is_empty() {
+            true => choices.bare = Some(place),
+            false => _ = choices.by_value.insert(node.value.clone(), place),
+        }
+        if node.key.contains(&b'*') {
+            self.wild_keys.push(place);
+        } else if node.value.contains(&b'*') {
+            choices.wildcards.push(place);
+        }
+        self.nodes.push(node);
+    }
+
+    /// The exact value, else the first wildcard that matches, else the bare key.
+    #[inline]
+    fn choose(&self, entry: &Entry) -> Option<&Node> {
+        let choices = self.by_key.get(&entry.key);
+        let exact = choices.and_then(|it| it.by_value.get(&entry.value).copied());
+        let place = exact.or_else(|| self.first_wildcard(choices, entry).or_else(|| choices?.bare));
+        self.nodes.get(place?)
+    }
+
+    fn first_wildcard(&self, choices: Option<&Choices>, entry: &Entry) -> Option<usize> {
+        let mut wild_values = choices.into_iter().flat_map(|it| &it.wildcards);
+        let by_value = wild_values.find(|it| matches(&self.nodes[**it].value, &entry.value));
+        // The original matches against `key_value` as one text, so a `*` in a key spans both.
+        let by_key = self.wild_keys.iter().find(|place| {
+            let Node { key, value, .. } = &self.nodes[**place];
+            let pattern = [&key[..], if value.is_empty() { b"" } else { b"_" }, value].concat();
+            matches(&pattern, &[&entry.key[..], b"_", &entry.value].concat())
+        });
+        by_value.into_iter().chain(by_key).min().copied()
+    }
+
+    fn visit<'a>(&'a self, parent: &str, show: &mut impl FnMut(&str, &'a Node, &'a Limits)) {
+        for node in &self.nodes {
+            let path = node.path_from(parent);
+            node.limits.iter().for_each(|limits| show(&path, node, limits));
+            node.children.visit(&path, show);
+        }
     }
 }
 
 /// Taking the earliest place for each inner part never loses a match, so nothing backtracks.
-fn wildcard_matches(pattern: &str, value: &str) -> bool {
-    let mut parts = pattern.split('*');
+fn matches(pattern: &[u8], value: &[u8]) -> bool {
+    let mut parts = pattern.split(|byte| *byte == b'*');
     let (first, last) = (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
     let inner = value.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    inner
-        .and_then(|rest| parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
-        .is_some()
+    let after = |rest: &[u8], part: &[u8]| Some(memmem::find(rest, part)? + part.len());
+    inner.and_then(|it| parts.try_fold(it, |rest, part| rest.get(after(rest, part)?..))).is_some()
 }
 
-/// One line for each limit, as `limiterd check` prints them.
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", Escaped(self.file.as_os_str().as_encoded_bytes()), self.line)
+    }
+}
+
+/// One line for each rule, as `limiterd check` prints them.
 impl fmt::Display for Domains {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = Vec::new();
-        for (domain, level) in &self.0 {
-            level.visit(domain, &mut |path, limit| {
-                let rule =
-                    limit.counter.as_ref().map_or("unlimited".into(), |it| it.rule.to_string());
-                let shadow = if limit.shadow { " shadow" } else { "" };
-                lines.push(format!(
-                    "{path}: {rule}{shadow}{}\n",
-                    if limit.quota { " quota" } else { "" }
-                ));
-            });
+        for domain in self.0.values() {
+            let name = &domain.name;
+            domain.each_rule(|path, _, limits| lines.push(format!("{name} {path}: {limits}\n")));
         }
         lines.sort();
-        f.write_str(&lines.concat())
+        lines.iter().try_for_each(|line| f.write_str(line))
     }
 }

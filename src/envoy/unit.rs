@@ -1,7 +1,6 @@
 //! Envoy's units of time.
 
-use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit as Wire;
-
+use super::proto::rate_limit_response::rate_limit::Unit as Wire;
 use crate::strategy::Micros;
 
 const DAY: u64 = 86_400;
@@ -28,8 +27,8 @@ impl Unit {
         unit("year", Wire::Year, 365 * DAY),
     ];
 
-    pub(super) fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|unit| unit.name.eq_ignore_ascii_case(name))
+    pub(super) fn named(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|unit| unit.name.as_bytes().eq_ignore_ascii_case(name))
     }
 
     /// The enum of a descriptor's own limit has the same numbers, but no week.

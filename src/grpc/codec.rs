@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use prost::Message;
 use tonic::Status;
 use tonic::codec::{BufferSettings, DecodeBuf};
@@ -22,8 +22,9 @@ pub(crate) trait Counted: Message + Default {
     }
 }
 
-pub(crate) fn decode<M: Counted>(encoded: &[u8]) -> Result<M, Status> {
-    M::check_counts(encoded)?;
+/// A request's `bytes` fields share the memory of `encoded`.
+pub(crate) fn decode<M: Counted>(encoded: Bytes) -> Result<M, Status> {
+    M::check_counts(&encoded)?;
     parse(encoded)
 }
 
@@ -36,7 +37,7 @@ pub(crate) fn outline<M: Message + Default>(
     (encoded.len() > 2 * limit).then(|| parse(encoded)).transpose()
 }
 
-fn parse<M: Message + Default>(encoded: &[u8]) -> Result<M, Status> {
+fn parse<M: Message + Default>(encoded: impl Buf) -> Result<M, Status> {
     M::decode(encoded).map_err(|error| Status::internal(error.to_string()))
 }
 
@@ -66,9 +67,7 @@ impl<In: Counted> tonic::codec::Decoder for Decoder<In> {
 
     /// tonic's buffer has the whole message in one piece.
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
-        let message = decode(buffer.chunk());
-        buffer.advance(buffer.remaining());
-        message.map(Some)
+        decode(buffer.copy_to_bytes(buffer.remaining())).map(Some)
     }
 
     fn buffer_settings(&self) -> BufferSettings {

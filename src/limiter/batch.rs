@@ -62,6 +62,10 @@ impl<'a> Merged<'a> {
                 if sum.ask.op.caller_time != call.ask.op.caller_time {
                     clashes.push(*entry.get());
                 }
+                // Envoy's check of 0 hits must not decide how another item's cost is counted.
+                if sum.ask.op.cost == 0 && call.ask.op.cost > 0 {
+                    sum.ask.op.action = call.ask.op.action;
+                }
                 sum.ask.op.cost = sum.ask.op.cost.saturating_add(call.ask.op.cost);
                 sum.ask.role = sum.ask.role.max(call.ask.role);
                 sum.ask.shadow &= call.ask.shadow;

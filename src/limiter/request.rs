@@ -80,10 +80,20 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// Its role in an all-or-nothing batch, and whether it is a shadow whatever its policy says.
-    pub(crate) fn terms(mut self, role: BatchRole, shadow: bool) -> Self {
-        (self.call.ask.role, self.call.ask.shadow) = (role, shadow);
+    /// Its role in an all-or-nothing batch.
+    pub(crate) fn role(mut self, role: BatchRole) -> Self {
+        self.call.ask.role = role;
         self
+    }
+
+    /// Whether it is a shadow whatever its policy says.
+    pub(crate) fn shadow(mut self, is_shadow: bool) -> Self {
+        self.call.ask.shadow = is_shadow;
+        self
+    }
+
+    pub(crate) fn counts_if_denied(&self) -> bool {
+        self.call.ask.counts_if_denied()
     }
 
     pub(crate) fn is_dry_run(&self) -> bool {

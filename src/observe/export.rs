@@ -14,14 +14,21 @@ use crate::store::{Backing, Store};
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
 
+/// Adds a front door's own metrics.
+type More = Box<dyn Fn(&mut Output) -> fmt::Result + Send + Sync>;
+
 /// The OpenMetrics text of everything, as of now.
-pub(crate) fn metrics(observer: &Arc<Observer>, store: &Store) -> Result<String, fmt::Error> {
+pub(crate) fn metrics(
+    observer: &Arc<Observer>,
+    store: &Store,
+    more: More,
+) -> Result<String, fmt::Error> {
     let (mut registry, mut out) = (Registry::with_prefix("limiterd"), String::new());
-    registry.register_collector(Box::new(Scrape(observer.clone(), store.clone())));
+    registry.register_collector(Box::new(Scrape(observer.clone(), store.clone(), more)));
     text::encode(&mut out, &registry).map(|()| out)
 }
 
-struct Scrape(Arc<Observer>, Store);
+struct Scrape(Arc<Observer>, Store, More);
 
 impl fmt::Debug for Scrape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,7 +42,8 @@ impl Collector for Scrape {
         self.decisions(&mut out)?;
         self.memory(&mut out)?;
         self.reloads(&mut out)?;
-        self.store(&mut out)
+        self.store(&mut out)?;
+        self.2(&mut out)
     }
 }
 
@@ -144,10 +152,10 @@ impl Scrape {
     }
 }
 
-struct Output<'a>(DescriptorEncoder<'a>);
+pub(crate) struct Output<'a>(DescriptorEncoder<'a>);
 
 impl Output<'_> {
-    fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+    pub(crate) fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
         let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
         metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
     }
@@ -156,7 +164,7 @@ impl Output<'_> {
         self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
     }
 
-    fn counters<'a>(
+    pub(crate) fn counters<'a>(
         &mut self,
         name: &str,
         help: &str,

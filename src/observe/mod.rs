@@ -13,7 +13,7 @@ use std::time::Instant;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-pub(crate) use export::metrics;
+pub(crate) use export::{Output, metrics};
 pub(crate) use sketch::Denied;
 
 use crate::error::Error;

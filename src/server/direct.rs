@@ -15,22 +15,22 @@ use crate::{envoy, grpc};
 
 pub(super) trait Direct: Send + Sync {
     /// From an encoded request to its framed answer.
-    fn answer<'a>(&'a self, message: &'a [u8]) -> BoxFuture<'a, Result<Bytes, Status>>;
+    fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>>;
 }
 
 impl Direct for grpc::Front {
-    fn answer<'a>(&'a self, message: &'a [u8]) -> BoxFuture<'a, Result<Bytes, Status>> {
+    fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>> {
         Box::pin(async move { Ok(frame(&self.decide(&decode(message)?).await?)) })
     }
 }
 
 impl Direct for envoy::Front {
-    fn answer<'a>(&'a self, message: &'a [u8]) -> BoxFuture<'a, Result<Bytes, Status>> {
+    fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>> {
         Box::pin(async move { Ok(frame(&self.should_rate_limit(&decode(message)?).await?)) })
     }
 }
 
-/// In place of the server that envoy-types generates, whose codec cannot be chosen.
+/// The same method through tonic, for the calls that the direct way leaves to it.
 pub(super) fn envoy_by_tonic(front: envoy::Front) -> Handler {
     Arc::new(move |request| {
         let front = front.clone();

@@ -2,6 +2,7 @@
 
 mod auth;
 mod budget;
+mod client_names;
 mod direct;
 mod ending;
 mod health;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use auth::{Access, Tokens};
 pub(crate) use budget::Budget;
+pub(crate) use client_names::ClientName;
 pub(crate) use listener::Listener;
 pub(crate) use reload::Reloader;
 pub(crate) use tls::{Tls, TlsFiles};

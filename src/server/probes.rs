@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Listener, Server};
-use crate::observe;
+use crate::observe::{self, Output};
 use crate::store::blocking;
 
 /// Well under the usual 1,024 file descriptors, which the gRPC port needs too.
@@ -73,7 +73,10 @@ async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, I
     let (status, content_type, body) = match &*path {
         "/metrics" => {
             let _turn = probes.gathering.lock().await;
-            match blocking(move || observe::metrics(&server.observer, &server.store)).await {
+            let rules = server.envoy.clone();
+            let envoy =
+                Box::new(move |out: &mut Output| rules.iter().try_for_each(|it| it.export(out)));
+            match blocking(move || observe::metrics(&server.observer, &server.store, envoy)).await {
                 Ok(Ok(metrics)) => (StatusCode::OK, OPEN_METRICS, metrics),
                 _ => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot gather the metrics"),
             }

@@ -13,6 +13,7 @@ use tonic::body::Body;
 use tonic::metadata::MetadataValue;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::pb::{v1, v1alpha};
+use tonic_reflection::server::Builder;
 
 use super::Server;
 use super::direct::{self, Direct};
@@ -86,21 +87,22 @@ fn limiter_methods(front: grpc::Front) -> anyhow::Result<Vec<Method>> {
     Ok(methods)
 }
 
-fn envoy_method(front: envoy::Front) -> anyhow::Result<Method> {
-    Ok(Method {
-        path: format!("/{}/{}", envoy::SERVICE_NAME, envoy::METHOD).parse()?,
-        open_to: Audience::Callers,
-        takes_stream: false,
-        tonic: direct::envoy_by_tonic(front.clone()),
-        direct: Some(Box::new(front)),
-    })
+fn envoy_methods(front: envoy::Front) -> anyhow::Result<Vec<Method>> {
+    let mut methods = declared(envoy::proto::DESCRIPTOR, direct::envoy_by_tonic(front.clone()))?;
+    for method in &mut methods {
+        method.open_to = Audience::Callers;
+        method.direct = Some(Box::new(front.clone()));
+    }
+    Ok(methods)
 }
 
-fn standard_methods(health: Health) -> anyhow::Result<Vec<Method>> {
+/// Health, and reflection for the services that `descriptors` declare.
+fn standard_methods(health: Health, descriptors: &[&[u8]]) -> anyhow::Result<Vec<Method>> {
     let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(grpc::DESCRIPTOR)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        let all = descriptors.iter().chain([&tonic_health::pb::FILE_DESCRIPTOR_SET]);
+        all.fold(Builder::configure(), |builder, it| {
+            builder.register_encoded_file_descriptor_set(it)
+        })
     };
     let services = [
         declared(tonic_health::pb::FILE_DESCRIPTOR_SET, handler(HealthServer::new(health)))?,
@@ -114,12 +116,14 @@ impl Router {
     pub(super) fn new(server: Arc<Server>) -> anyhow::Result<Self> {
         let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
         let mut methods = limiter_methods(grpc::Front { service: service.clone() })?;
-        let mut services = vec!["", grpc::SERVICE_NAME];
+        let (mut services, mut descriptors) =
+            (vec!["", grpc::SERVICE_NAME], vec![grpc::DESCRIPTOR]);
         if let Some(rules) = server.envoy.clone() {
-            methods.push(envoy_method(envoy::Front { rules, service })?);
-            services.push(envoy::SERVICE_NAME);
+            methods.extend(envoy_methods(envoy::Front::new(rules, service))?);
+            services.extend([envoy::SERVICE_NAME, envoy::HEALTH_NAME]);
+            descriptors.push(envoy::proto::DESCRIPTOR);
         }
-        methods.extend(standard_methods(Health { services })?);
+        methods.extend(standard_methods(Health { services }, &descriptors)?);
         let methods = methods.into_iter().map(|it| (it.path.to_string(), Arc::new(it))).collect();
         Ok(Self { server, methods })
     }

@@ -9,12 +9,15 @@ use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
 
+use super::client_names::{ClientName, NamedClients};
 use crate::pem;
 
 pub(crate) struct TlsFiles {
     pub(crate) cert: PathBuf,
     pub(crate) key: PathBuf,
     pub(crate) client_ca: Option<PathBuf>,
+    /// With none, any certificate that `client_ca` has signed will do.
+    pub(crate) client_names: Vec<ClientName>,
 }
 
 pub(crate) struct Tls {
@@ -50,7 +53,11 @@ impl TlsFiles {
             Some(path) => {
                 let roots = pem::authorities(path)?.into();
                 let verifier = WebPkiClientVerifier::builder_with_provider(roots, pem::provider());
-                builder.with_client_cert_verifier(verifier.build()?)
+                let (trust, names) = (verifier.build()?, self.client_names.clone());
+                builder.with_client_cert_verifier(match names.is_empty() {
+                    true => trust,
+                    false => Arc::new(NamedClients { trust, names }),
+                })
             }
         };
         let (cert, key) = (self.cert.display(), self.key.display());

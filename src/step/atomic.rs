@@ -43,12 +43,9 @@ impl Ask {
         Answer { decision, shadow: self.shadow, role: self.role, overruled: None }
     }
 
-    /// This as an item of an all-or-nothing batch, where nothing is counted past its limit.
-    pub(crate) fn within_limit(mut self) -> Self {
-        if self.op.action == Action::Hit && self.op.cost > 0 {
-            self.op.action = Action::Allow;
-        }
-        self
+    /// Whether it is counted even if it, or its batch, is denied.
+    pub(crate) fn counts_if_denied(&self) -> bool {
+        self.op.action == Action::Hit
     }
 }
 
@@ -85,15 +82,18 @@ pub(crate) fn run_one(storage: &mut impl Storage, ask: &Ask, decision: &mut Deci
 }
 
 /// Steps every item, and then applies every effect or none. No two items may be for one key.
+///
+/// Envoy's hits are the exception: their verdicts bear on the batch, but only a veto keeps them uncounted.
 pub(crate) fn run_all_or_nothing(storage: &mut impl Storage, asks: &[Ask]) -> Vec<Answer> {
     let (mut answers, mut effects) = (Vec::with_capacity(asks.len()), SmallVec::<[_; 4]>::new());
     for (item, ask) in asks.iter().enumerate() {
-        let (decision, effect) = storage.step(item, ask.within_limit().op);
+        let (decision, effect) = storage.step(item, ask.op);
         answers.push(ask.answer(decision));
         effects.push(effect);
     }
-    let counts = !storage.vetoes() && passes(answers.iter().map(Ok));
+    let (is_vetoed, passes) = (storage.vetoes(), passes(answers.iter().map(Ok)));
     for (item, (ask, answer)) in asks.iter().zip(&mut answers).enumerate() {
+        let counts = !is_vetoed && (passes || ask.counts_if_denied());
         if counts && !ask.dry_run {
             storage.apply(item, effects[item]);
         } else if !counts && answer.decision.fits() {

@@ -26,6 +26,8 @@ pub struct Decision {
     pub decided_at: Micros,
     /// The usual state could not be used.
     pub degraded: bool,
+    /// Of a cost that was denied and still counted, the part that fitted. This narrow, it takes no room.
+    pub(crate) counted_within_limit: u32,
 }
 
 /// Why a request was denied.

@@ -107,7 +107,11 @@ pub(crate) fn step<A: Algorithm>(
         delay: if allowed { rule.delay(state, at) } else { Micros::ZERO },
         decided_at: at.now,
         degraded: false,
+        counted_within_limit: 0,
     };
+    if !allowed && counted > 0 {
+        report_overdraft(rule, state, at, counted, &mut decision);
+    }
     let mut grace = if op.caller_time.is_some() { now.replay_grace } else { Micros::ZERO };
     // A key's time never runs backwards, so a request from before its last one is decided at that time.
     if let Some(usage) = live.filter(|usage| usage.last > asked_at) {
@@ -130,6 +134,26 @@ pub(crate) fn step<A: Algorithm>(
         _ => Effect::None,
     };
     (decision, effect)
+}
+
+/// Completes the decision on a `cost` that is denied and counted all the same.
+#[cold]
+fn report_overdraft<A: Algorithm>(
+    rule: &A,
+    state: &A::State,
+    at: Moment,
+    cost: u64,
+    decision: &mut Decision,
+) {
+    let fitted = rule.standing(state, at, 0).remaining.min(cost);
+    decision.counted_within_limit = u32::try_from(fitted).unwrap_or(u32::MAX);
+    // A retry has to fit on top of this one. At the latest it does so when the key is as new.
+    let both = cost.checked_mul(2).filter(|both| *both <= rule.limit());
+    decision.retry_after =
+        decision.retry_after.map(|_| match both.map(|it| rule.decide(state, at, it)) {
+            Some(Fit::After(wait)) => wait.min(decision.reset_after),
+            _ => decision.reset_after,
+        });
 }
 
 #[cfg(test)]

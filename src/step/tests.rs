@@ -33,6 +33,10 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
                 (after.remaining, after.reset_after)
             );
         }
+        if let Some(wait) = decision.retry_after {
+            let retry = step(&rule, Some(&usage), op, clock(time + wait)).0;
+            assert!(retry.allowed, "{} was denied again after its wait: {op:?}", A::NAME);
+        }
         assert!(!usage.is_live(time) || usage.was_counted_by_clock(&rule), "{}", A::NAME);
         counted += usize::from(matches!(effect, Effect::Count { .. }));
     }

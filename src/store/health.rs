@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::seldom::Seldom;
+
 const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -22,15 +24,13 @@ pub(crate) struct Health {
 #[derive(Default)]
 pub(crate) struct Faults {
     count: AtomicU64,
-    logged_at: Mutex<Option<Instant>>,
+    log: Seldom,
 }
 
 impl Faults {
     pub(crate) fn report(&self, fault: impl Display) {
         let so_far = self.count.fetch_add(1, Relaxed) + 1;
-        let mut logged_at = self.logged_at.lock();
-        if logged_at.is_none_or(|then| then.elapsed() >= QUIET) {
-            *logged_at = Some(Instant::now());
+        if self.log.is_due(QUIET) {
             tracing::error!(so_far, "{fault}");
         }
     }

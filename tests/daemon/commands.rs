@@ -116,7 +116,11 @@ fn a_closed_pipe_ends_it_quietly() {
 
 #[test]
 fn every_serve_flag_is_an_environment_variable_and_is_documented() {
-    let (help, manual) = (run(&["serve", "--help"]).out, include_str!("../../docs/operations.md"));
+    let help = run(&["serve", "--help"]).out;
+    let manual = concat!(
+        include_str!("../../docs/operations.md"),
+        include_str!("../../docs/envoy-settings.md")
+    );
     let flags = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());
     let flags: Vec<_> = flags.filter(|flag| !flag.is_empty()).collect();
     assert!(flags.len() > 25);

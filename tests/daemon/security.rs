@@ -123,6 +123,31 @@ async fn mutual_tls_follows_a_rotation() {
 }
 
 #[tokio::test]
+async fn a_client_certificate_must_hold_one_of_the_names() {
+    let (scratch, authority, stranger) = (Scratch::new(), Authority::new(), Authority::new());
+    let (cert, key) = authority.issue();
+    let files = [("--tls-cert", cert), ("--tls-key", key), ("--tls-client-ca", authority.pem())]
+        .map(|(flag, pem)| format!("{flag}={}", scratch.write(flag, pem)));
+    let names = "--tls-client-san=envoy.example.com,10.0.0.1,spiffe://example.com/envoy";
+    let daemon = Daemon::start(&[&files[0], &files[1], &files[2], names]);
+    for (signer, name, is_let_in) in [
+        (&authority, "envoy.example.com", true),
+        (&authority, "*.example.com", true),
+        (&authority, "10.0.0.1", true),
+        (&authority, "spiffe://example.com/envoy", true),
+        (&authority, "spiffe://example.com/envoy2", false),
+        (&authority, "other.example.com", false),
+        (&stranger, "envoy.example.com", false),
+    ] {
+        let (cert, key) = signer.issue_for(name);
+        let builder = Client::builder(&daemon.address).timeout(PATIENCE).tls_ca(authority.pem());
+        let client = builder.tls_identity(cert, key).connect_lazy().unwrap();
+        assert_eq!(client.allow("key").await.is_ok(), is_let_in, "{name}");
+    }
+    assert_has(&Daemon::refusal(&[&files[0], &files[1], names]), "--tls-client-ca");
+}
+
+#[tokio::test]
 async fn a_unix_socket_is_served_and_taken_over_only_when_dead() {
     let scratch = Scratch::new();
     let flags = ["--listen", &format!("unix:{}", scratch.path("socket"))];

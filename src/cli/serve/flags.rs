@@ -7,8 +7,9 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 
+use super::envoy::EnvoyFlags;
 use crate::cli::{period, setting};
-use crate::server::Limits;
+use crate::server::{ClientName, Limits};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Flags {
@@ -158,6 +159,16 @@ pub(in crate::cli) struct Flags {
         help_heading = "Security"
     )]
     pub(super) tls_client_ca: Option<PathBuf>,
+    /// Require one of these host names, addresses or URIs in that certificate; join them with commas
+    #[arg(
+        long,
+        env = "LIMITERD_TLS_CLIENT_SAN",
+        value_name = "NAME",
+        value_delimiter = ',',
+        requires = "tls_client_ca",
+        help_heading = "Security"
+    )]
+    pub(super) tls_client_san: Vec<ClientName>,
     /// Require one of these tokens, one a line, for usage
     #[arg(long, env = "LIMITERD_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
     pub(super) token_file: Option<PathBuf>,
@@ -191,21 +202,8 @@ pub(in crate::cli) struct Flags {
     #[arg(long, env = "LIMITERD_DRAIN_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = period, help_heading = "Running")]
     pub(super) drain_timeout: Duration,
 
-    /// Answer Envoy's service by this file or folder of envoyproxy/ratelimit YAML
-    #[arg(long, env = "LIMITERD_ENVOY_CONFIG", value_name = "PATH", help_heading = "Envoy")]
-    pub(super) envoy_config: Option<PathBuf>,
-    /// Add RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset headers
-    #[arg(long, env = "LIMITERD_ENVOY_HEADERS", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
-    pub(super) envoy_headers: bool,
-    /// Count as usual, but always answer OK overall
-    #[arg(long, env = "LIMITERD_ENVOY_SHADOW", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
-    pub(super) envoy_shadow: bool,
-    /// Let several files share a domain
-    #[arg(long, env = "LIMITERD_ENVOY_MERGE_DOMAINS", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
-    pub(super) envoy_merge_domains: bool,
-    /// Make a denied request spend nothing on any descriptor
-    #[arg(long, env = "LIMITERD_ENVOY_ALL_OR_NOTHING", value_parser = BoolishValueParser::new(), help_heading = "Envoy")]
-    pub(super) envoy_all_or_nothing: bool,
+    #[command(flatten)]
+    pub(super) envoy: EnvoyFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -1,5 +1,6 @@
 //! `serve`: from flags to a running server.
 
+mod envoy;
 mod flags;
 mod store;
 
@@ -12,7 +13,6 @@ use tokio::signal::unix::{SignalKind, signal};
 pub(super) use flags::Flags;
 
 use crate::config::Watch;
-use crate::envoy::{Behaviour, Rules, yaml};
 use crate::limiter::{Limiter, Options};
 use crate::observe::Observer;
 use crate::rule::Registry;
@@ -41,7 +41,7 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
     let tls = tls(&flags, &observer)?;
     let callers = tokens("tokens", flags.token_file.as_deref(), &observer)?;
     let admins = tokens("admin_tokens", flags.admin_token_file.as_deref(), &observer)?;
-    let envoy = envoy(&flags, &limiter, &observer)?;
+    let envoy = flags.envoy.start(&limiter, &observer)?;
     let listener = Listener::bind(&flags.listen).await?;
     let metrics = match &flags.metrics_listen {
         Some(address) => Some(Listener::bind(address).await?),
@@ -99,7 +99,8 @@ fn tls(flags: &Flags, observer: &Arc<Observer>) -> anyhow::Result<Option<Arc<Tls
     let Some((cert, key)) = flags.tls_cert.clone().zip(flags.tls_key.clone()) else {
         return Ok(None);
     };
-    let files = TlsFiles { cert, key, client_ca: flags.tls_client_ca.clone() };
+    let (client_ca, client_names) = (flags.tls_client_ca.clone(), flags.tls_client_san.clone());
+    let files = TlsFiles { cert, key, client_ca, client_names };
     let (reloader, tls) = (reloader("tls", files.paths())?, Arc::new(Tls::new(files)?));
     let reloaded = tls.clone();
     reloader.start(observer.clone(), move || reloaded.reload());
@@ -117,28 +118,6 @@ fn tokens(
     let reloaded = tokens.clone();
     reloader.start(observer.clone(), move || reloaded.load());
     Ok(Some(tokens))
-}
-
-fn envoy(
-    flags: &Flags,
-    limiter: &Arc<Limiter>,
-    observer: &Arc<Observer>,
-) -> anyhow::Result<Option<Arc<Rules>>> {
-    let Some(path) = flags.envoy_config.clone() else { return Ok(None) };
-    let rules = Arc::new(Rules::new(Behaviour {
-        headers: flags.envoy_headers,
-        shadow: flags.envoy_shadow,
-        all_or_nothing: flags.envoy_all_or_nothing,
-    }));
-    let watched = path.clone();
-    let reloader = Reloader::new("envoy_config", Watch::new(move || yaml::files(&watched)))?;
-    let (reloaded, limiter, merge) = (rules.clone(), limiter.clone(), flags.envoy_merge_domains);
-    let load = move || {
-        yaml::read(&path, merge, limiter.registry()).map(|it| reloaded.install(it, &limiter))
-    };
-    load()?;
-    reloader.start(observer.clone(), load);
-    Ok(Some(rules))
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ pub(super) async fn open(
             link: link_options(flags, url, observer)?,
             prefix: flags.store_prefix.clone(),
             read_file: is_given.then(|| read_file.clone()),
-            can_start_alone: is_given || flags.envoy_config.is_some(),
+            can_start_alone: is_given || flags.envoy.has_rules(),
             clock,
             file,
         };

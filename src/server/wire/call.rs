@@ -70,11 +70,14 @@ impl Call {
         let work = async {
             let (body, _held) = input.into_body().await?;
             // A body that is anything but one plain message is tonic's to refuse.
-            let direct = method.direct.as_ref().filter(|_| self.is_direct);
-            Ok(match direct.zip(sole_message(&body)) {
-                Some((direct, message)) => Answer::Direct(direct.answer(message).await?),
-                None => ask_tonic(shared, method, Body::new(Full::new(body.freeze()))).await,
-            })
+            let body = match method.direct.as_ref().filter(|_| self.is_direct) {
+                Some(direct) => match sole_message(body.freeze()) {
+                    Ok(message) => return direct.answer(message).await.map(Answer::Direct),
+                    Err(body) => body,
+                },
+                None => body.freeze(),
+            };
+            Ok(ask_tonic(shared, method, Body::new(Full::new(body))).await)
         };
         let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
         self.send(answer.flatten()).await

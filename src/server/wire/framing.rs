@@ -1,6 +1,6 @@
 //! gRPC's framing: each message follows a byte that says if it is compressed, and its length.
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use tonic::Status;
 
@@ -18,10 +18,14 @@ pub(super) fn framed_length(bytes: &[u8]) -> Result<Option<usize>, Status> {
     }
 }
 
-/// The message in `body`, if that is one whole message and not compressed.
-pub(super) fn sole_message(body: &[u8]) -> Option<&[u8]> {
-    let is_whole = matches!(framed_length(body), Ok(Some(length)) if length == body.len());
-    (is_whole && body[0] == 0).then(|| &body[PREFIX_BYTES..])
+/// The message in `body`, if that is one whole message and not compressed. Else it gives `body` back.
+pub(super) fn sole_message(mut body: Bytes) -> Result<Bytes, Bytes> {
+    let is_whole = matches!(framed_length(&body), Ok(Some(length)) if length == body.len());
+    if !is_whole || body[0] != 0 {
+        return Err(body);
+    }
+    body.advance(PREFIX_BYTES);
+    Ok(body)
 }
 
 pub(in crate::server) fn frame(message: &impl Message) -> Bytes {

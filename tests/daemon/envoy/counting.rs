@@ -124,7 +124,7 @@ async fn windows_are_aligned_to_time_zero_in_every_unit() {
 }
 
 #[tokio::test]
-async fn headers_come_from_the_tightest_descriptor_or_the_last_one_over() {
+async fn headers_come_from_the_tightest_descriptor_or_one_that_is_over() {
     assert!(
         Gateway::start(RULES, &[])
             .send(request("ten=1"))

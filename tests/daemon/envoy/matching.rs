@@ -20,6 +20,45 @@ async fn exact_then_the_first_wildcard_then_the_bare_key() {
 }
 
 #[tokio::test]
+async fn a_wildcard_in_a_key_spans_the_key_and_its_value() {
+    let rules = "
+- { key: x-a, value: 'a*', 10/y }
+- { key: 'x-*', 20/y }
+- { key: x-a, value: 'b*', 30/y }
+- { key: x-a, value: exact, 40/y }
+- { key: k, value: '*', 50/y }
+- { key: k, value: 'a*', 60/y }";
+    Gateway::start(rules, &[])
+        .expect(&[
+            ("x-a=a1 | x-a=b1 | x-a=exact | x-b=1 | y=1", "OK 9/10 19/20 39/40 19/20 0/none"),
+            // A value that is spelt like a pattern is an exact match.
+            ("k=ab | k=a*", "OK 49/50 59/60"),
+        ])
+        .await;
+}
+
+#[tokio::test]
+async fn a_value_is_bytes() {
+    let rules = "- { key: k, 5/y }\n- { key: k, value: 'tea*', 9/y }";
+    let gateway = Gateway::start(rules, &["--envoy-metadata"]);
+    let raw = Raw::to(&gateway.daemon).await;
+    let all = framed(&request("k=caf? | k=caf! | k=caf\\xe9 | k=caf\u{fffd} | k=café | k=tea?"));
+    let in_latin_1 = |byte| match byte {
+        b'?' => 0xe9,
+        b'!' => 0xe8,
+        other => other,
+    };
+    let all: Vec<u8> = all.into_iter().map(in_latin_1).collect();
+    for (headers, expected) in [
+        (&[][..], "OK 4/5 4/5 4/5 4/5 4/5 8/9"),
+        (&[("grpc-encoding", "identity")], "OK 3/5 3/5 3/5 3/5 3/5 7/9"),
+    ] {
+        let outcome = raw.call(SHOULD_RATE_LIMIT, headers, &all).await;
+        assert_eq!(summary(&outcome.messages()[0]), expected);
+    }
+}
+
+#[tokio::test]
 async fn only_the_last_entrys_node_gives_a_limit_and_nothing_backtracks() {
     let rules = "
 - { key: a, 10/y, descriptors: [{ key: b, 20/y }, { key: b, value: exempt }] }

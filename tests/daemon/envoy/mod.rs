@@ -1,9 +1,13 @@
-//! Envoy's service. The rules here count by the year, so that no window ends during a test.
+//! Envoy's service, called with Envoy's own messages. The rules here count by the year, so that no window ends during a test.
 
 mod counting;
+mod folders;
+mod lists;
 mod loading;
 mod matching;
 mod proxy;
+mod seeing;
+mod settings;
 
 use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 use envoy_types::pb::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{

@@ -47,48 +47,80 @@ async fn envoy_loses_no_call_to_the_connection_age() {
     limits_and_reloads(&["--max-connection-age", "20ms"], |config| config).await;
 }
 
+#[tokio::test]
+#[ignore = "needs envoy"]
+async fn a_header_that_is_not_utf_8_is_limited_like_any_other() {
+    let gateway = example_daemon(&["--envoy-metadata"]);
+    let proxy = Proxy::start(&gateway, |config| config).await;
+    for status in ["200 ok", "200 ok", "200 ok", "429 too many requests"] {
+        assert_has(&proxy.get(b"caf\xe9").await, status);
+    }
+    assert_has(&proxy.get(b"caf\xe8").await, "ratelimit-remaining: 2");
+}
+
+#[tokio::test]
+#[ignore = "needs envoy and redis-server"]
+async fn the_example_waits_for_the_answer_that_comes_when_the_store_is_silent() {
+    let store = Redis::start("").await;
+    let gateway = example_daemon(&["--store", &store.url(), "--envoy-on-store-error", "deny"]);
+    let proxy = Proxy::start(&gateway, |config| config).await;
+    store.process.freeze().await;
+    assert_has(&proxy.get("ann").await, "429 too many requests");
+}
+
 fn named_by_istio(config: String) -> String {
     assert_eq!(config.matches("name: limiterd").count(), 3);
     config.replace("name: limiterd", &format!("name: '{ISTIO_CLUSTER}'"))
 }
 
 /// The config in `examples/envoy`, on this test's ports and as `edit` leaves it.
-async fn limits_and_reloads(more_flags: &[&str], edit: impl FnOnce(String) -> String) {
-    let upstream = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (upstream_port, port) = (upstream.local_addr().unwrap().port(), free_port());
-    tokio::spawn(
-        axum::serve(upstream, axum::Router::new().fallback(async || "from upstream")).into_future(),
-    );
-    let scratch = Scratch::new();
-    let rules = include_str!("../../../examples/envoy/rules.yaml").replace("minute", "year");
-    let flags = ["--envoy-config", &scratch.write("rules.yaml", &rules), "--envoy-headers"];
-    let daemon = Daemon::start(&[&flags, more_flags].concat());
-    let config = include_str!("../../../examples/envoy/envoy.yaml")
-        .replace("port_value: 10000 ", &format!("port_value: {port} "))
-        .replace("port_value: 8080 ", &format!("port_value: {upstream_port} "))
-        .replace(
-            "port_value: 50051 ",
-            &format!("port_value: {} ", daemon.address.rsplit(':').next().unwrap()),
-        )
-        .replace("timeout: 0.1s", "timeout: 20s");
-    let mut envoy = Command::new("envoy");
-    envoy.args([
-        "-c",
-        &scratch.write("envoy.yaml", edit(config)),
-        "--disable-hot-restart",
-        "--concurrency",
-        "1",
-        "-l",
-        "error",
-    ]);
-    let _envoy = Process::spawn(envoy.stdout(Stdio::null()));
+struct Proxy {
+    address: String,
+    _envoy: Process,
+}
 
-    let get = async |user: &str| {
-        http_get(&format!("127.0.0.1:{port}"), "/", &format!("x-user: {user}\r\n"))
-            .await
-            .to_lowercase()
-    };
-    eventually("Envoy is up", async || get("probe").await.contains("ratelimit-limit")).await;
+impl Proxy {
+    async fn start(gateway: &Gateway, edit: impl FnOnce(String) -> String) -> Self {
+        let upstream = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (upstream_port, port) = (upstream.local_addr().unwrap().port(), free_port());
+        let service = axum::Router::new().fallback(async || "from upstream");
+        tokio::spawn(axum::serve(upstream, service).into_future());
+        let daemon_port = gateway.daemon.address.rsplit(':').next().unwrap();
+        let config = include_str!("../../../examples/envoy/envoy.yaml")
+            .replace("port_value: 10000 ", &format!("port_value: {port} "))
+            .replace("port_value: 8080 ", &format!("port_value: {upstream_port} "))
+            .replace("port_value: 50051 ", &format!("port_value: {daemon_port} "));
+        let mut envoy = Command::new("envoy");
+        envoy.args(["-c", &gateway.scratch.write("envoy.yaml", edit(config))]);
+        envoy.args(["--disable-hot-restart", "--concurrency", "1", "-l", "error"]);
+        let envoy = Process::spawn(envoy.stdout(Stdio::null()));
+        let proxy = Self { address: format!("127.0.0.1:{port}"), _envoy: envoy };
+        eventually("Envoy is up", async || proxy.get("probe").await.contains("ratelimit-limit"))
+            .await;
+        proxy
+    }
+
+    async fn get(&self, user: impl AsRef<[u8]>) -> String {
+        let header = [b"x-user: ", user.as_ref(), b"\r\n"].concat();
+        http_get(&self.address, "/", header).await.to_lowercase()
+    }
+}
+
+fn example_rules() -> String {
+    include_str!("../../../examples/envoy/rules.yaml").replace("minute", "year")
+}
+
+fn example_daemon(more_flags: &[&str]) -> Gateway {
+    let scratch = Scratch::new();
+    let flags =
+        ["--envoy-config", &scratch.write("rules.yaml", example_rules()), "--envoy-headers"];
+    Gateway { daemon: Daemon::start(&[&flags, more_flags].concat()), scratch }
+}
+
+async fn limits_and_reloads(flags: &[&str], edit: impl FnOnce(String) -> String) {
+    let gateway @ Gateway { daemon, scratch } = &example_daemon(flags);
+    let (proxy, rules) = (Proxy::start(gateway, edit).await, example_rules());
+    let get = async |user: &str| proxy.get(user).await;
     for left in [2, 1, 0] {
         let response = get("ann").await;
         let parts = [

@@ -1,4 +1,4 @@
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 
 pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -22,7 +22,10 @@ impl Authority {
     pub(crate) fn issue_for(&self, name: &str) -> (String, String) {
         // The only curve that Envoy accepts by default.
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-        let params = CertificateParams::new([name.into()]);
-        (params.unwrap().signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+        let mut params = CertificateParams::new([name.into()]).unwrap();
+        if name.contains("://") {
+            params.subject_alt_names = vec![SanType::URI(name.try_into().unwrap())];
+        }
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 }

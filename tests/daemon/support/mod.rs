@@ -125,14 +125,13 @@ pub(crate) fn free_port() -> u16 {
 }
 
 /// The whole response, status line first; empty if nothing listens.
-pub(crate) async fn http_get(address: &str, path: &str, headers: &str) -> String {
+pub(crate) async fn http_get(address: &str, path: &str, headers: impl AsRef<[u8]>) -> String {
     let Ok(mut stream) = tokio::net::TcpStream::connect(address).await else {
         return String::new();
     };
-    let request =
-        format!("GET {path} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n{headers}\r\n");
+    let start = format!("GET {path} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n");
     let mut response = String::new();
-    _ = stream.write_all(request.as_bytes()).await;
+    _ = stream.write_all(&[start.as_bytes(), headers.as_ref(), b"\r\n"].concat()).await;
     _ = stream.read_to_string(&mut response).await;
     response
 }

@@ -84,7 +84,7 @@ fn plan<'a>(
         return Err(failure.into());
     }
     Ok(Plan::Answer(ask.answer(Decision {
-        allowed: choice == OnStoreError::Allow || ask.op.cost == 0,
+        allowed: choice == OnStoreError::Allow || !ask.op.is_judged(),
         reason: Some(match failure {
             Failure::Overloaded => Reason::Overloaded,
             Failure::Down | Failure::Unreadable | Failure::UnknownRecord => Reason::StoreDown,

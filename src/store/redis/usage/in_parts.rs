@@ -68,11 +68,14 @@ async fn try_count_and_undo(
     let passes = |answers: &[Result<Answer, Error>]| {
         !vetoed && step::passes(answers.iter().map(Result::as_ref))
     };
-    let dry_run = |call: &Call<'_>| Ask { dry_run: true, ..call.ask.within_limit() };
-    let trial: Vec<_> = calls.iter().map(|call| Call { ask: dry_run(call), ..*call }).collect();
+    // What counts even in a denied batch is counted at once, and so is in no part.
+    let dry_run =
+        |ask: Ask| Ask { dry_run: ask.dry_run || vetoed || !ask.counts_if_denied(), ..ask };
+    let trial: Vec<_> = calls.iter().map(|call| Call { ask: dry_run(call.ask), ..*call }).collect();
     let mut answers = store.run_each(&trial.iter().map(Ok).collect::<Vec<_>>()).await;
 
-    parts.iter_mut().for_each(|part| part.retain(|&place| !calls[place].ask.dry_run));
+    let is_settled = |ask: Ask| ask.dry_run || ask.counts_if_denied();
+    parts.iter_mut().for_each(|part| part.retain(|&place| !is_settled(calls[place].ask)));
     // A paced slot cannot be given back, so those are taken last.
     let (paced, plain): (Vec<_>, Vec<_>) =
         parts.iter().partition(|part| part.iter().any(|&place| paces(store, &calls[place])));

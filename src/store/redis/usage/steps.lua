@@ -21,7 +21,7 @@ local floor, max, unpack_struct = math.floor, math.max, struct.unpack
 
 local HEADER = 33
 local ALTERNATIVE, REQUIRED = 1, 2
-local COUNT, REFUND = 1, 2
+local COUNT, REFUND, COUNT_IF_DENIED = 1, 2, 3
 
 -- The store does nothing else meanwhile, so one script decodes only a few milliseconds' worth.
 local bytes_left = 128 * 1024
@@ -97,9 +97,9 @@ local function how_many_fit(call, repeats)
   return fitting
 end
 
-local function apply(call)
-  local usage, rule, cost = call.usage, call.rule, exact(call.cost * call.allowed)
-  if call.effect == COUNT and cost > 0 then
+local function apply(call, times)
+  local usage, rule, cost = call.usage, call.rule, exact(call.cost * times)
+  if (call.effect == COUNT or call.effect == COUNT_IF_DENIED) and cost > 0 then
     usage.state, usage.last = rule.count(call.state, call.last, call.at, cost), call.at
     local reset_after = rule.reset_after(usage.state, call.at) + (call.at - call.asked_at)
     usage.forget_at, usage.changed_by = exact(now + reset_after + call.grace), rule
@@ -123,10 +123,10 @@ local function run_job(steps, place, usages, values)
     if call.role == ALTERNATIVE then any_alternative = any_alternative or call.allowed > 0 end
     calls[number] = call
   end
-  if passes and any_alternative ~= false then
-    for number = 1, size do
-      if calls[number].allowed > 0 then apply(calls[number]) end
-    end
+  passes = passes and any_alternative ~= false
+  for _, call in ipairs(calls) do
+    local times = call.effect == COUNT_IF_DENIED and repeats or passes and call.allowed or 0
+    if times > 0 then apply(call, times) end
   end
   return place
 end

@@ -102,8 +102,9 @@ fn encode_ask(ask: Ask, kind: Kind, out: &mut Vec<u8>) -> Option<()> {
     };
     let (effect, charged_at) = match op.action {
         _ if ask.dry_run => (0, None),
-        Action::Allow | Action::Hit | Action::Charge => (1, None),
+        Action::Allow | Action::Charge => (1, None),
         Action::Refund { charged_at } => (2, charged_at),
+        Action::Hit => (3, None),
         Action::Reset => return None,
     };
     out.extend([u8::from(is_judged), role, effect]);

@@ -1,0 +1,42 @@
+//! What `serve`, `check` and `explain` share in reading Envoy's rules.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+
+use crate::envoy::{Loaded, Source};
+use crate::rule::Registry;
+
+/// A generated file can have the same oddity in each of thousands of rules.
+const MAX_WARNINGS: usize = 100;
+
+#[derive(clap::Args)]
+pub(super) struct Reading {
+    /// Let several of Envoy's files share a domain
+    #[arg(long, env = "LIMITERD_ENVOY_MERGE_DOMAINS", value_parser = BoolishValueParser::new())]
+    envoy_merge_domains: bool,
+    /// Leave out the files and folders whose names start with a dot
+    #[arg(long, env = "LIMITERD_ENVOY_IGNORE_DOT_FILES", value_parser = BoolishValueParser::new())]
+    envoy_ignore_dot_files: bool,
+}
+
+impl Reading {
+    pub(super) fn of(&self, path: PathBuf) -> Source {
+        Source::new(path, self.envoy_merge_domains, self.envoy_ignore_dot_files)
+    }
+
+    /// Loads the rules once, and prints the warnings on standard error.
+    pub(super) fn load(&self, path: PathBuf, registry: &Registry) -> anyhow::Result<Loaded> {
+        let loaded = self.of(path).load(registry)?;
+        first_warnings(&loaded.warnings).for_each(|it| _ = writeln!(io::stderr(), "warning: {it}"));
+        Ok(loaded)
+    }
+}
+
+/// As many as a person would read, and then the number of the rest.
+pub(super) fn first_warnings(warnings: &[String]) -> impl Iterator<Item = String> {
+    let (first, rest) = warnings.split_at(warnings.len().min(MAX_WARNINGS));
+    let more = (!rest.is_empty()).then(|| format!("and {} more like these", rest.len()));
+    first.iter().cloned().chain(more)
+}

@@ -1,0 +1,92 @@
+//! What a descriptor in the file does to the requests that it matches.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost_types::Struct;
+
+use super::unit::Unit;
+use crate::error::Error;
+use crate::rule::Rule;
+use crate::strategy::FixedWindow;
+
+/// The most entries in `rate_limits`.
+pub(super) const MAX_LIMITS: usize = 32;
+
+/// A descriptor's `rate_limit` or `rate_limits`, with the settings beside it.
+#[derive(Default)]
+pub(super) struct Limits {
+    /// Empty if it is `unlimited`.
+    pub(super) list: Vec<Limit>,
+    /// The names of the limits that give way to these, in a request that matches both.
+    pub(super) replaces: Vec<Bytes>,
+    pub(super) is_shadow: bool,
+    pub(super) is_quota: bool,
+    pub(super) metadata: Struct,
+}
+
+/// Limits are not policies: a call brings its rule with it, and all limits of a domain that keep the
+/// same kind of usage share one policy. So a changed number keeps usage, and callers' own limits
+/// create nothing.
+pub(super) struct Limit {
+    pub(super) name: Bytes,
+    pub(super) policy: Arc<str>,
+    pub(super) rule: Rule,
+    /// Whether it was given by a `unit`. Its reset is then its window's end, as in the original.
+    pub(super) is_per_unit: bool,
+    pub(super) count_denied: CountDenied,
+}
+
+/// Whether hits are counted even if they are denied.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CountDenied {
+    Always,
+    /// As in the original, unless `--envoy-all-or-nothing` is on.
+    ByDefault,
+    Never,
+}
+
+impl Limit {
+    pub(super) fn per_unit(domain: &str, requests: u32, unit: Unit) -> Result<Self, Error> {
+        let rule = Rule::new(FixedWindow::new(requests.into(), unit.length.into())?);
+        let count_denied = CountDenied::ByDefault;
+        Ok(Self { is_per_unit: true, count_denied, ..Self::with_strategy(domain, rule) })
+    }
+
+    pub(super) fn with_strategy(domain: &str, rule: Rule) -> Self {
+        let (strategy, tag) = rule.usage_kind();
+        let mut policy = format!("envoy@{domain}/{strategy}");
+        if tag != 0 {
+            // The windows' tag is their length in microseconds.
+            policy += &format!("/{}", tag as f64 / 1e6);
+        }
+        let (name, count_denied) = (Bytes::new(), CountDenied::Never);
+        Self { name, policy: policy.into(), rule, is_per_unit: false, count_denied }
+    }
+
+    /// Gives it usage apart from the other limits of its list. It is the policy that differs and not
+    /// the key, so the whole list stays in one shard, and in one slot of a cluster.
+    pub(super) fn set_apart(&mut self, by: &str) {
+        // With no slash after the strategy's part, no domain can make the same name.
+        let by = by.replace('%', "%25").replace('/', "%2F").replace('#', "%23");
+        self.policy = format!("{}#{by}", self.policy).into();
+    }
+}
+
+/// As `check` and `explain` print it.
+impl fmt::Display for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.list.is_empty() {
+            f.write_str("unlimited")?;
+        }
+        for (place, limit) in self.list.iter().enumerate() {
+            write!(f, "{}{}", if place > 0 { ", and " } else { "" }, limit.rule)?;
+            if limit.count_denied == CountDenied::Always {
+                f.write_str(" count_denied")?;
+            }
+        }
+        let modes = [(self.is_shadow, " shadow"), (self.is_quota, " quota")];
+        modes.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, mode)| f.write_str(mode))
+    }
+}
