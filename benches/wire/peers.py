@@ -103,8 +103,9 @@ def envoy_flags(count: int) -> str:
 
 
 def envoy() -> None:
-    """one descriptor, by h2load"""
-    with limiterd(envoy_flags(1)) as one, limiterd(envoy_flags(10_000)) as many:
+    """one descriptor, by h2load, with metrics on"""
+    flags = [f"{envoy_flags(count)} --metrics-listen 127.0.0.1:0" for count in (1, 10_000)]
+    with limiterd(flags[0]) as one, limiterd(flags[1]) as many:
         allow, small, large = in_turn(
             "/s",
             {

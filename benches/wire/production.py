@@ -70,16 +70,26 @@ def overrides() -> None:
         ratio("ratio", many / few, at_most=1.2)
 
 
+def envoy_children(count: int, parent_key: str) -> str:
+    """The flags for this many wildcards under one parent."""
+    limit = "rate_limit: { unit: day, requests_per_unit: 1 }"
+    children = "".join(f"  - {{ key: k, value: 'v{n}*', {limit} }}\n" for n in range(count))
+    rules = f"domain: edge\ndescriptors:\n- key: {parent_key}\n  descriptors:\n{children}"
+    return f"--envoy-config {write(f'{count}-{len(parent_key)}.yaml', rules)}"
+
+
 def loading() -> None:
     """from starting the daemon to its first answer"""
 
-    def start(path: Path) -> None:
-        with limiterd(f"--config {path}"):
+    def start(flags: str) -> None:
+        with limiterd(flags):
             pass
 
     for what, small, large in (
-        ("1,000 policies", config(1_000, 0), config(10_000, 0)),
-        ("50,000 overrides", config(1, 50_000), config(1, 500_000)),
+        ("1,000 policies", *(f"--config {config(n, 0)}" for n in (1_000, 10_000))),
+        ("50,000 overrides", *(f"--config {config(1, n)}" for n in (50_000, 500_000))),
+        ("20,000 Envoy wildcards", *(envoy_children(n, "k") for n in (20_000, 200_000))),
+        ("20,000 under a 1 MB key", *(envoy_children(n, "k" * 50 * n) for n in (20_000, 200_000))),
     ):
         starts = {what: small, "ten times as many": large}
         times = in_turn("ms", {k: partial(millis, partial(start, v)) for k, v in starts.items()})
