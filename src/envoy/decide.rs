@@ -26,22 +26,32 @@ enum Group {
 }
 
 /// An answer for each of every check's limits, in order.
+#[inline]
 pub(super) async fn decide(
+    service: &Service,
+    checks: &[Option<Check<'_>>],
+    behaviour: &Behaviour,
+) -> Result<Answers, Error> {
+    if let [Some(check)] = checks
+        && let [limit] = &*check.rule().list
+    {
+        return Ok(smallvec![service.run(&request(check, limit, behaviour)).await]);
+    }
+    // Boxed, or its size would slow the usual call.
+    Box::pin(decide_several(service, checks, behaviour)).await
+}
+
+async fn decide_several(
     service: &Service,
     checks: &[Option<Check<'_>>],
     behaviour: &Behaviour,
 ) -> Result<Answers, Error> {
     let is_apart = |check: &Check| check.rule().list.len() <= 1;
     if behaviour.all_or_nothing || !checks.iter().flatten().all(is_apart) {
-        // Boxed, or its size would slow the usual call.
-        return Box::pin(decide_in_groups(service, checks, behaviour)).await;
+        return decide_in_groups(service, checks, behaviour).await;
     }
     let requests = checks.iter().flatten().flat_map(|check| requests(check, behaviour));
-    Ok(match &*requests.collect::<Few<_>>() {
-        [] => Few::new(),
-        [request] => smallvec![service.run(request).await],
-        requests => service.run_each(requests).await?.answers.into(),
-    })
+    Ok(service.run_each(&requests.collect::<Vec<_>>()).await?.answers.into())
 }
 
 async fn decide_in_groups(

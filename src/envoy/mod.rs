@@ -40,8 +40,8 @@ pub(crate) const SERVICE_NAME: &str = "envoy.service.ratelimit.v3.RateLimitServi
 /// The name that the original answers gRPC health checks under.
 pub(crate) const HEALTH_NAME: &str = "ratelimit";
 
-/// A list with an item for each of a call's descriptors or limits. Most calls have one or two.
-type Few<T> = SmallVec<[T; 2]>;
+/// A list with an item for each of a call's descriptors or limits. Most calls have one.
+type Few<T> = SmallVec<[T; 1]>;
 
 pub(crate) struct Behaviour {
     pub(crate) headers: Option<HeaderNames>,
