@@ -92,6 +92,7 @@ async fn counts(daemon: &Daemon) -> Vec<String> {
 /// `agree` compares the direct daemon's outcome with the reference's.
 async fn compare(
     reference: std::process::Command,
+    is_comparable: impl Fn(&str, &[u8]) -> bool,
     flags: impl Fn(&str) -> Vec<String>,
     agree: impl Fn(&Outcome, &Outcome) -> bool,
 ) {
@@ -113,6 +114,9 @@ async fn compare(
             false => (SHOULD_RATE_LIMIT, envoy_message(&mut random)),
         };
         let body = body(&mut random, message);
+        if !is_comparable(path, &body) {
+            continue;
+        }
         let parts = body.split_at(random.usize(..=body.len())).into();
         let headers = match random.u8(..20) {
             0 => vec![],
@@ -134,7 +138,7 @@ async fn compare(
 
 #[tokio::test]
 async fn it_equals_tonic() {
-    compare(limiterd(), |_| Vec::new(), Outcome::eq).await;
+    compare(limiterd(), |_, _| true, |_| Vec::new(), Outcome::eq).await;
 }
 
 #[tokio::test]
@@ -143,7 +147,7 @@ async fn it_equals_tonic_on_a_store() {
     let redis = Redis::start("").await;
     let flags =
         |name: &str| ["--store", &redis.url(), "--store-prefix", name].map(Into::into).into();
-    compare(limiterd(), flags, Outcome::eq).await;
+    compare(limiterd(), |_, _| true, flags, Outcome::eq).await;
 }
 
 /// The release reads its requests through hyper and tonic too, so this covers the framing as well.
@@ -161,5 +165,10 @@ async fn it_equals_the_release() {
         }
         _ => ours == theirs,
     };
-    compare(released_limiterd(), |_| Vec::new(), agree).await;
+    // It refuses Envoy's text if that is not UTF-8.
+    let is_comparable = |path: &str, body: &[u8]| {
+        let decoded = RateLimitRequest::decode(body.get(5..).unwrap_or_default());
+        path == ALLOW || !decoded.is_err_and(|it| it.to_string().contains("UTF-8"))
+    };
+    compare(released_limiterd(), is_comparable, |_| Vec::new(), agree).await;
 }
