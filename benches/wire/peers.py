@@ -113,6 +113,7 @@ def envoy() -> None:
                 "ShouldRateLimit, 1 rule": Call(one, ENVOY_PATH, ENVOY_REQUEST).h2load,
                 "ShouldRateLimit, 10,000 rules": Call(many, ENVOY_PATH, ENVOY_REQUEST).h2load,
             },
+            turns=15,
         )
         ratio("1 rule beside Allow", small / allow, at_least=0.85)
         ratio("10,000 rules beside 1", large / small, at_least=0.95)

@@ -137,9 +137,11 @@ def show(name: str, values: Sequence[float], unit: str) -> float:
     return median
 
 
-def in_turn(unit: str, contenders: Mapping[str, Callable[[], float]]) -> list[float]:
+def in_turn(
+    unit: str, contenders: Mapping[str, Callable[[], float]], turns: int = ROUNDS
+) -> list[float]:
     """Takes turns, so that a noisy minute falls on all alike. Returns the medians."""
-    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
+    rounds = [[measure() for measure in contenders.values()] for _ in range(turns)]
     columns = zip(contenders, zip(*rounds, strict=True), strict=True)
     return [show(name, values, unit) for name, values in columns]
 
