@@ -1,5 +1,9 @@
 //! Generates the gRPC stubs from the protos, with no `protoc`.
 
+#[cfg(feature = "daemon")]
+#[path = "proto/rust/generate.rs"]
+mod generate;
+
 #[cfg(not(feature = "daemon"))]
 fn main() {}
 
@@ -15,7 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let stubs = tonic_prost_build::configure().build_transport(false).btree_map(".");
     let server = stubs.clone().build_client(false).codec_path("crate::grpc::codec::Codec");
-    server.compile_fds(compiler.file_descriptor_set())?;
+    generate::generate(server, compiler.file_descriptor_set())?;
 
     // The tests send what no well-typed client can, so they get bare stubs of their own.
     fs::create_dir_all(out.join("tests"))?;

@@ -53,12 +53,34 @@ pub enum Error {
     /// The state folder or the shared store failed.
     #[error("{0}")]
     Unavailable(String),
+    /// The policy has no tier of this name.
+    #[error("unknown tier {}", Quoted(.0))]
+    UnknownTier(String),
+    /// A change to a policy would leave one of its tiers with no meaning.
+    #[error(
+        "the tier {tier} of {policy} would no longer fit: {cause}; change or delete that tier first"
+    )]
+    #[non_exhaustive]
+    TierDoesNotFit {
+        /// The policy's name.
+        policy: String,
+        /// The tier's name.
+        tier: String,
+        /// What is wrong with the tier's config, laid over the policy's new one.
+        cause: Box<ConfigError>,
+    },
 }
 
 impl Error {
     #[cold]
     pub(crate) fn invalid(field: &'static str, problem: impl ToString) -> Self {
         Self::Invalid { field, problem: problem.to_string() }
+    }
+
+    /// Refuses a call that has the request id of an earlier one, but not its cost.
+    pub(crate) fn same_cost(first: u64, cost: u64) -> Result<(), Self> {
+        let problem = format_args!("was first sent with a cost of {first}, and now has {cost}");
+        if first == cost { Ok(()) } else { Err(Self::invalid("request_id", problem)) }
     }
 
     /// Refuses a list that is too long.

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | check the fields | `limiter/request.rs` |
 //! | pick the rule | `policy/pick.rs` |
+//! | request id | `step/request_id.rs` |
 //! | step, and apply the effect | `step/` |
 //! | shadow | `step/answer.rs` |
 //! | metrics | `observe/` |
@@ -13,10 +14,9 @@
 //! The library's [`Limiter`] runs the same stages, with no store and no metrics.
 
 use std::slice;
-use std::time::Instant;
 
 use crate::error::Error;
-use crate::limiter::{Batch, Limiter, Request};
+use crate::limiter::{Batch, KeyView, Limiter, Request};
 use crate::observe::Recorder;
 use crate::step::Answer;
 use crate::store::Store;
@@ -36,7 +36,7 @@ impl Service {
             Err(error) => Err(error),
         };
         answer.iter_mut().for_each(Answer::apply_shadow);
-        self.record(started, slice::from_ref(request), slice::from_ref(&answer));
+        self.recorder.record(started, slice::from_ref(request), slice::from_ref(&answer));
         answer
     }
 
@@ -45,7 +45,7 @@ impl Service {
     pub(crate) async fn run_each(&self, requests: &[Request<'_>]) -> Result<Batch, Error> {
         let started = self.recorder.start();
         let batch = Batch::new(self.store.run_each(&self.limiter().check_each(requests)?).await);
-        self.record(started, requests, &batch.answers);
+        self.recorder.record(started, requests, &batch.answers);
         Ok(batch)
     }
 
@@ -57,23 +57,21 @@ impl Service {
         let merged = self.limiter().check_and_merge(requests)?;
         let answers = self.store.run_all_or_nothing(&merged.calls, merged.is_vetoed()).await;
         let batch = merged.answer(&answers);
-        self.record(started, requests, &batch.answers);
+        self.recorder.record(started, requests, &batch.answers);
         Ok(batch)
+    }
+
+    pub(crate) async fn inspect(&self, request: &Request<'_>) -> Result<KeyView, Error> {
+        loop {
+            let inspection = self.limiter().start_inspection(request)?;
+            let answer = self.run(&inspection.request).await?;
+            if let Some(view) = self.limiter().finish_inspection(inspection, &answer)? {
+                return Ok(view);
+            }
+        }
     }
 
     fn limiter(&self) -> &Limiter {
         &self.store.limiter
-    }
-
-    fn record(
-        &self,
-        started: Option<Instant>,
-        requests: &[Request],
-        answers: &[Result<Answer, Error>],
-    ) {
-        let limited = requests.iter().zip(answers).filter_map(|(request, answer)| {
-            request.limits().map(|(policy, key)| (policy, key, answer))
-        });
-        self.recorder.record(started, limited);
     }
 }

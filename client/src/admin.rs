@@ -2,75 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Client, Error, ErrorKind, proto};
+use crate::{
+    Client, DeniedKey, Error, ErrorKind, OnStoreError, Override, Policy, PolicyUpdate, Strategy,
+    proto,
+};
 
 const PAGE_SIZE: u32 = 1000;
-
-/// An algorithm that can be picked.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Strategy {
-    /// What to pick it by.
-    pub name: String,
-    /// What it does.
-    pub description: String,
-    /// The config names that it takes.
-    pub parameters: Vec<String>,
-}
-
-/// A named strategy and config.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Policy {
-    /// What requests name it by.
-    pub name: String,
-    /// The name of its strategy.
-    pub strategy: String,
-    /// That strategy's numbers.
-    pub config: BTreeMap<String, f64>,
-    /// It keeps usage and gives reasons, but allows everything.
-    pub shadow: bool,
-    /// `local`, `allow` or `deny`: its answer when the shared store fails.
-    pub on_store_error: String,
-    /// The most keys that it may hold in memory.
-    pub max_keys: Option<u64>,
-}
-
-/// A policy's answer when the shared store fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnStoreError {
-    /// Each daemon decides from its own memory.
-    Local,
-    /// Everything is allowed.
-    Allow,
-    /// Everything is denied.
-    Deny,
-}
-
-/// One key's own strategy and config.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Override {
-    /// The key that it is for.
-    pub key: String,
-    /// The name of its strategy.
-    pub strategy: String,
-    /// That strategy's numbers.
-    pub config: BTreeMap<String, f64>,
-}
-
-/// A key that was denied of late.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DeniedKey {
-    /// The policy that denied it.
-    pub policy: String,
-    /// Whoever was limited.
-    pub key: String,
-    /// How often, shadow denials included.
-    pub denied: u64,
-}
 
 impl Client {
     /// Creates `policy` or switches it. Every key starts fresh.
@@ -80,7 +17,18 @@ impl Client {
         strategy: &str,
         config: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Result<(), Error> {
-        self.switch(policy, strategy, to_map(config)?, false).await
+        self.use_strategy_with_options(policy, strategy, config, []).await
+    }
+
+    /// The same for a strategy that takes text too, such as the `period` of `calendar-window`.
+    pub async fn use_strategy_with_options<'a>(
+        &self,
+        policy: &str,
+        strategy: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), Error> {
+        self.switch(policy, strategy, to_map(config)?, to_map(options)?, false).await
     }
 
     /// Changes the numbers of `policy`, while what was used stays used.
@@ -90,7 +38,18 @@ impl Client {
         strategy: &str,
         config: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Result<(), Error> {
-        self.switch(policy, strategy, to_map(config)?, true).await
+        self.retune_with_options(policy, strategy, config, []).await
+    }
+
+    /// The same for a strategy that takes text too.
+    pub async fn retune_with_options<'a>(
+        &self,
+        policy: &str,
+        strategy: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), Error> {
+        self.switch(policy, strategy, to_map(config)?, to_map(options)?, true).await
     }
 
     /// The strategies that can be picked.
@@ -100,12 +59,7 @@ impl Client {
             .call(request, async |mut stub, it| stub.list_strategies(it).await)
             .await?
             .strategies;
-        let plain = |proto::Strategy { name, description, parameters }| Strategy {
-            name,
-            description,
-            parameters,
-        };
-        Ok(strategies.into_iter().map(plain).collect())
+        Ok(strategies.into_iter().map(Strategy::new).collect())
     }
 
     /// Every policy, in name order.
@@ -115,7 +69,7 @@ impl Client {
             let request = proto::ListPoliciesRequest { page_size: PAGE_SIZE, page_token };
             let page =
                 self.call(request, async |mut stub, it| stub.list_policies(it).await).await?;
-            policies.extend(page.policies.into_iter().map(to_policy));
+            policies.extend(page.policies.into_iter().map(Policy::new));
             page_token = page.next_page_token;
             if page_token.is_empty() {
                 return Ok(policies);
@@ -130,19 +84,55 @@ impl Client {
         shadow: Option<bool>,
         on_store_error: Option<OnStoreError>,
     ) -> Result<Policy, Error> {
+        self.update_policy_with(policy, PolicyUpdate { shadow, on_store_error, id_ttl: None }).await
+    }
+
+    /// The same for any of its settings.
+    pub async fn update_policy_with(
+        &self,
+        policy: &str,
+        update: PolicyUpdate,
+    ) -> Result<Policy, Error> {
+        let PolicyUpdate { shadow, on_store_error, id_ttl } = update;
         let on_store_error = on_store_error.map(|choice| match choice {
             OnStoreError::Local => "local".into(),
             OnStoreError::Allow => "allow".into(),
             OnStoreError::Deny => "deny".into(),
         });
-        let request = proto::UpdatePolicyRequest { policy: policy.into(), shadow, on_store_error };
-        self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(to_policy)
+        let id_ttl_sec = id_ttl.map(|ttl| ttl.as_secs_f64());
+        let request = proto::UpdatePolicyRequest {
+            policy: policy.into(),
+            shadow,
+            on_store_error,
+            id_ttl_sec,
+        };
+        self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(Policy::new)
     }
 
-    /// Deletes `policy` with its overrides and usage.
+    /// Deletes `policy` with its tiers, overrides and usage.
     pub async fn delete_policy(&self, policy: &str) -> Result<(), Error> {
         let request = proto::DeletePolicyRequest { policy: policy.into() };
         self.call(request, async |mut stub, it| stub.delete_policy(it).await).await.map(drop)
+    }
+
+    /// Gives `policy` a tier: numbers and options to lay over its own, for the requests that name it.
+    pub async fn set_tier<'a>(
+        &self,
+        policy: &str,
+        tier: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), Error> {
+        let (config, options) = (to_map(config)?, to_map(options)?);
+        let request =
+            proto::SetTierRequest { policy: policy.into(), tier: tier.into(), config, options };
+        self.call(request, async |mut stub, it| stub.set_tier(it).await).await.map(drop)
+    }
+
+    /// Deletes a tier. Requests that still name it are decided by the policy's own config.
+    pub async fn delete_tier(&self, policy: &str, tier: &str) -> Result<(), Error> {
+        let request = proto::DeleteTierRequest { policy: policy.into(), tier: tier.into() };
+        self.call(request, async |mut stub, it| stub.delete_tier(it).await).await.map(drop)
     }
 
     /// Gives `key` its own whole config, and its own strategy or else the policy's present one.
@@ -153,11 +143,24 @@ impl Client {
         strategy: Option<&str>,
         config: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Result<(), Error> {
+        self.set_override_with_options(policy, key, strategy, config, []).await
+    }
+
+    /// The same for a strategy that takes text too.
+    pub async fn set_override_with_options<'a>(
+        &self,
+        policy: &str,
+        key: &str,
+        strategy: Option<&str>,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), Error> {
         let request = proto::SetOverrideRequest {
             policy: policy.into(),
             key: key.into(),
             strategy: strategy.unwrap_or_default().into(),
             config: to_map(config)?,
+            options: to_map(options)?,
         };
         self.call(request, async |mut stub, it| stub.set_override(it).await).await.map(drop)
     }
@@ -176,8 +179,12 @@ impl Client {
             let request = proto::ListOverridesRequest { policy, page_size: PAGE_SIZE, page_token };
             let page =
                 self.call(request, async |mut stub, it| stub.list_overrides(it).await).await?;
-            let plain =
-                |proto::Override { key, strategy, config }| Override { key, strategy, config };
+            let plain = |proto::Override { key, strategy, config, options }| Override {
+                key,
+                strategy,
+                config,
+                options,
+            };
             overrides.extend(page.overrides.into_iter().map(plain));
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -204,10 +211,11 @@ impl Client {
         policy: &str,
         strategy: &str,
         config: BTreeMap<String, f64>,
+        options: BTreeMap<String, String>,
         keep_usage: bool,
     ) -> Result<(), Error> {
         let (policy, strategy) = (policy.into(), strategy.into());
-        let request = proto::UseStrategyRequest { strategy, config, policy, keep_usage };
+        let request = proto::UseStrategyRequest { strategy, config, options, policy, keep_usage };
         let response = self.call(request, async |mut stub, it| stub.use_strategy(it).await).await?;
         match response.switched() {
             true => Ok(()),
@@ -217,20 +225,15 @@ impl Client {
 }
 
 /// The daemon cannot see a name given twice, since a map holds it once.
-fn to_map<'a>(
-    config: impl IntoIterator<Item = (&'a str, f64)>,
-) -> Result<BTreeMap<String, f64>, Error> {
+fn to_map<'a, V>(
+    config: impl IntoIterator<Item = (&'a str, impl Into<V>)>,
+) -> Result<BTreeMap<String, V>, Error> {
     let mut map = BTreeMap::new();
     for (name, value) in config {
-        if map.insert(name.to_owned(), value).is_some() {
+        if map.insert(name.to_owned(), value.into()).is_some() {
             let message = format!("config: {name:?} is given twice");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
     }
     Ok(map)
-}
-
-fn to_policy(policy: proto::Policy) -> Policy {
-    let proto::Policy { name, strategy, config, shadow, on_store_error, max_keys } = policy;
-    Policy { name, strategy, config, shadow, on_store_error, max_keys }
 }

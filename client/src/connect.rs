@@ -4,6 +4,8 @@ use std::time::Duration;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 
+use crate::daemons::{Daemon, Daemons};
+use crate::proto::limiter_client::LimiterClient;
 use crate::{Client, Error, ErrorKind};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -14,8 +16,10 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
-    address: String,
+    /// There is at least one.
+    addresses: Vec<String>,
     timeout: Duration,
+    retries: bool,
     token: Option<String>,
     #[cfg(feature = "tls")]
     tls: Tls,
@@ -24,8 +28,9 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new(address: String) -> Self {
         Self {
-            address,
+            addresses: vec![address],
             timeout: DEFAULT_TIMEOUT,
+            retries: false,
             token: None,
             #[cfg(feature = "tls")]
             tls: Tls::default(),
@@ -42,24 +47,49 @@ impl Builder {
         Self { token: Some(token.into()), ..self }
     }
 
-    /// Connects now, so that a daemon that is down shows at once.
+    /// Sends a call that got no answer again, until its deadline. Each request is given an id, so that
+    /// it counts once. That takes daemons that know request ids: an older one would count it twice.
+    ///
+    /// It is for decisions, charges, refunds and `get_key`. Admin calls and resets are never repeated.
+    pub fn retry(self) -> Self {
+        Self { retries: true, ..self }
+    }
+
+    /// Adds another daemon of the same fleet. Calls go to one daemon until it fails, and then to the next.
+    pub fn or(mut self, address: impl Into<String>) -> Self {
+        self.addresses.push(address.into());
+        self
+    }
+
+    /// Connects now to the first daemon that is up, so that having none shows at once.
     pub async fn connect(self) -> Result<Client, Error> {
-        let endpoint = self.endpoint()?;
-        match tokio::time::timeout(self.timeout, endpoint.connect()).await {
-            Ok(Ok(channel)) => self.client(channel),
-            Ok(Err(error)) => Err(Error::unreachable(&self.address, &error)),
-            Err(late) => Err(Error::unreachable(&self.address, &late)),
+        let (mut channels, mut failures) = (self.channels()?, Vec::new());
+        for (number, address) in self.addresses.iter().enumerate() {
+            let failure =
+                match tokio::time::timeout(self.timeout, self.endpoint(address)?.connect()).await {
+                    Ok(Ok(channel)) => {
+                        channels[number] = channel;
+                        return self.client(channels, number);
+                    }
+                    Ok(Err(error)) => Error::unreachable(address, &error),
+                    Err(late) => Error::unreachable(address, &late),
+                };
+            failures.push(failure.to_string());
         }
+        Err(Error::new(ErrorKind::Unavailable, failures.join("; ")))
     }
 
     /// Connects on the first call, so that a service can start while the daemon is down.
     /// It must be called inside a tokio runtime.
     pub fn connect_lazy(self) -> Result<Client, Error> {
-        self.client(self.endpoint()?.connect_lazy())
+        self.client(self.channels()?, 0)
     }
 
-    fn endpoint(&self) -> Result<Endpoint, Error> {
-        let address = &self.address;
+    fn channels(&self) -> Result<Vec<Channel>, Error> {
+        self.addresses.iter().map(|address| Ok(self.endpoint(address)?.connect_lazy())).collect()
+    }
+
+    fn endpoint(&self, address: &str) -> Result<Endpoint, Error> {
         let bad = |_| {
             let accepted = "HOST:PORT, https://HOST:PORT or unix:PATH";
             Error::new(ErrorKind::InvalidArgument, format!("{address:?} is not {accepted}"))
@@ -69,9 +99,9 @@ impl Builder {
         #[cfg(not(feature = "tls"))]
         let tls = None::<()>;
         let url = match address.strip_prefix("http://").or(address.strip_prefix("https://")) {
-            _ if address.starts_with("unix:") => address.clone(),
+            _ if address.starts_with("unix:") => address.into(),
             host if tls.is_some() => format!("https://{}", host.unwrap_or(address)),
-            Some(_) => address.clone(),
+            Some(_) => address.into(),
             None => format!("http://{address}"),
         };
         let endpoint = Endpoint::from_shared(url).map_err(bad)?;
@@ -86,7 +116,7 @@ impl Builder {
         Ok(endpoint.connect_timeout(self.timeout).http2_keep_alive_interval(KEEP_ALIVE))
     }
 
-    fn client(&self, channel: Channel) -> Result<Client, Error> {
+    fn client(&self, channels: Vec<Channel>, first: usize) -> Result<Client, Error> {
         let authorization = self.token.as_ref().map(|token| {
             let mut header =
                 AsciiMetadataValue::try_from(format!("Bearer {token}")).map_err(|_| {
@@ -95,13 +125,21 @@ impl Builder {
             header.set_sensitive(true);
             Ok(header)
         });
-        Ok(Client::new(channel, &self.address, self.timeout, authorization.transpose()?))
+        let daemons = channels.into_iter().zip(self.addresses.clone());
+        let daemons =
+            daemons.map(|(channel, address)| Daemon { stub: LimiterClient::new(channel), address });
+        Ok(Client {
+            daemons: Daemons::new(daemons.collect(), first).into(),
+            timeout: self.timeout,
+            retries: self.retries,
+            authorization: authorization.transpose()?,
+        })
     }
 }
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Builder").field("addresses", &self.addresses).finish_non_exhaustive()
     }
 }
 

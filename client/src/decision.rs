@@ -28,6 +28,15 @@ pub struct Decision {
     pub decided_at: Duration,
     /// The daemon could not use its usual state: memory is full, or the shared store failed.
     pub degraded: bool,
+    /// The tier that was used, or empty.
+    pub tier: String,
+    /// An earlier call had its request id, so this one counted nothing.
+    pub duplicate: bool,
+    /// If nothing remains: how long until a cost of 1 fits, unless it never will.
+    pub available_after: Option<Duration>,
+    /// What to add to an HTTP response, if the request was [`with_headers`](crate::Request::with_headers).
+    /// The names are in lower case.
+    pub http_headers: Vec<(String, String)>,
 }
 
 /// Why a request was denied.
@@ -64,6 +73,9 @@ pub struct Batch {
     pub retry_after: Option<Duration>,
     /// One for each request, in order.
     pub decisions: Vec<Decision>,
+    /// What to add to an HTTP response, with an item for each policy, if any request was
+    /// [`with_headers`](crate::Request::with_headers).
+    pub http_headers: Vec<(String, String)>,
 }
 
 /// A key after a charge or a refund.
@@ -78,16 +90,23 @@ pub struct Balance {
     pub decided_at: Duration,
     /// The shared store failed, and only one daemon's memory was changed.
     pub degraded: bool,
+    /// The tier that was used, or empty.
+    pub tier: String,
+    /// An earlier call had its request id, so this one changed nothing.
+    pub duplicate: bool,
 }
 
 impl Decision {
     /// The `RateLimit-Policy`, `RateLimit` and, if waiting helps, `Retry-After` headers for an HTTP
     /// response, under the name `policy`. Times round up to whole seconds.
+    ///
+    /// Prefer [`http_headers`](Self::http_headers), which the daemon makes: it knows of shadow policies
+    /// and batches.
     pub fn headers(&self, policy: &str) -> Vec<(&'static str, String)> {
         let whole = |time: Duration| time.as_nanos().div_ceil(1_000_000_000);
         let plain = |letter: &char| letter.is_ascii_graphic() && !matches!(letter, '"' | '\\');
         let name: String = policy.chars().filter(plain).collect();
-        let next = whole(self.retry_after.unwrap_or(self.reset_after));
+        let next = whole(self.retry_after.or(self.available_after).unwrap_or(self.reset_after));
         let mut headers = vec![
             (
                 "ratelimit-policy",
@@ -101,13 +120,20 @@ impl Decision {
 }
 
 /// The daemon counts whole microseconds; this gets them back from the nearest double.
+#[inline]
 pub(crate) fn duration(secs: f64) -> Duration {
-    let whole = secs as u64;
-    let micros = ((secs - whole as f64) * 1e6 + 0.5) as u64;
-    Duration::from_secs(whole).saturating_add(Duration::from_micros(micros))
+    // Processors convert signed numbers in one instruction, and unsigned ones in several.
+    let whole = (secs as i64).max(0);
+    let micros = (((secs - whole as f64) * 1e6 + 0.5) as i32).clamp(0, 1_000_000);
+    Duration::new(whole as u64, micros as u32 * 1000)
 }
 
-pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
+#[inline]
+pub(crate) fn decision(
+    proto::AllowResponse { usual: response, rare }: proto::AllowResponse,
+) -> Decision {
+    let (message, http_headers) =
+        rare.map(|it| (it.message, pairs(it.headers))).unwrap_or_default();
     let reason = match proto::Reason::try_from(response.reason) {
         Ok(proto::Reason::Unspecified) => None,
         Ok(proto::Reason::OverLimit) => Some(Reason::OverLimit),
@@ -131,15 +157,30 @@ pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
         delay: duration(response.delay_sec),
         decided_at: duration(response.decided_at_sec),
         degraded: response.degraded,
-        message: response.message,
+        message,
+        tier: response.tier,
+        duplicate: response.duplicate,
+        available_after: response.available_after_sec.map(duration),
+        http_headers,
     }
 }
 
-pub(crate) fn balance(remaining: u64, reset_sec: f64, decided_sec: f64, degraded: bool) -> Balance {
-    Balance {
-        remaining,
-        reset_after: duration(reset_sec),
-        decided_at: duration(decided_sec),
-        degraded,
-    }
+pub(crate) fn pairs(entries: Vec<proto::Entry>) -> Vec<(String, String)> {
+    entries.into_iter().map(|entry| (entry.key, entry.value)).collect()
 }
+
+/// From the response to a charge or a refund, which have the same fields.
+macro_rules! balance {
+    ($response:expr) => {{
+        let it = $response;
+        Balance {
+            remaining: it.remaining(),
+            reset_after: duration(it.reset_after_sec),
+            decided_at: duration(it.decided_at_sec),
+            degraded: it.degraded,
+            duplicate: it.duplicate,
+            tier: it.tier,
+        }
+    }};
+}
+pub(crate) use balance;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::request::Parts;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 use tonic::Status;
 use tower::{Layer, Service};
 
@@ -24,7 +24,7 @@ type Ask = dyn Fn(&Parts) -> Option<Request> + Send + Sync;
 /// Asks limiterd before each request of an axum or tonic server.
 ///
 /// A denied request gets 429, or `RESOURCE_EXHAUSTED` if it is gRPC. An allowed one first waits out
-/// any pacing delay. Both get the headers of [`Decision::headers`](crate::Decision::headers). A key
+/// any pacing delay. Both get the daemon's [headers](crate::Decision::http_headers). A key
 /// that limiterd refuses, such as one that is too long, gets 400 even when failing open.
 #[derive(Clone)]
 pub struct RateLimitLayer {
@@ -98,7 +98,9 @@ where
                 }
             };
             for (name, value) in headers {
-                if let Ok(value) = HeaderValue::try_from(value) {
+                if let (Ok(name), Ok(value)) =
+                    (HeaderName::try_from(name), HeaderValue::try_from(value))
+                {
                     response.headers_mut().append(name, value);
                 }
             }
@@ -110,9 +112,8 @@ where
 type Refusal = (StatusCode, Status);
 
 impl RateLimitLayer {
-    async fn judge(&self, request: Request) -> (Option<Refusal>, Vec<(&'static str, String)>) {
-        let policy = Some(request.0.policy.clone()).filter(|name| !name.is_empty());
-        let refusal = match self.pipeline.allow(request).await {
+    async fn judge(&self, request: Request) -> (Option<Refusal>, Vec<(String, String)>) {
+        let refusal = match self.pipeline.allow(request.with_headers()).await {
             Ok(decision) => {
                 if !decision.delay.is_zero() {
                     tokio::time::sleep(decision.delay).await;
@@ -120,7 +121,7 @@ impl RateLimitLayer {
                 let denial = (!decision.allowed).then(|| {
                     (StatusCode::TOO_MANY_REQUESTS, Status::resource_exhausted("rate limited"))
                 });
-                return (denial, decision.headers(policy.as_deref().unwrap_or("default")));
+                return (denial, decision.http_headers);
             }
             Err(error) if error.kind() == ErrorKind::InvalidArgument => {
                 Some((StatusCode::BAD_REQUEST, Status::invalid_argument(error.to_string())))

@@ -16,7 +16,8 @@
 //! ```
 //!
 //! Every call has a deadline. One that got no answer may have counted, so it is resent only if the
-//! daemon cannot have begun it, as when its connection was being replaced.
+//! daemon cannot have begun it, as when its connection was being replaced. A client that is told to
+//! [retry](Builder::retry) gives each request an id, and can then resend it safely.
 //! A busy service should share one [`Pipeline`] among its tasks.
 //!
 //! | feature | adds |
@@ -27,25 +28,36 @@
 mod admin;
 mod client;
 mod connect;
+mod daemons;
 mod decision;
 mod error;
+mod inspect;
 #[cfg(feature = "tower")]
 mod layer;
 mod pipeline;
+mod policies;
 mod request;
+#[allow(unreachable_pub, reason = "the generated stubs name it")]
+#[path = "../proto/rust/split.rs"]
+mod split;
 mod stream;
 
-pub use admin::{DeniedKey, OnStoreError, Override, Policy, Strategy};
 pub use client::Client;
 pub use connect::Builder;
 pub use decision::{Balance, Batch, Decision, Reason};
 pub use error::{Error, ErrorKind};
+pub use inspect::KeyView;
 #[cfg(feature = "tower")]
 pub use layer::{OnError, RateLimit, RateLimitLayer};
 pub use pipeline::Pipeline;
+pub use policies::{
+    DeniedKey, OnStoreError, Override, Policy, PolicyUpdate, Strategy, StrategyOption, Tier,
+};
 pub use request::Request;
 
 #[allow(unreachable_pub, dead_code, reason = "generated")]
 mod proto {
+    use super::split::Split;
+
     tonic::include_proto!("limiter.v1");
 }

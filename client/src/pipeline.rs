@@ -1,23 +1,27 @@
 use std::collections::VecDeque;
 
+use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
+use crate::daemons::WhenSlow;
 use crate::{Client, Decision, Error, ErrorKind, Reason, Request};
 
 /// The requests that may wait to be sent, and again those that may wait for an answer.
 const DEPTH: usize = 1024;
 /// Far above what the daemon accepts, and far below a message that would end the shared stream.
 const MAX_TEXT_BYTES: usize = 64 * 1024;
+/// More can end it too.
+const MAX_OPTIONS: usize = 16;
 
 type Reply = oneshot::Sender<Result<Decision, Error>>;
 
 /// Lets many tasks each await their own `allow` over one shared stream, which costs far less than
 /// a call each. Clones share the stream.
 ///
-/// If the stream breaks, the requests on it fail and are not resent; the next one opens another.
-/// One that the daemon ends in good order is replaced with no error.
+/// If the stream breaks, the requests on it fail, unless the client [retries](crate::Builder::retry).
+/// The next one opens another. One that the daemon ends in good order is replaced with no error.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
     queue: mpsc::Sender<(Request, Reply)>,
@@ -37,24 +41,38 @@ impl Pipeline {
     /// As [`Client::allow`]. Time spent waiting for room in the queue counts towards the deadline.
     /// A request that is dropped or late before it is sent is never sent.
     pub async fn allow(&self, request: impl Into<Request>) -> Result<Decision, Error> {
-        let request: Request = request.into();
-        if request.0.key.len() + request.0.policy.len() > MAX_TEXT_BYTES {
-            let message = "key must be 1 to 1024 bytes, and policy up to 128";
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        let exchange = async {
-            let (reply, answer) = oneshot::channel();
-            self.queue.send((request, reply)).await.map_err(|_| ended())?;
-            answer.await.map_err(|_| ended())?
+        let (client, request) = (&self.client, self.client.identified(request.into()));
+        check_size(&request)?;
+        let decision = match client.retries {
+            true => client.persist(WhenSlow::AskAnother, || self.exchange(request.clone())).await?,
+            false => client.in_time(self.exchange(request)).await?,
         };
-        let timed = tokio::time::timeout(self.client.timeout, exchange);
-        let decision = timed.await.map_err(|_| self.client.late())??;
         match decision.reason {
             Some(Reason::Invalid) => Err(Error::new(ErrorKind::InvalidArgument, decision.message)),
             Some(Reason::UnknownPolicy) => Err(Error::new(ErrorKind::NotFound, decision.message)),
             _ => Ok(decision),
         }
     }
+
+    async fn exchange(&self, request: Request) -> Result<Decision, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.queue.send((request, reply)).await.map_err(|_| ended())?;
+        answer.await.map_err(|_| ended())?
+    }
+}
+
+fn check_size(Request(request): &Request) -> Result<(), Error> {
+    let mut bytes = request.key.len() + request.policy.len() + request.tier.len();
+    let options = request.rare.as_ref().map_or(0, |rare| {
+        bytes += rare.encoded_len();
+        rare.options.len()
+    });
+    if bytes <= MAX_TEXT_BYTES && options <= MAX_OPTIONS {
+        return Ok(());
+    }
+    let message = "key must be 1 to 1024 bytes; policy, tier and request_id up to 128; and options at \
+                   most 16 of up to 256 bytes";
+    Err(Error::new(ErrorKind::InvalidArgument, message))
 }
 
 fn ended() -> Error {
@@ -68,32 +86,48 @@ async fn drive(client: Client, mut waiting: mpsc::Receiver<(Request, Reply)>) {
         // Answers come in the order of the requests. A caller that has gone keeps its place here,
         // and no place outlives its stream, so nobody is handed another's answer.
         let mut sent = VecDeque::<Reply>::new();
-        let (outbound, requests) = mpsc::unbounded_channel();
-        let error = match client.allow_stream(UnboundedReceiverStream::new(requests)).await {
-            Err(error) => error,
-            Ok(mut answers) => loop {
-                for (request, reply) in taken.drain(..).filter(|(_, reply)| !reply.is_closed()) {
-                    _ = outbound.send(request);
-                    sent.push_back(reply);
-                }
-                let room = DEPTH - sent.len();
-                tokio::select! {
-                    biased;
-                    answer = answers.next() => match answer {
-                        Some(Ok(decision)) => if let Some(reply) = sent.pop_front() {
-                            _ = reply.send(Ok(decision));
-                        },
-                        Some(Err(error)) => break error,
-                        None => break ended(),
-                    },
-                    count = waiting.recv_many(&mut taken, room), if room > 0 => if count == 0 {
-                        return;
-                    },
-                }
+        let (turn, _) = client.daemons.current();
+        let error = tokio::select! {
+            biased;
+            carried = carry(&client, &mut waiting, &mut taken, &mut sent) => match carried {
+                Ok(()) => return,
+                Err(error) => error,
             },
+            // A daemon that hangs never ends its stream.
+            () = client.daemons.left(turn) => ended(),
         };
         for reply in sent.into_iter().chain(taken.drain(..).map(|(_, reply)| reply)) {
             _ = reply.send(Err(error.clone()));
+        }
+    }
+}
+
+/// Runs one stream, until it fails or no `Pipeline` is left.
+async fn carry(
+    client: &Client,
+    waiting: &mut mpsc::Receiver<(Request, Reply)>,
+    taken: &mut Vec<(Request, Reply)>,
+    sent: &mut VecDeque<Reply>,
+) -> Result<(), Error> {
+    let (outbound, requests) = mpsc::unbounded_channel();
+    let mut answers = client.allow_stream(UnboundedReceiverStream::new(requests)).await?;
+    loop {
+        for (request, reply) in taken.drain(..).filter(|(_, reply)| !reply.is_closed()) {
+            _ = outbound.send(request);
+            sent.push_back(reply);
+        }
+        let room = DEPTH - sent.len();
+        tokio::select! {
+            biased;
+            answer = answers.next() => {
+                let decision = answer.ok_or_else(ended)??;
+                if let Some(reply) = sent.pop_front() {
+                    _ = reply.send(Ok(decision));
+                }
+            }
+            count = waiting.recv_many(taken, room), if room > 0 => if count == 0 {
+                return Ok(());
+            },
         }
     }
 }

@@ -8,7 +8,7 @@ use limiter_client::{Decision, Reason, Request};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::remote::{Amount, Remote, secs};
+use super::remote::{Amount, Remote, remarks, secs};
 
 /// Far past any key that the daemon accepts, so that its own message names the limit.
 const MAX_LINE_BYTES: u64 = 64 << 10;
@@ -52,6 +52,9 @@ struct Question {
     /// Get the answer, and count nothing
     #[arg(long)]
     dry_run: bool,
+    /// Print the HTTP headers for the answer too
+    #[arg(long, alias = "headers")]
+    with_headers: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -59,6 +62,7 @@ struct Question {
 impl Question {
     fn request(&self, policy: &str, key: &str) -> Request {
         let request = self.amount.request(policy, key);
+        let request = if self.with_headers { request.with_headers() } else { request };
         if self.dry_run { request.dry_run() } else { request }
     }
 }
@@ -102,9 +106,8 @@ impl Batch {
             lines.map(|(key, it)| format!("{}: {}", key.escape_debug(), line(it))).collect();
         let responses: Vec<_> = batch.decisions.iter().map(to_json).collect();
         let retry = batch.retry_after.map(secs);
-        let json =
-            json!({ "allowed": batch.allowed, "retry_after_sec": retry, "responses": responses });
-        _ = remote.print(lines.join("\n"), json);
+        let json = json!({ "allowed": batch.allowed, "retry_after_sec": retry, "responses": responses, "headers": header_map(&batch.http_headers) });
+        _ = remote.print(lines.join("\n") + &header_lines(&batch.http_headers), json);
         Ok(batch.allowed)
     }
 }
@@ -159,8 +162,21 @@ fn line(decision: &Decision) -> String {
     let mut parts = vec![format!("{} of {} left", decision.remaining, decision.limit)];
     parts.extend(decision.retry_after.map(|wait| format!("retry in {}s", secs(wait))));
     parts.extend((!decision.delay.is_zero()).then(|| format!("delay {}s", secs(decision.delay))));
-    parts.extend(decision.degraded.then(|| "degraded".into()));
-    format!("{verdict}{reason}: {}", parts.join(", "))
+    let remarks = remarks(&decision.tier, decision.duplicate, decision.degraded);
+    format!(
+        "{verdict}{reason}: {}{remarks}{}",
+        parts.join(", "),
+        header_lines(&decision.http_headers)
+    )
+}
+
+/// Each after a line break.
+fn header_lines(headers: &[(String, String)]) -> String {
+    headers.iter().map(|(name, value)| format!("\n{name}: {value}")).collect()
+}
+
+fn header_map(headers: &[(String, String)]) -> Value {
+    headers.iter().cloned().collect()
 }
 
 fn to_json(decision: &Decision) -> Value {
@@ -176,5 +192,9 @@ fn to_json(decision: &Decision) -> Value {
         "delay_sec": secs(decision.delay),
         "decided_at_sec": secs(decision.decided_at),
         "degraded": decision.degraded,
+        "tier": decision.tier,
+        "duplicate": decision.duplicate,
+        "available_after_sec": decision.available_after.map(secs),
+        "headers": header_map(&decision.http_headers),
     })
 }

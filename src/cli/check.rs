@@ -32,6 +32,10 @@ impl Check {
             for (name, policy) in read_policies(&self.file, registry)?.policies() {
                 writeln!(out, "{name}: {}", policy.policy)?;
                 policy
+                    .tiers
+                    .iter()
+                    .try_for_each(|(tier, it)| writeln!(out, "  tier {tier}:{it}"))?;
+                policy
                     .overrides()
                     .iter()
                     .try_for_each(|(key, rule)| writeln!(out, "  {key:?}: {rule}"))?;

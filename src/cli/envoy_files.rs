@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 
-use crate::envoy::{Loaded, Source};
+use crate::envoy::{Loaded, Source, Switches};
 use crate::rule::Registry;
 
 /// A generated file can have the same oddity in each of thousands of rules.
@@ -19,11 +19,19 @@ pub(super) struct Reading {
     /// Leave out the files and folders whose names start with a dot
     #[arg(long, env = "LIMITERD_ENVOY_IGNORE_DOT_FILES", value_parser = BoolishValueParser::new())]
     envoy_ignore_dot_files: bool,
+    /// Make the units month and year follow the UTC calendar, in place of 30 and 365 days
+    #[arg(long, env = "LIMITERD_ENVOY_CALENDAR_MONTHS", value_parser = BoolishValueParser::new())]
+    envoy_calendar_months: bool,
 }
 
 impl Reading {
     pub(super) fn of(&self, path: PathBuf) -> Source {
-        Source::new(path, self.envoy_merge_domains, self.envoy_ignore_dot_files)
+        let switches = Switches {
+            merge_domains: self.envoy_merge_domains,
+            ignore_dot_files: self.envoy_ignore_dot_files,
+            calendar_months: self.envoy_calendar_months,
+        };
+        Source::new(path, switches)
     }
 
     /// Loads the rules once, and prints the warnings on standard error.

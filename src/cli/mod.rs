@@ -5,10 +5,13 @@ mod bench;
 mod check;
 mod envoy_files;
 mod explain;
+mod inspect;
 mod overrides;
 mod policies;
 mod remote;
 mod serve;
+mod settings;
+mod tiers;
 mod top;
 mod usage;
 
@@ -44,8 +47,10 @@ enum Command {
     Charge(usage::Charge),
     /// Give a cost back
     Refund(usage::Refund),
-    /// Make a key the same as a new one
-    ResetKey(usage::ResetKey),
+    /// Show what a key or an Envoy descriptor has used, and under which config
+    Inspect(inspect::Inspect),
+    /// Make a key or an Envoy descriptor the same as a new one
+    ResetKey(inspect::ResetKey),
     /// List the strategies and their config names
     ListStrategies(policies::ListStrategies),
     /// Create a policy, or switch its strategy
@@ -54,8 +59,12 @@ enum Command {
     ListPolicies(policies::List),
     /// Change a policy's settings, keeping its usage
     UpdatePolicy(policies::Update),
-    /// Delete a policy with its overrides and usage
+    /// Delete a policy with its tiers, overrides and usage
     DeletePolicy(policies::Delete),
+    /// Give a policy a tier, which requests can name
+    SetTier(tiers::Set),
+    /// Delete a tier
+    DeleteTier(tiers::Delete),
     /// Give one key its own config
     SetOverride(overrides::Set),
     /// Put a key back under its policy
@@ -116,12 +125,15 @@ impl Command {
             Self::AllowStream(command) => command.run().await?,
             Self::Charge(command) => command.run().await?,
             Self::Refund(command) => command.run().await?,
+            Self::Inspect(command) => command.run().await?,
             Self::ResetKey(command) => command.run().await?,
             Self::ListStrategies(command) => command.run().await?,
             Self::UseStrategy(command) => command.run().await?,
             Self::ListPolicies(command) => command.run().await?,
             Self::UpdatePolicy(command) => command.run().await?,
             Self::DeletePolicy(command) => command.run().await?,
+            Self::SetTier(command) => command.run().await?,
+            Self::DeleteTier(command) => command.run().await?,
             Self::SetOverride(command) => command.run().await?,
             Self::DeleteOverride(command) => command.run().await?,
             Self::ListOverrides(command) => command.run().await?,
@@ -136,23 +148,6 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// A `NAME=VALUE` argument.
-fn setting(text: &str) -> Result<(String, f64), String> {
-    let (name, value) = text.split_once('=').ok_or("it must be NAME=VALUE, such as limit=100")?;
-    let number = |text: &str| {
-        text.trim().parse::<f64>().map_err(|_| "the value must be a number, or one such as 1/3600")
-    };
-    let value = match value.split_once('/') {
-        Some((above, below)) => number(above)? / number(below)?,
-        None => number(value)?,
-    };
-    Ok((name.into(), value))
-}
-
-fn as_config(settings: &[(String, f64)]) -> impl Iterator<Item = (&str, f64)> {
-    settings.iter().map(|(name, value)| (&**name, *value))
 }
 
 /// A length of time that must pass, such as `100ms`.

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::remote::{Remote, describe};
-use super::{as_config, setting};
+use super::remote::Remote;
+use super::settings::{Setting, describe, setting, values_for};
 
 #[derive(clap::Args)]
 pub(super) struct Set {
@@ -11,7 +11,7 @@ pub(super) struct Set {
     key: String,
     /// The whole config, such as capacity=1000 refillPerSec=100
     #[arg(value_name = "NAME=VALUE", value_parser = setting)]
-    config: Vec<(String, f64)>,
+    config: Vec<Setting>,
     /// Its strategy; without this, the one that the policy has now
     #[arg(long, value_name = "NAME")]
     strategy: Option<String>,
@@ -37,7 +37,11 @@ impl Set {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let Self { key, config, strategy, remote } = self;
         let client = remote.connect().await?;
-        client.set_override(remote.policy(), &key, strategy.as_deref(), as_config(&config)).await?;
+        let (policy, strategy) = (remote.policy(), strategy.as_deref());
+        let values = values_for(&client, strategy, &config).await?;
+        client
+            .set_override_with_options(policy, &key, strategy, values.numbers(), values.options())
+            .await?;
         Ok(remote.print(format_args!("set the override for {key:?}"), json!({}))?)
     }
 }
@@ -53,8 +57,8 @@ impl List {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let overrides = self.remote.connect().await?.list_overrides(self.remote.policy()).await?;
         let rows = overrides.iter().map(|it| {
-            let line = format!("{:?}: {}", it.key, describe(&it.strategy, &it.config));
-            (line, json!({ "key": it.key, "strategy": it.strategy, "config": it.config }))
+            let line = format!("{:?}: {}{}", it.key, it.strategy, describe(&it.config, &it.options));
+            (line, json!({ "key": it.key, "strategy": it.strategy, "config": it.config, "options": it.options }))
         });
         Ok(self.remote.print_list("overrides", rows)?)
     }

@@ -1,11 +1,15 @@
 //! The commands for strategies and policies.
 
+use std::time::Duration;
+
 use anyhow::ensure;
-use limiter_client::{OnStoreError, Policy};
+use limiter_client::{OnStoreError, Policy, PolicyUpdate, Strategy};
 use serde_json::{Value, json};
 
-use super::remote::{Remote, describe};
-use super::{as_config, setting};
+use super::remote::{Remote, secs};
+use super::settings::{Setting, describe, setting, values_for};
+use crate::config::text;
+use crate::policy::{DEFAULT_ID_TTL, check_id_ttl};
 
 #[derive(clap::Args)]
 pub(super) struct ListStrategies {
@@ -17,9 +21,9 @@ pub(super) struct ListStrategies {
 pub(super) struct UseStrategy {
     /// A name from list-strategies
     strategy: String,
-    /// Its config, such as limit=2 windowSec=10
+    /// Its config, such as limit=100 windowSec=15m
     #[arg(value_name = "NAME=VALUE", value_parser = setting)]
-    config: Vec<(String, f64)>,
+    config: Vec<Setting>,
     /// Keep what keys have used; otherwise every key starts fresh
     #[arg(long)]
     keep_usage: bool,
@@ -41,6 +45,9 @@ pub(super) struct Update {
     /// The answer when the shared store fails
     #[arg(long, value_name = "CHOICE", ignore_case = true)]
     on_store_error: Option<Choice>,
+    /// How long a request id is remembered
+    #[arg(long, value_name = "TIME", value_parser = id_ttl)]
+    id_ttl: Option<Duration>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -62,25 +69,21 @@ pub(super) struct Delete {
 impl ListStrategies {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let strategies = self.remote.connect().await?.list_strategies().await?;
-        let rows = strategies.iter().map(|it| {
-            let line = format!("{} ({})\n  {}", it.name, it.parameters.join(", "), it.description);
-            (line, json!({ "name": it.name, "description": it.description, "parameters": it.parameters }))
-        });
-        Ok(self.remote.print_list("strategies", rows)?)
+        Ok(self.remote.print_list("strategies", strategies.iter().map(strategy_row))?)
     }
 }
 
 impl UseStrategy {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (client, policy) = (self.remote.connect().await?, self.remote.policy());
+        let values = values_for(&client, Some(&self.strategy), &self.config).await?;
+        let (strategy, config, options) = (&*self.strategy, values.numbers(), values.options());
         match self.keep_usage {
-            true => client.retune(policy, &self.strategy, as_config(&self.config)).await?,
-            false => client.use_strategy(policy, &self.strategy, as_config(&self.config)).await?,
+            true => client.retune_with_options(policy, strategy, config, options).await?,
+            false => client.use_strategy_with_options(policy, strategy, config, options).await?,
         }
-        let rule = describe(&self.strategy, &self.config.into_iter().collect());
-        Ok(self
-            .remote
-            .print(format_args!("policy {policy} now uses {rule}"), json!({ "switched": true }))?)
+        let said = format_args!("policy {policy} now uses {strategy}{values}");
+        Ok(self.remote.print(said, json!({ "switched": true }))?)
     }
 }
 
@@ -97,14 +100,15 @@ impl List {
 
 impl Update {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let on_store_error = self.on_store_error.map(|choice| match choice {
+        let mut update = PolicyUpdate::default();
+        (update.shadow, update.id_ttl) = (self.shadow, self.id_ttl);
+        update.on_store_error = self.on_store_error.map(|choice| match choice {
             Choice::Local => OnStoreError::Local,
             Choice::Allow => OnStoreError::Allow,
             Choice::Deny => OnStoreError::Deny,
         });
         let client = self.remote.connect().await?;
-        let (line, json) =
-            row(&client.update_policy(self.remote.policy(), self.shadow, on_store_error).await?);
+        let (line, json) = row(&client.update_policy_with(self.remote.policy(), update).await?);
         Ok(self.remote.print(line, json)?)
     }
 }
@@ -117,19 +121,58 @@ impl Delete {
     }
 }
 
+fn id_ttl(time: &str) -> anyhow::Result<Duration> {
+    Ok(check_id_ttl(text::time("it", time)?)?.into())
+}
+
+fn strategy_row(strategy: &Strategy) -> (String, Value) {
+    let Strategy { name, description, parameters, optional_parameters, options, .. } = strategy;
+    let mut names = parameters.clone();
+    names.extend(optional_parameters.iter().map(|(name, default)| format!("[{name}={default}]")));
+    names.extend(options.iter().map(|it| match &it.default {
+        Some(default) => format!("[{}={default}]", it.name),
+        None => it.name.clone(),
+    }));
+    let options = options.iter().map(|it| {
+        json!({ "name": it.name, "description": it.description, "default": it.default, "per_request": it.per_request })
+    });
+    let json = json!({
+        "name": name,
+        "description": description,
+        "parameters": parameters,
+        "optional_parameters": optional_parameters,
+        "options": Value::from_iter(options),
+    });
+    (format!("{name} ({})\n  {description}", names.join(", ")), json)
+}
+
 fn row(policy: &Policy) -> (String, Value) {
-    let Policy { name, strategy, config, shadow, on_store_error, max_keys, .. } = policy;
-    let mut words = vec![format!("{name}: {}", describe(strategy, config))];
+    let Policy { name, strategy, config, options, shadow, on_store_error, max_keys, .. } = policy;
+    let mut words = vec![format!("{name}: {strategy}{}", describe(config, options))];
     words.extend(shadow.then(|| "shadow".into()));
     words.extend((on_store_error != "local").then(|| format!("on_store_error={on_store_error}")));
     words.extend(max_keys.map(|max_keys| format!("max_keys={max_keys}")));
+    // A daemon that has no request ids gives 0.
+    let is_usual = [DEFAULT_ID_TTL.into(), Duration::ZERO].contains(&policy.id_ttl);
+    words.extend((!is_usual).then(|| format!("id_ttl={}s", secs(policy.id_ttl))));
+    let (tier_lines, tiers): (String, Vec<_>) = policy
+        .tiers
+        .iter()
+        .map(|it| {
+            let line = format!("\n  tier {}:{}", it.name, describe(&it.config, &it.options));
+            (line, json!({ "name": it.name, "config": it.config, "options": it.options }))
+        })
+        .unzip();
     let json = json!({
         "name": name,
         "strategy": strategy,
         "config": config,
+        "options": options,
+        "tiers": tiers,
+        "id_ttl_sec": secs(policy.id_ttl),
         "shadow": shadow,
         "on_store_error": on_store_error,
         "max_keys": max_keys,
     });
-    (words.join(" "), json)
+    (words.join(" ") + &tier_lines, json)
 }

@@ -1,6 +1,5 @@
 //! What the commands that talk to a daemon share: reaching it, and printing its answers.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use limiter_client::{Client, Request};
 use serde_json::Value;
 
+use super::settings::{Setting, setting};
 use crate::files::{self, SMALL_FILE_BYTES};
 use crate::strategy::Micros;
 
@@ -18,7 +18,7 @@ pub(super) struct Remote {
     /// The daemon, as HOST:PORT, https://HOST:PORT or unix:PATH
     #[arg(long, env = "LIMITERD_ADDR", default_value = "127.0.0.1:50051")]
     addr: String,
-    /// The policy; without this it is "default", or all of them in a list or in top
+    /// The policy; without this it is "default", or all of them in a list, inspect or top
     #[arg(long, value_name = "NAME")]
     pub(super) policy: Option<String>,
     /// Print JSON
@@ -81,20 +81,60 @@ impl Remote {
     }
 }
 
+/// What picks a request's config, besides its key and policy.
+#[derive(Clone, clap::Args)]
+pub(super) struct Plan {
+    /// The tier of the policy
+    #[arg(long, value_name = "NAME")]
+    tier: Option<String>,
+    /// An option of the request's own, such as timeZone=Asia/Tokyo or anchor=2026-01-31
+    #[arg(long = "option", alias = "options", value_name = "NAME=VALUE", value_parser = setting, value_delimiter = ',')]
+    options: Vec<Setting>,
+}
+
+impl Plan {
+    #[inline]
+    pub(super) fn request(&self, policy: &str, key: impl Into<String>) -> Request {
+        let request =
+            Request::new(key).policy(policy).tier(self.tier.as_deref().unwrap_or_default());
+        self.options.iter().fold(request, |request, (name, value)| request.option(name, value))
+    }
+}
+
+/// A request's plan, and its time.
+#[derive(clap::Args)]
+pub(super) struct Terms {
+    #[command(flatten)]
+    plan: Plan,
+    /// The time to use, in seconds, in place of the daemon's clock
+    #[arg(long, alias = "now-sec", value_name = "SECONDS", value_parser = time, allow_negative_numbers = true)]
+    now: Option<Duration>,
+}
+
+impl Terms {
+    pub(super) fn request(&self, policy: &str, key: &str) -> Request {
+        self.now.into_iter().fold(self.plan.request(policy, key), Request::at)
+    }
+}
+
 /// What a request asks for, apart from its key and policy.
 #[derive(clap::Args)]
 pub(super) struct Amount {
     /// The cost; 0 reports the key as it stands
     #[arg(long, default_value_t = 1)]
     cost: u64,
-    /// The time to use, in seconds, in place of the daemon's clock
-    #[arg(long, alias = "now-sec", value_name = "SECONDS", value_parser = time, allow_negative_numbers = true)]
-    now: Option<Duration>,
+    /// Count once for each key, however often this is sent
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+    #[command(flatten)]
+    terms: Terms,
 }
 
 impl Amount {
     pub(super) fn request(&self, policy: &str, key: &str) -> Request {
-        self.now.into_iter().fold(Request::new(key).policy(policy).cost(self.cost), Request::at)
+        self.request_id
+            .iter()
+            .fold(self.terms.request(policy, key).cost(self.cost), Request::request_id)
     }
 }
 
@@ -107,6 +147,13 @@ pub(super) fn secs(time: Duration) -> f64 {
     Micros::from(time).as_secs_f64()
 }
 
-pub(super) fn describe(strategy: &str, config: &BTreeMap<String, f64>) -> String {
-    config.iter().fold(strategy.into(), |text, (name, value)| format!("{text} {name}={value}"))
+/// What is unusual about an answer, each after a comma.
+pub(super) fn remarks(tier: &str, duplicate: bool, degraded: bool) -> String {
+    let all = [
+        (!tier.is_empty(), &*format!("tier {tier}")),
+        (duplicate, "duplicate"),
+        (degraded, "degraded"),
+    ]
+    .map(|(holds, remark)| if holds { format!(", {remark}") } else { String::new() });
+    all.concat()
 }

@@ -1,11 +1,11 @@
-//! `charge`, `refund` and `reset-key`.
+//! `charge` and `refund`.
 
 use std::time::Duration;
 
 use limiter_client::Balance;
 use serde_json::json;
 
-use super::remote::{self, Amount, Remote, secs};
+use super::remote::{self, Amount, Remote, remarks, secs};
 
 #[derive(clap::Args)]
 pub(super) struct Charge {
@@ -26,14 +26,6 @@ pub(super) struct Refund {
     charge: Charge,
 }
 
-#[derive(clap::Args)]
-pub(super) struct ResetKey {
-    /// Whoever is being limited
-    key: String,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 impl Charge {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let request = self.amount.request(self.remote.policy(), &self.key);
@@ -49,21 +41,16 @@ impl Refund {
     }
 }
 
-impl ResetKey {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
-        self.remote.connect().await?.reset_key(self.remote.policy(), &self.key).await?;
-        Ok(self.remote.print(format_args!("reset {:?}", self.key), json!({}))?)
-    }
-}
-
 fn print(remote: &Remote, balance: &Balance) -> anyhow::Result<()> {
     let (left, reset) = (balance.remaining, secs(balance.reset_after));
-    let degraded = if balance.degraded { ", degraded" } else { "" };
+    let remarks = remarks(&balance.tier, balance.duplicate, balance.degraded);
     let json = json!({
         "remaining": left,
         "reset_after_sec": reset,
         "decided_at_sec": secs(balance.decided_at),
         "degraded": balance.degraded,
+        "tier": balance.tier,
+        "duplicate": balance.duplicate,
     });
-    Ok(remote.print(format_args!("{left} left, as new in {reset}s{degraded}"), json)?)
+    Ok(remote.print(format_args!("{left} left, as new in {reset}s{remarks}"), json)?)
 }

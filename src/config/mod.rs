@@ -2,6 +2,7 @@
 
 mod outline;
 mod policies;
+pub(crate) mod text;
 mod watch;
 
 pub(crate) use policies::read_policies;

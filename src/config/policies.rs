@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::anyhow;
+use smol_str::SmolStr;
 use toml::de::DeValue;
 
 use super::outline::{Fault, Item, Outline, fault};
 use crate::error::Error;
 use crate::files;
 use crate::intern::Interner;
-use crate::limiter::{check_key, check_policy};
-use crate::policy::{FilePolicy, OnStoreError, Policy, PolicyFile};
-use crate::rule::{Registry, Rule};
-use crate::text::{self, Quoted};
+use crate::limiter::{check_key, check_policy, check_tier};
+use crate::policy::{FilePolicy, OnStoreError, Policy, PolicyFile, check_id_ttl, check_tier_count};
+use crate::rule::{Registry, Rule, Values};
+use crate::strategy::ConfigError;
+use crate::text::{Quoted, unknown_name};
 
 /// Room for a million overrides.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -50,8 +52,17 @@ impl Reader<'_> {
     }
 
     fn policy(&mut self, item: Item) -> Result<FilePolicy, Fault> {
-        let names = ["strategy", "config", "shadow", "on_store_error", "max_keys", "overrides"];
-        let [strategy, config, shadow, on_store_error, max_keys, overrides] =
+        let names = [
+            "strategy",
+            "config",
+            "shadow",
+            "on_store_error",
+            "max_keys",
+            "id_ttl",
+            "tiers",
+            "overrides",
+        ];
+        let [strategy, config, shadow, on_store_error, max_keys, id_ttl, tiers, overrides] =
             fields("a policy", item, names)?;
         let strategy = strategy.ok_or_else(|| fault(item.at(), "strategy is missing"))?;
         let mut policy = Policy::new(self.rule(item, strategy, config)?);
@@ -68,6 +79,13 @@ impl Reader<'_> {
             policy.max_keys =
                 Some(expect("max_keys", "a whole number from 0 up", max_keys, count)?);
         }
+        if let Some(id_ttl) = id_ttl {
+            let text = |value: &DeValue| string(value).or_else(|| Some(number(value)?.to_string()));
+            let secs = super::text::time("id_ttl", &expect("id_ttl", "a time", id_ttl, text)?);
+            let secs = secs.map_err(|it| fault(id_ttl.at(), it))?;
+            policy.id_ttl = check_id_ttl(secs).map_err(|it| fault(id_ttl.at(), it))?;
+        }
+        let tiers = self.tiers(&policy.rule, tiers)?;
         let overrides = table("overrides", overrides)?;
         let mut rules = Vec::with_capacity(overrides.len());
         for item in overrides {
@@ -75,30 +93,61 @@ impl Reader<'_> {
             let [own, config] = fields("an override", item, ["strategy", "config"])?;
             rules.push((key, self.rule(item, own.unwrap_or(strategy), config)?));
         }
-        Ok(FilePolicy::new(policy, rules))
+        Ok(FilePolicy::new(policy, tiers, rules))
+    }
+
+    fn tiers(
+        &self,
+        policy: &Rule,
+        tiers: Option<Item>,
+    ) -> Result<BTreeMap<SmolStr, Values>, Fault> {
+        let mut read = BTreeMap::new();
+        for item in table("tiers", tiers)? {
+            let name = check_tier(&item.name()).map_err(|it| fault(item.at(), it))?.into();
+            let [config] = fields("a tier", item, ["config"])?;
+            let values = policy.tidy(&self.values(policy.name(), config)?);
+            read.insert(name, values.map_err(|error| config_fault(item, config, error))?);
+            check_tier_count(read.len()).map_err(|it| fault(item.at(), it))?;
+        }
+        Ok(read)
     }
 
     fn rule(&mut self, owner: Item, strategy: Item, config: Option<Item>) -> Result<Rule, Fault> {
         let name = expect("strategy", "a string", strategy, string)?;
-        let mut numbers = Vec::new();
-        for item in table("config", config)? {
-            let parameter = item.name();
-            let value = expect(Quoted(&parameter), "a number", item, number)?;
-            numbers.push((parameter, value, item));
-        }
-        let given = numbers.iter().map(|(parameter, value, _)| (&**parameter, *value));
-        let rule = self.registry.rule(&name, given).map_err(|error| {
-            let culprit = match &error {
-                Error::Config(error) => {
-                    let number = numbers.iter().find(|(parameter, ..)| error.is_about(parameter));
-                    number.map(|(.., item)| *item).or(config).unwrap_or(owner)
-                }
-                _ => strategy,
-            };
-            fault(culprit.at(), error)
+        let rule = self.registry.rule_of(&name, &self.values(&name, config)?);
+        let rule = rule.map_err(|error| match error {
+            Error::Config(error) => config_fault(owner, config, error),
+            _ => fault(strategy.at(), error),
         })?;
         Ok(self.rules.intern(rule.to_string().as_bytes(), rule))
     }
+
+    fn values(&self, strategy: &str, config: Option<Item>) -> Result<Values, Fault> {
+        let mut values = Values::default();
+        for item in table("config", config)? {
+            let name = item.name();
+            if let Some(number) = number(&item.value()?) {
+                values.numbers.push((name.into(), number));
+                continue;
+            }
+            let is_option = self.registry.has_option(strategy, &name);
+            // An anchor may well be written without quotes.
+            let text = |it: &DeValue| string(it).or_else(|| Some(it.as_datetime()?.to_string()));
+            let text =
+                expect(Quoted(&name), if is_option { "a string" } else { "a number" }, item, text)?;
+            values
+                .add_text(&name, &text, is_option)
+                .map_err(|it| fault(item.at(), Error::Config(it)))?;
+        }
+        Ok(values)
+    }
+}
+
+/// Places `error` at the value that it is about, or else as near as there is.
+fn config_fault(owner: Item, config: Option<Item>, error: ConfigError) -> Fault {
+    let mut values = config.and_then(Item::children).into_iter().flatten();
+    let culprit = values.find(|item| error.is_about(&item.name())).or(config).unwrap_or(owner);
+    fault(culprit.at(), Error::Config(error))
 }
 
 /// The items called `names` in a table, which may hold nothing else.
@@ -111,7 +160,7 @@ fn fields<'a, const N: usize>(
     for field in table(what, Some(item))? {
         let name = field.name();
         let Some(place) = names.iter().position(|known| *known == name) else {
-            return Err(fault(field.at(), text::unknown_name(&name, &names)));
+            return Err(fault(field.at(), unknown_name(&name, &names)));
         };
         found[place] = Some(field);
     }

@@ -68,7 +68,7 @@ fn own_limit(domain: &Domain, own: RateLimitOverride) -> Result<Source<'static>,
     let unit = Unit::of_override(own.unit).ok_or_else(|| {
         Error::invalid("limit.unit", format!("must be 1 (SECOND) to 6 (YEAR), got {}", own.unit))
     })?;
-    let list = vec![Limit::per_unit(&domain.name, own.requests_per_unit, unit)?];
+    let list = vec![Limit::per_unit(domain, own.requests_per_unit, unit)?];
     Ok(Source::Caller(Box::new(Limits { list, ..Limits::default() })))
 }
 

@@ -30,6 +30,8 @@ struct Entries {
 }
 
 impl Counted for RateLimitRequest {
+    const HAS_BYTES: bool = true;
+
     fn check_counts(encoded: &[u8]) -> Result<(), Status> {
         if let Some(Descriptors { descriptors }) = outline(encoded, MAX_DESCRIPTORS)? {
             check_descriptors(descriptors.len())?;

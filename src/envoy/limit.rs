@@ -6,10 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost_types::Struct;
 
+use super::tree::Domain;
 use super::unit::Unit;
 use crate::error::Error;
 use crate::rule::Rule;
-use crate::strategy::FixedWindow;
+use crate::step::Decision;
+use crate::strategy::{CalendarWindow, FixedWindow, Micros};
 
 /// The most entries in `rate_limits`.
 pub(super) const MAX_LIMITS: usize = 32;
@@ -48,21 +50,34 @@ pub(super) enum CountDenied {
 }
 
 impl Limit {
-    pub(super) fn per_unit(domain: &str, requests: u32, unit: Unit) -> Result<Self, Error> {
-        let rule = Rule::new(FixedWindow::new(requests.into(), unit.length.into())?);
+    pub(super) fn per_unit(domain: &Domain, requests: u32, unit: Unit) -> Result<Self, Error> {
+        let rule = match unit.calendar_period().filter(|_| domain.has_calendar_months) {
+            Some(period) => Rule::new(CalendarWindow::new(requests.into(), period)?),
+            None => Rule::new(FixedWindow::new(requests.into(), unit.length.into())?),
+        };
         let count_denied = CountDenied::ByDefault;
-        Ok(Self { is_per_unit: true, count_denied, ..Self::with_strategy(domain, rule) })
+        Ok(Self { is_per_unit: true, count_denied, ..Self::with_strategy(&domain.name, rule) })
     }
 
     pub(super) fn with_strategy(domain: &str, rule: Rule) -> Self {
         let (strategy, tag) = rule.usage_kind();
         let mut policy = format!("envoy@{domain}/{strategy}");
         if tag != 0 {
-            // The windows' tag is their length in microseconds.
+            // The windows' tag is their usual length in microseconds.
             policy += &format!("/{}", tag as f64 / 1e6);
         }
         let (name, count_denied) = (Bytes::new(), CountDenied::Never);
         Self { name, policy: policy.into(), rule, is_per_unit: false, count_denied }
+    }
+
+    /// The time that its status gives as the reset.
+    pub(super) fn reset_after(&self, decision: &Decision) -> Micros {
+        let (at, window) = (decision.decided_at, decision.window.get());
+        match self.rule.downcast::<CalendarWindow>() {
+            _ if !self.is_per_unit => decision.retry_after.unwrap_or(decision.reset_after),
+            Some(calendar) => calendar.end_after(at) - at,
+            None => Micros::new(window - at.get() % window),
+        }
     }
 
     /// Gives it usage apart from the other limits of its list. It is the policy that differs and not

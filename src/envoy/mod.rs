@@ -4,6 +4,7 @@
 //! the [service](crate::service), and `verdict` and `respond` make statuses of the answers.
 
 mod check;
+mod counters;
 mod counts;
 mod decide;
 mod explain;
@@ -25,7 +26,8 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-pub(crate) use load::{Loaded, Source, is_for_envoy};
+pub(crate) use counters::Counters;
+pub(crate) use load::{Loaded, Source, Switches, is_for_envoy};
 pub(crate) use tree::Domains;
 
 use crate::error::Error;

@@ -52,7 +52,7 @@ fn status(outcome: &Outcome) -> DescriptorStatus {
             current_limit: Some(RateLimit {
                 name: String::from_utf8_lossy(&limit.name).into(),
                 requests_per_unit: narrow(decision.limit),
-                unit: Unit::lasting(decision.window).map_or(0, |unit| unit.wire.into()),
+                unit: Unit::lasting(limit.rule.window()).map_or(0, |unit| unit.wire.into()),
             }),
             limit_remaining: narrow(decision.remaining),
             duration_until_reset: Some(Duration { seconds: *reset_secs as i64, nanos: 0 }),

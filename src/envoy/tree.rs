@@ -28,6 +28,8 @@ pub(super) struct Domain {
     /// As it is shown in policies' names and in labels.
     pub(super) name: String,
     pub(super) id: Id,
+    /// Whether the units `month` and `year` follow the calendar.
+    pub(super) has_calendar_months: bool,
     pub(super) root: Level,
     pub(super) unmatched_log: Seldom,
 }
@@ -94,7 +96,7 @@ impl Domains {
     pub(super) fn policies(&self) -> BTreeMap<Arc<str>, Rule> {
         let mut policies = BTreeMap::new();
         for domain in self.0.values() {
-            let own = Unit::ALL.into_iter().flat_map(|unit| Limit::per_unit(&domain.name, 0, unit));
+            let own = Unit::ALL.into_iter().flat_map(|unit| Limit::per_unit(domain, 0, unit));
             policies.extend(own.map(|limit| (limit.policy, limit.rule)));
             domain.each_rule(|_, _, limits| {
                 policies.extend(limits.list.iter().map(|it| (it.policy.clone(), it.rule.clone())));
@@ -105,9 +107,10 @@ impl Domains {
 }
 
 impl Domain {
-    pub(super) fn new(name: &[u8]) -> Self {
+    pub(super) fn new(name: &[u8], has_calendar_months: bool) -> Self {
         let id = Id::default().below(name, b"");
-        Self { name: plain(name), id, root: Level::default(), unmatched_log: Seldom::default() }
+        let (root, unmatched_log) = Default::default();
+        Self { name: plain(name), id, has_calendar_months, root, unmatched_log }
     }
 
     /// The node that the last entry matches. `each` is shown every entry with its node on the way.

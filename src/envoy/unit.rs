@@ -40,6 +40,11 @@ impl Unit {
         Self::ALL.into_iter().find(|unit| unit.length == length)
     }
 
+    /// Its `period` under `calendar-window`, if its length on the calendar varies.
+    pub(super) fn calendar_period(self) -> Option<&'static str> {
+        matches!(self.wire, Wire::Month | Wire::Year).then_some(self.name)
+    }
+
     pub(super) fn names() -> String {
         Self::ALL.map(|unit| unit.name).join(", ")
     }

@@ -80,12 +80,8 @@ impl<'a> Verdict<'a> {
     fn new(check: &'a Check, limit: &'a Limit, answer: &Answer) -> Self {
         let decision = answer.without_shadow();
         let is_over = !decision.allowed && decision.reason != Some(Reason::BatchDenied);
-        let window = decision.window.get();
-        let reset = match limit.is_per_unit {
-            true => window - decision.decided_at.get() % window,
-            false => decision.retry_after.unwrap_or(decision.reset_after).get(),
-        };
-        Self { check, limit, decision, is_over, reset_secs: reset.div_ceil(1_000_000) }
+        let reset_secs = limit.reset_after(&decision).get().div_ceil(1_000_000);
+        Self { check, limit, decision, is_over, reset_secs }
     }
 
     /// Greatest for the limit that is denied longest, or else has least left.

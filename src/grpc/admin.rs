@@ -1,25 +1,35 @@
 //! The calls that read and change policies.
 
-use std::collections::BTreeMap;
-
+use prost::Message;
 use smol_str::SmolStr;
 use tonic::Request;
 
+use super::convert::maps;
 use super::{Peer, proto};
 use crate::error::Error;
-use crate::limiter::{check_key, check_policy};
+use crate::limiter::{check_key, check_policy, check_tier};
 use crate::observe::Observer;
-use crate::policy::{CatalogEntry, Change, OnStoreError};
-use crate::rule::Rule;
+use crate::policy::{CatalogEntry, Change, OnStoreError, Update, check_id_ttl};
+use crate::rule::Values;
 use crate::store::{Store, blocking};
+use crate::strategy::TextOption;
 
 const MAX_PAGE: u32 = 1000;
+/// Policies with many tiers could else pass the 4 MiB that most gRPC clients take.
+const PAGE_BYTES: usize = 1 << 20;
 
 pub(super) fn list_strategies(store: &Store) -> proto::ListStrategiesResponse {
     let strategies = store.limiter.registry().list().map(|info| proto::Strategy {
         name: info.name.into(),
         description: info.description.into(),
-        parameters: info.parameters.iter().map(|name| name.to_string()).collect(),
+        parameters: info.names.required.iter().map(|name| name.to_string()).collect(),
+        optional_parameters: info
+            .names
+            .optional
+            .iter()
+            .map(|&(name, it)| (name.into(), it))
+            .collect(),
+        options: info.names.options.iter().map(to_option).collect(),
     });
     proto::ListStrategiesResponse { strategies: strategies.collect() }
 }
@@ -30,7 +40,8 @@ pub(super) async fn use_strategy(
 ) -> Result<proto::UseStrategyResponse, Error> {
     let (by, request) = open(request);
     let policy = SmolStr::from(check_policy(&request.policy)?);
-    let rule = match to_rule(store, &request.strategy, &request.config) {
+    let values = Values::of_maps(&request.config, &request.options);
+    let rule = match store.limiter.registry().rule_of(&request.strategy, &values) {
         Err(unknown @ Error::UnknownStrategy { .. }) => {
             return Ok(proto::UseStrategyResponse {
                 switched: Some(false),
@@ -60,10 +71,12 @@ pub(super) async fn update_policy(
 ) -> Result<proto::Policy, Error> {
     let (by, request) = open(request);
     let name = check_policy(&request.policy)?;
-    let on_store_error = request.on_store_error.as_deref().map(OnStoreError::parse).transpose()?;
-    let change =
-        Change::UpdatePolicy { policy: name.into(), shadow: request.shadow, on_store_error };
-    store.change(change, by).await?;
+    let update = Update {
+        shadow: request.shadow,
+        on_store_error: request.on_store_error.as_deref().map(OnStoreError::parse).transpose()?,
+        id_ttl: request.id_ttl_sec.map(check_id_ttl).transpose()?,
+    };
+    store.change(Change::UpdatePolicy { policy: name.into(), update }, by).await?;
     Ok(to_policy(name, store.limiter.memory.in_force().catalog.get(name)?))
 }
 
@@ -78,20 +91,43 @@ pub(super) async fn delete_policy(
     Ok(proto::DeletePolicyResponse {})
 }
 
+pub(super) async fn set_tier(
+    store: &Store,
+    request: Request<proto::SetTierRequest>,
+) -> Result<proto::SetTierResponse, Error> {
+    let (by, request) = open(request);
+    let (policy, tier) = (check_policy(&request.policy)?.into(), check_tier(&request.tier)?.into());
+    let values = Values::of_maps(&request.config, &request.options);
+    store.change(Change::SetTier { policy, tier, values }, by).await?;
+    Ok(proto::SetTierResponse {})
+}
+
+pub(super) async fn delete_tier(
+    store: &Store,
+    request: Request<proto::DeleteTierRequest>,
+) -> Result<proto::DeleteTierResponse, Error> {
+    let (by, request) = open(request);
+    let (policy, tier) = (check_policy(&request.policy)?.into(), check_tier(&request.tier)?.into());
+    store.change(Change::DeleteTier { policy, tier }, by).await?;
+    Ok(proto::DeleteTierResponse {})
+}
+
 pub(super) async fn set_override(
     store: &Store,
     request: Request<proto::SetOverrideRequest>,
 ) -> Result<proto::SetOverrideResponse, Error> {
     let (by, request) = open(request);
     let (policy, key) = (check_policy(&request.policy)?, check_key(&request.key)?);
+    let (registry, values) =
+        (store.limiter.registry(), Values::of_maps(&request.config, &request.options));
     let rule = match &*request.strategy {
         "" => {
             store.catch_up().await?;
             let in_force = store.limiter.memory.in_force();
             let (strategy, _) = in_force.catalog.get(policy)?.record.policy.rule.as_given();
-            to_rule(store, strategy, &request.config)?
+            registry.rule_of(strategy, &values)?
         }
-        named => to_rule(store, named, &request.config)?,
+        named => registry.rule_of(named, &values)?,
     };
     store.change(Change::SetOverride { policy: policy.into(), key: key.into(), rule }, by).await?;
     Ok(proto::SetOverrideResponse {})
@@ -118,8 +154,9 @@ pub(super) async fn list_overrides(
         let entry = in_force.catalog.get(check_policy(&request.policy)?)?;
         let rest = entry.overrides.sorted_after(&request.page_token);
         let (overrides, next_page_token) = page(rest, request.page_size, |key, it| {
-            let (strategy, config) = from_rule(&it.rule);
-            proto::Override { key: key.into(), strategy, config }
+            let (strategy, values) = it.rule.as_given();
+            let (config, options) = maps(&values);
+            proto::Override { key: key.into(), strategy: strategy.into(), config, options }
         });
         Ok(proto::ListOverridesResponse { overrides, next_page_token })
     };
@@ -148,35 +185,48 @@ fn size(asked: u32, default: u32) -> usize {
 }
 
 /// The token is the last name given, so that paging misses nothing while the list changes.
-fn page<'a, T: 'a, P>(
+fn page<'a, T: 'a, P: Message>(
     rest: impl Iterator<Item = (&'a SmolStr, &'a T)>,
     page_size: u32,
     convert: impl Fn(&str, &T) -> P,
 ) -> (Vec<P>, String) {
-    let mut rest = rest.peekable();
-    let page: Vec<_> = rest.by_ref().take(size(page_size, 100)).collect();
-    let token = rest.peek().and(page.last()).map(|(name, _)| name.to_string());
-    (page.into_iter().map(|(name, it)| convert(name, it)).collect(), token.unwrap_or_default())
+    let (mut page, mut bytes, mut last) = (Vec::new(), 0, "");
+    for (name, it) in rest {
+        if page.len() == size(page_size, 100) || bytes > PAGE_BYTES {
+            return (page, last.into());
+        }
+        bytes += page.push_mut(convert(name, it)).encoded_len();
+        last = name;
+    }
+    (page, String::new())
 }
 
-fn to_rule(store: &Store, strategy: &str, config: &BTreeMap<String, f64>) -> Result<Rule, Error> {
-    store.limiter.registry().rule(strategy, config.iter().map(|(name, value)| (&**name, *value)))
-}
-
-fn from_rule(rule: &Rule) -> (String, BTreeMap<String, f64>) {
-    let (strategy, config) = rule.as_given();
-    (strategy.into(), config.into_iter().map(|(name, value)| (name.into(), value)).collect())
+fn to_option(option: &TextOption) -> proto::StrategyOption {
+    proto::StrategyOption {
+        name: option.name.into(),
+        description: option.description.into(),
+        default_value: option.default.map(Into::into),
+        per_request: option.check_in_request.is_some(),
+    }
 }
 
 fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
     let policy = &entry.record.policy;
-    let (strategy, config) = from_rule(&policy.rule);
+    let (strategy, values) = policy.rule.as_given();
+    let (config, options) = maps(&values);
+    let tiers = entry.tiers.sorted_after("").map(|(name, tier)| {
+        let (config, options) = maps(&tier.values);
+        proto::Tier { name: name.to_string(), config, options }
+    });
     proto::Policy {
         name: name.into(),
-        strategy,
+        strategy: strategy.into(),
         config,
+        options,
+        tiers: tiers.collect(),
         shadow: policy.shadow,
         on_store_error: policy.on_store_error.name().into(),
         max_keys: policy.max_keys,
+        id_ttl_sec: policy.id_ttl.as_secs_f64(),
     }
 }

@@ -2,11 +2,10 @@
 
 use std::marker::PhantomData;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use prost::Message;
 use tonic::Status;
-use tonic::codec::{BufferSettings, DecodeBuf};
-use tonic_prost::{ProstCodec, ProstEncoder};
+use tonic::codec::{BufferSettings, DecodeBuf, EncodeBuf};
 
 /// Each call allocates two buffers, by default of 8 KiB for messages of some 40 bytes.
 const START_BYTES: usize = 256;
@@ -16,20 +15,29 @@ const WRITE_BYTES: usize = 32 << 10;
 /// A request whose lists can be counted before it is decoded. Two bytes of a list can decode to a
 /// hundred, so afterwards is too late.
 pub(crate) trait Counted: Message + Default {
+    /// Whether it has `bytes` fields, which can share the memory that it came in.
+    const HAS_BYTES: bool = false;
+
     /// Refuses a request with too long a list.
     fn check_counts(_encoded: &[u8]) -> Result<(), Status> {
         Ok(())
     }
 }
 
-/// A request's `bytes` fields share the memory of `encoded`.
-pub(crate) fn decode<M: Counted>(encoded: Bytes) -> Result<M, Status> {
-    M::check_counts(&encoded)?;
-    parse(encoded)
+/// `encoded` must be in one piece, as tonic's buffer is.
+#[inline]
+pub(crate) fn decode<M: Counted>(mut encoded: impl Buf) -> Result<M, Status> {
+    M::check_counts(encoded.chunk())?;
+    let length = encoded.remaining();
+    if M::HAS_BYTES {
+        return parse(encoded.copy_to_bytes(length));
+    }
+    parse(encoded.chunk()).inspect(|_| encoded.advance(length))
 }
 
 /// Decodes a request as its outline, a message that has only its lists, with `()` for their items.
 /// That takes no memory. It is `None` for a request too short to have more than `limit` items.
+#[inline(always)]
 pub(crate) fn outline<M: Message + Default>(
     encoded: &[u8],
     limit: usize,
@@ -37,6 +45,7 @@ pub(crate) fn outline<M: Message + Default>(
     (encoded.len() > 2 * limit).then(|| parse(encoded)).transpose()
 }
 
+#[inline]
 fn parse<M: Message + Default>(encoded: impl Buf) -> Result<M, Status> {
     M::decode(encoded).map_err(|error| Status::internal(error.to_string()))
 }
@@ -44,16 +53,18 @@ fn parse<M: Message + Default>(encoded: impl Buf) -> Result<M, Status> {
 #[derive(Default)]
 pub(crate) struct Codec<Out, In>(PhantomData<(Out, In)>);
 
+pub(crate) struct Encoder<Out>(PhantomData<Out>);
+
 pub(crate) struct Decoder<In>(PhantomData<In>);
 
 impl<Out: Message + 'static, In: Counted + 'static> tonic::codec::Codec for Codec<Out, In> {
     type Encode = Out;
     type Decode = In;
-    type Encoder = ProstEncoder<Out>;
+    type Encoder = Encoder<Out>;
     type Decoder = Decoder<In>;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstCodec::<Out, In>::raw_encoder(BufferSettings::new(START_BYTES, WRITE_BYTES))
+        Encoder(PhantomData)
     }
 
     fn decoder(&mut self) -> Self::Decoder {
@@ -61,13 +72,27 @@ impl<Out: Message + 'static, In: Counted + 'static> tonic::codec::Codec for Code
     }
 }
 
+impl<Out: Message> tonic::codec::Encoder for Encoder<Out> {
+    type Item = Out;
+    type Error = Status;
+
+    /// The buffer grows as needed, so the message is not measured first as `encode` would.
+    fn encode(&mut self, message: Out, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        message.encode_raw(buffer);
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(START_BYTES, WRITE_BYTES)
+    }
+}
+
 impl<In: Counted> tonic::codec::Decoder for Decoder<In> {
     type Item = In;
     type Error = Status;
 
-    /// tonic's buffer has the whole message in one piece.
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
-        decode(buffer.copy_to_bytes(buffer.remaining())).map(Some)
+        decode(buffer).map(Some)
     }
 
     fn buffer_settings(&self) -> BufferSettings {

@@ -1,11 +1,15 @@
 //! From the limiter's answers and errors to protobuf.
 
+use std::collections::BTreeMap;
+
 use tonic::Status;
 
 use super::proto;
+use super::usage::allow_request;
 use crate::error::Error;
-use crate::limiter::Batch;
-use crate::step::{Answer, Decision, Reason};
+use crate::limiter::{Batch, KeyView, Request};
+use crate::rule::Values;
+use crate::step::{Answer, Reason, Source};
 use crate::strategy::Micros;
 
 impl From<Error> for Status {
@@ -14,8 +18,12 @@ impl From<Error> for Status {
             Error::Invalid { .. } | Error::Config(_) | Error::UnknownStrategy { .. } => {
                 Status::invalid_argument
             }
-            Error::UnknownPolicy(_) | Error::UnknownOverride(_) => Status::not_found,
-            Error::CannotKeepUsage | Error::NoRefunds(_) => Status::failed_precondition,
+            Error::UnknownPolicy(_) | Error::UnknownOverride(_) | Error::UnknownTier(_) => {
+                Status::not_found
+            }
+            Error::CannotKeepUsage | Error::NoRefunds(_) | Error::TierDoesNotFit { .. } => {
+                Status::failed_precondition
+            }
             Error::MemoryFull | Error::TooMany(..) => Status::resource_exhausted,
             Error::Unavailable(_) => Status::unavailable,
         };
@@ -23,9 +31,10 @@ impl From<Error> for Status {
     }
 }
 
+/// It takes the tier's name out of `message`, to save copying it.
 #[inline]
-pub(super) fn response(decision: &Decision) -> proto::AllowResponse {
-    let reason = match decision.reason {
+pub(super) fn response(message: &mut proto::AllowRequest, answer: &Answer) -> proto::AllowResponse {
+    let reason = match answer.reason {
         None => proto::Reason::Unspecified,
         Some(Reason::OverLimit) => proto::Reason::OverLimit,
         Some(Reason::CostExceedsLimit) => proto::Reason::CostExceedsLimit,
@@ -34,25 +43,47 @@ pub(super) fn response(decision: &Decision) -> proto::AllowResponse {
         Some(Reason::StoreDown) => proto::Reason::StoreDown,
         Some(Reason::Overloaded) => proto::Reason::Overloaded,
     };
-    proto::AllowResponse {
-        allowed: Some(decision.allowed),
-        limit: decision.limit,
-        window_sec: decision.window.as_secs_f64(),
-        remaining: Some(decision.remaining),
-        retry_after_sec: decision.retry_after.map(Micros::as_secs_f64),
-        reset_after_sec: decision.reset_after.as_secs_f64(),
-        delay_sec: decision.delay.as_secs_f64(),
-        decided_at_sec: decision.decided_at.as_secs_f64(),
+    let rare = message.with_headers.then(|| headers(message, answer));
+    let usual = proto::AllowResponseUsual {
+        allowed: Some(answer.allowed),
+        limit: answer.limit,
+        window_sec: answer.window.as_secs_f64(),
+        remaining: Some(answer.remaining),
+        retry_after_sec: answer.retry_after.map(Micros::as_secs_f64),
+        reset_after_sec: answer.reset_after.as_secs_f64(),
+        delay_sec: answer.delay.as_secs_f64(),
+        decided_at_sec: answer.decided_at.as_secs_f64(),
         reason: reason.into(),
-        message: String::new(),
-        degraded: decision.degraded,
-    }
+        degraded: answer.degraded,
+        duplicate: answer.duplicate,
+        available_after_sec: answer.available_after().map(Micros::as_secs_f64),
+        tier: tier_used(answer.source, &mut message.tier),
+    };
+    proto::AllowResponse { usual, rare }
+}
+
+#[inline(never)]
+fn headers(message: &proto::AllowRequest, answer: &Answer) -> Box<proto::AllowResponseRare> {
+    let headers = entries(answer.headers(&allow_request(message)));
+    Box::new(proto::AllowResponseRare { headers, message: String::new() })
+}
+
+fn entries(headers: Vec<(&str, String)>) -> Vec<proto::Entry> {
+    headers.into_iter().map(|(name, value)| proto::Entry { key: name.into(), value }).collect()
+}
+
+#[inline]
+pub(super) fn tier_used(source: Source, named: &mut String) -> String {
+    if source == Source::Tier { std::mem::take(named) } else { String::new() }
 }
 
 /// In a batch or stream, a fault denies its own item and no other.
 #[inline]
-pub(super) fn item_response(answer: &Result<Answer, Error>) -> proto::AllowResponse {
-    answer.as_ref().map_or_else(refusal, |answer| response(answer))
+pub(super) fn item_response(
+    message: &mut proto::AllowRequest,
+    answer: &Result<Answer, Error>,
+) -> proto::AllowResponse {
+    answer.as_ref().map_or_else(refusal, |answer| response(message, answer))
 }
 
 fn refusal(error: &Error) -> proto::AllowResponse {
@@ -61,20 +92,65 @@ fn refusal(error: &Error) -> proto::AllowResponse {
         Error::Unavailable(_) => proto::Reason::StoreDown,
         _ => proto::Reason::Invalid,
     };
-    proto::AllowResponse {
+    let rare = proto::AllowResponseRare { message: error.to_string(), headers: Vec::new() };
+    let usual = proto::AllowResponseUsual {
         allowed: Some(false),
         remaining: Some(0),
         reason: reason.into(),
-        message: error.to_string(),
         degraded: reason == proto::Reason::StoreDown,
         ..Default::default()
+    };
+    proto::AllowResponse { usual, rare: Some(rare.into()) }
+}
+
+pub(super) fn batch_response(
+    message: &mut proto::AllowBatchRequest,
+    batch: &Batch,
+) -> proto::AllowBatchResponse {
+    let requests = || message.requests.iter().map(allow_request).collect::<Vec<_>>();
+    let headers =
+        if message.with_headers { entries(batch.headers(&requests())) } else { Vec::new() };
+    let items = message.requests.iter_mut().zip(&batch.answers);
+    proto::AllowBatchResponse {
+        responses: items.map(|(message, answer)| item_response(message, answer)).collect(),
+        allowed: Some(batch.allowed()),
+        retry_after_sec: batch.retry_after().map(Micros::as_secs_f64),
+        headers,
     }
 }
 
-pub(super) fn batch_response(batch: &Batch) -> proto::AllowBatchResponse {
-    proto::AllowBatchResponse {
-        responses: batch.answers.iter().map(item_response).collect(),
-        allowed: Some(batch.allowed()),
-        retry_after_sec: batch.retry_after().map(Micros::as_secs_f64),
+/// How the key of `request` stands, which named this `tier`.
+pub(super) fn key_response(request: &Request, tier: &str, view: &KeyView) -> proto::GetKeyResponse {
+    let ((policy, key), (strategy, values)) = (request.policy_and_key(), view.rule.as_given());
+    let (config, options) = maps(&values);
+    let source = match view.source {
+        Source::Policy => "policy",
+        Source::Tier => "tier",
+        Source::Override => "override",
+    };
+    proto::GetKeyResponse {
+        strategy: strategy.into(),
+        config,
+        options,
+        source: source.into(),
+        limit: view.limit,
+        used: Some(view.used),
+        remaining: Some(view.remaining),
+        reset_after_sec: view.reset_after.as_secs_f64(),
+        retry_after_sec: view.retry_after.map(Micros::as_secs_f64),
+        window_sec: view.window.as_secs_f64(),
+        decided_at_sec: view.at.as_secs_f64(),
+        degraded: view.degraded,
+        tier: tier_used(view.source, &mut tier.into()),
+        policy: policy.into(),
+        key: key.into(),
     }
+}
+
+/// The `config` and the `options` of a message.
+pub(super) fn maps(values: &Values) -> (BTreeMap<String, f64>, BTreeMap<String, String>) {
+    (
+        values.numbers().map(|(name, value)| (name.into(), value)).collect(),
+        values.options().map(|(name, value)| (name.into(), value.into())).collect(),
+    )
 }

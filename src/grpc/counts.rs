@@ -6,42 +6,82 @@ use super::codec::{Counted, outline};
 use super::proto;
 use crate::error::Error;
 use crate::limiter::{MAX_BATCH, check_batch_size};
+use crate::rule::MAX_OWN_OPTIONS;
 
-const MAX_CONFIG: usize = 1000;
+/// For the names in a `config`, the options of an admin call, and the entries of a descriptor.
+const MAX_NAMES: usize = 1000;
 
-/// A request whose only list is the field with this number.
-macro_rules! with_list {
-    ($request:ident, field $number:tt, $limit:expr, $check:expr) => {
+/// A request whose lists are the fields with these names, numbers and limits. One that is too short to
+/// do harm is spared the second pass, so a limit below `MAX_NAMES` must be checked after decoding too.
+macro_rules! with_lists {
+    ($request:ident { $($list:ident = $number:tt, at most $limit:expr);+ }) => {
         impl Counted for proto::$request {
+            #[inline]
             fn check_counts(encoded: &[u8]) -> Result<(), Status> {
                 #[derive(prost::Message)]
                 struct $request {
-                    #[prost(message, repeated, tag = $number)]
-                    list: Vec<()>,
+                    $(#[prost(message, repeated, tag = $number)] $list: Vec<()>,)+
                 }
-                let outline = outline::<$request>(encoded, $limit)?;
-                Ok(outline.map_or(Ok(()), |it| $check(it.list.len()))?)
+                let Some(lists) = outline::<$request>(encoded, MAX_NAMES)? else { return Ok(()) };
+                $(Error::at_most(stringify!($list), $limit, lists.$list.len())?;)+
+                Ok(())
             }
         }
     };
 }
 
-with_list!(AllowBatchRequest, field 1, MAX_BATCH, check_batch_size);
-with_list!(UseStrategyRequest, field 2, MAX_CONFIG, check_config_size);
-with_list!(SetOverrideRequest, field 4, MAX_CONFIG, check_config_size);
+with_lists!(AllowRequest { options = 7, at most MAX_OWN_OPTIONS });
+with_lists!(ChargeRequest { options = 6, at most MAX_OWN_OPTIONS });
+with_lists!(RefundRequest { options = 7, at most MAX_OWN_OPTIONS });
+with_lists!(GetKeyRequest { options = 4, at most MAX_OWN_OPTIONS });
+with_lists!(InspectKeyRequest { options = 3, at most MAX_OWN_OPTIONS });
+with_lists!(UseStrategyRequest { config = 2, at most MAX_NAMES; options = 5, at most MAX_NAMES });
+with_lists!(SetTierRequest { config = 3, at most MAX_NAMES; options = 4, at most MAX_NAMES });
+with_lists!(SetOverrideRequest { config = 4, at most MAX_NAMES; options = 5, at most MAX_NAMES });
+with_lists!(InspectDescriptorRequest { entries = 2, at most MAX_NAMES });
+with_lists!(ResetDescriptorRequest { entries = 2, at most MAX_NAMES });
 
-impl Counted for proto::AllowRequest {}
-impl Counted for proto::ChargeRequest {}
-impl Counted for proto::RefundRequest {}
 impl Counted for proto::ResetKeyRequest {}
 impl Counted for proto::ListStrategiesRequest {}
 impl Counted for proto::ListPoliciesRequest {}
 impl Counted for proto::UpdatePolicyRequest {}
 impl Counted for proto::DeletePolicyRequest {}
+impl Counted for proto::DeleteTierRequest {}
 impl Counted for proto::DeleteOverrideRequest {}
 impl Counted for proto::ListOverridesRequest {}
 impl Counted for proto::ListDeniedKeysRequest {}
 
-fn check_config_size(names: usize) -> Result<(), Error> {
-    Error::at_most("config", MAX_CONFIG, names)
+#[derive(prost::Message)]
+struct Requests {
+    #[prost(message, repeated, tag = 1)]
+    requests: Vec<()>,
+}
+
+/// Protobuf merges the repeats of a field that is not a list, so this has every request's options.
+#[derive(prost::Message)]
+struct Merged {
+    #[prost(message, required, tag = 1)]
+    requests: Options,
+}
+
+#[derive(prost::Message)]
+struct Options {
+    #[prost(message, repeated, tag = 7)]
+    options: Vec<()>,
+}
+
+impl Counted for proto::AllowBatchRequest {
+    fn check_counts(encoded: &[u8]) -> Result<(), Status> {
+        if let Some(Requests { requests }) = outline(encoded, MAX_BATCH)? {
+            check_batch_size(requests.len())?;
+        }
+        if let Some(Merged { requests }) = outline(encoded, MAX_BATCH * MAX_OWN_OPTIONS)? {
+            Error::at_most(
+                "a batch's options",
+                MAX_BATCH * MAX_OWN_OPTIONS,
+                requests.options.len(),
+            )?;
+        }
+        Ok(())
+    }
 }

@@ -4,6 +4,10 @@ mod admin;
 pub(crate) mod codec;
 mod convert;
 mod counts;
+mod inspect;
+#[allow(unreachable_pub, reason = "the generated stubs name it")]
+#[path = "../../proto/rust/split.rs"]
+mod split;
 mod stream;
 mod usage;
 
@@ -11,11 +15,14 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::envoy;
 use crate::service::Service;
 use proto::limiter_server::{self, LimiterServer};
 
 #[allow(unreachable_pub, clippy::all, reason = "generated")]
 pub(crate) mod proto {
+    use super::split::Split;
+
     tonic::include_proto!("limiter.v1");
 }
 
@@ -23,8 +30,16 @@ pub(crate) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descri
 pub(crate) const SERVICE_NAME: &str = limiter_server::SERVICE_NAME;
 
 /// The methods that callers are trusted with. Any other, a new one too, is an admin call.
-pub(crate) const USAGE_METHODS: [&str; 7] =
-    ["Allow", "AllowStream", "AllowBatch", "Charge", "Refund", "ResetKey", "ListStrategies"];
+pub(crate) const USAGE_METHODS: [&str; 8] = [
+    "Allow",
+    "AllowStream",
+    "AllowBatch",
+    "Charge",
+    "Refund",
+    "ResetKey",
+    "GetKey",
+    "ListStrategies",
+];
 
 /// Who made a call, for the log.
 #[derive(Clone)]
@@ -33,6 +48,8 @@ pub(crate) struct Peer(pub(crate) Arc<str>);
 #[derive(Clone)]
 pub(crate) struct Front {
     pub(crate) service: Service,
+    /// For the admin calls that take a descriptor.
+    pub(crate) envoy: Option<Arc<envoy::Rules>>,
 }
 
 impl Front {
@@ -52,14 +69,14 @@ impl limiter_server::Limiter for Front {
     type AllowStreamStream = stream::Answering;
 
     async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
-        reply(self.decide(request.get_ref()).await)
+        reply(self.decide(&mut request.into_inner()).await)
     }
 
     async fn allow_batch(
         &self,
         request: Request<proto::AllowBatchRequest>,
     ) -> Reply<proto::AllowBatchResponse> {
-        reply(self.decide_batch(request.get_ref()).await)
+        reply(self.decide_batch(request.into_inner()).await)
     }
 
     async fn allow_stream(
@@ -70,11 +87,11 @@ impl limiter_server::Limiter for Front {
     }
 
     async fn charge(&self, request: Request<proto::ChargeRequest>) -> Reply<proto::ChargeResponse> {
-        reply(self.count(request.get_ref()).await)
+        reply(self.count(request.into_inner()).await)
     }
 
     async fn refund(&self, request: Request<proto::RefundRequest>) -> Reply<proto::RefundResponse> {
-        reply(self.give_back(request.get_ref()).await)
+        reply(self.give_back(request.into_inner()).await)
     }
 
     async fn reset_key(
@@ -82,6 +99,13 @@ impl limiter_server::Limiter for Front {
         request: Request<proto::ResetKeyRequest>,
     ) -> Reply<proto::ResetKeyResponse> {
         reply(self.forget(request.get_ref()).await)
+    }
+
+    async fn get_key(
+        &self,
+        request: Request<proto::GetKeyRequest>,
+    ) -> Reply<proto::GetKeyResponse> {
+        reply(self.get(request.get_ref()).await)
     }
 
     async fn list_strategies(
@@ -119,6 +143,20 @@ impl limiter_server::Limiter for Front {
         reply(admin::delete_policy(&self.service.store, request).await)
     }
 
+    async fn set_tier(
+        &self,
+        request: Request<proto::SetTierRequest>,
+    ) -> Reply<proto::SetTierResponse> {
+        reply(admin::set_tier(&self.service.store, request).await)
+    }
+
+    async fn delete_tier(
+        &self,
+        request: Request<proto::DeleteTierRequest>,
+    ) -> Reply<proto::DeleteTierResponse> {
+        reply(admin::delete_tier(&self.service.store, request).await)
+    }
+
     async fn set_override(
         &self,
         request: Request<proto::SetOverrideRequest>,
@@ -148,5 +186,26 @@ impl limiter_server::Limiter for Front {
             &self.service.recorder.observer,
             request.get_ref(),
         )))
+    }
+
+    async fn inspect_key(
+        &self,
+        request: Request<proto::InspectKeyRequest>,
+    ) -> Reply<proto::InspectKeyResponse> {
+        reply(self.get_everywhere(request.get_ref()).await)
+    }
+
+    async fn inspect_descriptor(
+        &self,
+        request: Request<proto::InspectDescriptorRequest>,
+    ) -> Reply<proto::InspectKeyResponse> {
+        reply(self.get_descriptor(request.get_ref()).await)
+    }
+
+    async fn reset_descriptor(
+        &self,
+        request: Request<proto::ResetDescriptorRequest>,
+    ) -> Reply<proto::ResetDescriptorResponse> {
+        reply(self.forget_descriptor(request.get_ref()).await)
     }
 }

@@ -15,7 +15,6 @@ use tonic::{Status, Streaming};
 use super::usage::allow_request;
 use super::{Front, convert, proto};
 use crate::error::Error;
-use crate::limiter::Batch;
 use crate::service::Service;
 use crate::step::Answer;
 
@@ -29,7 +28,9 @@ pub(crate) struct Answering {
     inbound: Inbound,
     deciding: VecDeque<Chunk>,
     unanswered: usize,
-    answers: std::vec::IntoIter<Result<Answer, Error>>,
+    /// The chunk that is being answered, and how many of its answers have been given.
+    decided: Decided,
+    given: usize,
     /// The answers given since other connections last had a turn.
     since_turn: usize,
 }
@@ -41,7 +42,13 @@ enum Inbound {
 }
 
 /// Requests that were started together. From memory their answers are ready at once.
-type Chunk = MaybeDone<BoxFuture<'static, Result<Batch, Error>>>;
+type Chunk = MaybeDone<BoxFuture<'static, Result<Decided, Error>>>;
+
+#[derive(Default)]
+struct Decided {
+    requests: Vec<proto::AllowRequest>,
+    answers: Vec<Result<Answer, Error>>,
+}
 
 impl Answering {
     pub(super) fn new(front: &Front, requests: Streaming<proto::AllowRequest>) -> Self {
@@ -50,7 +57,8 @@ impl Answering {
             inbound: Inbound::Open(Box::new(requests)),
             deciding: VecDeque::new(),
             unanswered: 0,
-            answers: Vec::new().into_iter(),
+            decided: Decided::default(),
+            given: 0,
             since_turn: 0,
         }
     }
@@ -62,7 +70,13 @@ impl Answering {
             && requests.len() < CHUNK.min(MAX_UNANSWERED - self.unanswered)
         {
             match inbound.poll_next_unpin(cx) {
-                Poll::Ready(Some(Ok(request))) => requests.push(request),
+                Poll::Ready(Some(Ok(request))) => {
+                    // Only doubling would copy a busy stream's requests three times as often.
+                    if requests.len() == requests.capacity() {
+                        requests.reserve(3 * requests.len());
+                    }
+                    requests.push(request);
+                }
                 Poll::Ready(end) => self.inbound = Inbound::Closed(end.and_then(Result::err)),
                 Poll::Pending => break,
             }
@@ -73,7 +87,9 @@ impl Answering {
         self.unanswered += requests.len();
         let service = self.service.clone();
         let deciding = async move {
-            service.run_each(&requests.iter().map(allow_request).collect::<Vec<_>>()).await
+            let batch =
+                service.run_each(&requests.iter().map(allow_request).collect::<Vec<_>>()).await?;
+            Ok(Decided { requests, answers: batch.answers })
         };
         // The first poll puts the requests in the store's queue, behind those of earlier chunks.
         let mut chunk = maybe_done(deciding.boxed());
@@ -82,7 +98,7 @@ impl Answering {
         true
     }
 
-    fn poll_answers(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Batch, Status>>> {
+    fn poll_answers(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Decided, Status>>> {
         if self.since_turn >= CHUNK {
             self.since_turn = 0;
             cx.waker().wake_by_ref();
@@ -117,11 +133,15 @@ impl Stream for Answering {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            if let Some(answer) = self.answers.next() {
-                return Poll::Ready(Some(Ok(convert::item_response(&answer))));
+            let Self { decided: Decided { requests, answers }, given, .. } = &mut *self;
+            if let (Some(request), Some(answer)) = (requests.get_mut(*given), answers.get(*given)) {
+                *given += 1;
+                return Poll::Ready(Some(Ok(convert::item_response(request, answer))));
             }
+            // An idle stream must not keep its last chunk.
+            (self.decided, self.given) = Default::default();
             match ready!(self.poll_answers(cx)?) {
-                Some(batch) => self.answers = batch.answers.into_iter(),
+                Some(decided) => self.decided = decided,
                 None => return Poll::Ready(None),
             }
         }

@@ -3,58 +3,75 @@
 use super::{Front, convert, proto};
 use crate::error::Error;
 use crate::limiter::Request;
+use crate::rule::OptionList;
 use crate::step::Action;
 use crate::strategy::Micros;
 
 impl Front {
     pub(crate) async fn decide(
         &self,
-        message: &proto::AllowRequest,
+        message: &mut proto::AllowRequest,
     ) -> Result<proto::AllowResponse, Error> {
-        Ok(convert::response(&self.service.run(&allow_request(message)).await?.decision))
+        let answer = self.service.run(&allow_request(message)).await?;
+        Ok(convert::response(message, &answer))
     }
 
     pub(super) async fn decide_batch(
         &self,
-        message: &proto::AllowBatchRequest,
+        mut message: proto::AllowBatchRequest,
     ) -> Result<proto::AllowBatchResponse, Error> {
         let requests: Vec<_> = message.requests.iter().map(allow_request).collect();
         let batch = match message.all_or_nothing {
             true => self.service.run_all_or_nothing(&requests).await,
             false => self.service.run_each(&requests).await,
         };
-        Ok(convert::batch_response(&batch?))
+        Ok(convert::batch_response(&mut message, &batch?))
     }
 
     pub(super) async fn count(
         &self,
-        message: &proto::ChargeRequest,
+        message: proto::ChargeRequest,
     ) -> Result<proto::ChargeResponse, Error> {
-        let proto::ChargeRequest { key, now_sec, policy, cost } = message;
-        let key =
-            self.service.run(&request(policy, key, *cost, *now_sec).action(Action::Charge)).await?;
+        let proto::ChargeRequest { key, now_sec, policy, cost, mut tier, options, request_id } =
+            message;
+        let charge = request(&policy, &key, &tier, &options, now_sec).action(Action::Charge);
+        let key = self.service.run(&charge.cost(cost.unwrap_or(1)).request_id(&request_id)).await?;
         Ok(proto::ChargeResponse {
             remaining: Some(key.remaining),
             reset_after_sec: key.reset_after.as_secs_f64(),
             decided_at_sec: key.decided_at.as_secs_f64(),
             degraded: key.degraded,
+            tier: convert::tier_used(key.source, &mut tier),
+            duplicate: key.duplicate,
         })
     }
 
     pub(super) async fn give_back(
         &self,
-        message: &proto::RefundRequest,
+        message: proto::RefundRequest,
     ) -> Result<proto::RefundResponse, Error> {
-        let proto::RefundRequest { key, now_sec, policy, cost, charged_at_sec } = message;
+        let proto::RefundRequest {
+            key,
+            now_sec,
+            policy,
+            cost,
+            charged_at_sec,
+            mut tier,
+            options,
+            request_id,
+        } = message;
         let charged_at = charged_at_sec.map(Micros::try_from_secs).transpose();
         let charged_at = charged_at.map_err(|problem| Error::invalid("charged_at_sec", problem))?;
-        let refund = Action::Refund { charged_at };
-        let key = self.service.run(&request(policy, key, *cost, *now_sec).action(refund)).await?;
+        let refund =
+            request(&policy, &key, &tier, &options, now_sec).action(Action::Refund { charged_at });
+        let key = self.service.run(&refund.cost(cost.unwrap_or(1)).request_id(&request_id)).await?;
         Ok(proto::RefundResponse {
             remaining: Some(key.remaining),
             reset_after_sec: key.reset_after.as_secs_f64(),
             decided_at_sec: key.decided_at.as_secs_f64(),
             degraded: key.degraded,
+            tier: convert::tier_used(key.source, &mut tier),
+            duplicate: key.duplicate,
         })
     }
 
@@ -62,24 +79,40 @@ impl Front {
         &self,
         message: &proto::ResetKeyRequest,
     ) -> Result<proto::ResetKeyResponse, Error> {
-        let reset = request(&message.policy, &message.key, None, None).action(Action::Reset);
+        let reset = Request::new(&message.key).policy(&message.policy).action(Action::Reset);
         self.service.run(&reset).await.map(|_| proto::ResetKeyResponse {})
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn allow_request(message: &proto::AllowRequest) -> Request<'_> {
-    let proto::AllowRequest { key, now_sec, policy, cost, dry_run } = message;
-    let request = request(policy, key, *cost, *now_sec);
-    if *dry_run { request.dry_run() } else { request }
+    let proto::AllowRequestUsual { key, now_sec, policy, cost, dry_run, tier, with_headers: _ } =
+        &message.usual;
+    let mut request =
+        Request::new(key).policy(policy).tier(tier).cost(cost.unwrap_or(1)).at_secs(*now_sec);
+    if let Some(proto::AllowRequestRare { options, request_id }) = message.rare.as_deref() {
+        request = request.option_list(options).request_id(request_id);
+    }
+    request.dry_run_if(*dry_run)
 }
 
-#[inline]
-fn request<'a>(
+pub(super) fn request<'a>(
     policy: &'a str,
     key: &'a str,
-    cost: Option<u64>,
+    tier: &'a str,
+    options: &'a impl OptionList,
     now_sec: Option<f64>,
 ) -> Request<'a> {
-    Request::new(key).policy(policy).cost(cost.unwrap_or(1)).at_secs(now_sec)
+    Request::new(key).policy(policy).tier(tier).option_list(options).at_secs(now_sec)
+}
+
+impl OptionList for Vec<proto::Entry> {
+    #[inline]
+    fn len(&self) -> usize {
+        Vec::len(self)
+    }
+
+    fn pair(&self, place: usize) -> (&str, &str) {
+        (&self[place].key, &self[place].value)
+    }
 }

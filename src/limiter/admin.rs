@@ -1,9 +1,9 @@
 //! The calls that read and change policies. Each change appears whole, for all threads at once.
 
-use super::{Limiter, check_key, check_policy};
+use super::{Limiter, check_key, check_policy, check_tier};
 use crate::error::Error;
-use crate::policy::{Change, DEFAULT_POLICY, Policy};
-use crate::rule::Rule;
+use crate::policy::{Change, DEFAULT_POLICY, Policy, check_id_ttl};
+use crate::rule::{Rule, Values};
 
 impl Limiter {
     /// Switches the `default` policy to the strategy `name`. Every key starts fresh.
@@ -24,10 +24,11 @@ impl Limiter {
     /// Creates a policy, or changes its rule and settings. What keys have used stays used, unless the
     /// strategy or the window changes.
     pub fn set_policy(&self, name: &str, policy: Policy) -> Result<(), Error> {
+        check_id_ttl(policy.id_ttl.as_secs_f64())?;
         self.change_and_free(&Change::SetPolicy { policy: check_policy(name)?.into(), to: policy })
     }
 
-    /// Deletes a policy, with its overrides and usage.
+    /// Deletes a policy, with its tiers, overrides and usage.
     pub fn delete_policy(&self, name: &str) -> Result<(), Error> {
         self.change_and_free(&Change::DeletePolicy { policy: check_policy(name)?.into() })
     }
@@ -47,6 +48,34 @@ impl Limiter {
     pub fn delete_override(&self, policy: &str, key: &str) -> Result<(), Error> {
         let (policy, key) = (check_policy(policy)?.into(), check_key(key)?.into());
         self.change_and_free(&Change::DeleteOverride { policy, key })
+    }
+
+    /// Gives a policy a tier: numbers and options that are laid over its own, for the requests that
+    /// name the tier. Usage must carry over between the two.
+    pub fn set_tier<'a>(
+        &self,
+        policy: &str,
+        tier: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), Error> {
+        let (policy, tier) = (check_policy(policy)?.into(), check_tier(tier)?.into());
+        self.change(&Change::SetTier { policy, tier, values: Values::new(config, options) })
+            .map(drop)
+    }
+
+    /// Deletes a tier. Requests that still name it are decided by the policy's own config.
+    pub fn delete_tier(&self, policy: &str, tier: &str) -> Result<(), Error> {
+        let (policy, tier) = (check_policy(policy)?.into(), check_tier(tier)?.into());
+        self.change(&Change::DeleteTier { policy, tier }).map(drop)
+    }
+
+    /// A policy's tiers in name order, each with the rule that it makes of the policy's.
+    pub fn tiers(&self, policy: &str) -> Result<Vec<(String, Rule)>, Error> {
+        let in_force = self.memory.in_force();
+        let entry = in_force.catalog.get(check_policy(policy)?)?;
+        let names = entry.tiers.sorted_after("").map(|(name, _)| name);
+        Ok(names.filter_map(|name| Some((name.to_string(), entry.tier(name)?.clone()))).collect())
     }
 
     /// The policies, in name order.

@@ -1,13 +1,11 @@
 //! Batches: their answers, and the parts of an all-or-nothing one that come before and after the
 //! storage.
 
-use std::collections::hash_map::Entry;
-
 use foldhash::{HashMap, HashMapExt};
 
 use crate::error::Error;
 use crate::policy::Call;
-use crate::step::{self, Answer, BatchRole, Reason};
+use crate::step::{self, Answer, Ask, BatchRole, Reason};
 use crate::strategy::Micros;
 
 /// The answers to several requests.
@@ -32,53 +30,64 @@ impl Batch {
 
     /// The longest wait of the denied requests, if there are any and waiting would help them all.
     pub fn retry_after(&self) -> Option<Micros> {
-        let is_at_fault = |it: &Answer| !it.allowed && it.reason != Some(Reason::BatchDenied);
-        let mut at_fault = self.answers.iter().filter(|it| it.as_ref().map_or(true, is_at_fault));
+        let mut at_fault =
+            self.answers.iter().filter(|it| it.as_ref().map_or(true, Answer::is_at_fault));
         at_fault
             .try_fold(None, |longest, it| Some(longest.max(Some(it.as_ref().ok()?.retry_after?))))?
     }
 }
 
-/// An all-or-nothing batch with one call for each policy and key, which is what a storage takes.
+/// An all-or-nothing batch with one call for each policy, key and request id, which is what a storage
+/// takes.
 pub(crate) struct Merged<'a> {
-    /// Each has the sum of its items' costs.
+    /// One that has no id has the sum of its items' costs.
     pub(crate) calls: Vec<Call<'a>>,
-    /// For each item as it was given, its place in `calls` or what is wrong with it.
-    items: Vec<Result<usize, Error>>,
+    /// For each item as it was given, where it went or what is wrong with it.
+    items: Vec<Result<Placed, Error>>,
+}
+
+#[derive(Clone, Copy)]
+struct Placed {
+    /// Its place in `calls`.
+    call: usize,
+    /// Whether an earlier item has its request id.
+    is_repeat: bool,
 }
 
 impl<'a> Merged<'a> {
     pub(super) fn new(given: Vec<Result<&Call<'a>, Error>>) -> Self {
         let mut calls: Vec<Call> = Vec::with_capacity(given.len());
-        let mut places = HashMap::with_capacity(given.len());
-        let mut clashes = Vec::new();
-        let mut merge = |call: Call<'a>| match places.entry((call.policy, call.key)) {
-            Entry::Vacant(entry) => {
-                calls.push(call);
-                *entry.insert(calls.len() - 1)
-            }
-            Entry::Occupied(entry) => {
-                let sum = &mut calls[*entry.get()];
-                if sum.ask.op.caller_time != call.ask.op.caller_time {
-                    clashes.push(*entry.get());
+        // The first call for each key; and that key's calls with other ids than the first's.
+        let (mut firsts, mut others) = (HashMap::with_capacity(given.len()), HashMap::new());
+        let mut clashes = HashMap::new();
+        let mut merge = |call: &Call<'a>| {
+            let first = *firsts.entry((call.policy, call.key)).or_insert(calls.len());
+            let mut place = first;
+            if let Some(earlier) = calls.get(first) {
+                clashes.extend(clash(earlier, call).map(|field| (earlier.ask.key_number, field)));
+                if earlier.id != call.id {
+                    place = *others.entry((first, call.id)).or_insert(calls.len());
                 }
-                // Envoy's check of 0 hits must not decide how another item's cost is counted.
-                if sum.ask.op.cost == 0 && call.ask.op.cost > 0 {
-                    sum.ask.op.action = call.ask.op.action;
-                }
-                sum.ask.op.cost = sum.ask.op.cost.saturating_add(call.ask.op.cost);
-                sum.ask.role = sum.ask.role.max(call.ask.role);
-                sum.ask.shadow &= call.ask.shadow;
-                sum.own_rule =
-                    sum.own_rule.into_iter().chain(call.own_rule).min_by_key(|it| it.limit());
-                *entry.get()
             }
+            let is_repeat = place < calls.len() && !call.id.is_empty();
+            match calls.get_mut(place) {
+                None => {
+                    calls.push(Call { ask: Ask { key_number: first as u16, ..call.ask }, ..*call })
+                }
+                Some(earlier) if is_repeat => {
+                    Error::same_cost(earlier.ask.op.cost, call.ask.op.cost)?
+                }
+                Some(sum) => add(sum, call),
+            }
+            Ok(Placed { call: place, is_repeat })
         };
-        let mut items: Vec<_> =
-            given.into_iter().map(|call| call.copied().map(&mut merge)).collect();
-        for item in items.iter_mut().filter(|it| it.as_ref().is_ok_and(|at| clashes.contains(at))) {
-            let problem = "must be the same for one policy and key in an all_or_nothing batch";
-            *item = Err(Error::invalid("now_sec", problem));
+        let mut items: Vec<_> = given.into_iter().map(|call| call.and_then(&mut merge)).collect();
+        for item in &mut items {
+            let key = item.as_ref().ok().map(|it| calls[it.call].ask.key_number);
+            if let Some(field) = key.and_then(|key| clashes.get(&key)) {
+                let problem = "must be the same for one policy and key in an all_or_nothing batch";
+                *item = Err(Error::invalid(field, problem));
+            }
         }
         Self { calls, items }
     }
@@ -92,8 +101,10 @@ impl<'a> Merged<'a> {
     /// allowed are told that it was the batch.
     pub(crate) fn answer(self, decided: &[Result<Answer, Error>]) -> Batch {
         let is_denied = self.is_vetoed() || !step::passes(decided.iter().map(Result::as_ref));
-        let answer = |item: Result<usize, Error>| {
-            let mut answer = decided[item?].clone()?;
+        let answer = |item: Result<Placed, Error>| {
+            let Placed { call, is_repeat } = item?;
+            let mut answer = decided[call].clone()?;
+            answer.duplicate |= is_repeat && !is_denied && answer.fits();
             if is_denied && answer.allowed && answer.role != BatchRole::Ignored {
                 let decision = &mut answer.decision;
                 (decision.allowed, decision.delay) = (false, Micros::ZERO);
@@ -103,4 +114,25 @@ impl<'a> Merged<'a> {
         };
         Batch::new(self.items.into_iter().map(answer).collect())
     }
+}
+
+/// The field in which two items for one key differ, of those that they must share.
+fn clash(one: &Call, other: &Call) -> Option<&'static str> {
+    let agreed = [
+        ("now_sec", one.ask.op.caller_time == other.ask.op.caller_time),
+        ("tier", one.tier == other.tier),
+        ("options", one.options.agrees_with(other.options)),
+    ];
+    agreed.into_iter().find(|(_, agrees)| !agrees).map(|(field, _)| field)
+}
+
+fn add<'a>(sum: &mut Call<'a>, call: &Call<'a>) {
+    // Envoy's check of 0 hits must not decide how another item's cost is counted.
+    if sum.ask.op.cost == 0 && call.ask.op.cost > 0 {
+        sum.ask.op.action = call.ask.op.action;
+    }
+    sum.ask.op.cost = sum.ask.op.cost.saturating_add(call.ask.op.cost);
+    sum.ask.role = sum.ask.role.max(call.ask.role);
+    sum.ask.shadow &= call.ask.shadow;
+    sum.own_rule = sum.own_rule.into_iter().chain(call.own_rule).min_by_key(|it| it.limit());
 }

@@ -5,6 +5,8 @@
 
 mod admin;
 mod batch;
+mod headers;
+mod inspect;
 mod request;
 mod usage;
 
@@ -12,15 +14,16 @@ use std::sync::Arc;
 
 pub use batch::Batch;
 pub(crate) use batch::Merged;
+pub use inspect::KeyView;
 pub use request::Request;
-pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy};
+pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy, check_tier};
 pub(crate) use usage::{MAX_BATCH, check_batch_size};
 
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::memory::{self, Memory};
 use crate::policy::DEFAULT_POLICY;
-use crate::rule::Registry;
+use crate::rule::{KnownOptions, Registry};
 use crate::strategy::{Algorithm, Micros};
 
 /// A rate limiter that any number of threads can share.
@@ -74,7 +77,7 @@ pub struct Options {
     pub caller_time: bool,
     /// How long past its reset a key is kept, if it was last counted at a caller's own time.
     pub replay_grace: Micros,
-    /// The bytes that keys and their usage may take.
+    /// The bytes that keys, their usage and request ids may take.
     pub max_memory: usize,
     /// Whether a key that does not fit in memory is allowed.
     pub allow_when_full: bool,
@@ -128,6 +131,7 @@ impl Limiter {
             replay_grace: options.replay_grace,
             max_bytes: options.max_memory,
             allow_when_full: options.allow_when_full,
+            known_options: KnownOptions::of(&options.registry),
         });
         Self { memory, options }
     }
@@ -137,7 +141,7 @@ impl Limiter {
         &self.options.registry
     }
 
-    /// Frees the keys that are the same as new ones. It changes no verdict.
+    /// Frees the keys that are the same as new ones, and expired request ids. It changes no verdict.
     ///
     /// The daemon calls this every second. Without it, expired keys are freed only when memory is full.
     pub fn sweep(&self) {
@@ -149,7 +153,7 @@ impl Limiter {
         self.memory.in_force().key_counts().map(|(_, count)| count).sum()
     }
 
-    /// The bytes that keys and their usage take.
+    /// The bytes that keys, their usage and request ids take.
     pub fn memory_used(&self) -> usize {
         self.memory.bytes_used()
     }

@@ -2,13 +2,15 @@
 
 use crate::error::Error;
 use crate::policy::{Call, DEFAULT_POLICY};
-use crate::rule::Rule;
-use crate::step::{Action, Ask, BatchRole};
+use crate::rule::{OptionList, OwnOptions, Rule};
+use crate::step::{Action, Ask, BatchRole, IdUse};
 use crate::strategy::{Micros, TimeError};
 use crate::text::Quoted;
 
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
-const MAX_POLICY_NAME: usize = 128;
+/// Of a policy or a tier.
+const MAX_NAME_BYTES: usize = 128;
+const MAX_ID_BYTES: usize = 128;
 
 /// What a caller asks about one key. A key by itself converts into one.
 ///
@@ -19,7 +21,7 @@ const MAX_POLICY_NAME: usize = 128;
 #[must_use]
 pub struct Request<'a> {
     /// Not yet checked.
-    call: Call<'a>,
+    pub(super) call: Call<'a>,
     /// Set if the caller's time came as a number of seconds that is no time.
     bad_time: Option<TimeError>,
 }
@@ -28,8 +30,7 @@ impl<'a> Request<'a> {
     /// A request of cost 1 under the `default` policy, at the time on the limiter's clock.
     #[inline]
     pub fn new(key: &'a str) -> Self {
-        let call = Call { policy: DEFAULT_POLICY, key, own_rule: None, ask: Ask::allow(1) };
-        Self { call, bad_time: None }
+        Self { call: Call::new(DEFAULT_POLICY, key, Ask::allow(1)), bad_time: None }
     }
 
     /// The policy to decide it under. An empty name means `default`.
@@ -55,18 +56,58 @@ impl<'a> Request<'a> {
 
     /// Asks for the answer that it would get, and counts nothing.
     #[inline]
-    pub fn dry_run(mut self) -> Self {
-        self.call.ask.dry_run = true;
+    pub fn dry_run(self) -> Self {
+        self.dry_run_if(true)
+    }
+
+    /// The tier of its policy to decide it under. An empty or unknown name means the policy's own
+    /// config, and a key's override wins over any.
+    #[inline]
+    pub fn tier(mut self, name: &'a str) -> Self {
+        self.call.tier = name;
+        self
+    }
+
+    /// Options that win over the configured ones, such as a customer's `timeZone` and `anchor`. Take
+    /// them from your own records: an end user who can change them has a way round the limit.
+    #[inline]
+    pub fn options(mut self, options: &'a [(&'a str, &'a str)]) -> Self {
+        self.call.options = OwnOptions::Pairs(options);
+        self
+    }
+
+    /// Makes it count once however often it is sent, for its policy's `id_ttl`. An id is up to 128
+    /// bytes, and an empty one is none. An end user who can choose it has a way round the limit.
+    #[inline]
+    pub fn request_id(mut self, id: &'a str) -> Self {
+        self.call.id = id;
+        self.call.ask.id = if id.is_empty() { IdUse::None } else { IdUse::Once };
+        self
+    }
+
+    /// The options as the wire has them.
+    #[inline]
+    pub(crate) fn option_list(mut self, list: &'a impl OptionList) -> Self {
+        if list.len() > 0 {
+            self.call.options = OwnOptions::List(list);
+        }
         self
     }
 
     /// The time as the wire has it.
-    #[inline]
-    pub(crate) fn at_secs(self, now_sec: Option<f64>) -> Self {
+    #[inline(always)]
+    pub(crate) fn at_secs(mut self, now_sec: Option<f64>) -> Self {
         match now_sec.map(Micros::try_from_secs).transpose() {
-            Ok(time) => self.at(time),
-            Err(problem) => Self { bad_time: Some(problem), ..self },
+            Ok(time) => self.call.ask.op.caller_time = time,
+            Err(problem) => self.bad_time = Some(problem),
         }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn dry_run_if(mut self, is_dry_run: bool) -> Self {
+        self.call.ask.dry_run = is_dry_run;
+        self
     }
 
     pub(crate) fn action(mut self, action: Action) -> Self {
@@ -100,14 +141,17 @@ impl<'a> Request<'a> {
         self.call.ask.dry_run
     }
 
-    /// Its policy and key, if it asks for a verdict that is acted on. Only those are in the metrics.
-    pub(crate) fn limits(&self) -> Option<(&'a str, &'a str)> {
-        let is_judged = matches!(self.call.ask.op.action, Action::Allow | Action::Hit);
-        (is_judged && !self.is_dry_run()).then_some((self.call.policy, self.call.key))
+    pub(crate) fn policy_and_key(&self) -> (&'a str, &'a str) {
+        (self.call.policy, self.call.key)
+    }
+
+    /// What it does to its key, unless it is a dry run.
+    pub(crate) fn real_action(&self) -> Option<Action> {
+        (!self.is_dry_run()).then_some(self.call.ask.op.action)
     }
 
     #[inline(always)]
-    pub(super) fn check(&self, may_bring_time: bool) -> Result<&Call<'a>, Error> {
+    pub(super) fn check(&self, may_bring_time: bool) -> Result<(), Error> {
         let Self { call, bad_time } = self;
         let op = &call.ask.op;
         if !may_bring_time && (bad_time.is_some() || op.caller_time.is_some()) {
@@ -126,7 +170,23 @@ impl<'a> Request<'a> {
         if call.ask.dry_run && matches!(op.action, Action::Refund { .. }) {
             return Err(Error::invalid("dry_run", "cannot be used with a refund"));
         }
-        Ok(call)
+        if !(call.tier.is_empty() && call.id.is_empty() && call.options.is_empty()) {
+            check_extras(call.tier, call.options, call.id)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline(never)]
+fn check_extras(tier: &str, options: OwnOptions, id: &str) -> Result<(), Error> {
+    check_name("tier", tier)?;
+    options.check_size()?;
+    match id.len() {
+        0..=MAX_ID_BYTES => Ok(()),
+        got => Err(Error::invalid(
+            "request_id",
+            format_args!("must be at most {MAX_ID_BYTES} bytes, got {got}"),
+        )),
     }
 }
 
@@ -156,13 +216,24 @@ pub(crate) fn check_key(key: &str) -> Result<&str, Error> {
 /// The policy that `name` means.
 #[inline]
 pub(crate) fn check_policy(name: &str) -> Result<&str, Error> {
-    let accepted = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:/-".contains(&byte);
+    if name.is_empty() { Ok(DEFAULT_POLICY) } else { check_name("policy", name) }
+}
+
+/// The name of a tier that is being set or deleted.
+pub(crate) fn check_tier(name: &str) -> Result<&str, Error> {
     if name.is_empty() {
-        Ok(DEFAULT_POLICY)
-    } else if name.len() <= MAX_POLICY_NAME && name.bytes().all(accepted) {
-        Ok(name)
+        Err(Error::invalid("tier", "must not be empty"))
     } else {
-        let accepted = format!("up to {MAX_POLICY_NAME} letters, digits and _.:/-");
-        Err(Error::invalid("policy", format!("must be {accepted}, got {}", Quoted(name))))
+        check_name("tier", name)
     }
+}
+
+#[inline]
+fn check_name<'a>(field: &'static str, name: &'a str) -> Result<&'a str, Error> {
+    let accepted = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:/-".contains(&byte);
+    if name.len() <= MAX_NAME_BYTES && name.bytes().all(accepted) {
+        return Ok(name);
+    }
+    let accepted = format!("up to {MAX_NAME_BYTES} letters, digits and _.:/-");
+    Err(Error::invalid(field, format!("must be {accepted}, got {}", Quoted(name))))
 }

@@ -32,8 +32,9 @@ impl Limiter {
 
     /// Counts up to 1,000 requests if all of them are allowed, and else none.
     ///
-    /// Requests for one policy and key must share a time, and are decided as one summed cost. Those
-    /// that fitted in a denied batch get [`Reason::BatchDenied`](crate::Reason::BatchDenied).
+    /// Requests for one policy and key must share a time, a tier and options, and are decided as one
+    /// summed cost. Those that fitted in a denied batch get
+    /// [`Reason::BatchDenied`](crate::Reason::BatchDenied).
     pub fn decide_all_or_nothing(&self, requests: &[Request]) -> Result<Batch, Error> {
         let batch = self.check_and_merge(requests)?;
         let answers = self.memory.run_all_or_nothing(&batch.calls, batch.is_vetoed());
@@ -63,16 +64,16 @@ impl Limiter {
     /// Returns a `part` of the answer, which saves copying the whole of it first.
     #[inline(always)]
     fn run<T>(&self, request: &Request, part: impl FnOnce(Answer) -> T) -> Result<T, Error> {
-        let call = self.check(request)?;
-        let mut answer = call.ask.answer(Decision::default());
-        self.memory.run_into(&mut answer, call, None)?;
+        request.check(self.options.caller_time)?;
+        let mut answer = Answer::BLANK;
+        self.memory.run_into(&mut answer, &request.call, Default::default())?;
         answer.apply_shadow();
         Ok(part(answer))
     }
 
     #[inline(always)]
     pub(crate) fn check<'r, 'a>(&self, request: &'r Request<'a>) -> Result<&'r Call<'a>, Error> {
-        request.check(self.options.caller_time)
+        request.check(self.options.caller_time).map(|()| &request.call)
     }
 
     /// A fault in one request is that request's alone. Only the batch's size can fail them all.

@@ -1,5 +1,7 @@
 //! All-or-nothing batches in memory, which hold the locks of all their keys' shards at once.
 
+use std::cell::OnceCell;
+
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
@@ -9,7 +11,8 @@ use super::shard::{SHARDS, ShardState, shard_of};
 use super::sweep::RoomSearch;
 use crate::error::Error;
 use crate::policy::Call;
-use crate::step::{self, Answer, Decision, Effect, Op, Storage};
+use crate::step::{self, Answer, Decision, Effect, IdStorage, Op, Receipt, RequestId, Storage};
+use crate::strategy::Micros;
 use crate::table::{Context, Hashed, KeyCall, Shortage, Table};
 
 /// Most batches are this short.
@@ -27,7 +30,7 @@ enum WhenFull {
 }
 
 impl Memory {
-    /// Counts all of `calls` or none, and none if `vetoed`. No two may be for one policy and key.
+    /// Counts all of `calls` or none, and none if `vetoed`. No two may have the same policy, key and id.
     pub(crate) fn run_all_or_nothing(
         &self,
         calls: &[Call],
@@ -68,19 +71,21 @@ impl Memory {
         let Some(&now) = times.collect::<Few<_>>().first() else { return Default::default() };
         let in_force = guards[0].in_force.clone();
 
-        let routes = calls.iter().zip(&keys).map(|(call, key)| in_force.route(call, *key));
-        let routes: Few<_> = routes.collect();
+        let made: Few<_> = calls.iter().map(|_| OnceCell::new()).collect();
+        let routes = itertools::izip!(calls, &keys, &made);
+        let routes: Few<_> =
+            routes.map(|(call, key, made)| in_force.route(call, *key, made)).collect();
         let items: Few<_> = routes.iter().flatten().map(Item::new).collect();
-        let asks: Few<_> = items.iter().map(|item| item.routed.call.ask).collect();
+        let asks: Few<_> = routes.iter().flatten().map(|it| it.picked.terms(it.call.ask)).collect();
         let (vetoed, cx) = (vetoed || items.len() < calls.len(), self.context(now));
         let mut batch = LockedBatch { memory: self, set, guards, items, vetoed, when_full, cx };
-        let answers = step::run_all_or_nothing(&mut batch, &asks);
+        let answers = step::run_batch(&mut batch, &asks);
 
         let (mut decided, mut lacking) = (answers.into_iter().zip(batch.release()), Vec::new());
         let in_place = routes.iter().zip(keys).filter_map(|(route, key)| match route {
             Ok(_) => decided.next().map(|(answer, item)| {
                 lacking.extend(item.shortage.map(|shortage| (key, shortage)));
-                Ok(answer)
+                answer
             }),
             Err(error) => Some(Err(error.clone())),
         });
@@ -90,14 +95,16 @@ impl Memory {
 
 struct Item<'a> {
     routed: &'a RoutedCall<'a>,
+    id: Option<RequestId>,
     /// Whether room has been reserved for an effect that is still not applied.
     holds_room: bool,
     shortage: Option<Shortage>,
 }
 
 impl<'a> Item<'a> {
-    fn new(routed: &'a RoutedCall) -> Self {
-        Self { routed, holds_room: false, shortage: None }
+    fn new(routed @ RoutedCall { call, active, .. }: &'a RoutedCall) -> Self {
+        let id = call.has_id().then(|| active.entry.request_id(call.id_digest()));
+        Self { routed, id, holds_room: false, shortage: None }
     }
 }
 
@@ -120,10 +127,12 @@ impl<'b> LockedBatch<'_, 'b> {
         work: impl FnOnce(&mut dyn Table, &KeyCall, &mut Context) -> T,
     ) -> T {
         let routed = self.items[item].routed;
-        let shard = shard_of(routed.call.key);
+        let shard = shard_of(routed.key);
         let state = &mut self.guards[(self.set & ((1 << shard) - 1)).count_ones() as usize];
         let (table, due) = (state.tables.number_for(routed), &self.memory.shards[shard].due);
-        state.tables.work_on(table, due, &mut self.cx, |table, cx| work(table, &routed.call, cx))
+        state
+            .tables
+            .work_on(table, due, &mut self.cx, |table, cx| work(table, &routed.for_table(), cx))
     }
 
     /// Gives back the places that were reserved and not used, and then the locks.
@@ -155,5 +164,22 @@ impl Storage for LockedBatch<'_, '_> {
 
     fn vetoes(&self) -> bool {
         self.vetoed
+    }
+}
+
+impl IdStorage for LockedBatch<'_, '_> {
+    fn now(&self) -> Micros {
+        self.cx.now.time
+    }
+
+    fn recall(&mut self, item: usize) -> Option<Receipt> {
+        self.memory.recall(self.items[item].id?, self.now())
+    }
+
+    fn remember(&mut self, item: usize, receipt: Option<Receipt>) {
+        self.items[item]
+            .id
+            .into_iter()
+            .for_each(|id| self.memory.remember(id, receipt, self.now()));
     }
 }

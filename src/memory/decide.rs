@@ -1,6 +1,9 @@
 //! Deciding calls in memory: taking the locks, picking the rule, and handing the call to its table.
 
+use std::cell::OnceCell;
+
 use super::in_force::ActivePolicy;
+use super::once::LockedKey;
 use super::shard::{Due, SHARDS, ShardState, Tables, shard_of};
 use super::sweep::RoomSearch;
 use super::{InForce, Memory};
@@ -8,30 +11,48 @@ use crate::clock::Reading;
 use crate::error::Error;
 use crate::policy::{Call, Picked};
 use crate::rule::Rule;
-use crate::step::{Action, Answer, Ask, Decision, Now};
+use crate::step::{Action, Answer, Ask, IdDigest, Now, Source};
 use crate::table::{Account, Context, Hashed, KeyCall, Room, Shortage, Table};
 
 /// A call with its rule picked, ready for a table.
 pub(super) struct RoutedCall<'a> {
-    rule: &'a Rule,
-    pub(super) call: KeyCall<'a>,
+    pub(super) call: &'a Call<'a>,
+    pub(super) key: Hashed<'a>,
+    pub(super) active: &'a ActivePolicy,
+    pub(super) picked: Picked<'a>,
+}
+
+/// What a batch has worked out ahead for one of its calls. A call does whatever is missing itself.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ahead<'a> {
+    reading: Option<Reading>,
+    /// That of its key.
+    hash: Option<u64>,
+    digest: Option<&'a IdDigest>,
 }
 
 impl InForce {
     #[inline(always)]
     pub(super) fn route<'a>(
         &'a self,
-        call: &Call<'a>,
+        call: &'a Call<'a>,
         key: Hashed<'a>,
+        made: &'a OnceCell<Rule>,
     ) -> Result<RoutedCall<'a>, Error> {
-        let ActivePolicy { entry, space } = self.get(call.policy)?;
-        let Picked { rule, is_overridden, ask } = entry.pick(call, key)?;
+        self.pick(call, key, made).map(|(active, picked)| RoutedCall { call, key, active, picked })
+    }
+}
+
+impl RoutedCall<'_> {
+    #[inline(always)]
+    pub(super) fn for_table(&self) -> KeyCall<'_> {
+        let (ActivePolicy { entry, space }, Ask { op, dry_run, .. }) = (self.active, self.call.ask);
         let max_keys = entry.record.policy.max_keys.and_then(|max| usize::try_from(max).ok());
-        let room = match is_overridden {
-            true => Room::Always,
-            false => Room::Capped { max_keys: max_keys.unwrap_or(usize::MAX) },
+        let room = match self.picked.source {
+            Source::Override => Room::Always,
+            _ => Room::Capped { max_keys: max_keys.unwrap_or(usize::MAX) },
         };
-        Ok(RoutedCall { rule, call: KeyCall { key, space, rule: rule.algorithm(), ask, room } })
+        KeyCall { key: self.key, space, rule: self.picked.rule.algorithm(), op, dry_run, room }
     }
 }
 
@@ -39,7 +60,7 @@ impl Tables {
     /// The number of the table that holds the call's key.
     #[inline(always)]
     pub(super) fn number_for(&mut self, routed: &RoutedCall) -> usize {
-        self.number_of(routed.call.space.group, routed.rule)
+        self.number_of(routed.active.space.group, routed.picked.rule)
     }
 
     /// Does `work` on the table of this `number`, and notes what it changed.
@@ -68,21 +89,24 @@ impl Memory {
     /// Decides one call.
     #[inline]
     pub(crate) fn run(&self, call: &Call) -> Result<Answer, Error> {
-        let mut answer = call.ask.answer(Decision::default());
-        self.run_into(&mut answer, call, None).map(|()| answer)
+        let mut answer = Answer::BLANK;
+        self.run_into(&mut answer, call, Ahead::default()).map(|()| answer)
     }
 
     /// Decides `calls` in order, each by itself. They arrived together, so the clock is read once.
     pub(crate) fn run_each(&self, calls: &[Result<&Call, Error>]) -> Vec<Result<Answer, Error>> {
-        if calls.len() >= SHARDS {
-            self.prefetch(calls.iter().flatten().copied());
-        }
-        let (reading, blank) = (self.clock.read(), Ask::allow(0).answer(Decision::default()));
-        let mut answers = vec![Ok(blank); calls.len()];
-        for (call, slot) in calls.iter().zip(&mut answers) {
+        let (hashes, digests) = match calls.len() >= SHARDS {
+            true => (self.prefetch(calls), self.prefetch_ids(calls)),
+            false => Default::default(),
+        };
+        let (reading, mut answers) = (Some(self.clock.read()), Vec::with_capacity(calls.len()));
+        for (place, call) in calls.iter().enumerate() {
+            let slot = answers.push_mut(Ok(Answer::BLANK));
             let Ok(answer) = slot else { continue };
+            let digest = digests.get(place).and_then(Option::as_ref);
+            let ahead = Ahead { reading, hash: hashes.get(place).copied(), digest };
             let call = call.as_ref().map_err(Error::clone);
-            if let Err(error) = call.and_then(|call| self.run_into(answer, call, Some(reading))) {
+            if let Err(error) = call.and_then(|call| self.run_into(answer, call, ahead)) {
                 *slot = Err(error);
             }
         }
@@ -90,15 +114,14 @@ impl Memory {
     }
 
     /// Writes the answer in place, since handing it back through each layer is a tenth of a decision.
-    /// With no `reading` of the clock, it takes its own.
     #[inline(always)]
     pub(crate) fn run_into(
         &self,
         answer: &mut Answer,
         call: &Call,
-        reading: Option<Reading>,
+        ahead: Ahead,
     ) -> Result<(), Error> {
-        match self.attempt(answer, call, reading)? {
+        match self.attempt(answer, call, ahead)? {
             None => Ok(()),
             Some(shortage) => self.run_when_full(answer, call, shortage),
         }
@@ -110,22 +133,34 @@ impl Memory {
         &self,
         answer: &mut Answer,
         call: &Call,
-        reading: Option<Reading>,
+        Ahead { reading, hash, digest }: Ahead,
     ) -> Result<Option<Shortage>, Error> {
-        let key = Hashed::new(call.key);
+        let (bytes, made) = (call.key.as_bytes(), OnceCell::new());
+        let key = hash.map_or_else(|| Hashed::new(bytes), |hash| Hashed { bytes, hash });
         let shard = &self.shards[shard_of(key)];
         let mut state = shard.state.lock();
         self.catch_up(&mut state, self.version());
         let ShardState { in_force, tables, latest, .. } = &mut *state;
-        let routed = in_force.route(call, key)?;
+        let (active, picked) = in_force.pick(call, key, &made)?;
+        let routed = RoutedCall { call, key, active, picked };
+        routed.picked.terms(call.ask).label(answer);
         let table = tables.number_for(&routed);
         // Read this late, the clock's wait overlaps with the loads above.
         let reading = if let Some(shared) = reading { shared } else { self.clock.read() };
         let mut cx = self.context(self.advance(latest, reading));
-        (answer.shadow, answer.role) = (routed.call.ask.shadow, routed.call.ask.role);
-        let decision = &mut answer.decision;
-        tables
-            .work_on(table, &shard.due, &mut cx, |table, cx| table.run(&routed.call, cx, decision));
+        let (entry, key_call) = (&routed.active.entry, routed.for_table());
+        if call.has_id() {
+            let id = entry.request_id(digest.copied().unwrap_or_else(|| call.id_digest()));
+            tables.work_on(table, &shard.due, &mut cx, |table, cx| {
+                LockedKey { memory: self, table, call: &key_call, cx, id }
+                    .run_once(&call.ask, answer)
+            })?;
+        } else {
+            let decision = &mut answer.decision;
+            tables.work_on(table, &shard.due, &mut cx, |table, cx| {
+                table.run(&key_call, cx, decision)
+            });
+        }
         Ok(cx.shortage)
     }
 
@@ -137,9 +172,12 @@ impl Memory {
         call: &Call,
         mut shortage: Shortage,
     ) -> Result<(), Error> {
+        self.trim_ids(self.now());
         let mut search = RoomSearch::new();
         while self.make_room(Hashed::new(call.key), shortage, &mut search) {
-            let Some(still) = self.attempt(answer, call, None)? else { return Ok(()) };
+            let Some(still) = self.attempt(answer, call, Ahead::default())? else {
+                return Ok(());
+            };
             shortage = still;
         }
         if call.ask.op.action == Action::Charge { Err(Error::MemoryFull) } else { Ok(()) }

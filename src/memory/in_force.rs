@@ -1,10 +1,12 @@
 //! One version of the policies, with the key space that each has in memory.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use crate::error::Error;
-use crate::policy::{Catalog, CatalogEntry, DEFAULT_POLICY, KeyMap};
-use crate::table::KeySpace;
+use crate::policy::{Call, Catalog, CatalogEntry, DEFAULT_POLICY, KeyMap, Picked};
+use crate::rule::{KnownOptions, Rule};
+use crate::table::{Hashed, KeySpace};
 
 /// Aligned so that its `Arc`'s count, which batches write, is apart from what every call reads.
 #[derive(Clone, Default)]
@@ -20,6 +22,7 @@ pub(crate) struct InForce {
     pub(super) active: KeyMap<ActivePolicy>,
     /// The commonest of `active` again, to be found without a lookup.
     pub(super) default: Option<ActivePolicy>,
+    pub(super) known_options: KnownOptions,
 }
 
 /// A policy, and where its keys are.
@@ -37,6 +40,23 @@ impl InForce {
             _ => self.active.get(policy),
         };
         active.ok_or_else(|| Error::UnknownPolicy(policy.into()))
+    }
+
+    /// The call's policy, and what [picking](CatalogEntry::pick) there gives.
+    #[inline(always)]
+    pub(crate) fn pick<'a>(
+        &'a self,
+        call: &Call<'a>,
+        key: Hashed,
+        made: &'a OnceCell<Rule>,
+    ) -> Result<(&'a ActivePolicy, Picked<'a>), Error> {
+        let active = self.get(call.policy)?;
+        Ok((active, active.entry.pick(call, key, &self.known_options, made)?))
+    }
+
+    /// The rule that the call would be decided by.
+    pub(crate) fn rule_for(&self, call: &Call) -> Result<Rule, Error> {
+        Ok(self.pick(call, Hashed::new(call.key), &OnceCell::new())?.1.rule.clone())
     }
 
     /// The keys that each policy holds in memory, in no order.

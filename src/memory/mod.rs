@@ -1,11 +1,14 @@
 //! Usage in this process's memory, and the policies that are in force for it.
 //!
 //! Keys are spread over shards, each behind a mutex. Locks are taken in one order: shards from the
-//! lowest to the highest, and then the list of key spaces.
+//! lowest to the highest, and then the list of key spaces or the shards of the request ids, in their own order.
 
 mod batch;
 mod decide;
+mod id_log;
+mod ids;
 mod in_force;
+mod once;
 mod prefetch;
 mod publish;
 mod shard;
@@ -21,8 +24,10 @@ pub(crate) use in_force::InForce;
 pub(crate) use walk::SavedKey;
 
 use crate::clock::{Clock, Timekeeper};
+use crate::rule::KnownOptions;
 use crate::strategy::Micros;
 use crate::table::{Budget, Spaces};
+use ids::Ids;
 use shard::{SHARDS, Shard};
 
 /// The parts of the limiter's options that are memory's business.
@@ -31,6 +36,7 @@ pub(crate) struct Settings {
     pub(crate) replay_grace: Micros,
     pub(crate) max_bytes: usize,
     pub(crate) allow_when_full: bool,
+    pub(crate) known_options: KnownOptions,
 }
 
 pub(crate) struct Memory {
@@ -49,11 +55,13 @@ pub(crate) struct Memory {
     /// How many of the clock's steps back every key has been mended for.
     mended_for: Mutex<u32>,
     budget: Box<Budget>,
+    ids: Box<Ids>,
 }
 
 impl Memory {
     pub(crate) fn new(settings: Settings) -> Self {
-        let in_force = Arc::<InForce>::default();
+        let in_force =
+            Arc::new(InForce { known_options: settings.known_options, ..InForce::default() });
         let clock = Timekeeper::new(settings.clock);
         let reading = clock.read();
         Self {
@@ -68,6 +76,7 @@ impl Memory {
             groups_with_dead_keys: AtomicU32::new(0),
             mended_for: Mutex::new(reading.steps_back),
             budget: Box::new(Budget::new(settings.max_bytes)),
+            ids: Box::new(Ids::new()),
         }
     }
 
@@ -80,8 +89,8 @@ impl Memory {
         self.clock.read().time
     }
 
-    /// The bytes that keys and their usage take.
+    /// The bytes that keys, their usage and request ids take.
     pub(crate) fn bytes_used(&self) -> usize {
-        self.budget.used()
+        self.budget.used() + self.id_bytes()
     }
 }

@@ -10,21 +10,47 @@ use smallvec::SmallVec;
 use super::Memory;
 use super::in_force::ActivePolicy;
 use super::shard::{SHARDS, shard_of};
+use crate::error::Error;
 use crate::policy::Call;
+use crate::step::IdDigest;
 use crate::table::Hashed;
 
 /// A stream's chunk has four keys in each shard, and a processor can wait on about sixteen misses.
-const SHARDS_AT_ONCE: usize = 4;
+pub(super) const SHARDS_AT_ONCE: usize = 4;
 
 impl Memory {
+    /// Prefetches for the calls' request ids, and returns their digests, if the first call has one.
+    pub(super) fn prefetch_ids(&self, calls: &[Result<&Call, Error>]) -> Vec<Option<IdDigest>> {
+        if !matches!(calls.first(), Some(Ok(first)) if first.has_id()) {
+            return Vec::new();
+        }
+        let with_ids = calls.iter().map(|call| call.as_ref().ok().filter(|call| call.has_id()));
+        let digests: Vec<_> = with_ids.map(|call| call.map(|call| call.id_digest())).collect();
+        self.ids.prefetch(digests.iter().flatten().copied());
+        digests
+    }
+
     /// Prefetches for the calls that are under the same policy as the first. It changes no verdict.
-    pub(super) fn prefetch<'a>(&self, calls: impl Iterator<Item = &'a Call<'a>>) {
-        let (in_force, mut calls) = (self.in_force(), calls.peekable());
-        let Some(policy) = calls.peek().map(|first| first.policy) else { return };
-        let Ok(ActivePolicy { entry, space }) = in_force.get(policy) else { return };
-        let keys = calls.filter(|call| call.policy == policy).map(|call| Hashed::new(call.key));
-        let keys: Vec<_> = keys.collect();
-        let overrides = entry.overrides.prefetch(&keys);
+    /// Returns the hash of every call's key.
+    pub(super) fn prefetch(&self, calls: &[Result<&Call, Error>]) -> Vec<u64> {
+        let policy = calls.iter().flatten().next().map_or("", |first| first.policy);
+        let (mut hashes, mut keys) = (vec![0; calls.len()], Vec::with_capacity(calls.len()));
+        for (call, hash) in calls.iter().zip(&mut hashes) {
+            let Ok(call) = call else { continue };
+            let key = Hashed::new(call.key);
+            *hash = key.hash;
+            if call.policy == policy {
+                keys.push(key);
+            }
+        }
+        if let Ok(active) = self.in_force().get(policy) {
+            self.prefetch_keys(active, &keys);
+        }
+        hashes
+    }
+
+    fn prefetch_keys(&self, ActivePolicy { entry, space }: &ActivePolicy, keys: &[Hashed]) {
+        let overrides = entry.overrides.prefetch(keys);
         // An entry may span two cache lines, so it is touched at both ends.
         overrides
             .iter()

@@ -26,18 +26,20 @@ impl RoomSearch {
 }
 
 impl Memory {
-    /// Frees every key that has expired or whose policy has started fresh, with pauses for the sake of
-    /// callers.
+    /// Frees every key that has expired or whose policy has started fresh, and then the request ids,
+    /// with pauses for the sake of callers.
     pub(crate) fn sweep(&self) {
         self.mend_after_step_back();
         let mut since_pause = 0;
-        self.sweep_all(|swept| {
-            since_pause += swept.looked_at;
+        let mut after_chunk = |looked_at| {
+            since_pause += looked_at;
             if since_pause >= CHUNK {
                 since_pause = 0;
                 std::thread::sleep(PAUSE);
             }
-        });
+        };
+        self.sweep_all(|swept| after_chunk(swept.looked_at));
+        self.sweep_ids(after_chunk);
     }
 
     /// Frees at once the keys that a change has started fresh, for a limiter that may never be swept.

@@ -1,7 +1,9 @@
 //! Going through every live key, a chunk at a time: to save it, or to mend it after the clock has
 //! stepped back. And taking saved keys in again.
 
+use std::cell::OnceCell;
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 
@@ -34,7 +36,7 @@ impl Memory {
     pub(crate) fn take_changed(&self) -> bool {
         let changed =
             self.shards.iter().map(|it| std::mem::take(&mut it.state.lock().tables.changed));
-        changed.filter(|changed| *changed).count() > 0
+        self.ids.changed.swap(false, Relaxed) | (changed.filter(|changed| *changed).count() > 0)
     }
 
     /// Shows every live key to `add`, under its lock, and calls `between` when no lock is held.
@@ -62,11 +64,12 @@ impl Memory {
         let (mut state, now) = self.lock(shard);
         let ShardState { in_force, tables, .. } = &mut *state;
         let call = look_at(saved.policy, str::from_utf8(saved.key).map_err(|_| Unreadable)?);
-        match (in_force.get(saved.policy), in_force.route(&call, key)) {
+        let made = OnceCell::new();
+        match (in_force.get(saved.policy), in_force.route(&call, key, &made)) {
             (Ok(active), Ok(routed)) if active.entry.usage_label(saved.key) == saved.label => {
                 let (table, mut cx) = (tables.number_for(&routed), self.context(now));
                 tables.work_on(table, &shard.due, &mut cx, |it, cx| {
-                    it.restore(&routed.call, saved.usage, cx)
+                    it.restore(&routed.for_table(), saved.usage, cx)
                 })
             }
             _ => Ok(()),
@@ -134,5 +137,5 @@ impl Memory {
 
 /// The call that reports a key as it stands.
 fn look_at<'a>(policy: &'a str, key: &'a str) -> Call<'a> {
-    Call { policy, key, own_rule: None, ask: Ask::allow(0) }
+    Call::new(policy, key, Ask::allow(0))
 }

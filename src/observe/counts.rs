@@ -34,6 +34,8 @@ pub(super) struct Counts {
     /// By whether it was a shadow, and then by whether it was allowed.
     decisions: [[ByReason; 2]; 2],
     pub(super) degraded: u64,
+    pub(super) duplicates: u64,
+    pub(super) unknown_tiers: u64,
 }
 
 impl Counts {
@@ -42,12 +44,21 @@ impl Counts {
             &mut self.decisions[usize::from(answer.shadow)][usize::from(answer.allowed)];
         *count_of(by_reason, answer.reason) += 1;
         self.degraded += u64::from(answer.degraded);
+        self.add_call(answer);
+    }
+
+    /// Adds what a charge or a refund has in common with a decision.
+    pub(super) fn add_call(&mut self, answer: &Answer) {
+        self.duplicates += u64::from(answer.duplicate);
+        self.unknown_tiers += u64::from(answer.has_unknown_tier);
     }
 
     pub(super) fn add_all(&mut self, other: &Self) {
         let sums = self.decisions.iter_mut().flatten().flatten();
         sums.zip(other.decisions.iter().flatten().flatten()).for_each(|(sum, count)| *sum += count);
         self.degraded += other.degraded;
+        self.duplicates += other.duplicates;
+        self.unknown_tiers += other.unknown_tiers;
     }
 
     /// The `allowed` label, the `reason` label and the count, of the shadow decisions or the others.

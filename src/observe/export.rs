@@ -80,8 +80,15 @@ impl Scrape {
             });
             out.counters(name, help, series)?;
         }
-        let degraded = policies.iter().map(|(name, it)| (vec![("policy", &**name)], it.degraded));
-        out.counters("degraded_decisions", "Decisions made without the usual state.", degraded)?;
+        let by_policy = |count: fn(&Counts) -> u64| {
+            policies.iter().map(move |(name, it)| (vec![("policy", &**name)], count(it)))
+        };
+        let help = "Decisions made without the usual state.";
+        out.counters("degraded_decisions", help, by_policy(|it| it.degraded))?;
+        let help = "Calls that repeated a request id, and so counted nothing.";
+        out.counters("duplicate_requests", help, by_policy(|it| it.duplicates))?;
+        let help = "Calls that named a tier which their policy does not have.";
+        out.counters("unknown_tier_requests", help, by_policy(|it| it.unknown_tiers))?;
         let refused = [("unknown_policy", unknown), ("invalid", invalid)];
         let refused = refused.map(|(reason, count)| (vec![("reason", reason)], count));
         out.counters("refused_requests", "Requests that got no decision.", refused)?;
@@ -99,9 +106,13 @@ impl Scrape {
         let keys: BTreeMap<_, _> = in_force.key_counts().collect();
         let keys = keys.into_iter().map(|(name, count)| (vec![("policy", name)], count as f64));
         out.gauges("keys", "Keys held in memory.", keys)?;
+        let help = "The part of memory_bytes that request ids take.";
+        out.gauge("request_id_bytes", help, limiter.memory.id_bytes() as f64)?;
+        let help = "Request ids that were forgotten before their time, for lack of memory.";
+        out.counter("request_ids_evicted", help, limiter.memory.ids_dropped_early())?;
         out.gauge(
             "memory_bytes",
-            "Bytes that keys and their usage take.",
+            "Bytes that keys, their usage and request ids take.",
             limiter.memory_used() as f64,
         )?;
         out.gauge(

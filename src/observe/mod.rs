@@ -17,8 +17,8 @@ pub(crate) use export::{Output, metrics};
 pub(crate) use sketch::Denied;
 
 use crate::error::Error;
-use crate::limiter::Limiter;
-use crate::step::{Answer, Reason};
+use crate::limiter::{Limiter, Request};
+use crate::step::{Action, Answer, Reason};
 use crate::strategy::Micros;
 use counts::Counts;
 use sketch::Sketch;
@@ -58,9 +58,6 @@ pub(crate) struct Recorder {
     pub(crate) observer: Arc<Observer>,
     tally: Arc<Mutex<Tally>>,
 }
-
-/// One answer, with the policy and key that it was for.
-pub(crate) type Observed<'a> = (&'a str, &'a str, &'a Result<Answer, Error>);
 
 impl Observer {
     pub(crate) fn new(limiter: Arc<Limiter>, counting: bool) -> Arc<Self> {
@@ -122,13 +119,24 @@ impl Recorder {
     }
 
     /// Records answers that were decided together.
-    pub(crate) fn record<'a>(
+    pub(crate) fn record(
         &self,
         started: Option<Instant>,
-        answers: impl Iterator<Item = Observed<'a>>,
+        requests: &[Request],
+        answers: &[Result<Answer, Error>],
     ) {
         let (mut tally, mut now, mut decided) = (self.tally.lock(), None::<Micros>, 0);
-        for (policy, key, answer) in answers {
+        for (request, answer) in requests.iter().zip(answers) {
+            let (policy, key) = request.policy_and_key();
+            match (request.real_action(), answer) {
+                (Some(Action::Allow | Action::Hit), _) => {}
+                // These have no verdict to count.
+                (Some(Action::Charge | Action::Refund { .. }), Ok(answer)) if started.is_some() => {
+                    tally.policies.entry_ref(policy).or_default().add_call(answer);
+                    continue;
+                }
+                _ => continue,
+            }
             decided += 1;
             match answer {
                 Ok(answer) => {

@@ -1,8 +1,9 @@
-//! Every policy and override. This is the only place where they are kept.
+//! Every policy, tier and override. This is the only place where they are kept.
 
 use std::sync::Arc;
 
 use super::by_policy::ByPolicy;
+use super::tier::Tier;
 use super::{Edit, FileDigest, Generation, KeyMap, Override, PolicyRecord};
 use crate::error::Error;
 use crate::rule::Rule;
@@ -13,6 +14,7 @@ use crate::table::Hashed;
 pub(crate) struct Catalog {
     pub(crate) policies: KeyMap<Arc<CatalogEntry>>,
     pub(super) override_count: usize,
+    tier_count: usize,
     /// The config file as last applied, by policy and then by key, to tell what a new one changes.
     pub(super) file: ByPolicy<str>,
     pub(super) file_history: Vec<FileDigest>,
@@ -20,10 +22,11 @@ pub(crate) struct Catalog {
     newer: ByPolicy<[u8]>,
 }
 
-/// One policy with its overrides.
+/// One policy with its tiers and overrides.
 #[derive(Clone)]
 pub(crate) struct CatalogEntry {
     pub(crate) record: PolicyRecord,
+    pub(crate) tiers: KeyMap<Tier>,
     pub(crate) overrides: KeyMap<Override>,
     /// How many of those have a rule that this daemon does not know.
     unknown_overrides: usize,
@@ -87,7 +90,8 @@ impl Catalog {
 
     /// How many edits `to_edits` gives.
     pub(crate) fn entry_count(&self) -> usize {
-        self.policies.len() + self.override_count + self.file.len() + self.newer.len() + 1
+        let in_force = self.policies.len() + self.tier_count + self.override_count;
+        in_force + self.file.len() + self.newer.len() + 1
     }
 
     /// The edits that build this catalog from nothing.
@@ -99,7 +103,12 @@ impl Catalog {
                 key: key.clone(),
                 to: Some(to.clone()),
             });
-            [own].into_iter().chain(overrides)
+            let tiers = entry.tiers.iter().map(|(tier, it)| Edit::Tier {
+                policy: name.clone(),
+                name: tier.clone(),
+                to: Some(it.values.clone()),
+            });
+            [own].into_iter().chain(tiers).chain(overrides)
         });
         let newer =
             self.newer.entries().map(|(policy, entry, to)| Edit::Newer { policy, entry, to });
@@ -110,17 +119,31 @@ impl Catalog {
     pub(crate) fn apply(&mut self, edit: Edit) {
         match edit {
             Edit::Policy { name, to: Some(record) } => {
-                let (overrides, unknown_overrides) = match self.policies.get(&name) {
-                    Some(old) => (old.overrides.clone(), old.unknown_overrides),
-                    None => Default::default(),
-                };
-                let entry = CatalogEntry { record, overrides, unknown_overrides };
+                let (old, mut tiers) = (self.policies.get(&name), KeyMap::default());
+                for (name, tier) in old.iter().flat_map(|old| old.tiers.iter()) {
+                    tiers.set(
+                        name.clone(),
+                        Some(Tier::new(tier.values.clone(), &record.policy.rule)),
+                    );
+                }
+                let (overrides, unknown_overrides) = old
+                    .map(|old| (old.overrides.clone(), old.unknown_overrides))
+                    .unwrap_or_default();
+                let entry = CatalogEntry { record, tiers, overrides, unknown_overrides };
                 self.policies.set(name, Some(entry.into()));
             }
             Edit::Policy { name, to: None } => {
                 self.newer.remove_policy(name.clone());
-                let old = self.policies.set(name, None);
-                self.override_count -= old.map_or(0, |entry| entry.overrides.len());
+                if let Some(old) = self.policies.set(name, None) {
+                    self.override_count -= old.overrides.len();
+                    self.tier_count -= old.tiers.len();
+                }
+            }
+            Edit::Tier { policy, name, to } => {
+                let Some(entry) = self.policies.get_mut(&policy).map(Arc::make_mut) else { return };
+                let tier = to.map(|values| Tier::new(values, &entry.record.policy.rule));
+                self.tier_count += usize::from(tier.is_some());
+                self.tier_count -= usize::from(entry.tiers.set(name, tier).is_some());
             }
             Edit::Override { policy, key, to } => {
                 let Some(entry) = self.policies.get_mut(&policy).map(Arc::make_mut) else { return };

@@ -9,10 +9,11 @@ use ring::digest;
 use smol_str::SmolStr;
 
 use super::plan::{check_counts, put_policy};
-use super::{Catalog, Edit, FileDigest, Policy};
+use super::tier::policy_of_tiers;
+use super::{Catalog, Edit, FileDigest, KeyMap, Policy, tiers_in_file};
 use crate::error::Error;
 use crate::intern::Interner;
-use crate::rule::Rule;
+use crate::rule::{Rule, Values};
 
 /// More files than are ever in use at once, even in a stack of unfinished deploys.
 const HISTORY: usize = 16;
@@ -26,14 +27,19 @@ pub(crate) struct PolicyFile {
 #[derive(Debug)]
 pub(crate) struct FilePolicy {
     pub(crate) policy: Policy,
+    pub(crate) tiers: BTreeMap<SmolStr, Values>,
     /// In key order.
     overrides: Vec<(SmolStr, Rule)>,
 }
 
 impl FilePolicy {
-    pub(crate) fn new(policy: Policy, mut overrides: Vec<(SmolStr, Rule)>) -> Self {
+    pub(crate) fn new(
+        policy: Policy,
+        tiers: BTreeMap<SmolStr, Values>,
+        mut overrides: Vec<(SmolStr, Rule)>,
+    ) -> Self {
         overrides.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Self { policy, overrides }
+        Self { policy, tiers, overrides }
     }
 
     pub(crate) fn overrides(&self) -> &[(SmolStr, Rule)] {
@@ -62,14 +68,18 @@ impl PolicyFile {
     pub(crate) fn new(policies: BTreeMap<SmolStr, FilePolicy>) -> Result<Self, Error> {
         check_counts(policies.len(), policies.values().map(|it| it.overrides.len()).sum())?;
         let mut sha = digest::Context::new(&digest::SHA256);
+        let mut add = |parts: [&str; 3]| {
+            for part in parts {
+                sha.update(part.as_bytes());
+                // No text holds this byte.
+                sha.update(&[0xff]);
+            }
+        };
         for (name, policy) in &policies {
-            policy.show_entries(|key, _, text| {
-                for part in [name, key, text] {
-                    sha.update(part.as_bytes());
-                    // No text holds this byte.
-                    sha.update(&[0xff]);
-                }
-            });
+            policy.show_entries(|key, _, text| add([name, key, text]));
+            for (tier, values) in &policy.tiers {
+                add([&tiers_in_file(name), tier, &values.to_string()]);
+            }
         }
         let start = sha.finish().as_ref().first_chunk().copied().unwrap_or_default();
         Ok(Self { policies, digest: FileDigest(u64::from_be_bytes(start)) })
@@ -77,7 +87,9 @@ impl PolicyFile {
 
     /// A file of one policy.
     pub(crate) fn of_one(name: &str, rule: Rule) -> Result<Self, Error> {
-        Self::new([(name.into(), FilePolicy::new(Policy::new(rule), Vec::new()))].into())
+        Self::new(
+            [(name.into(), FilePolicy::new(Policy::new(rule), BTreeMap::new(), Vec::new()))].into(),
+        )
     }
 
     pub(crate) fn policies(&self) -> &BTreeMap<SmolStr, FilePolicy> {
@@ -136,10 +148,41 @@ impl Catalog {
                 .iter()
                 .for_each(|(key, rule)| edit(self.put_override(name, key, rule)));
         }
+        for (tier, values) in &wanted.tiers {
+            let (policy, text) = (tiers_in_file(name), values.to_string());
+            let is_changed = self.file_entry(&policy, tier).is_none_or(|old| **old != text);
+            if is_changed {
+                edit(Edit::FileEntry { policy, key: tier.clone(), to: Some(text.into()) });
+            }
+            if (exists && is_changed) || (!exists && policy_changed) {
+                let to = Some(values.clone().into());
+                edit(Edit::Tier { policy: name.clone(), name: tier.clone(), to });
+            }
+        }
+    }
+
+    /// `applied` has the tiers that the last file gave `policy`.
+    fn plan_removed_tiers(
+        &self,
+        policy: &str,
+        applied: &KeyMap<Arc<str>>,
+        file: &PolicyFile,
+        edit: &mut dyn FnMut(Edit),
+    ) {
+        let is_kept =
+            |tier| file.policies.get(policy).is_some_and(|it| it.tiers.contains_key(tier));
+        for (tier, _) in applied.iter().filter(|(tier, _)| !is_kept(*tier)) {
+            edit(Edit::FileEntry { policy: tiers_in_file(policy), key: tier.clone(), to: None });
+            edit(Edit::Tier { policy: policy.into(), name: tier.clone(), to: None });
+        }
     }
 
     fn plan_removed_entries(&self, file: &PolicyFile, edit: &mut dyn FnMut(Edit)) {
         for (name, applied) in self.file.iter() {
+            if let Some(policy) = policy_of_tiers(name) {
+                self.plan_removed_tiers(policy, applied, file, edit);
+                continue;
+            }
             let (wanted, entry) = (file.policies.get(name), self.policies.get(name));
             let is_kept =
                 |key: &SmolStr| wanted.is_some_and(|it| key.is_empty() || it.has_override(key));

@@ -1,4 +1,4 @@
-//! Policies and overrides: what they are, and how they change.
+//! Policies, tiers and overrides: what they are, and how they change.
 //!
 //! The [`Catalog`] holds them all, and is never changed in place. An operator's [`Change`] becomes
 //! [`Edit`]s to a copy. A store can make those durable before the copy is put in force.
@@ -11,6 +11,7 @@ mod key_map;
 mod pick;
 mod plan;
 mod settings;
+mod tier;
 
 use std::sync::Arc;
 
@@ -23,10 +24,11 @@ pub(crate) use file::{FilePolicy, PolicyFile};
 pub(crate) use key_map::KeyMap;
 pub(crate) use pick::{Call, Picked};
 pub(crate) use plan::Change;
-pub(crate) use settings::OnStoreError;
 pub use settings::Policy;
+pub(crate) use settings::{DEFAULT_ID_TTL, MAX_ID_TTL, OnStoreError, Update, check_id_ttl};
+pub(crate) use tier::{check_tier_count, tiers_in_file};
 
-use crate::rule::Rule;
+use crate::rule::{Rule, Values};
 
 /// What an empty policy name means.
 pub(crate) const DEFAULT_POLICY: &str = "default";
@@ -81,7 +83,7 @@ pub(crate) struct FileDigest(pub(crate) u64);
 /// One entry of the catalog set `to` a value, or removed.
 #[derive(Clone, Debug)]
 pub(crate) enum Edit {
-    /// Removing a policy removes its overrides and its newer records.
+    /// Removing a policy removes its tiers, its overrides and its newer records.
     Policy {
         name: SmolStr,
         to: Option<PolicyRecord>,
@@ -90,6 +92,11 @@ pub(crate) enum Edit {
         policy: SmolStr,
         key: SmolStr,
         to: Option<Override>,
+    },
+    Tier {
+        policy: SmolStr,
+        name: SmolStr,
+        to: Option<Arc<Values>>,
     },
     /// What the config file said when it was last applied. The empty key is the policy's own entry.
     FileEntry {

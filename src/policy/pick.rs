@@ -1,9 +1,11 @@
 //! The stage that picks the rule for a call.
 
+use std::cell::OnceCell;
+
 use super::CatalogEntry;
 use crate::error::Error;
-use crate::rule::Rule;
-use crate::step::{Action, Ask, BatchRole};
+use crate::rule::{KnownOptions, OwnOptions, Rule};
+use crate::step::{Action, Ask, BatchRole, IdDigest, IdUse, RequestId, Source};
 use crate::table::Hashed;
 
 /// A request whose fields have been checked.
@@ -11,6 +13,11 @@ use crate::table::Hashed;
 pub(crate) struct Call<'a> {
     pub(crate) policy: &'a str,
     pub(crate) key: &'a str,
+    /// Empty for none.
+    pub(crate) tier: &'a str,
+    pub(crate) options: OwnOptions<'a>,
+    /// Its request id. The ask says whether there is one, and what becomes of it.
+    pub(crate) id: &'a str,
     /// Numbers to use in place of the policy's, as Envoy's rules bring. Usage must carry over to them.
     pub(crate) own_rule: Option<&'a Rule>,
     pub(crate) ask: Ask,
@@ -19,24 +26,71 @@ pub(crate) struct Call<'a> {
 /// What a call is to be decided by.
 pub(crate) struct Picked<'a> {
     pub(crate) rule: &'a Rule,
-    pub(crate) is_overridden: bool,
-    /// The call's own, with its policy's settings laid over it.
-    pub(crate) ask: Ask,
+    pub(crate) source: Source,
+    has_unknown_tier: bool,
+    is_shadow: bool,
+}
+
+impl Picked<'_> {
+    /// The call's own `ask`, with its policy's settings laid over it.
+    #[inline(always)]
+    pub(crate) fn terms(&self, ask: Ask) -> Ask {
+        let Self { source, has_unknown_tier, is_shadow, .. } = *self;
+        let role = if is_shadow { BatchRole::Ignored } else { ask.role };
+        Ask { shadow: ask.shadow || is_shadow, role, source, has_unknown_tier, ..ask }
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub(crate) fn new(policy: &'a str, key: &'a str, ask: Ask) -> Self {
+        Self { policy, key, tier: "", options: OwnOptions::NONE, id: "", own_rule: None, ask }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_id(&self) -> bool {
+        self.ask.id != IdUse::None
+    }
+
+    pub(crate) fn id_digest(&self) -> IdDigest {
+        IdDigest::new(self.policy, self.key, self.id, self.ask)
+    }
 }
 
 impl CatalogEntry {
-    /// Picks the call's own rule, or else the override of its `key`, or else the policy's rule.
+    /// Picks the call's own rule, or else the override of its `key`, its tier, or the policy's rule.
+    /// If the call has options, they make a rule of that one, which is kept in `made`.
     #[inline(always)]
-    pub(crate) fn pick<'a>(&'a self, call: &Call<'a>, key: Hashed) -> Result<Picked<'a>, Error> {
-        let overridden = self.overrides.find(key);
-        let rule = call.own_rule.unwrap_or(self.rule_given(overridden).0);
+    pub(crate) fn pick<'a>(
+        &'a self,
+        call: &Call<'a>,
+        key: Hashed,
+        known: &KnownOptions,
+        made: &'a OnceCell<Rule>,
+    ) -> Result<Picked<'a>, Error> {
+        let (mut rule, mut source, mut has_unknown_tier) =
+            (&self.record.policy.rule, Source::Policy, false);
+        if let Some(overridden) = self.overrides.find(key) {
+            (rule, source) = (&overridden.rule, Source::Override);
+        } else if !call.tier.is_empty() {
+            match self.tier(call.tier) {
+                Some(tier) => (rule, source) = (tier, Source::Tier),
+                None => has_unknown_tier = true,
+            }
+        }
+        rule = call.own_rule.unwrap_or(rule);
+        if !call.options.is_empty() {
+            let with_options = known.apply(call.options, rule)?;
+            rule = made.get_or_init(|| with_options);
+        }
         if matches!(call.ask.op.action, Action::Refund { .. }) && rule.paces() {
             return Err(Error::NoRefunds(rule.name()));
         }
-        let ask = match self.record.policy.shadow {
-            true => Ask { shadow: true, role: BatchRole::Ignored, ..call.ask },
-            false => call.ask,
-        };
-        Ok(Picked { rule, is_overridden: overridden.is_some(), ask })
+        Ok(Picked { rule, source, has_unknown_tier, is_shadow: self.record.policy.shadow })
+    }
+
+    /// The request id of a call under this policy.
+    pub(crate) fn request_id(&self, digest: IdDigest) -> RequestId {
+        RequestId { digest, ttl: self.record.policy.id_ttl }
     }
 }

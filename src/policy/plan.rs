@@ -4,10 +4,10 @@ use std::fmt;
 
 use smol_str::SmolStr;
 
-use super::{Catalog, Edit, Generation, MAX_OVERRIDES, MAX_POLICIES, OnStoreError, Override};
-use super::{Policy, PolicyRecord};
+use super::{Catalog, Edit, Generation, MAX_OVERRIDES, MAX_POLICIES, Override};
+use super::{Policy, PolicyRecord, Update};
 use crate::error::Error;
-use crate::rule::Rule;
+use crate::rule::{Rule, Values};
 use crate::text::Quoted;
 
 #[derive(Clone, Debug)]
@@ -24,8 +24,7 @@ pub(crate) enum Change {
     },
     UpdatePolicy {
         policy: SmolStr,
-        shadow: Option<bool>,
-        on_store_error: Option<OnStoreError>,
+        update: Update,
     },
     DeletePolicy {
         policy: SmolStr,
@@ -39,6 +38,15 @@ pub(crate) enum Change {
         policy: SmolStr,
         key: SmolStr,
     },
+    SetTier {
+        policy: SmolStr,
+        tier: SmolStr,
+        values: Values,
+    },
+    DeleteTier {
+        policy: SmolStr,
+        tier: SmolStr,
+    },
     #[cfg(feature = "daemon")]
     LoadFile(std::sync::Arc<super::PolicyFile>),
 }
@@ -51,12 +59,20 @@ impl Catalog {
         change: &Change,
         mut record: impl FnMut(&Edit),
     ) -> Result<Option<Catalog>, Error> {
-        let mut next = None;
+        let (mut next, mut retiered) = (None, Vec::new());
         self.plan(change, &mut |edit| {
             record(&edit);
+            if let Edit::Policy { name: policy, .. } | Edit::Tier { policy, .. } = &edit
+                && retiered.last() != Some(policy)
+            {
+                retiered.push(policy.clone());
+            }
             next.get_or_insert_with(|| self.clone()).apply(edit);
         })?;
-        next.iter().try_for_each(|it| check_counts(it.policies.len(), it.override_count))?;
+        if let Some(next) = &next {
+            check_counts(next.policies.len(), next.override_count)?;
+            retiered.iter().try_for_each(|policy| self.check_tiers(policy, next))?;
+        }
         Ok(next)
     }
 
@@ -66,11 +82,9 @@ impl Catalog {
                 edit(put_policy(policy, self.switched(policy, rule, *keep_usage)?));
             }
             Change::SetPolicy { policy, to } => edit(put_policy(policy, self.retuned(policy, to))),
-            Change::UpdatePolicy { policy, shadow, on_store_error } => {
+            Change::UpdatePolicy { policy, update } => {
                 let mut record = self.get(policy)?.record.clone();
-                let settings = &mut record.policy;
-                settings.shadow = shadow.unwrap_or(settings.shadow);
-                settings.on_store_error = on_store_error.unwrap_or(settings.on_store_error);
+                update.apply_to(&mut record.policy);
                 edit(put_policy(policy, record));
             }
             Change::DeletePolicy { policy } => {
@@ -86,6 +100,16 @@ impl Catalog {
                     return Err(Error::UnknownOverride(key.to_string()));
                 }
                 edit(Edit::Override { policy: policy.clone(), key: key.clone(), to: None });
+            }
+            Change::SetTier { policy, tier, values } => {
+                let to = Some(self.get(policy)?.record.policy.rule.tidy(values)?.into());
+                edit(Edit::Tier { policy: policy.clone(), name: tier.clone(), to });
+            }
+            Change::DeleteTier { policy, tier } => {
+                if self.get(policy)?.tiers.get(tier).is_none() {
+                    return Err(Error::UnknownTier(tier.to_string()));
+                }
+                edit(Edit::Tier { policy: policy.clone(), name: tier.clone(), to: None });
             }
             #[cfg(feature = "daemon")]
             Change::LoadFile(file) => self.plan_file(file, edit),
@@ -148,11 +172,7 @@ impl fmt::Display for Change {
                 write!(f, "UseStrategy {policy}: {rule} keep_usage={keep_usage}")
             }
             Self::SetPolicy { policy, to } => write!(f, "SetPolicy {policy}: {to}"),
-            Self::UpdatePolicy { policy, shadow, on_store_error } => {
-                write!(f, "UpdatePolicy {policy}:")?;
-                shadow.map_or(Ok(()), |shadow| write!(f, " shadow={shadow}"))?;
-                on_store_error.map_or(Ok(()), |it| write!(f, " on_store_error={}", it.name()))
-            }
+            Self::UpdatePolicy { policy, update } => write!(f, "UpdatePolicy {policy}:{update}"),
             Self::DeletePolicy { policy } => write!(f, "DeletePolicy {policy}"),
             Self::SetOverride { policy, key, rule } => {
                 write!(f, "SetOverride {policy} {}: {rule}", Quoted(key))
@@ -160,6 +180,8 @@ impl fmt::Display for Change {
             Self::DeleteOverride { policy, key } => {
                 write!(f, "DeleteOverride {policy} {}", Quoted(key))
             }
+            Self::SetTier { policy, tier, values } => write!(f, "SetTier {policy} {tier}:{values}"),
+            Self::DeleteTier { policy, tier } => write!(f, "DeleteTier {policy} {tier}"),
             #[cfg(feature = "daemon")]
             Self::LoadFile(file) => write!(f, "load of {} policies", file.policies().len()),
         }

@@ -6,7 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::rule::Rule;
+use crate::strategy::Micros;
 use crate::text::Quoted;
+
+pub(crate) const DEFAULT_ID_TTL: Micros = Micros::from_secs(120);
+pub(crate) const MAX_ID_TTL: Micros = Micros::from_secs(86_400);
 
 /// A rule for many keys, each with a budget of its own, and the settings that go with it.
 #[derive(Clone, Debug)]
@@ -18,6 +22,8 @@ pub struct Policy {
     pub shadow: bool,
     /// The most keys that it may hold in memory, so that a flood here cannot starve other policies.
     pub max_keys: Option<u64>,
+    /// How long a request id is remembered: two minutes unless set, and at most a day.
+    pub id_ttl: Micros,
     pub(crate) on_store_error: OnStoreError,
 }
 
@@ -28,6 +34,7 @@ impl Policy {
             rule: rule.into(),
             shadow: false,
             max_keys: None,
+            id_ttl: DEFAULT_ID_TTL,
             on_store_error: OnStoreError::Local,
         }
     }
@@ -43,7 +50,47 @@ impl fmt::Display for Policy {
         if self.on_store_error != OnStoreError::Local {
             write!(f, " on_store_error={}", self.on_store_error.name())?;
         }
-        self.max_keys.map_or(Ok(()), |max_keys| write!(f, " max_keys={max_keys}"))
+        self.max_keys.map_or(Ok(()), |max_keys| write!(f, " max_keys={max_keys}"))?;
+        if self.id_ttl != DEFAULT_ID_TTL {
+            write!(f, " id_ttl={}s", self.id_ttl.as_secs_f64())?;
+        }
+        Ok(())
+    }
+}
+
+/// The `id_ttl` that this many seconds make.
+pub(crate) fn check_id_ttl(secs: f64) -> Result<Micros, Error> {
+    let ttl = Micros::try_from_secs(secs).ok().filter(|it| *it > Micros::ZERO && *it <= MAX_ID_TTL);
+    ttl.ok_or_else(|| {
+        Error::invalid(
+            "id_ttl",
+            format!("must be above 0 and at most a day (86400 s), got {secs:?} s"),
+        )
+    })
+}
+
+/// Settings to change. Those that are left out stay as they are.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Update {
+    pub(crate) shadow: Option<bool>,
+    pub(crate) on_store_error: Option<OnStoreError>,
+    pub(crate) id_ttl: Option<Micros>,
+}
+
+impl Update {
+    pub(super) fn apply_to(&self, policy: &mut Policy) {
+        policy.shadow = self.shadow.unwrap_or(policy.shadow);
+        policy.on_store_error = self.on_store_error.unwrap_or(policy.on_store_error);
+        policy.id_ttl = self.id_ttl.unwrap_or(policy.id_ttl);
+    }
+}
+
+/// For the log, each after a space.
+impl fmt::Display for Update {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shadow.map_or(Ok(()), |shadow| write!(f, " shadow={shadow}"))?;
+        self.on_store_error.map_or(Ok(()), |it| write!(f, " on_store_error={}", it.name()))?;
+        self.id_ttl.map_or(Ok(()), |ttl| write!(f, " id_ttl={}s", ttl.as_secs_f64()))
     }
 }
 

@@ -1,12 +1,14 @@
-//! A rule: a strategy with its numbers, whatever the strategy's type.
+//! A rule: a strategy with its config, whatever the strategy's type.
 //!
 //! This is where the Strategy pattern hides the type. Code above here holds a [`Rule`], and asks it
 //! for the typed table or value that its usage needs.
 
 #[cfg(feature = "daemon")]
 mod decoded;
+mod own_options;
 mod registry;
 mod unknown;
+mod values;
 
 use std::any::{Any, TypeId};
 use std::fmt;
@@ -14,10 +16,12 @@ use std::sync::Arc;
 
 #[cfg(feature = "daemon")]
 pub(crate) use decoded::Decoded;
+pub(crate) use own_options::{KnownOptions, MAX_OWN_OPTIONS, OptionList, OwnOptions};
 pub use registry::Registry;
 pub(crate) use unknown::UnknownRule;
+pub(crate) use values::Values;
 
-use crate::strategy::{Algorithm, Micros};
+use crate::strategy::{Algorithm, ConfigError, Micros};
 use crate::table::{Table, TypedTable};
 use registry::StrategyInfo;
 
@@ -34,10 +38,11 @@ pub struct Rule {
 /// The part of an algorithm that is needed without knowing its type.
 trait AnyAlgorithm: Any + Send + Sync {
     fn info(&self) -> StrategyInfo;
-    fn values(&self) -> Vec<f64>;
+    fn numbers(&self) -> Vec<f64>;
+    fn texts(&self) -> Vec<String>;
     fn limit_and_window(&self) -> (u64, Micros);
     fn usage_kind(&self) -> (&'static str, u64);
-    fn script_numbers(&self) -> Option<Vec<f64>>;
+    fn script_numbers(&self, time: Micros) -> Option<Vec<f64>>;
     fn new_table(&self) -> Box<dyn Table>;
     #[cfg(feature = "daemon")]
     fn new_value(self: Arc<Self>) -> Box<dyn Decoded>;
@@ -48,8 +53,12 @@ impl<A: Algorithm> AnyAlgorithm for A {
         StrategyInfo::of::<A>()
     }
 
-    fn values(&self) -> Vec<f64> {
+    fn numbers(&self) -> Vec<f64> {
         self.config()
+    }
+
+    fn texts(&self) -> Vec<String> {
+        self.options()
     }
 
     fn limit_and_window(&self) -> (u64, Micros) {
@@ -60,8 +69,8 @@ impl<A: Algorithm> AnyAlgorithm for A {
         (A::NAME, self.usage_tag())
     }
 
-    fn script_numbers(&self) -> Option<Vec<f64>> {
-        A::SCRIPT.map(|script| (script.numbers)(self))
+    fn script_numbers(&self, time: Micros) -> Option<Vec<f64>> {
+        A::SCRIPT.map(|script| (script.numbers)(self, time))
     }
 
     fn new_table(&self) -> Box<dyn Table> {
@@ -87,7 +96,42 @@ impl Rule {
 
     /// Its numbers, by name.
     pub fn config(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
-        self.algorithm.info().parameters.iter().copied().zip(self.algorithm.values())
+        self.algorithm.info().names.numbers().zip(self.algorithm.numbers())
+    }
+
+    /// Its options, by name.
+    pub fn options(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        self.algorithm.info().names.options.iter().map(|it| it.name).zip(self.algorithm.texts())
+    }
+
+    pub(crate) fn values(&self) -> Values {
+        let options = self.options().map(|(name, value)| (name.into(), value.into())).collect();
+        Values { options, ..Values::new(self.config(), []) }
+    }
+
+    /// This rule with some of its values replaced by `changes`. Usage must carry over between the two.
+    pub(crate) fn varied(&self, changes: &Values) -> Result<Rule, ConfigError> {
+        let with = |changes: &Values| self.algorithm.info().rule(&changes.over(self.values()));
+        let varied = with(changes)?;
+        if self.carries_over_to(&varied) {
+            return Ok(varied);
+        }
+        let numbers = changes.numbers().map(|it| (it.0, Values::new([it], [])));
+        let mut each = numbers.chain(changes.options().map(|it| (it.0, Values::new([], [it]))));
+        let culprit = each.find(|(_, one)| with(one).is_ok_and(|it| !self.carries_over_to(&it)));
+        let problem = "must be the same as the policy's, so that usage carries over between them";
+        Err(ConfigError::new(culprit.map_or("the window", |(name, _)| name), problem))
+    }
+
+    /// `changes` to this rule in one spelling and order, if they make a rule.
+    pub(crate) fn tidy(&self, changes: &Values) -> Result<Values, ConfigError> {
+        self.varied(changes).map(|_| changes.tidied(self.algorithm.info().names))
+    }
+
+    /// Whether it has anything that format 1 of the state folder could not hold.
+    pub(crate) fn has_options_or_defaults(&self) -> bool {
+        let names = self.algorithm.info().names;
+        !names.options.is_empty() || !names.optional.is_empty()
     }
 
     pub(crate) fn paces(&self) -> bool {
@@ -117,9 +161,9 @@ impl Rule {
         Arc::ptr_eq(&self.algorithm, &other.algorithm)
     }
 
-    /// Its numbers as its strategy's script takes them, if there is one.
-    pub(crate) fn script_numbers(&self) -> Option<Vec<f64>> {
-        self.algorithm.script_numbers()
+    /// Its numbers as its strategy's script takes them for a call at `time`, if there is a script.
+    pub(crate) fn script_numbers(&self, time: Micros) -> Option<Vec<f64>> {
+        self.algorithm.script_numbers(time)
     }
 
     /// Starts loading it into the processor's cache. A bucket spans two lines: the `Arc`'s count is in
@@ -137,6 +181,12 @@ impl Rule {
     #[inline(always)]
     pub(crate) fn algorithm(&self) -> &dyn Any {
         &*self.algorithm
+    }
+
+    /// The algorithm, if it is an `A`. Comparing the types first spares any other a virtual call.
+    #[inline]
+    pub(crate) fn downcast<A: Algorithm>(&self) -> Option<&A> {
+        (self.strategy() == TypeId::of::<A>()).then(|| self.algorithm().downcast_ref())?
     }
 
     /// An empty table for keys under any rule of this strategy.
@@ -160,8 +210,7 @@ impl<A: Algorithm> From<A> for Rule {
 /// As on the command line: `token-bucket capacity=10 refillPerSec=1`.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())?;
-        self.config().try_for_each(|(name, value)| write!(f, " {name}={value}"))
+        write!(f, "{}{}", self.name(), self.values())
     }
 }
 

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::Rule;
+use super::{Rule, Values};
 use crate::error::Error;
-use crate::strategy::{self, Algorithm, AlgorithmList, Config, ConfigError};
+use crate::strategy::{self, Algorithm, AlgorithmList, Config, ConfigError, ConfigNames};
 
 /// What is known of a strategy before it has any numbers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StrategyInfo {
     pub(crate) name: &'static str,
     pub(crate) description: &'static str,
-    pub(crate) parameters: &'static [&'static str],
+    pub(crate) names: ConfigNames,
     pub(super) paces: bool,
     build: fn(&Config) -> Result<Rule, ConfigError>,
 }
@@ -21,10 +21,14 @@ impl StrategyInfo {
         Self {
             name: A::NAME,
             description: A::DESCRIPTION,
-            parameters: A::PARAMETERS,
+            names: ConfigNames::of::<A>(),
             paces: A::PACES,
             build: |config| A::from_config(config).map(Rule::new),
         }
+    }
+
+    pub(super) fn rule(&self, values: &Values) -> Result<Rule, ConfigError> {
+        (self.build)(&self.names.parse(values.numbers(), values.options())?)
     }
 }
 
@@ -64,11 +68,30 @@ impl Registry {
         name: &str,
         config: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Result<Rule, Error> {
+        self.rule_with_options(name, config, [])
+    }
+
+    /// The strategy `name` with the numbers in `config` and the text in `options`.
+    pub fn rule_with_options<'a>(
+        &self,
+        name: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Rule, Error> {
         let info = self.0.get(name).ok_or_else(|| Error::UnknownStrategy {
             name: name.into(),
             known: self.0.keys().copied().collect(),
             hint: crate::text::did_you_mean(name, self.0.keys().copied()),
         })?;
-        Ok((info.build)(&Config::parse(info.name, info.parameters, config)?)?)
+        Ok((info.build)(&info.names.parse(config, options)?)?)
+    }
+
+    pub(crate) fn rule_of(&self, name: &str, values: &Values) -> Result<Rule, Error> {
+        self.rule_with_options(name, values.numbers(), values.options())
+    }
+
+    /// Whether the strategy `name` has an option that is spelled so.
+    pub(crate) fn has_option(&self, name: &str, spelling: &str) -> bool {
+        self.0.get(name).is_some_and(|info| info.names.option(spelling).is_some())
     }
 }

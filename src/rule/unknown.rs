@@ -1,24 +1,21 @@
 //! A rule from a shared store that this daemon cannot make, because a newer or extended one set it.
 
-use std::any::TypeId;
-
 use smol_str::SmolStr;
 
-use super::Rule;
+use super::{Rule, Values};
 use crate::strategy::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
 
 /// It keeps the rule as it was stored, to list it and to pass it on. By itself it allows nothing.
 pub(crate) struct UnknownRule {
     pub(crate) strategy: SmolStr,
-    pub(crate) config: Vec<(SmolStr, f64)>,
+    pub(crate) values: Values,
     /// The rule that this daemon knew before it, for `on_store_error = "local"` to decide by.
     pub(crate) stand_in: Option<Rule>,
 }
 
 impl Rule {
     pub(crate) fn as_unknown(&self) -> Option<&UnknownRule> {
-        // Comparing the type first spares every known rule a virtual call.
-        (self.strategy() == TypeId::of::<UnknownRule>()).then(|| self.algorithm().downcast_ref())?
+        self.downcast()
     }
 
     /// This rule if it is known, and else the one that stands in for it.
@@ -26,13 +23,11 @@ impl Rule {
         self.as_unknown().map_or(Some(self), |unknown| unknown.stand_in.as_ref())
     }
 
-    /// The strategy's name and the numbers, even of a rule that is unknown.
-    pub(crate) fn as_given(&self) -> (&str, Vec<(&str, f64)>) {
+    /// The strategy's name and the config, even of a rule that is unknown.
+    pub(crate) fn as_given(&self) -> (&str, Values) {
         match self.as_unknown() {
-            None => (self.name(), self.config().collect()),
-            Some(UnknownRule { strategy, config, .. }) => {
-                (strategy, config.iter().map(|(name, value)| (&**name, *value)).collect())
-            }
+            None => (self.name(), self.values()),
+            Some(UnknownRule { strategy, values, .. }) => (strategy, values.clone()),
         }
     }
 }
@@ -45,7 +40,7 @@ impl Algorithm for UnknownRule {
     type State = ();
 
     fn from_config(_: &Config) -> Result<Self, ConfigError> {
-        Ok(Self { strategy: Self::NAME.into(), config: Vec::new(), stand_in: None })
+        Ok(Self { strategy: Self::NAME.into(), values: Values::default(), stand_in: None })
     }
 
     fn config(&self) -> Vec<f64> {

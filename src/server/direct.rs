@@ -20,7 +20,7 @@ pub(super) trait Direct: Send + Sync {
 
 impl Direct for grpc::Front {
     fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>> {
-        Box::pin(async move { Ok(frame(&self.decide(&decode(message)?).await?)) })
+        Box::pin(async move { Ok(frame(&self.decide(&mut decode(message)?).await?)) })
     }
 }
 

@@ -115,7 +115,8 @@ fn standard_methods(health: Health, descriptors: &[&[u8]]) -> anyhow::Result<Vec
 impl Router {
     pub(super) fn new(server: Arc<Server>) -> anyhow::Result<Self> {
         let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
-        let mut methods = limiter_methods(grpc::Front { service: service.clone() })?;
+        let mut methods =
+            limiter_methods(grpc::Front { service: service.clone(), envoy: server.envoy.clone() })?;
         let (mut services, mut descriptors) =
             (vec!["", grpc::SERVICE_NAME], vec![grpc::DESCRIPTOR]);
         if let Some(rules) = server.envoy.clone() {

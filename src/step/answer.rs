@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::{BatchRole, Decision};
+use super::{BatchRole, Decision, Reason};
 use crate::strategy::Micros;
 
 /// The answer to a [`Request`](crate::Request). The fields of its [`Decision`] can be read directly,
@@ -14,12 +14,46 @@ pub struct Answer {
     pub decision: Decision,
     /// Whether it is allowed whatever was decided. A `reason` then says that it would have been denied.
     pub shadow: bool,
+    /// Where the rule that decided it came from.
+    pub source: Source,
+    /// Whether an earlier call had its request id, so that this one counted nothing.
+    pub duplicate: bool,
+    /// Whether it named a tier that its policy does not have.
+    pub(crate) has_unknown_tier: bool,
     pub(crate) role: BatchRole,
     /// The `allowed` and `retry_after` that shadow replaced.
     pub(super) overruled: Option<(bool, Option<Micros>)>,
 }
 
+/// Whose config a key is decided by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// Its policy's own.
+    Policy,
+    /// That of the tier which the request named.
+    Tier,
+    /// Its override's.
+    Override,
+}
+
 impl Answer {
+    /// One for a storage to write over.
+    pub(crate) const BLANK: Self = Self {
+        decision: Decision::BLANK,
+        shadow: false,
+        source: Source::Policy,
+        duplicate: false,
+        has_unknown_tier: false,
+        role: BatchRole::Required,
+        overruled: None,
+    };
+
+    /// Whether it is denied for its own sake, and not for its batch's.
+    pub(crate) fn is_at_fault(&self) -> bool {
+        !self.allowed && self.reason != Some(Reason::BatchDenied)
+    }
+
     /// Lets a shadow request through, keeping the reason that it would have been denied for. This
     /// comes after the storage, which counts by the real verdict.
     #[inline(always)]

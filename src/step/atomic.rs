@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Action, Answer, Decision, Effect, Op};
+use super::{Action, Answer, Decision, Effect, IdUse, Op, Source};
 use crate::error::Error;
 
 /// An operation, and the terms on which its effect is applied.
@@ -16,6 +16,12 @@ pub(crate) struct Ask {
     pub(crate) role: BatchRole,
     /// The caller will be told "allowed", whatever is decided.
     pub(crate) shadow: bool,
+    pub(crate) id: IdUse,
+    /// In an all-or-nothing batch, the asks for one policy and key have the same number.
+    pub(crate) key_number: u16,
+    /// These two are only passed on to the answer.
+    pub(crate) source: Source,
+    pub(crate) has_unknown_tier: bool,
 }
 
 /// How one item's verdict bears on its all-or-nothing batch.
@@ -33,14 +39,38 @@ impl Ask {
     /// The plain request: for `cost`, by the clock, enforced, and counted if allowed.
     #[inline(always)]
     pub(crate) fn allow(cost: u64) -> Self {
-        let op = Op { action: Action::Allow, cost, caller_time: None };
-        Self { op, dry_run: false, role: BatchRole::Required, shadow: false }
+        Self {
+            op: Op { action: Action::Allow, cost, caller_time: None },
+            dry_run: false,
+            role: BatchRole::Required,
+            shadow: false,
+            id: IdUse::None,
+            key_number: 0,
+            source: Source::Policy,
+            has_unknown_tier: false,
+        }
     }
 
     /// Its answer as a storage gives it, which is before shadow.
     #[inline(always)]
     pub(crate) fn answer(&self, decision: Decision) -> Answer {
-        Answer { decision, shadow: self.shadow, role: self.role, overruled: None }
+        let Self { shadow, role, source, has_unknown_tier, .. } = *self;
+        Answer {
+            decision,
+            shadow,
+            source,
+            duplicate: false,
+            has_unknown_tier,
+            role,
+            overruled: None,
+        }
+    }
+
+    /// Makes an `answer` that was written in place into this one's.
+    #[inline(always)]
+    pub(crate) fn label(&self, answer: &mut Answer) {
+        (answer.shadow, answer.role) = (self.shadow, self.role);
+        (answer.source, answer.has_unknown_tier) = (self.source, self.has_unknown_tier);
     }
 
     /// Whether it is counted even if it, or its batch, is denied.
@@ -69,22 +99,22 @@ pub(crate) trait Storage {
 /// The decision is written in place, and ahead of the counting. Handing it back through each layer
 /// instead takes a tenth longer.
 #[inline(always)]
-pub(crate) fn run_one(storage: &mut impl Storage, ask: &Ask, decision: &mut Decision) {
+pub(crate) fn run_one(storage: &mut impl Storage, op: Op, dry_run: bool, decision: &mut Decision) {
     let effect;
-    (*decision, effect) = storage.step(0, ask.op);
-    if ask.dry_run {
+    (*decision, effect) = storage.step(0, op);
+    if dry_run {
         return;
     }
     storage.apply(0, effect);
     if let Effect::Refund { .. } | Effect::Forget = effect {
-        *decision = storage.step(0, ask.op.look()).0;
+        *decision = storage.step(0, op.look()).0;
     }
 }
 
 /// Steps every item, and then applies every effect or none. No two items may be for one key.
 ///
 /// Envoy's hits are the exception: their verdicts bear on the batch, but only a veto keeps them uncounted.
-pub(crate) fn run_all_or_nothing(storage: &mut impl Storage, asks: &[Ask]) -> Vec<Answer> {
+pub(super) fn run_all_or_nothing(storage: &mut impl Storage, asks: &[Ask]) -> Vec<Answer> {
     let (mut answers, mut effects) = (Vec::with_capacity(asks.len()), SmallVec::<[_; 4]>::new());
     for (item, ask) in asks.iter().enumerate() {
         let (decision, effect) = storage.step(item, ask.op);

@@ -3,7 +3,7 @@
 use crate::strategy::Micros;
 
 /// The answer for one key. Its waits count from the request's own time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Decision {
     /// The verdict.
@@ -26,6 +26,10 @@ pub struct Decision {
     pub decided_at: Micros,
     /// The usual state could not be used.
     pub degraded: bool,
+    /// Zero stands for none.
+    pub(crate) available_after: Micros,
+    /// What the key has used. It is worked out only for an inspection.
+    pub(crate) used: u64,
     /// Of a cost that was denied and still counted, the part that fitted. This narrow, it takes no room.
     pub(crate) counted_within_limit: u32,
 }
@@ -48,7 +52,36 @@ pub enum Reason {
     Overloaded,
 }
 
+impl Default for Decision {
+    fn default() -> Self {
+        Self::BLANK
+    }
+}
+
 impl Decision {
+    /// As a constant it is copied whole. Built field by field and then moved, it stalls the processor.
+    pub(super) const BLANK: Self = Self {
+        allowed: false,
+        reason: None,
+        limit: 0,
+        window: Micros::ZERO,
+        remaining: 0,
+        retry_after: None,
+        reset_after: Micros::ZERO,
+        delay: Micros::ZERO,
+        decided_at: Micros::ZERO,
+        degraded: false,
+        available_after: Micros::ZERO,
+        used: 0,
+        counted_within_limit: 0,
+    };
+
+    /// If nothing remains: how long until a cost of 1 fits, unless it never will.
+    #[inline]
+    pub fn available_after(&self) -> Option<Micros> {
+        Some(self.available_after).filter(|wait| *wait > Micros::ZERO)
+    }
+
     /// Whether the cost was within the key's budget. Shadow or an outage may allow one that was not.
     pub(crate) fn fits(&self) -> bool {
         self.reason.is_none()
@@ -60,10 +93,12 @@ impl Decision {
         let longer = |wait: Micros| if wait > Micros::ZERO { wait + lag } else { wait };
         self.retry_after = self.retry_after.map(longer);
         (self.reset_after, self.delay) = (longer(self.reset_after), longer(self.delay));
+        self.available_after = longer(self.available_after);
     }
 
     /// Reports the key as `unchanged` found it, since this request was not counted after all.
     pub(crate) fn stand_as(&mut self, unchanged: &Decision) {
         (self.remaining, self.reset_after) = (unchanged.remaining, unchanged.reset_after);
+        self.available_after = unchanged.available_after;
     }
 }

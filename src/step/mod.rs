@@ -7,11 +7,15 @@
 mod answer;
 mod atomic;
 mod decision;
+mod request_id;
 mod usage;
 
-pub use answer::Answer;
-pub(crate) use atomic::{Ask, BatchRole, Storage, passes, run_all_or_nothing, run_one};
+pub use answer::{Answer, Source};
+pub(crate) use atomic::{Ask, BatchRole, Storage, passes, run_one};
 pub use decision::{Decision, Reason};
+pub(crate) use request_id::{
+    IdDigest, IdStorage, IdUse, Receipt, RequestId, by_key, run_batch, run_once,
+};
 pub(crate) use usage::{Effect, Unreadable, Usage};
 
 use crate::strategy::{Algorithm, Fit, Micros, Moment};
@@ -38,6 +42,8 @@ pub(crate) enum Action {
     Refund { charged_at: Option<Micros> },
     /// Make the key the same as a new one.
     Reset,
+    /// Report the key as it stands, and what it has used.
+    Inspect,
 }
 
 impl Op {
@@ -92,7 +98,7 @@ pub(crate) fn step<A: Algorithm>(
     let counted = match op.action {
         Action::Allow if allowed => op.cost,
         Action::Hit | Action::Charge => op.cost,
-        Action::Allow | Action::Refund { .. } | Action::Reset => 0,
+        Action::Allow | Action::Refund { .. } | Action::Reset | Action::Inspect => 0,
     };
 
     let standing = rule.standing(state, at, counted);
@@ -100,15 +106,23 @@ pub(crate) fn step<A: Algorithm>(
         allowed,
         reason,
         limit: rule.limit(),
-        window: rule.window(),
+        window: rule.window_of(state, at),
         remaining: standing.remaining,
         retry_after,
         reset_after: standing.reset_after,
         delay: if allowed { rule.delay(state, at) } else { Micros::ZERO },
         decided_at: at.now,
         degraded: false,
+        available_after: Micros::ZERO,
+        used: if op.action == Action::Inspect { rule.amount_used(state, at) } else { 0 },
         counted_within_limit: 0,
     };
+    if standing.remaining == 0 {
+        decision.available_after = match retry_after {
+            Some(wait) if op.cost == 1 && counted == 0 => wait,
+            _ => wait_for_one(rule, state, at, counted),
+        };
+    }
     if !allowed && counted > 0 {
         report_overdraft(rule, state, at, counted, &mut decision);
     }
@@ -134,6 +148,18 @@ pub(crate) fn step<A: Algorithm>(
         _ => Effect::None,
     };
     (decision, effect)
+}
+
+/// How long until a cost of 1 fits, for a key that has nothing left with `cost` counted. It is zero
+/// if that is never.
+#[inline(never)]
+fn wait_for_one<A: Algorithm>(rule: &A, state: &A::State, at: Moment, cost: u64) -> Micros {
+    let fit = match cost {
+        _ if rule.limit() == 0 => return Micros::ZERO,
+        0 => rule.decide(state, at, 1),
+        _ => rule.next_fit(state, at, cost),
+    };
+    if let Fit::After(wait) = fit { wait } else { Micros::ZERO }
 }
 
 /// Completes the decision on a `cost` that is denied and counted all the same.

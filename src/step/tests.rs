@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::strategy::{
-    FixedWindow, LeakyBucket, SlidingWindowCounter, SlidingWindowLog, TokenBucket,
+    CalendarWindow, FixedWindow, LeakyBucket, SlidingWindowCounter, SlidingWindowLog, TokenBucket,
 };
 
 fn clock(time: Micros) -> Now {
@@ -14,7 +14,7 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
     let (mut random, mut usage) = (fastrand::Rng::with_seed(12), Usage::<A::State>::default());
     let (mut time, mut counted) = (Micros::from_secs(1000), 0);
     for _ in 0..5000 {
-        time = time + Micros::new(random.u64(..700_000));
+        time = time + Micros::new(random.u64(..rule.window().get() / 4));
         let actions =
             [Action::Allow, Action::Hit, Action::Charge, Action::Refund { charged_at: None }];
         let op = Op {
@@ -29,8 +29,8 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
         assert!(matches!(nothing, Effect::None));
         if let Effect::None | Effect::Count { .. } = effect {
             assert_eq!(
-                (decision.remaining, decision.reset_after),
-                (after.remaining, after.reset_after)
+                (decision.remaining, decision.reset_after, decision.available_after),
+                (after.remaining, after.reset_after, after.available_after)
             );
         }
         if let Some(wait) = decision.retry_after {
@@ -46,6 +46,7 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
 #[test]
 fn a_decision_describes_the_key_with_its_effect_applied() {
     let window = Duration::from_secs(3);
+    decisions_describe_their_effects(CalendarWindow::new(5, "day").unwrap());
     decisions_describe_their_effects(FixedWindow::new(5, window).unwrap());
     decisions_describe_their_effects(SlidingWindowLog::new(5, window).unwrap());
     decisions_describe_their_effects(SlidingWindowCounter::new(5, window).unwrap());

@@ -36,6 +36,8 @@ return {
 
   reset_after = function(level) return math.ceil(units(level) / units_per_micro) end,
 
+  delay = function(level, last, now) return math.ceil(current(level, last, now) / units_per_micro) end,
+
   refund = function(level, last, now, cost)
     level.units = level.units - math.min(current(level, last, now), cost * units_per_token)
     return level

@@ -122,6 +122,10 @@ impl Bucket {
         *level = Level { units, per_sec: self.per_sec };
     }
 
+    pub(super) fn amount_used(&self, level: &Level, at: Moment) -> u64 {
+        self.current(level, at).units.div_ceil(self.units(1)).try_into().unwrap_or(u64::MAX)
+    }
+
     /// Works in the level's own units, so that a refund never puts off a retuned key's reset.
     pub(super) fn refund(&self, level: &mut Level, at: Moment, cost: u64) {
         let theirs = Rate::nearest(level.per_sec).seconds;

@@ -1,13 +1,27 @@
-//! The named numbers that configure an algorithm.
+//! The named numbers and options that configure an algorithm.
 
-use super::Micros;
+use smol_str::SmolStr;
+
+use super::{Algorithm, Micros, TextOption};
+use crate::text::{Quoted, did_you_mean};
 
 const MAX_COUNT: f64 = 1e15;
+pub(crate) const MAX_OPTION_BYTES: usize = 256;
 
-/// One number for each of an algorithm's parameters.
+/// A value for each of an algorithm's numbers and options, with the defaults filled in.
 #[derive(Clone, Debug)]
 pub struct Config {
-    values: Vec<(&'static str, f64)>,
+    numbers: Vec<(&'static str, f64)>,
+    options: Vec<(&'static str, SmolStr)>,
+}
+
+/// The names that one algorithm's config has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ConfigNames {
+    strategy: &'static str,
+    pub(crate) required: &'static [&'static str],
+    pub(crate) optional: &'static [(&'static str, f64)],
+    pub(crate) options: &'static [TextOption],
 }
 
 /// Why a config was refused.
@@ -24,45 +38,122 @@ impl ConfigError {
         Self { name: name.into(), problem: format!("must be {accepted}, got {got:?}") }
     }
 
+    /// The same for text.
+    pub fn invalid_text(name: &str, accepted: &str, got: &str) -> Self {
+        Self::new(name, format!("must be {accepted}, got {}", Quoted(got)))
+    }
+
+    pub(crate) fn new(name: &str, problem: impl Into<String>) -> Self {
+        Self { name: name.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn with_hint(self, hint: &str) -> Self {
+        Self { problem: format!("{}; {hint}", self.problem), ..self }
+    }
+
     /// Whether the fault is in the parameter that the user wrote as `spelling`.
     pub(crate) fn is_about(&self, spelling: &str) -> bool {
-        spells(spelling, &self.name) || self.name == quoted(spelling)
+        spells(spelling, &self.name) || self.name == Quoted(spelling).to_string()
+    }
+}
+
+impl ConfigNames {
+    pub(crate) fn of<A: Algorithm>() -> Self {
+        let (required, optional) = (A::PARAMETERS, A::OPTIONAL_PARAMETERS);
+        Self { strategy: A::NAME, required, optional, options: A::OPTIONS }
+    }
+
+    pub(crate) fn numbers(self) -> impl Iterator<Item = &'static str> {
+        self.required.iter().copied().chain(self.optional.iter().map(|(name, _)| *name))
+    }
+
+    pub(crate) fn all(self) -> impl Iterator<Item = &'static str> {
+        self.numbers().chain(self.options.iter().map(|option| option.name))
+    }
+
+    pub(crate) fn option(self, spelling: &str) -> Option<&'static TextOption> {
+        self.options.iter().find(|option| spells(spelling, option.name))
+    }
+
+    /// Checks the names of a config and the kind of each value. The ranges are the algorithm's to check.
+    pub(crate) fn parse<'a>(
+        self,
+        numbers: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Config, ConfigError> {
+        let mut config = Config { numbers: Vec::new(), options: Vec::new() };
+        for (spelling, value) in numbers {
+            let name = self.new_name(spelling, &config)?;
+            if !self.numbers().any(|number| number == name) {
+                return Err(ConfigError::invalid(name, "text, since it is an option", value));
+            }
+            config.numbers.push((name, value));
+        }
+        for (spelling, value) in options {
+            let name = self.new_name(spelling, &config)?;
+            if self.numbers().any(|number| number == name) {
+                return Err(ConfigError::invalid_text(name, "a number", value));
+            }
+            if value.len() > MAX_OPTION_BYTES {
+                let accepted = format!("at most {MAX_OPTION_BYTES} bytes");
+                return Err(ConfigError::invalid_text(name, &accepted, value));
+            }
+            config.options.push((name, value.into()));
+        }
+        for &(name, default) in self.optional {
+            config.numbers.extend((!config.has(name)).then_some((name, default)));
+        }
+        for &TextOption { name, default, .. } in self.options {
+            config
+                .options
+                .extend(default.filter(|_| !config.has(name)).map(|it| (name, it.into())));
+        }
+        match self.all().find(|name| !config.has(name)) {
+            Some(name) => Err(self.fault(name, "is missing")),
+            None => Ok(config),
+        }
+    }
+
+    /// The name that `spelling` stands for, which `config` must not have yet.
+    fn new_name(self, spelling: &str, config: &Config) -> Result<&'static str, ConfigError> {
+        match self.all().find(|name| spells(spelling, name)) {
+            Some(name) if config.has(name) => Err(self.fault(name, "is given twice")),
+            Some(name) => Ok(name),
+            None => {
+                let problem = format!("is not a config name{}", did_you_mean(spelling, self.all()));
+                Err(self.fault(&Quoted(spelling).to_string(), &problem))
+            }
+        }
+    }
+
+    fn fault(self, name: &str, problem: &str) -> ConfigError {
+        let (optional, required): (Vec<_>, Vec<_>) = self.all().partition(|name| {
+            self.optional.iter().any(|(optional, _)| optional == name)
+                || self.option(name).is_some_and(|option| option.default.is_some())
+        });
+        let mut problem = format!("{problem}; {} takes {}", self.strategy, required.join(" and "));
+        if !optional.is_empty() {
+            problem += &format!(", and optionally {}", optional.join(" and "));
+        }
+        ConfigError::new(name, problem)
     }
 }
 
 impl Config {
-    pub(crate) fn parse<'a>(
-        strategy: &str,
-        parameters: &[&'static str],
-        given: impl IntoIterator<Item = (&'a str, f64)>,
-    ) -> Result<Self, ConfigError> {
-        let fault = |name: String, problem: &str| ConfigError {
-            name,
-            problem: format!("{problem}; {strategy} takes {}", parameters.join(" and ")),
-        };
-        let mut values: Vec<(&'static str, f64)> = Vec::with_capacity(parameters.len());
-        for (spelling, value) in given {
-            let Some(&name) = parameters.iter().find(|name| spells(spelling, name)) else {
-                let hint = crate::text::did_you_mean(spelling, parameters.iter().copied());
-                return Err(fault(quoted(spelling), &format!("is not a config name{hint}")));
-            };
-            if values.iter().any(|(seen, _)| *seen == name) {
-                return Err(fault(name.into(), "is given twice"));
-            }
-            values.push((name, value));
-        }
-        match parameters.iter().find(|name| values.iter().all(|(seen, _)| seen != *name)) {
-            Some(&name) => Err(fault(name.into(), "is missing")),
-            None => Ok(Self { values }),
-        }
+    fn has(&self, name: &str) -> bool {
+        self.numbers.iter().any(|it| it.0 == name) || self.options.iter().any(|it| it.0 == name)
     }
 
     /// The parameter as it was given. It may be NaN or infinite.
     pub fn number(&self, name: &str) -> Result<f64, ConfigError> {
-        let found = self.values.iter().find(|(known, _)| *known == name);
-        found
-            .map(|&(_, value)| value)
-            .ok_or_else(|| ConfigError { name: name.into(), problem: "is missing".into() })
+        let found = self.numbers.iter().find(|(known, _)| *known == name);
+        found.map(|&(_, value)| value).ok_or_else(|| ConfigError::new(name, "is missing"))
+    }
+
+    /// The option as it was given.
+    pub fn option(&self, name: &str) -> Result<&str, ConfigError> {
+        let found = self.options.iter().find(|(known, _)| *known == name);
+        found.map(|(_, value)| &**value).ok_or_else(|| ConfigError::new(name, "is missing"))
     }
 
     /// The parameter as a whole number from 0 to 1e15.
@@ -89,10 +180,6 @@ pub(super) fn duration(name: &str, secs: f64) -> Result<Micros, ConfigError> {
         Ok(micros) if secs >= 1e-6 && micros <= Micros::TEN_YEARS => Ok(micros),
         _ => Err(ConfigError::invalid(name, "from 1e-6 to 315360000 seconds (ten years)", secs)),
     }
-}
-
-fn quoted(spelling: &str) -> String {
-    crate::text::Quoted(spelling).to_string()
 }
 
 /// Whether `spelling` is the camelCase `name`, or its snake_case form.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::window::{self, Window};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, next_fit_on};
 
 /// One count for each window, with windows aligned to time 0.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ impl Algorithm for FixedWindow {
     const PARAMETERS: &[&str] = window::PARAMETERS;
     const SCRIPT: Option<Script<Self>> = Some(Script {
         source: include_str!("fixed_window.lua"),
-        numbers: |it| it.0.script_numbers(),
+        numbers: |it, _| it.0.script_numbers(),
     });
 
     type State = u64;
@@ -68,5 +68,13 @@ impl Algorithm for FixedWindow {
         if charged_at.is_none_or(|then| self.0.index(then) == self.0.index(at.now)) {
             *count -= cost.min(self.used(*count, at));
         }
+    }
+
+    fn amount_used(&self, count: &u64, at: Moment) -> u64 {
+        self.used(*count, at)
+    }
+
+    fn next_fit(&self, count: &u64, at: Moment, cost: u64) -> Fit {
+        next_fit_on(self, *count, at, cost)
     }
 }

@@ -1,5 +1,5 @@
 use super::bucket::{Bucket, Level};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, next_fit_on};
 
 /// A queue of `capacity` that drains steadily. Each allowed request is told how long to wait.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ impl Algorithm for LeakyBucket {
     const PARAMETERS: &[&str] = &["capacity", "leakPerSec"];
     const PACES: bool = true;
     const SCRIPT: Option<Script<Self>> =
-        Some(Script { source: include_str!("bucket.lua"), numbers: |it| it.0.script_numbers() });
+        Some(Script { source: include_str!("bucket.lua"), numbers: |it, _| it.0.script_numbers() });
 
     type State = Level;
 
@@ -58,5 +58,13 @@ impl Algorithm for LeakyBucket {
 
     fn delay(&self, level: &Level, at: Moment) -> Micros {
         self.0.standing(level, at, 0).reset_after
+    }
+
+    fn amount_used(&self, level: &Level, at: Moment) -> u64 {
+        self.0.amount_used(level, at)
+    }
+
+    fn next_fit(&self, level: &Level, at: Moment, cost: u64) -> Fit {
+        next_fit_on(self, *level, at, cost)
     }
 }

@@ -4,6 +4,7 @@
 //! clocks, batches, overrides and storage are somebody else's job.
 
 mod bucket;
+mod calendar_window;
 mod config;
 mod fixed_window;
 mod leaky_bucket;
@@ -11,24 +12,29 @@ mod rate;
 mod script;
 mod sliding_window_counter;
 mod sliding_window_log;
+mod text_option;
 mod time;
 mod token_bucket;
 mod window;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-pub(crate) use config::spells;
+pub use calendar_window::CalendarWindow;
 pub use config::{Config, ConfigError};
+pub(crate) use config::{ConfigNames, MAX_OPTION_BYTES, spells};
 pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;
+pub(crate) use rate::quotient;
 pub(crate) use script::Script;
 pub use sliding_window_counter::SlidingWindowCounter;
 pub use sliding_window_log::SlidingWindowLog;
+pub use text_option::TextOption;
 pub use time::{Micros, TimeError};
 pub use token_bucket::TokenBucket;
 
 /// The one list of built-in algorithms.
 pub(crate) fn add_built_in(list: &mut impl AlgorithmList) {
+    list.add::<CalendarWindow>();
     list.add::<FixedWindow>();
     list.add::<LeakyBucket>();
     list.add::<SlidingWindowCounter>();
@@ -46,8 +52,15 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     const NAME: &'static str;
     /// One sentence for `ListStrategies`.
     const DESCRIPTION: &'static str;
-    /// Its config names, in camelCase. Each is required, and is also accepted in snake_case.
+    /// The numbers that a config must give, in camelCase. Each is also accepted in snake_case.
+    ///
+    /// In files and on the command line, one whose name ends in `PerSec` may be written as a rate,
+    /// such as `100/min`, and any other that ends in `Sec` as a time, such as `15m`.
     const PARAMETERS: &'static [&'static str];
+    /// The numbers that a config may leave out, with their defaults.
+    const OPTIONAL_PARAMETERS: &'static [(&'static str, f64)] = &[];
+    /// The part of its config that is text.
+    const OPTIONS: &'static [TextOption] = &[];
     /// Whether it hands out time slots. Such an algorithm refuses refunds.
     const PACES: bool = false;
     /// Its counting in Lua, for a shared store. Only built-in algorithms can have this.
@@ -60,17 +73,29 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// Its serialized form is stored in state folders and in Redis, so that form must not change.
     type State: Default + Send + Serialize + DeserializeOwned;
 
-    /// Checks the ranges of a config that holds exactly [`PARAMETERS`](Self::PARAMETERS).
+    /// Checks the values of a config that holds exactly the names above.
     fn from_config(config: &Config) -> Result<Self, ConfigError>;
 
-    /// The numbers in use, in the order of [`PARAMETERS`](Self::PARAMETERS).
+    /// The numbers in use, in the order of [`PARAMETERS`](Self::PARAMETERS) and then of
+    /// [`OPTIONAL_PARAMETERS`](Self::OPTIONAL_PARAMETERS).
     fn config(&self) -> Vec<f64>;
+
+    /// The options in use, in the order of [`OPTIONS`](Self::OPTIONS).
+    fn options(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// The largest cost that can ever be allowed at once.
     fn limit(&self) -> u64;
 
     /// The time over which [`limit`](Self::limit) applies.
     fn window(&self) -> Micros;
+
+    /// The window of one key, for an algorithm whose windows differ in length.
+    #[inline(always)]
+    fn window_of(&self, _state: &Self::State, _at: Moment) -> Micros {
+        self.window()
+    }
 
     /// Usage carries over between two configs of this algorithm when their tags are equal.
     fn usage_tag(&self) -> u64 {
@@ -90,6 +115,18 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// A refund does not move `at.last`.
     fn refund(&self, state: &mut Self::State, at: Moment, cost: u64, charged_at: Option<Micros>);
 
+    /// What the key has used, rounded up. The default cannot tell how far a key is overdrawn.
+    fn amount_used(&self, state: &Self::State, at: Moment) -> u64 {
+        self.limit().saturating_sub(self.standing(state, at, 0).remaining)
+    }
+
+    /// When a cost of 1 would fit, after `cost` was counted and left nothing. The default tries that
+    /// on a copy of `state`, which it makes by serializing.
+    fn next_fit(&self, state: &Self::State, at: Moment, cost: u64) -> Fit {
+        let copy = postcard::to_stdvec(state).and_then(|bytes| postcard::from_bytes(&bytes));
+        next_fit_on(self, copy.unwrap_or_default(), at, cost)
+    }
+
     /// How long an allowed request waits for its slot.
     fn delay(&self, _state: &Self::State, _at: Moment) -> Micros {
         Micros::ZERO
@@ -108,6 +145,12 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     fn heap_growth(&self, _state: &Self::State, _at: Moment) -> usize {
         0
     }
+}
+
+/// [`Algorithm::next_fit`], given a `copy` of the state to count on.
+fn next_fit_on<A: Algorithm>(rule: &A, mut copy: A::State, at: Moment, cost: u64) -> Fit {
+    rule.commit(&mut copy, at, cost);
+    rule.decide(&copy, Moment::new(at.now, at.now), 1)
 }
 
 /// When a decision is made. `now` is never before `last`: backwards time is already dealt with.

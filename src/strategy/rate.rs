@@ -30,6 +30,16 @@ impl Rate {
     }
 }
 
+/// `above ÷ below`, rounded only once. Dividing the doubles would not make 0.1 a minute one in 600 s.
+pub(crate) fn quotient(above: f64, below: f64) -> f64 {
+    if ![above, below].iter().all(|it| (SLOWEST..=FASTEST).contains(it)) {
+        return above / below;
+    }
+    let [above, below] = [above, below].map(Rate::nearest);
+    let product = |one: u64, other: u64| (u128::from(one) * u128::from(other)) as f64;
+    product(above.tokens, below.seconds) / product(above.seconds, below.tokens)
+}
+
 /// Follows the continued fractions of both ends until they part. A denominator of 0 is infinity.
 fn simplest_between(low: (u128, u128), high: (u128, u128)) -> (u128, u128) {
     let whole = low.0 / low.1;

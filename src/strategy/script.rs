@@ -4,9 +4,11 @@
 //! interface is described in `store/redis/usage/steps.lua`. A strategy that has none works on a store
 //! all the same, but daemons then take turns on its busy keys.
 
+use super::Micros;
+
 /// The Lua for the algorithm `A`. It cannot be named outside this crate, so it is no public promise.
 pub struct Script<A> {
     pub(crate) source: &'static str,
-    /// The numbers of one rule, as the Lua takes them.
-    pub(crate) numbers: fn(&A) -> Vec<f64>,
+    /// The numbers of one rule as the Lua takes them, for a call at this time.
+    pub(crate) numbers: fn(&A, Micros) -> Vec<f64>,
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::window::{self, Window};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, next_fit_on};
 
 /// Fixed windows, with the previous one counted in proportion to how much of it is still in view.
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl Algorithm for SlidingWindowCounter {
     const PARAMETERS: &[&str] = window::PARAMETERS;
     const SCRIPT: Option<Script<Self>> = Some(Script {
         source: include_str!("sliding_window_counter.lua"),
-        numbers: |it| it.0.script_numbers(),
+        numbers: |it, _| it.0.script_numbers(),
     });
 
     type State = Counts;
@@ -111,5 +111,13 @@ impl Algorithm for SlidingWindowCounter {
                 cost -= given;
             }
         }
+    }
+
+    fn amount_used(&self, counts: &Counts, at: Moment) -> u64 {
+        self.used(self.rolled(counts, at), at.now).try_into().unwrap_or(u64::MAX)
+    }
+
+    fn next_fit(&self, counts: &Counts, at: Moment, cost: u64) -> Fit {
+        next_fit_on(self, *counts, at, cost)
     }
 }

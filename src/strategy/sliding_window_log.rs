@@ -63,6 +63,12 @@ impl SlidingWindowLog {
         log.total() - log.total_before(self.expired(log, now))
     }
 
+    /// The entry that must expire before `cost` fits. There is none if the cost is above the limit.
+    fn last_to_go<'a>(&self, log: &'a Log, cost: u128) -> Option<&'a Entry> {
+        let must_go = (log.total() + cost).saturating_sub(self.0.limit.into());
+        log.entries.get(log.entries.partition_point(|entry| entry.total < must_go))
+    }
+
     fn expires_in(&self, entry: Option<&Entry>, now: Micros) -> Micros {
         entry.map_or(Micros::ZERO, |entry| entry.at + self.0.length() - now)
     }
@@ -75,7 +81,7 @@ impl Algorithm for SlidingWindowLog {
     const PARAMETERS: &[&str] = window::PARAMETERS;
     const SCRIPT: Option<Script<Self>> = Some(Script {
         source: include_str!("sliding_window_log.lua"),
-        numbers: |it| it.0.script_numbers(),
+        numbers: |it, _| it.0.script_numbers(),
     });
 
     type State = Log;
@@ -102,9 +108,7 @@ impl Algorithm for SlidingWindowLog {
 
     fn decide(&self, log: &Log, at: Moment, cost: u64) -> Fit {
         self.0.admit(self.used(log, at.now), cost, || {
-            let must_go = log.total() + u128::from(cost) - u128::from(self.0.limit);
-            let last_to_go = log.entries.partition_point(|entry| entry.total < must_go);
-            self.expires_in(log.entries.get(last_to_go), at.now)
+            self.expires_in(self.last_to_go(log, cost.into()), at.now)
         })
     }
 
@@ -152,6 +156,18 @@ impl Algorithm for SlidingWindowLog {
             log.entries.remove(index);
             left -= given;
         }
+    }
+
+    fn amount_used(&self, log: &Log, at: Moment) -> u64 {
+        self.used(log, at.now).try_into().unwrap_or(u64::MAX)
+    }
+
+    fn next_fit(&self, log: &Log, at: Moment, cost: u64) -> Fit {
+        Fit::After(match self.last_to_go(log, u128::from(cost) + 1) {
+            // The cost fills the window by itself.
+            None => self.0.length(),
+            entry => self.expires_in(entry, at.now),
+        })
     }
 
     /// An entry that would land at or past the next one joins it, which keeps the log in order.

@@ -1,5 +1,5 @@
 use super::bucket::{Bucket, Level};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing};
+use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, next_fit_on};
 
 /// A key starts with `capacity` tokens, spends one for each unit of cost, and regains them steadily.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ impl Algorithm for TokenBucket {
     const DESCRIPTION: &str = "Allows a burst of capacity, then refillPerSec each second.";
     const PARAMETERS: &[&str] = &["capacity", "refillPerSec"];
     const SCRIPT: Option<Script<Self>> =
-        Some(Script { source: include_str!("bucket.lua"), numbers: |it| it.0.script_numbers() });
+        Some(Script { source: include_str!("bucket.lua"), numbers: |it, _| it.0.script_numbers() });
 
     type State = Level;
 
@@ -54,5 +54,13 @@ impl Algorithm for TokenBucket {
 
     fn refund(&self, level: &mut Level, at: Moment, cost: u64, _: Option<Micros>) {
         self.0.refund(level, at, cost);
+    }
+
+    fn amount_used(&self, level: &Level, at: Moment) -> u64 {
+        self.0.amount_used(level, at)
+    }
+
+    fn next_fit(&self, level: &Level, at: Moment, cost: u64) -> Fit {
+        next_fit_on(self, *level, at, cost)
     }
 }

@@ -1,4 +1,4 @@
-//! What the three window algorithms share: a limit and a length.
+//! What the window algorithms share: a limit and a length.
 
 use std::time::Duration;
 
@@ -6,6 +6,11 @@ use super::rate::Divisor;
 use super::{Config, ConfigError, Fit, Micros, config};
 
 pub(super) const PARAMETERS: &[&str] = &["limit", "windowSec"];
+
+/// The one place that keeps a window within its limit.
+pub(super) fn admit(limit: u64, used: u128, cost: u64, wait: impl FnOnce() -> Micros) -> Fit {
+    if used + u128::from(cost) <= u128::from(limit) { Fit::Now } else { Fit::After(wait()) }
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Window {
@@ -38,13 +43,8 @@ impl Window {
         Micros::new(self.length.get())
     }
 
-    /// The one place that keeps a window within its limit.
     pub(super) fn admit(&self, used: u128, cost: u64, wait: impl FnOnce() -> Micros) -> Fit {
-        if used + u128::from(cost) <= u128::from(self.limit) {
-            Fit::Now
-        } else {
-            Fit::After(wait())
-        }
+        admit(self.limit, used, cost, wait)
     }
 
     pub(super) fn remaining(&self, used: u128, cost: u64) -> u64 {

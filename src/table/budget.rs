@@ -20,6 +20,10 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
+    pub(crate) fn cap(&self) -> usize {
+        self.cap
+    }
+
     #[inline(always)]
     pub(crate) fn account(&self) -> Account<'_> {
         Account { budget: self, unsettled: 0 }

@@ -21,7 +21,7 @@ pub(crate) use key::{Hashed, same_bytes};
 pub(crate) use space::{GROUPS, KeySpace, SpaceId, Spaces};
 pub(crate) use typed::TypedTable;
 
-use crate::step::{Ask, Decision, Effect, Now, Op, Unreadable};
+use crate::step::{Decision, Effect, Now, Op, Unreadable};
 use crate::strategy::Micros;
 
 /// A call as a table sees it: its policy has been looked up and its rule picked.
@@ -30,7 +30,8 @@ pub(crate) struct KeyCall<'a> {
     pub(crate) space: &'a KeySpace,
     /// An algorithm of the table's own type.
     pub(crate) rule: &'a dyn Any,
-    pub(crate) ask: Ask,
+    pub(crate) op: Op,
+    pub(crate) dry_run: bool,
     pub(crate) room: Room,
 }
 

@@ -24,7 +24,7 @@ impl<'a, 'b, A: Algorithm> OpenKey<'a, 'b, A> {
         let rule = call.rule.downcast_ref().expect("the rule is of the table's type");
         let (place, now) = (table.entries.find(call.space.id, call.key), cx.now);
         if let Some(place) = place
-            && table.entries.usage(place).needs_mending_for(call.ask.op, now)
+            && table.entries.usage(place).needs_mending_for(call.op, now)
         {
             table.change(place, cx, |usage| usage.follow_clock(rule, now));
         }
@@ -70,10 +70,10 @@ impl<A: Algorithm> TypedTable<A> {
         if space.key_count() >= max_keys {
             return Err(too_many_keys);
         }
-        if !(if call.ask.dry_run { account.has_room_for(bytes) } else { account.reserve(bytes) }) {
+        if !(if call.dry_run { account.has_room_for(bytes) } else { account.reserve(bytes) }) {
             return Err(Shortage::Bytes);
         }
-        if place.is_some() || call.ask.dry_run {
+        if place.is_some() || call.dry_run {
             return Ok(place);
         }
         // Another shard may have taken the space's last key since it was checked.
@@ -137,6 +137,7 @@ fn without_room(decision: Decision, unchanged: &Decision, allow_when_full: bool)
         reason: decision.reason.or(Some(Reason::MemoryFull)),
         remaining: 0,
         reset_after: unchanged.reset_after,
+        available_after: Micros::ZERO,
         delay: Micros::ZERO,
         degraded: true,
         ..decision

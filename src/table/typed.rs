@@ -8,7 +8,7 @@ use super::{
     Account, AnyUsage, CHUNK, Context, Hashed, KeyCall, KeySpace, SpaceId, Spaces, Swept, Table,
     Visit,
 };
-use crate::step::{self, Action, Ask, Decision, Effect, Now, Op, Storage, Unreadable, Usage};
+use crate::step::{self, Action, Decision, Effect, Now, Op, Storage, Unreadable, Usage};
 use crate::strategy::{Algorithm, Micros};
 
 /// Every change to the entries goes through here, which keeps the counts of bytes and keys right.
@@ -58,18 +58,23 @@ impl<A: Algorithm> TypedTable<A> {
 
     #[inline(never)]
     fn run_any(&mut self, call: &KeyCall, cx: &mut Context, decision: &mut Decision) {
-        step::run_one(&mut OpenKey::new(self, call, cx), &call.ask, decision);
+        step::run_one(&mut OpenKey::new(self, call, cx), call.op, call.dry_run, decision);
     }
 }
 
 impl<A: Algorithm> Table for TypedTable<A> {
     fn run(&mut self, call: &KeyCall, cx: &mut Context, decision: &mut Decision) {
         // Spelling out the commonest call lets the compiler drop the other cases from its copy.
-        let Ask { op: op @ Op { action: Action::Allow, .. }, dry_run: false, .. } = call.ask else {
+        let KeyCall { op: op @ Op { action: Action::Allow, .. }, dry_run: false, .. } = *call
+        else {
             return self.run_any(call, cx, decision);
         };
-        let ask = Ask { op: Op { action: Action::Allow, ..op }, dry_run: false, ..call.ask };
-        step::run_one(&mut OpenKey::new(self, call, cx), &ask, decision);
+        step::run_one(
+            &mut OpenKey::new(self, call, cx),
+            Op { action: Action::Allow, ..op },
+            false,
+            decision,
+        );
     }
 
     fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Decision, Effect) {

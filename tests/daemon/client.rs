@@ -33,6 +33,14 @@ async fn answers_and_errors_are_plain_types() {
     ];
     assert_eq!(denied.headers("a\"p\ni"), headers.map(|(name, value)| (name, value.to_owned())));
 
+    client
+        .use_strategy("", "token-bucket", [("capacity", 1000.0), ("refillPerSec", 1.0)])
+        .await
+        .unwrap();
+    let emptied = client.allow(Request::new("key").cost(1000).with_headers()).await.unwrap();
+    assert_eq!(emptied.headers("default")[1].1, "\"default\";r=0;t=1");
+    assert_eq!(emptied.http_headers[1], ("ratelimit".into(), "\"default\";r=0;t=1".into()));
+
     let errors = [
         client.allow("").await.unwrap_err(),
         client.allow(at(0).policy("nope")).await.unwrap_err(),
@@ -63,6 +71,13 @@ async fn lists_cross_their_pages() {
     let client = connect(&daemon.address).await;
     assert_eq!(client.list_policies().await.unwrap().len(), 1001);
     assert_eq!(client.list_overrides("1000").await.unwrap().len(), 2001);
+
+    // On one page these would be more than a gRPC client takes.
+    let tiers: String = (0..100).map(|it| format!("tiers.{it:0128}.config.limit = 2\n")).collect();
+    let file: String =
+        (0..300).map(|it| crate::config_file::policy(&it.to_string(), 1) + &tiers).collect();
+    let daemon = Daemon::start(&["--config", &scratch.write("tiers.toml", file)]);
+    assert_eq!(connect(&daemon.address).await.list_policies().await.unwrap().len(), 300);
 }
 
 /// Each caller asks at a time of its own, which its answer repeats.

@@ -135,7 +135,19 @@ fn check_names_the_line_and_the_right_spelling() {
             good.replace("windowSec", "window"),
             ":3: config: \"window\" is not a config name (did you mean \"windowSec\"?)",
         ),
-        (good.replace("= 1,", "= '1',"), ":3: \"limit\" must be a number, not this string"),
+        (good.replace("= 1,", "= '1',"), ":3: config: limit must be a number, got \"1\""),
+        (good.replace("= 1,", "= true,"), ":3: \"limit\" must be a number, not this boolean"),
+        (good.replace("60", "'1 month'"), "so those take calendar-window"),
+        (good.clone() + "id_ttl = '25h'", ":4: id_ttl must be above 0 and at most a day"),
+        (good.clone() + "tiers.pro.strategy = 'token-bucket'", ":4: unknown name \"strategy\""),
+        (
+            good.clone() + "[policies.api.tiers.pro.config]\nlimit = 5\nwindow_sec = '2m'",
+            ":6: config: window_sec must be the same",
+        ),
+        (
+            good.clone() + &(0..101).map(|it| format!("tiers.{it} = {{}}\n")).collect::<String>(),
+            ":104: there can be at most 100 tiers",
+        ),
         (good.clone() + "max_keys = -1", ":4: max_keys must be a whole number"),
         (good.clone() + "shadow = 'yes'", ":4: shadow must be true or false"),
         (

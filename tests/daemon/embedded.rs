@@ -46,7 +46,7 @@ pub(crate) fn switch(limiter: &Limiter, text: &str) {
     limiter.use_strategy(&name, config.iter().map(|(name, value)| (&**name, *value))).unwrap();
 }
 
-fn serve(limiter: &Arc<Limiter>) -> Rpc {
+pub(crate) fn serve(limiter: &Arc<Limiter>) -> Rpc {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let rpc = Rpc::to(&listener.local_addr().unwrap().to_string());
     tokio::spawn(limiterd::serve(limiter.clone(), listener, std::future::pending()));
@@ -60,8 +60,8 @@ async fn a_strategy_from_outside_is_served() {
     let rpc = serve(&limiter);
     let listed =
         rpc.stub().list_strategies(crate::support::pb::ListStrategiesRequest {}).await.unwrap();
-    assert_eq!(listed.get_ref().strategies[0].name, "cooldown");
-    assert_eq!(listed.get_ref().strategies[0].parameters, ["waitSec"]);
+    assert_eq!(listed.get_ref().strategies[1].name, "cooldown");
+    assert_eq!(listed.get_ref().strategies[1].parameters, ["waitSec"]);
 
     rpc.switch("", "cooldown wait_sec=30").await;
     assert!(rpc.allow(ask("", "key")).await.allowed());

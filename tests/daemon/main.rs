@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
 mod behaviour;
+mod calendar;
 mod client;
 mod clock;
 mod commands;
@@ -13,6 +14,9 @@ mod fleet;
 mod library;
 mod memory;
 mod observing;
+mod own_strategy;
+mod request_ids;
+mod retries;
 mod robustness;
 mod security;
 mod state_folder;

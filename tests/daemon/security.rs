@@ -6,8 +6,16 @@ use tonic::Code;
 
 use crate::support::*;
 
-const USAGE: [&str; 7] =
-    ["Allow", "AllowBatch", "AllowStream", "Charge", "Refund", "ResetKey", "ListStrategies"];
+const USAGE: [&str; 8] = [
+    "Allow",
+    "AllowBatch",
+    "AllowStream",
+    "Charge",
+    "Refund",
+    "ResetKey",
+    "GetKey",
+    "ListStrategies",
+];
 
 /// Every method of the service, so that a new one cannot be missed.
 fn methods() -> Vec<String> {

@@ -132,7 +132,7 @@ async fn a_damaged_or_newer_file_is_refused_and_left_alone() {
             [&*path, cause, "move it away"].iter().for_each(|part| assert_has(&log, part));
             assert_eq!(fs::read(&path).unwrap(), bad);
         };
-        refused(&[&[2], &good[1..]].concat(), "a newer limiterd");
+        refused(&[&[3], &good[1..]].concat(), "a newer limiterd");
         for at in (0..good.len()).step_by(5) {
             refused(&good[..at], "cut short");
             let mut flipped = good.clone();
@@ -183,6 +183,67 @@ async fn the_journal_does_not_grow_with_the_changes() {
     daemon.process.kill();
     assert!(fs::metadata(scratch.path("state/policies")).unwrap().len() < 20_000);
     assert_eq!(Daemon::start(&flags).rpc().limit("", "key").await, Some(1100));
+}
+
+/// Each makes a folder hold something that the first release cannot read, in the file that is named.
+const NEWER_THINGS: [(&str, &str); 5] = [
+    ("use-strategy calendar-window limit=5 period=month --policy new", "policies"),
+    ("set-override vip limit=5 period=day --strategy calendar-window", "policies"),
+    ("set-tier pro capacity=50", "policies"),
+    ("update-policy --id-ttl 1h", "policies"),
+    ("allow key --request-id 7", "usage"),
+];
+
+#[tokio::test]
+async fn a_file_has_format_2_only_once_it_needs_it_and_all_that_is_new_survives() {
+    for (command, file) in NEWER_THINGS {
+        let scratch = Scratch::new();
+        let flags = ["--state-dir", &scratch.path("state")];
+        let formats = || {
+            ["policies", "usage"]
+                .map(|it| fs::read(scratch.path(&format!("state/{it}"))).unwrap()[0])
+        };
+        let daemon = Daemon::start(&flags);
+        daemon.command("use-strategy fixed-window limit=5 windowSec=15m --policy old");
+        daemon.command("allow key --tier gold --option timeZone=UTC --with-headers");
+        daemon.stop().await;
+        assert_eq!(formats(), [1, 1]);
+
+        let daemon = Daemon::start(&flags);
+        assert_eq!(daemon.command(command).code, 0);
+        daemon.command("allow key --policy new --now 0 --option anchor=2026-01-20");
+        let looks = ["list-policies", "list-overrides", "inspect key --policy new --now 9"];
+        let before = looks.map(|line| daemon.command(line).out);
+        daemon.stop().await;
+        assert_eq!(formats(), if file == "usage" { [1, 2] } else { [2, 1] }, "{command}");
+
+        let daemon = Daemon::start(&flags);
+        assert_eq!(looks.map(|line| daemon.command(line).out), before);
+        assert_eq!(daemon.rpc().allow(ask("", "key").id("7")).await.duplicate, file == "usage");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the released binary"]
+async fn the_release_opens_a_folder_until_it_holds_something_newer() {
+    for (command, _) in NEWER_THINGS {
+        let scratch = Scratch::new();
+        let flags = ["--state-dir", &scratch.path("state")];
+        let daemon = Daemon::start(&flags);
+        daemon.command("allow old --now 0 --cost 4");
+        daemon.stop().await;
+        let released = Daemon::start_with(released_limiterd(), &flags);
+        assert_eq!(released.rpc().left(ask("", "old").at(0.0)).await, 6);
+        released.stop().await;
+
+        let daemon = Daemon::start(&flags);
+        daemon.command(command);
+        daemon.stop().await;
+        assert_has(
+            &Daemon::try_start(released_limiterd(), &flags).err().unwrap(),
+            "it has format 2",
+        );
+    }
 }
 
 /// `tests/formats/1` must open in every release. It is never regenerated.

@@ -1,16 +1,20 @@
-//! Which key each request is for.
+//! The requests to send: which key each is for, and what else it brings.
 
 use std::cell::Cell;
 
 use limiter_client::Request;
 
 use super::Flags;
+use crate::cli::remote::Plan;
 
 /// As many as twelve digits can tell apart.
 pub(super) const MAX: u64 = 1_000_000_000_000;
 
 pub(super) struct Keys {
     policy: String,
+    plan: Plan,
+    /// What all ids of this run start with, and how many there have been.
+    ids: Option<(String, Cell<u64>)>,
     count: u64,
     skew: f64,
     /// The next key, if they are taken in turn.
@@ -26,6 +30,10 @@ impl Keys {
         let policy = flags.remote.policy.clone().unwrap_or_default();
         Self {
             policy,
+            plan: flags.plan.clone(),
+            ids: flags
+                .request_ids
+                .then(|| (format!("{:024x}", fastrand::u128(..1 << 96)), Cell::default())),
             count: flags.keys,
             skew: flags.skew,
             turn: flags.in_turn.then(Cell::default),
@@ -33,18 +41,21 @@ impl Keys {
     }
 
     pub(super) fn next(&self) -> Request {
-        let (mut key, mut number) = (*b"key:000000000000", self.number());
-        // `format!` would be a tenth of the whole cost of a streamed request.
-        for digit in key[4..].iter_mut().rev() {
-            *digit += (number % 10) as u8;
-            number /= 10;
-        }
-        Request::new(str::from_utf8(&key).unwrap_or_default()).policy(&self.policy)
+        self.request(numbered("key:", self.number()))
     }
 
     /// A key that is none of the others.
     pub(super) fn shared(&self) -> Request {
-        Request::new("key:shared").policy(&self.policy)
+        self.request("key:shared".into())
+    }
+
+    #[inline]
+    fn request(&self, key: String) -> Request {
+        let request = self.plan.request(&self.policy, key);
+        match &self.ids {
+            Some((run, count)) => request.request_id(numbered(run, count.replace(count.get() + 1))),
+            None => request,
+        }
     }
 
     fn number(&self) -> u64 {
@@ -62,4 +73,18 @@ impl Keys {
         };
         (rank as u64).clamp(1, self.count) - 1
     }
+}
+
+/// `start` and twelve digits. `format!` would be a tenth of the whole cost of a streamed request.
+#[inline]
+fn numbered(start: &str, mut number: u64) -> String {
+    let mut digits = [b'0'; 12];
+    for digit in digits.iter_mut().rev() {
+        *digit += (number % 10) as u8;
+        number /= 10;
+    }
+    let mut text = String::with_capacity(start.len() + digits.len());
+    text.push_str(start);
+    text.push_str(str::from_utf8(&digits).unwrap_or_default());
+    text
 }

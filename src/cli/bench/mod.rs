@@ -13,7 +13,7 @@ use indicatif::ProgressBar;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::period;
-use super::remote::Remote;
+use super::remote::{Plan, Remote};
 use lanes::Run;
 
 #[derive(clap::Args)]
@@ -49,6 +49,11 @@ pub(super) struct Flags {
     /// answer brings the next request
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     rate: Option<u64>,
+    /// Give each request an id of its own, of 36 bytes
+    #[arg(long)]
+    request_ids: bool,
+    #[command(flatten)]
+    plan: Plan,
     #[command(flatten)]
     remote: Remote,
 }

@@ -8,7 +8,8 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 
 use super::envoy::EnvoyFlags;
-use crate::cli::{period, setting};
+use crate::cli::period;
+use crate::cli::settings::{Setting, setting};
 use crate::server::{ClientName, Limits};
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ pub(in crate::cli) struct Flags {
     pub(super) strategy: Option<String>,
     /// Its config; repeat the flag, or join with commas
     #[arg(long, env = "LIMITERD_SET", value_name = "NAME=VALUE", value_parser = setting, value_delimiter = ',', help_heading = "Policies")]
-    pub(super) set: Vec<(String, f64)>,
+    pub(super) set: Vec<Setting>,
     /// How long past its reset a key counted at a caller's own time is kept
     #[arg(long, env = "LIMITERD_REPLAY_GRACE", value_name = "TIME", default_value = "1h", value_parser = grace, help_heading = "Policies")]
     pub(super) replay_grace: Duration,

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::{Flags, reloader};
-use crate::cli::as_config;
+use crate::cli::settings;
 use crate::config::read_policies;
 use crate::limiter::Limiter;
 use crate::observe::Observer;
 use crate::policy::{Change, DEFAULT_POLICY, PolicyFile};
-use crate::rule::{Registry, Rule};
+use crate::rule::{Registry, Rule, Values};
 use crate::store::{
     Backing, CredentialFiles, Credentials, Fleet, FleetOptions, Folder, LinkOptions, ReadFile,
     Store, StoreClock, StoreUrl,
@@ -69,13 +69,11 @@ fn file_reader(flags: &Flags, limiter: Arc<Limiter>) -> anyhow::Result<ReadFile>
 fn default_rule(flags: &Flags, registry: &Registry) -> anyhow::Result<Rule> {
     let default = Rule::new(TokenBucket::new(10.0, 1.0)?);
     let name = flags.strategy.as_deref().unwrap_or(TokenBucket::NAME);
-    let unset = |(known, _): &(&str, f64)| {
-        name == default.name()
-            && !flags.set.iter().any(|(it, _)| crate::strategy::spells(it, known))
-    };
-    let mut config: Vec<(&str, f64)> = default.config().filter(unset).collect();
-    config.extend(as_config(&flags.set));
-    registry.rule(name, config).context("--strategy and --set")
+    let base = if name == default.name() { default.values() } else { Values::default() };
+    let given = settings::values(&flags.set, |it| registry.has_option(name, it));
+    given
+        .and_then(|given| registry.rule_of(name, &given.over(base)))
+        .context("--strategy and --set")
 }
 
 fn link_options(flags: &Flags, url: &str, observer: &Arc<Observer>) -> anyhow::Result<LinkOptions> {

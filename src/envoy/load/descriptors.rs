@@ -29,6 +29,7 @@ pub(super) fn read(
     file: &Arc<Path>,
     text: &str,
     registry: &Registry,
+    calendar_months: bool,
     notes: &Notes,
 ) -> Result<RuleFile, Note> {
     const NO_DOMAIN: &str = "domain is missing or empty";
@@ -42,8 +43,8 @@ pub(super) fn read(
     if name.is_empty() {
         return Err(fields.fault("domain", NO_DOMAIN));
     }
-    let mut domain = Domain::new(&name);
-    let reader = Reader { file, limits: LimitReader { domain: &domain.name, registry } };
+    let mut domain = Domain::new(&name, calendar_months);
+    let reader = Reader { file, limits: LimitReader { domain: &domain, registry } };
     domain.root = reader.level(&fields, domain.id)?;
     Ok(RuleFile { name, line: fields.line_of("domain"), domain })
 }

@@ -11,11 +11,12 @@ use super::scalar::{Meaning, number};
 use super::yaml::{Field, Item, Value};
 use crate::envoy::limit::{CountDenied, Limit, Limits, MAX_LIMITS};
 use crate::envoy::shown::{plain, quoted};
+use crate::envoy::tree::Domain;
 use crate::envoy::unit::Unit;
-use crate::rule::Registry;
+use crate::rule::{Registry, Values};
 
 pub(super) struct LimitReader<'a> {
-    pub(super) domain: &'a str,
+    pub(super) domain: &'a Domain,
     pub(super) registry: &'a Registry,
 }
 
@@ -103,9 +104,13 @@ impl LimitReader<'_> {
             }
             (false, true) => self.per_unit(fields, &unit)?,
             (true, false) if fields.get("requests_per_unit").is_none() => {
-                let (name, config) = (String::from_utf8_lossy(&strategy), config(fields)?);
-                let rule = self.registry.rule(&name, config);
-                Limit::with_strategy(self.domain, rule.map_err(|it| fields.fault("strategy", it))?)
+                let name = String::from_utf8_lossy(&strategy);
+                let values = config(fields, |it| self.registry.has_option(&name, it))?;
+                let rule = self.registry.rule_of(&name, &values);
+                Limit::with_strategy(
+                    &self.domain.name,
+                    rule.map_err(|it| fields.fault("strategy", it))?,
+                )
             }
             (_, false) => {
                 let problem = "a strategy takes config, not unit or requests_per_unit";
@@ -171,10 +176,11 @@ fn replaces(fields: &Fields, own_name: &Bytes) -> Result<Vec<Bytes>, Note> {
     fields.list("replaces")?.iter().map(name).collect()
 }
 
-fn config<'a>(fields: &Fields<'a>) -> Result<BTreeMap<&'a str, f64>, Note> {
-    let Some(config) = fields.get("config") else { return Ok(BTreeMap::new()) };
+fn config<'a>(fields: &Fields<'a>, is_option: impl Fn(&str) -> bool) -> Result<Values, Note> {
+    let mut values = Values::default();
+    let Some(config) = fields.get("config") else { return Ok(values) };
     let Value::Map(settings) = &config.value else {
-        return Err(config.is_not("config", "a map of names to numbers"));
+        return Err(config.is_not("config", "a map of names to values"));
     };
     // The original has no `config`, so here a field's own value wins over that of a `<<` anywhere.
     let (merged, own): (Vec<_>, Vec<_>) = settings.iter().partition(|it| it.merged_at.is_some());
@@ -184,13 +190,22 @@ fn config<'a>(fields: &Fields<'a>) -> Result<BTreeMap<&'a str, f64>, Note> {
             .name
             .fault(format!("{} is given twice", quoted(name_of(field).as_bytes()))));
     }
-    let setting = |field: &'a Field| {
-        let text = field.value.scalar().map_or("", |it| it.as_str());
-        match (text.parse(), number(text)) {
-            (Ok(decimal), _) | (_, Meaning::Fraction(decimal)) => Ok((name_of(field), decimal)),
-            (_, Meaning::Whole(whole)) => Ok((name_of(field), whole as f64)),
-            _ => Err(field.value.is_not(&quoted(name_of(field).as_bytes()), "a number")),
+    let winners: BTreeMap<_, _> =
+        merged.into_iter().chain(own).map(|it| (name_of(it), &it.value)).collect();
+    for (name, value) in winners {
+        let kind = if is_option(name) { "text" } else { "a number" };
+        let text =
+            value.scalar().ok_or_else(|| value.is_not(&quoted(name.as_bytes()), kind))?.as_str();
+        let number = match (text.parse(), number(text)) {
+            _ if is_option(name) => None,
+            (Ok(decimal), _) | (_, Meaning::Fraction(decimal)) => Some(decimal),
+            (_, Meaning::Whole(whole)) => Some(whole as f64),
+            _ => None,
+        };
+        match number {
+            Some(number) => values.numbers.push((name.into(), number)),
+            None => values.add_text(name, text, is_option(name)).map_err(|it| value.fault(it))?,
         }
-    };
-    merged.into_iter().chain(own).map(setting).collect()
+    }
+    Ok(values)
 }

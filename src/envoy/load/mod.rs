@@ -34,10 +34,17 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// A file or folder of rules.
 pub(crate) struct Source {
     path: PathBuf,
-    merge_domains: bool,
-    ignore_dot_files: bool,
+    switches: Switches,
     /// The files of the last load. A bad edit must not switch their limits off, whatever their names.
     in_use: Mutex<HashSet<PathBuf>>,
+}
+
+/// How rules are read. Each is the flag of that name.
+#[derive(Clone, Copy)]
+pub(crate) struct Switches {
+    pub(crate) merge_domains: bool,
+    pub(crate) ignore_dot_files: bool,
+    pub(crate) calendar_months: bool,
 }
 
 #[derive(Default)]
@@ -73,13 +80,14 @@ struct Load<'a> {
 }
 
 impl Source {
-    pub(crate) fn new(path: PathBuf, merge_domains: bool, ignore_dot_files: bool) -> Self {
-        Self { path, merge_domains, ignore_dot_files, in_use: Mutex::default() }
+    pub(crate) fn new(path: PathBuf, switches: Switches) -> Self {
+        Self { path, switches, in_use: Mutex::default() }
     }
 
     /// The files whose changes call for a reload. A log in the same folder is not one of them.
     pub(crate) fn watched(&self) -> Vec<PathBuf> {
-        let (found, in_use) = (folder::find(&self.path, self.ignore_dot_files), self.in_use.lock());
+        let (found, in_use) =
+            (folder::find(&self.path, self.switches.ignore_dot_files), self.in_use.lock());
         let matters = |it: &Found| !matches!(it.kind, Kind::Stray(_)) || in_use.contains(&it.path);
         found.into_iter().filter(matters).map(|it| it.path).collect()
     }
@@ -88,7 +96,7 @@ impl Source {
         let (loaded, firsts) = Default::default();
         let mut load = Load { source: self, registry, loaded, firsts };
         let (were_in_use, mut in_use) = (self.in_use.lock().clone(), HashSet::default());
-        for file in folder::find(&self.path, self.ignore_dot_files) {
+        for file in folder::find(&self.path, self.switches.ignore_dot_files) {
             let was_in_use = were_in_use.contains(&file.path);
             let skipped = match &file.kind {
                 Kind::Stray(_) if !was_in_use && file.is_hidden => continue,
@@ -124,16 +132,21 @@ impl Load<'_> {
         };
         let text = read_text(&file).map_err(|cause| Refusal { cause, repeats_main: false })?;
         let refusal = |note, repeats_main| Refusal { cause: anyhow!(placed(note)), repeats_main };
-        let RuleFile { name, line, domain } =
-            descriptors::read(&file, &text, self.registry, &notes)
-                .map_err(|fault| refusal(fault, false))?;
+        let RuleFile { name, line, domain } = descriptors::read(
+            &file,
+            &text,
+            self.registry,
+            self.source.switches.calendar_months,
+            &notes,
+        )
+        .map_err(|fault| refusal(fault, false))?;
 
         let here = (found.kind.clone(), Location { file: file.clone(), line });
         let (first_kind, first) = self.firsts.entry(name.clone()).or_insert(here);
         let repeats_main = *first_kind == Kind::Main;
         match self.loaded.domains.0.entry(name) {
             Entry::Vacant(place) => _ = place.insert(domain),
-            Entry::Occupied(known) if self.source.merge_domains => {
+            Entry::Occupied(known) if self.source.switches.merge_domains => {
                 let (root, nodes) = (&mut known.into_mut().root, domain.root.into_nodes());
                 let checked = nodes.iter().try_for_each(|it| descriptors::check_is_new(it, root));
                 checked.map_err(|fault| refusal(fault, repeats_main))?;

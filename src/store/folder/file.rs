@@ -11,15 +11,32 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 
-const VERSION: u8 = 1;
+/// The first release reads only format 1, so a file has that until it holds something newer.
+const FIRST_FORMAT: u8 = 1;
+const LATEST_FORMAT: u8 = 2;
 const MAGIC: &[u8; 8] = b"limiterd";
 /// The version, the magic, the frames' length and checksum, and a checksum of all that.
 const HEADER: usize = 1 + 8 + 8 + 4 + 4;
 
 pub(super) struct StateFile {
     file: File,
+    header: Header,
+}
+
+#[derive(Clone, Copy)]
+struct Header {
+    format: u8,
+    /// Of all the frames.
     length: u64,
     checksum: u32,
+}
+
+/// Some records, end to end.
+#[derive(Default)]
+pub(super) struct Frame {
+    pub(super) bytes: Vec<u8>,
+    /// Whether any of them is one that format 1 does not have.
+    pub(super) is_newer: bool,
 }
 
 /// A file that is being written beside the one that it will replace.
@@ -44,19 +61,22 @@ impl Draft {
         let mut options = File::options();
         let file = options.write(true).create(true).truncate(true).mode(0o600).open(&scratch.0)?;
         Ok(Self {
-            file: StateFile { file, length: 0, checksum: 0 },
+            file: StateFile {
+                file,
+                header: Header { format: FIRST_FORMAT, length: 0, checksum: 0 },
+            },
             scratch,
             target: target.into(),
         })
     }
 
-    pub(super) fn add(&mut self, frame: &[u8]) -> io::Result<()> {
-        (self.file.length, self.file.checksum) = self.file.write_frame(frame)?;
+    pub(super) fn add(&mut self, frame: &Frame) -> io::Result<()> {
+        self.file.header = self.file.write_frame(frame)?;
         Ok(())
     }
 
     pub(super) fn finish(self) -> io::Result<StateFile> {
-        self.file.write_header(self.file.length, self.file.checksum)?;
+        self.file.write_header(self.file.header)?;
         fs::rename(&self.scratch.0, &self.target)?;
         File::open(self.target.parent().unwrap_or(Path::new(".")))?.sync_all()?;
         Ok(self.file)
@@ -73,9 +93,9 @@ impl StateFile {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };
-        let (length, checksum) = verify(&file)?;
+        let header = verify(&file)?;
         (&file).seek(SeekFrom::Start(HEADER as u64))?;
-        let mut frames = BufReader::new((&file).take(length));
+        let mut frames = BufReader::new((&file).take(header.length));
         let (mut size, mut frame) = ([0; 8], Vec::new());
         while !frames.fill_buf()?.is_empty() {
             frames.read_exact(&mut size)?;
@@ -83,56 +103,65 @@ impl StateFile {
             (&mut frames).take(u64::from_le_bytes(size)).read_to_end(&mut frame)?;
             show(&frame)?;
         }
-        Ok(Some(Self { file, length, checksum }))
+        Ok(Some(Self { file, header }))
     }
 
     /// Adds a frame, durably and atomically.
-    pub(super) fn append(&mut self, frame: &[u8]) -> io::Result<()> {
-        let (length, checksum) = self.write_frame(frame)?;
+    pub(super) fn append(&mut self, frame: &Frame) -> io::Result<()> {
+        let header = self.write_frame(frame)?;
         self.file.sync_data()?;
         // The header lies within one sector, which a disk writes whole or not at all.
-        if let Err(error) = self.write_header(length, checksum) {
-            _ = self.write_header(self.length, self.checksum);
+        if let Err(error) = self.write_header(header) {
+            _ = self.write_header(self.header);
             return Err(error);
         }
-        (self.length, self.checksum) = (length, checksum);
+        self.header = header;
         Ok(())
     }
 
-    fn write_frame(&self, frame: &[u8]) -> io::Result<(u64, u32)> {
-        let (mut length, mut checksum) =
-            (self.length, crc32fast::Hasher::new_with_initial(self.checksum));
-        for part in [&(frame.len() as u64).to_le_bytes()[..], frame] {
+    /// Returns the header that takes the frame in.
+    fn write_frame(&self, Frame { bytes, is_newer }: &Frame) -> io::Result<Header> {
+        let Header { format, mut length, checksum } = self.header;
+        let mut checksum = crc32fast::Hasher::new_with_initial(checksum);
+        for part in [&(bytes.len() as u64).to_le_bytes()[..], bytes] {
             self.file.write_all_at(part, HEADER as u64 + length)?;
             checksum.update(part);
             length += part.len() as u64;
         }
-        Ok((length, checksum.finalize()))
+        let format = if *is_newer { LATEST_FORMAT } else { format };
+        Ok(Header { format, length, checksum: checksum.finalize() })
     }
 
-    fn write_header(&self, length: u64, checksum: u32) -> io::Result<()> {
-        self.file.write_all_at(&header(length, checksum), 0)?;
+    fn write_header(&self, header: Header) -> io::Result<()> {
+        self.file.write_all_at(&header.encode(), 0)?;
         self.file.sync_data()
     }
 }
 
-fn header(length: u64, checksum: u32) -> Vec<u8> {
-    let mut header =
-        [&[VERSION][..], MAGIC, &length.to_le_bytes(), &checksum.to_le_bytes()].concat();
-    header.extend(crc32fast::hash(&header).to_le_bytes());
-    header
+impl Header {
+    fn encode(self) -> Vec<u8> {
+        let Self { format, length, checksum } = self;
+        let mut bytes =
+            [&[format][..], MAGIC, &length.to_le_bytes(), &checksum.to_le_bytes()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
 }
 
-fn verify(mut file: &File) -> anyhow::Result<(u64, u32)> {
+fn verify(mut file: &File) -> anyhow::Result<Header> {
     let mut found = [0; HEADER];
     ensure!(file.metadata()?.len() >= HEADER as u64, "it is damaged: its header is cut short");
     file.read_exact(&mut found)?;
-    if found[0] > VERSION && found[1..].starts_with(MAGIC) {
-        bail!("it has format {}, which a newer limiterd wrote; this one reads {VERSION}", found[0]);
+    let format = found[0];
+    if format > LATEST_FORMAT && found[1..].starts_with(MAGIC) {
+        bail!(
+            "it has format {format}, which a newer limiterd wrote; this one reads up to {LATEST_FORMAT}"
+        );
     }
     let length = u64::from_le_bytes(found[9..17].try_into()?);
     let checksum = u32::from_le_bytes(found[17..21].try_into()?);
-    ensure!(found[..] == header(length, checksum), "it is damaged: its header is wrong");
+    let header = Header { format: format.max(FIRST_FORMAT), length, checksum };
+    ensure!(found[..] == header.encode(), "it is damaged: its header is wrong");
 
     let (mut frames, mut actual) = (BufReader::new(file.take(length)), crc32fast::Hasher::new());
     while let bytes @ [_, ..] = frames.fill_buf()? {
@@ -142,5 +171,5 @@ fn verify(mut file: &File) -> anyhow::Result<(u64, u32)> {
     }
     ensure!(frames.get_ref().limit() == 0, "it is damaged: it is cut short");
     ensure!(actual.finalize() == checksum, "it is damaged: its checksum is wrong");
-    Ok((length, checksum))
+    Ok(header)
 }

@@ -1,11 +1,12 @@
 //! The names of the Redis keys.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use anyhow::ensure;
 
 use crate::policy::{FileDigest, Generation};
+use crate::step::IdDigest;
 
 /// What Redis Cluster hashes keys into.
 pub(super) const SLOTS: usize = 16384;
@@ -27,9 +28,18 @@ impl Names {
         Ok(Self { prefix: prefix.into(), policies: format!("{prefix}:{{%policies}}") })
     }
 
-    /// The user's key is the hash tag, so that all of its policies share a slot.
     pub(super) fn usage(&self, policy: &str, generation: Generation, key: &str) -> Arc<str> {
-        let mut name = String::with_capacity(self.prefix.len() + key.len() + policy.len() + 24);
+        self.beside(key, format_args!("{policy}:{:x}", generation.0), policy.len() + 17)
+    }
+
+    /// No policy's name has a `%`.
+    pub(super) fn request_id(&self, key: &str, digest: IdDigest) -> Arc<str> {
+        self.beside(key, format_args!("%id:{:032x}", u128::from_be_bytes(digest.0)), 36)
+    }
+
+    /// The user's key is the hash tag, so that all of its policies and ids share a slot.
+    fn beside(&self, key: &str, rest: fmt::Arguments, rest_bytes: usize) -> Arc<str> {
+        let mut name = String::with_capacity(self.prefix.len() + key.len() + rest_bytes + 4);
         name.extend([&self.prefix, ":{"]);
         for letter in key.chars() {
             if matches!(letter, '{' | '}' | '%' | ' ') || letter.is_ascii_control() {
@@ -38,7 +48,7 @@ impl Names {
                 name.push(letter);
             }
         }
-        _ = write!(name, "}}:{policy}:{:x}", generation.0);
+        _ = write!(name, "}}:{rest}");
         name.into()
     }
 

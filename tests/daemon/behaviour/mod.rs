@@ -1,11 +1,15 @@
 //! The one behaviour suite, run against every store.
 
 mod batches;
+mod calendar;
 mod concurrency;
 mod model;
 mod policies;
 mod reference;
 mod refusals;
+mod request_ids;
+mod seeing;
+mod tiers;
 mod timelines;
 mod usage;
 
@@ -43,5 +47,9 @@ suite! {
         policies_are_listed_in_pages;
     concurrency: one_key_admits_exactly_its_limit, nobody_sees_the_old_strategy_after_the_new,
         opposed_batches_lose_no_budget, a_reload_appears_whole;
+    calendar: periods_end_by_the_calendar, a_running_period_keeps_its_end, bad_calendars_are_refused;
+    tiers: usage_follows_a_key_between_tiers, tiers_follow_their_policy, a_file_changes_a_policy_with_its_tiers;
+    request_ids: fifty_callers_with_one_id_count_once, each_kind_of_call_counts_once, repeats_in_a_batch_cost_nothing;
+    seeing: get_key_changes_nothing, headers_tell_when_to_come_back;
     model: every_operation_agrees_with_the_reference;
 }

@@ -22,6 +22,8 @@ pub(super) async fn every_operation_agrees_with_the_reference(store: &Deployment
             now: start * SECOND,
             policies: HashMap::new(),
             times: vec![0],
+            seed,
+            receipts: HashMap::new(),
         };
         for name in POLICIES {
             world.recreate(name).await;
@@ -39,6 +41,10 @@ struct World {
     policies: HashMap<&'static str, Policy>,
     /// Times that have been used, to refund at.
     times: Vec<i128>,
+    /// Ids outlive their policy, so each run has its own.
+    seed: u64,
+    /// By policy, key and id: the cost of the call that counted, its `decided_at_sec`, and when its delay ends.
+    receipts: HashMap<(&'static str, &'static str, String), (i128, f64, i128)>,
 }
 
 #[derive(Clone)]
@@ -134,7 +140,19 @@ impl World {
         let (rpc, now, request) = (self.rpc.clone(), self.now, self.request(item));
         let context = &format!("{context}, under {}", self.policy(name).open(key).0.text());
         match self.random.u8(..100) {
-            0..45 => {
+            0..12 => self.once(item, context).await,
+            12..16 => {
+                let (rule, state) = self.policy(name).open(key);
+                let (used, look) =
+                    (rule.used(state, now).ceil().to_integer(), rule.allow(state, now, 0));
+                let seen = rpc.get_key(request).await;
+                assert_eq!(
+                    (seen.used(), seen.remaining, seen.reset_after_sec, seen.retry_after_sec),
+                    (used as u64, look.remaining, look.reset_after_sec, look.available_after_sec),
+                    "{context}"
+                );
+            }
+            16..45 => {
                 let answer = rpc.allow(request).await;
                 assert_eq!(answer, self.policy(name).allow(key, now, cost), "{context}");
                 if let Some(wait) = answer.retry_after_sec {
@@ -158,6 +176,44 @@ impl World {
             }
             _ => self.administer(name, key, context).await,
         }
+    }
+
+    /// An `Allow` with one of a few ids, so that many are repeats.
+    async fn once(&mut self, item @ (name, key, cost): Item, context: &str) {
+        let (now, id) = (self.now, format!("{}-{}", self.seed, self.random.u8(..4)));
+        let answer =
+            self.rpc.stub().allow(self.request(item).id(&id)).await.map(|it| it.into_inner());
+        let expected = match self.receipts.get(&(name, key, id.clone())).copied() {
+            Some((first, ..)) if first != cost => {
+                return assert_refused(
+                    answer,
+                    Code::InvalidArgument,
+                    "request_id was first sent with",
+                );
+            }
+            Some((_, decided_at_sec, go_at)) => {
+                let policy = self.policy(name);
+                let delay_sec = if policy.shadow { 0.0 } else { secs((go_at - now).max(0)) };
+                AllowResponse {
+                    duplicate: true,
+                    decided_at_sec,
+                    delay_sec,
+                    ..policy.allow(key, now, 0)
+                }
+            }
+            None => {
+                let (rule, state) = self.policy(name).open(key);
+                let delay =
+                    (rule.allow(&mut state.clone(), now, cost).delay_sec * 1e6).round() as i128;
+                let first = self.policy(name).allow(key, now, cost);
+                if cost > 0 && first.reason() == Reason::Unspecified {
+                    let go_at = if delay > 0 { now + delay } else { 0 };
+                    self.receipts.insert((name, key, id), (cost, first.decided_at_sec, go_at));
+                }
+                first
+            }
+        };
+        assert_eq!(answer.unwrap(), expected, "{context}");
     }
 
     async fn several(&mut self, context: &str) {

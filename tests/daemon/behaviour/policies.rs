@@ -100,7 +100,8 @@ pub(super) async fn policies_are_listed_in_pages(store: &Deployment) {
         config,
         shadow: true,
         on_store_error: "deny".into(),
-        max_keys: None,
+        id_ttl_sec: 120.0,
+        ..Default::default()
     };
     assert_eq!(first.policies[0], a);
     let last = list(first.next_page_token).await;
@@ -113,6 +114,9 @@ pub(super) async fn policies_are_listed_in_pages(store: &Deployment) {
         pb::ListOverridesRequest { policy: String::new(), page_size: 1, page_token: "a".into() };
     let page = rpc.stub().list_overrides(request).await.unwrap().into_inner();
     let (strategy, config) = rule("fixed-window limit=3 windowSec=4");
-    assert_eq!(page.overrides, [pb::Override { key: "b".into(), strategy, config }]);
+    assert_eq!(
+        page.overrides,
+        [pb::Override { key: "b".into(), strategy, config, ..Default::default() }]
+    );
     assert_eq!(page.next_page_token, "b");
 }

@@ -1,4 +1,4 @@
-//! The five strategies as their definitions read: exact fractions, every request remembered, and
+//! Five of the strategies as their definitions read: exact fractions, every request remembered, and
 //! waits found by searching. It shares no code with the daemon.
 
 use num_rational::Ratio;
@@ -86,7 +86,7 @@ impl Rule {
         }
     }
 
-    fn used(&self, key: &Key, now: i128) -> Fraction {
+    pub(super) fn used(&self, key: &Key, now: i128) -> Fraction {
         let now = now.max(key.last);
         let elapsed = Fraction::new(now - key.last, SECOND);
         if !self.is_bucket() {
@@ -156,7 +156,10 @@ impl Rule {
         } else {
             self.window
         };
+        let one_fits = |wait| self.used(key, now + wait) + Fraction::from(1) <= self.limit;
+        let is_spent = self.limit >= 1.into() && !one_fits(0);
         AllowResponse {
+            available_after_sec: is_spent.then(|| secs(search(one_fits))),
             allowed: Some(allowed),
             limit: self.limit.to_integer() as u64,
             window_sec: secs(window),

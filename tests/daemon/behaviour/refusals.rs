@@ -28,8 +28,11 @@ pub(super) async fn bad_requests_are_refused(store: &Deployment) {
         Code::InvalidArgument,
         "charged_at_sec",
     );
-    let too_many =
-        pb::AllowBatchRequest { requests: vec![ask("", "k"); 1001], all_or_nothing: false };
+    let too_many = pb::AllowBatchRequest {
+        requests: vec![ask("", "k"); 1001],
+        all_or_nothing: false,
+        with_headers: false,
+    };
     assert_refused(rpc.stub().allow_batch(too_many).await, Code::InvalidArgument, "at most 1000");
     assert_eq!(rpc.left(ask("", "k")).await, 10);
     assert!(rpc.allow(ask("", &"é".repeat(512))).await.allowed());

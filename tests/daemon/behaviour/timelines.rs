@@ -43,6 +43,7 @@ pub(super) async fn every_field_is_reported(store: &Deployment) {
         window_sec: 1.5,
         remaining: Some(0),
         reset_after_sec: 1.5,
+        available_after_sec: Some(0.5),
         delay_sec: 1.0,
         decided_at_sec: 100.0,
         ..Default::default()
@@ -53,6 +54,7 @@ pub(super) async fn every_field_is_reported(store: &Deployment) {
     let backwards = AllowResponse {
         retry_after_sec: Some(10.5),
         reset_after_sec: 11.5,
+        available_after_sec: Some(10.5),
         reason: Reason::OverLimit.into(),
         ..denied.clone()
     };

@@ -1,5 +1,6 @@
 //! Envoy's service, called with Envoy's own messages. The rules here count by the year, so that no window ends during a test.
 
+mod calendar;
 mod counting;
 mod folders;
 mod lists;

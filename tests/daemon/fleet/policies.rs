@@ -157,3 +157,28 @@ async fn what_a_dead_daemon_left_half_written_is_never_read() {
         all_have(&[&store.daemon(&[])], &[("added", 100), ("default", 10)]).await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn options_tiers_and_id_ttl_are_put_back_and_ids_hold_within_an_outage() {
+    let mut store = Deployment::redis().await;
+    let daemon = store.daemon(&[]);
+    let rpc = daemon.rpc();
+    rpc.switch("plan", "calendar-window limit=5 period=year timeZone=Asia/Tokyo").await;
+    rpc.set_tier("plan", "pro limit=50 anchor=2026-04-01").await.unwrap();
+    let before = rpc.set_id_ttl("plan", 600.0).await.unwrap();
+    let call = |id| ask("plan", "acme").in_tier("pro").id(id);
+    rpc.allow(call("before")).await;
+
+    store.servers[0].process.kill();
+    for duplicate in [false, true] {
+        let answer = rpc.allow(call("during")).await;
+        assert_eq!((answer.degraded, answer.duplicate, answer.remaining()), (true, duplicate, 48));
+    }
+    let seen = rpc.get_key(call("")).await;
+    assert_eq!((seen.degraded, seen.used()), (true, 2));
+
+    store.servers[0].restart().await;
+    within_a_second("it was mended", async || daemon.log().contains("has put them back")).await;
+    assert_eq!(store.daemon(&[]).rpc().update("plan", None, None).await.unwrap(), before);
+}

@@ -156,16 +156,28 @@ async fn a_key_that_another_daemon_touched_last_takes_one_round_trip() {
     let store = Deployment::redis().await;
     let (server, daemons) = (&store.servers[0], [(); 2].map(|()| store.daemon(&[])));
     let rpcs = daemons.each_ref().map(Daemon::rpc);
-    for (name, rule) in ["0", "1", "2", "3", "4"].into_iter().zip(HUNDREDS) {
+    let rules = HUNDREDS.into_iter().chain(["calendar-window limit=100 period=year"]);
+    for (name, rule) in ["0", "1", "2", "3", "4", "5"].into_iter().zip(rules) {
         rpcs[0].switch(name, rule).await;
-        within_a_second("it has the policy", async || rpcs[1].limit(name, "all").await.is_some())
-            .await;
+        rpcs[0].set_tier(name, "pro").await.unwrap();
+        let ask =
+            |policy, key: &str| ask(policy, key).in_tier("pro").with("timeZone", "Asia/Tokyo");
+        within_a_second("it has the tier", async || {
+            rpcs[1]
+                .stub()
+                .allow(ask(name, "all").dry())
+                .await
+                .is_ok_and(|it| it.get_ref().tier == "pro")
+        })
+        .await;
         // Each script that is not an exchange, being a poll, also runs EXISTS.
         let trips = || server.calls_of("evalsha") as i64 - server.calls_of("exists") as i64;
         let before = trips();
         for (turn, rpc) in (0..60).zip(rpcs.iter().cycle()) {
             let user = ask(name, &format!("user-{}", turn % 3));
-            let batch = rpc.batch(&[ask(name, "all"), user], turn % 4 < 2).await;
+            let all =
+                ask(name, "all").id(&if turn % 8 < 4 { turn.to_string() } else { String::new() });
+            let batch = rpc.batch(&[all, user], turn % 4 < 2).await;
             assert_eq!(batch.responses[0].remaining, Some(99 - turn));
         }
         assert!((58..=62).contains(&(trips() - before)), "{rule}: {}", trips() - before);
@@ -210,4 +222,32 @@ async fn a_batch_across_slots_is_counted_whole_when_its_caller_hangs_up() {
     server.set_claim(&name, false);
     within_a_second("the rest was counted", async || is_left(1, 98).await && is_left(2, 99).await)
         .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_batch_across_slots_that_is_undone_forgets_its_ids() {
+    let store = Deployment::cluster().await;
+    let daemon = store.daemon(&[]);
+    let rpc = daemon.rpc();
+    rpc.switch("", HUNDREDS[0]).await;
+    let items = [ask("", "first").id("old"), ask("", "first").id("new"), ask("", "held").id("new")];
+    rpc.allow(ask("", "held")).await;
+    let server = store.servers.iter().find(|node| !node.usage_keys().is_empty()).unwrap();
+    let name = server.usage_keys().remove(0);
+    rpc.allow(items[0].clone()).await;
+    server.set_claim(&name, true);
+
+    let get_in_between = async {
+        eventually("it is half counted", async || rpc.left(ask("", "first")).await == 98).await;
+        // Another token, and a count of 100 in the last byte.
+        let last = server.ask::<usize>(&format!("STRLEN {name}")) - 1;
+        server.ask::<()>(&format!("SETRANGE {name} {last} {}", char::from(100)));
+        server.ask::<()>(&format!("SETRANGE {name} 1 anotherr"));
+        server.set_claim(&name, false);
+    };
+    let (batch, ()) = tokio::join!(rpc.batch(&items, true), get_in_between);
+    assert_eq!((batch.allowed(), batch.responses[1].remaining()), (false, 99));
+    let again = rpc.batch(&items[..2], false).await.responses;
+    assert_eq!([again[0].duplicate, again[1].duplicate], [true, false]);
 }

@@ -66,7 +66,7 @@ impl Daemon {
         Self::try_start(limiterd(), flags).err().expect("the daemon started")
     }
 
-    fn try_start(mut command: Command, flags: &[&str]) -> Result<Self, String> {
+    pub(crate) fn try_start(mut command: Command, flags: &[&str]) -> Result<Self, String> {
         let scratch = Scratch::new();
         command.arg("serve").args(flags);
         command.env("LIMITERD_LISTEN", "127.0.0.1:0").env("LIMITERD_METRICS_LISTEN", "127.0.0.1:0");

@@ -1,8 +1,10 @@
+use std::cell::Cell;
 use std::process::{Command, Stdio};
 
+use futures_util::future::join_all;
 use redis::{FromRedisValue, RedisResult};
 
-use super::{Daemon, Process, Scratch, eventually, free_port};
+use super::{Daemon, Process, Rpc, Scratch, eventually, free_port, within_a_second};
 
 /// A real server on a loopback port.
 pub(crate) struct Redis {
@@ -133,7 +135,47 @@ impl Deployment {
         self.url.iter().flat_map(|url| ["--store", url]).collect()
     }
 
+    /// Three daemons on a store, or else one. They all have the same config file.
+    pub(crate) fn fleet(&self, file: &str) -> Fleet {
+        let scratch = Scratch::new();
+        let (path, size) =
+            (scratch.write("limits.toml", file), if self.url.is_some() { 3 } else { 1 });
+        let daemons: Vec<_> = (0..size).map(|_| self.daemon(&["--config", &path])).collect();
+        Fleet {
+            rpcs: daemons.iter().map(Daemon::rpc).collect(),
+            daemons,
+            turn: Cell::new(0),
+            scratch,
+        }
+    }
+
     pub(crate) fn daemon(&self, flags: &[&str]) -> Daemon {
         Daemon::start(&[&self.flags()[..], flags].concat())
+    }
+}
+
+pub(crate) struct Fleet {
+    pub(crate) daemons: Vec<Daemon>,
+    rpcs: Vec<Rpc>,
+    turn: Cell<usize>,
+    pub(crate) scratch: Scratch,
+}
+
+impl Fleet {
+    /// Each daemon in turn, as a load balancer would pick them.
+    pub(crate) fn next(&self) -> &Rpc {
+        &self.rpcs[self.turn.replace(self.turn.get() + 1) % self.rpcs.len()]
+    }
+
+    /// The sum of one series over all of them.
+    pub(crate) async fn metric(&self, series: &str) -> f64 {
+        join_all(self.daemons.iter().map(|it| it.metric(series))).await.iter().sum()
+    }
+
+    /// Waits until an admin change has reached every daemon.
+    pub(crate) async fn all(&self, what: &str, holds: impl AsyncFn(&Rpc) -> bool) {
+        for rpc in &self.rpcs {
+            within_a_second(what, async || holds(rpc).await).await;
+        }
     }
 }

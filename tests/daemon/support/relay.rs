@@ -1,5 +1,7 @@
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -8,13 +10,17 @@ pub(crate) struct Relay {
     port: u16,
     /// The connections through it; `None` while it is cut.
     open: Arc<Mutex<Option<Vec<TcpStream>>>>,
+    loses_answers: Arc<AtomicBool>,
 }
 
 impl Relay {
     pub(crate) fn to(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let open = Arc::new(Mutex::new(Some(Vec::new())));
-        let relay = Self { port: listener.local_addr().unwrap().port(), open: open.clone() };
+        let (own_port, loses_answers) =
+            (listener.local_addr().unwrap().port(), Arc::<AtomicBool>::default());
+        let relay =
+            Self { port: own_port, open: open.clone(), loses_answers: loses_answers.clone() };
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let (Some(open), Ok(far)) =
@@ -22,11 +28,17 @@ impl Relay {
                 else {
                     continue;
                 };
-                for (from, to) in [(&near, &far), (&far, &near)] {
+                for (from, to, loses) in
+                    [(&near, &far, Arc::default()), (&far, &near, loses_answers.clone())]
+                {
                     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     to.set_nodelay(true).unwrap();
                     std::thread::spawn(move || {
-                        _ = std::io::copy(&mut from, &mut to);
+                        let mut bytes = [0; 16 << 10];
+                        while let Ok(count @ 1..) = from.read(&mut bytes)
+                            && (loses.load(SeqCst) || to.write_all(&bytes[..count]).is_ok())
+                        {
+                        }
                         to.shutdown(Shutdown::Write)
                     });
                 }
@@ -58,7 +70,13 @@ impl Relay {
             .for_each(|it| _ = it.shutdown(Shutdown::Both));
     }
 
+    /// From now until it is restored, nothing comes back from the server.
+    pub(crate) fn lose_answers(&self) {
+        self.loses_answers.store(true, SeqCst);
+    }
+
     pub(crate) fn restore(&self) {
+        self.loses_answers.store(false, SeqCst);
         *self.open.lock() = Some(Vec::new());
     }
 }

@@ -36,16 +36,44 @@ impl AllowRequest {
         Self { cost: Some(cost), ..self }
     }
 
+    pub(crate) fn in_tier(self, tier: &str) -> Self {
+        Self { tier: tier.into(), ..self }
+    }
+
+    pub(crate) fn with(mut self, option: &str, value: &str) -> Self {
+        self.options.insert(option.into(), value.into());
+        self
+    }
+
+    pub(crate) fn id(self, id: &str) -> Self {
+        Self { request_id: id.into(), ..self }
+    }
+
     pub(crate) fn dry(self) -> Self {
         Self { dry_run: true, ..self }
     }
 }
 
-/// Takes apart `fixed-window limit=2 windowSec=10`.
+/// The strategy and the numbers in `fixed-window limit=2 windowSec=10`.
 pub(crate) fn rule(text: &str) -> (String, BTreeMap<String, f64>) {
-    let (strategy, config) = text.split_once(' ').unwrap_or((text, ""));
-    let pairs = config.split_whitespace().map(|pair| pair.split_once('=').unwrap());
-    (strategy.into(), pairs.map(|(name, value)| (name.into(), value.parse().unwrap())).collect())
+    let numbers = pairs(text).filter_map(|(name, value)| Some((name, value.parse().ok()?)));
+    (text.split(' ').next().unwrap().into(), numbers.collect())
+}
+
+/// The values there that are not numbers.
+pub(crate) fn options(text: &str) -> BTreeMap<String, String> {
+    pairs(text).filter(|(_, value)| value.parse::<f64>().is_err()).collect()
+}
+
+fn pairs(text: &str) -> impl Iterator<Item = (String, String)> {
+    text.split(' ')
+        .filter_map(|pair| pair.split_once('='))
+        .map(|(name, it)| (name.into(), it.into()))
+}
+
+/// The seconds of a time such as `2026-03-31T16:00Z`.
+pub(crate) fn unix(time: &str) -> f64 {
+    time.parse::<jiff::Timestamp>().unwrap().as_second() as f64
 }
 
 #[track_caller]
@@ -82,7 +110,11 @@ impl Rpc {
         requests: &[AllowRequest],
         all_or_nothing: bool,
     ) -> pb::AllowBatchResponse {
-        let request = pb::AllowBatchRequest { requests: requests.into(), all_or_nothing };
+        let request = pb::AllowBatchRequest {
+            requests: requests.into(),
+            all_or_nothing,
+            with_headers: false,
+        };
         self.stub().allow_batch(request).await.unwrap().into_inner()
     }
 
@@ -99,8 +131,13 @@ impl Rpc {
         keep_usage: bool,
     ) -> Result<pb::UseStrategyResponse, Status> {
         let (strategy, config) = rule(text);
-        let request =
-            pb::UseStrategyRequest { strategy, config, policy: policy.into(), keep_usage };
+        let request = pb::UseStrategyRequest {
+            strategy,
+            config,
+            options: options(text),
+            policy: policy.into(),
+            keep_usage,
+        };
         Ok(self.stub().use_strategy(request).await?.into_inner())
     }
 
@@ -113,8 +150,9 @@ impl Rpc {
     }
 
     pub(crate) async fn charge(&self, request: AllowRequest) -> Result<pb::ChargeResponse, Status> {
-        let AllowRequest { key, now_sec, policy, cost, .. } = request;
-        Ok(self.stub().charge(pb::ChargeRequest { key, now_sec, policy, cost }).await?.into_inner())
+        let AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } = request;
+        let request = pb::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id };
+        Ok(self.stub().charge(request).await?.into_inner())
     }
 
     pub(crate) async fn refund(
@@ -122,9 +160,43 @@ impl Rpc {
         request: AllowRequest,
         charged_at_sec: Option<f64>,
     ) -> Result<pb::RefundResponse, Status> {
-        let AllowRequest { key, now_sec, policy, cost, .. } = request;
-        let request = pb::RefundRequest { key, now_sec, policy, cost, charged_at_sec };
+        let AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } = request;
+        let request = pb::RefundRequest {
+            key,
+            now_sec,
+            policy,
+            cost,
+            charged_at_sec,
+            tier,
+            options,
+            request_id,
+        };
         Ok(self.stub().refund(request).await?.into_inner())
+    }
+
+    pub(crate) async fn get_key(&self, request: AllowRequest) -> pb::GetKeyResponse {
+        let AllowRequest { key, now_sec, policy, tier, options, .. } = request;
+        let request = pb::GetKeyRequest { key, policy, tier, options, now_sec };
+        self.stub().get_key(request).await.unwrap().into_inner()
+    }
+
+    /// Takes `pro limit=1000`.
+    pub(crate) async fn set_tier(&self, policy: &str, text: &str) -> Result<(), Status> {
+        let (tier, config) = rule(text);
+        let request =
+            pb::SetTierRequest { policy: policy.into(), tier, config, options: options(text) };
+        self.stub().set_tier(request).await.map(drop)
+    }
+
+    pub(crate) async fn delete_tier(&self, policy: &str, tier: &str) -> Result<(), Status> {
+        let request = pb::DeleteTierRequest { policy: policy.into(), tier: tier.into() };
+        self.stub().delete_tier(request).await.map(drop)
+    }
+
+    pub(crate) async fn set_id_ttl(&self, policy: &str, secs: f64) -> Result<pb::Policy, Status> {
+        let (policy, id_ttl_sec) = (policy.into(), Some(secs));
+        let request = pb::UpdatePolicyRequest { policy, id_ttl_sec, ..Default::default() };
+        Ok(self.stub().update_policy(request).await?.into_inner())
     }
 
     pub(crate) async fn reset(&self, policy: &str, key: &str) -> Result<(), Status> {
@@ -139,8 +211,13 @@ impl Rpc {
         text: &str,
     ) -> Result<(), Status> {
         let (strategy, config) = rule(text);
-        let request =
-            pb::SetOverrideRequest { policy: policy.into(), key: key.into(), strategy, config };
+        let request = pb::SetOverrideRequest {
+            policy: policy.into(),
+            key: key.into(),
+            strategy,
+            config,
+            options: options(text),
+        };
         self.stub().set_override(request).await.map(drop)
     }
 
@@ -156,7 +233,12 @@ impl Rpc {
         on_store_error: Option<&str>,
     ) -> Result<pb::Policy, Status> {
         let on_store_error = on_store_error.map(Into::into);
-        let request = pb::UpdatePolicyRequest { policy: policy.into(), shadow, on_store_error };
+        let request = pb::UpdatePolicyRequest {
+            policy: policy.into(),
+            shadow,
+            on_store_error,
+            id_ttl_sec: None,
+        };
         Ok(self.stub().update_policy(request).await?.into_inner())
     }
 

@@ -64,6 +64,7 @@ async fn answers_that_are_not_taken_count_too() {
     let batch = framed(&pb::AllowBatchRequest {
         requests: vec![AllowRequest::default(); 1000],
         all_or_nothing: false,
+        with_headers: false,
     });
     let mut unread = Vec::new();
     let refusal = loop {
@@ -86,6 +87,7 @@ async fn a_full_batch_fits_on_every_stream_at_once() {
     let batch = pb::AllowBatchRequest {
         requests: vec![ask("", &"k".repeat(1000)).costing(0); 20],
         all_or_nothing: false,
+        with_headers: false,
     };
     let (batch, mut calls) = (Bytes::from(framed(&batch)), Vec::new());
     for _ in 0..1024 {
@@ -121,6 +123,10 @@ async fn lists_are_counted_before_they_are_decoded() {
             [domain, spread].concat(),
             "entries must be at most 32000, got 1000000",
         ),
+        ("/limiter.v1.Limiter/Allow", million(7), "options must be at most 16, got 1000000"),
+        (ALLOW_BATCH, field(1, &million(7)), "options must be at most 16000, got 1000000"),
+        ("/limiter.v1.Limiter/GetKey", million(4), "options must be at most 16, got 1000000"),
+        ("/limiter.v1.Limiter/SetTier", names(4), "options must be at most 1000, got 200000"),
         ("/limiter.v1.Limiter/UseStrategy", names(2), "config must be at most 1000, got 200000"),
         ("/limiter.v1.Limiter/SetOverride", names(4), "config must be at most 1000, got 200000"),
     ];

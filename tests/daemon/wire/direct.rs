@@ -17,16 +17,24 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
+/// One in three has fields that the release does not know.
 fn allow_message(random: &mut Rng) -> Vec<u8> {
     let long = "k".repeat(1025);
-    AllowRequest {
+    let mut request = AllowRequest {
         key: pick(random, &["ann", "ann", "bob", "é\n", "", &long]).into(),
         policy: pick(random, &["", "", "", "", "default", "other", "not a name"]).into(),
         now_sec: Some(pick(random, &[0.0, 0.0, 1.5, 1.5, 30.0, -1.0, f64::NAN])),
         cost: pick(random, &[None, None, Some(0), Some(3), Some(u64::MAX)]),
         dry_run: random.u8(..5) == 0,
+        ..Default::default()
+    };
+    if random.u8(..3) == 0 {
+        request = AllowRequest { with_headers: true, ..request }
+            .in_tier(pick(random, &["", "", "pro", "not a name"]))
+            .with("timeZone", pick(random, &["UTC", "UTC", "Mars"]))
+            .id(pick(random, &["", "one", "two", &long]));
     }
-    .encode_to_vec()
+    request.encode_to_vec()
 }
 
 fn envoy_message(random: &mut Rng) -> Vec<u8> {
@@ -150,6 +158,15 @@ async fn it_equals_tonic_on_a_store() {
     compare(limiterd(), |_, _| true, flags, Outcome::eq).await;
 }
 
+/// Whether the two differ only in that field, which the release does not have.
+fn is_with_available_after(ours: &Outcome, theirs: &Outcome) -> bool {
+    let decode = |it: &Outcome| AllowResponse::decode(it.body.get(5..)?).ok();
+    decode(ours).is_some_and(|it| {
+        it.available_after_sec.is_some()
+            && Some(AllowResponse { available_after_sec: None, ..it }) == decode(theirs)
+    })
+}
+
 /// The release reads its requests through hyper and tonic too, so this covers the framing as well.
 #[tokio::test]
 #[ignore = "needs the released binary"]
@@ -163,12 +180,17 @@ async fn it_equals_the_release() {
         (Err(ours), Err(theirs)) if theirs.message().starts_with("failed to decode") => {
             ours.code() == theirs.code() && ours.message().starts_with("failed to decode")
         }
-        _ => ours == theirs,
+        _ => ours == theirs || is_with_available_after(ours, theirs),
     };
-    // It refuses Envoy's text if that is not UTF-8.
+    // It passes over the newer fields, and refuses Envoy's text if that is not UTF-8.
     let is_comparable = |path: &str, body: &[u8]| {
-        let decoded = RateLimitRequest::decode(body.get(5..).unwrap_or_default());
-        path == ALLOW || !decoded.is_err_and(|it| it.to_string().contains("UTF-8"))
+        let message = body.get(5..).unwrap_or_default();
+        match path {
+            ALLOW => !message.windows(4).any(|it| it == b"time" || it == b"Zone"),
+            _ => {
+                !RateLimitRequest::decode(message).is_err_and(|it| it.to_string().contains("UTF-8"))
+            }
+        }
     };
     compare(released_limiterd(), is_comparable, |_| Vec::new(), agree).await;
 }

@@ -8,12 +8,13 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use anyhow::Context;
+use smol_str::SmolStr;
 
 use super::FORMAT;
 use super::draft::Draft;
 use super::mark::{Mark, Version};
-use crate::policy::Catalog;
-use crate::store::record::{self, Record};
+use crate::policy::{Catalog, tiers_in_file};
+use crate::store::record::{self, ID_TTL, Record, TIER};
 use crate::strategy::Micros;
 
 /// One change as it stands in the list. The list's first is a whole catalog.
@@ -94,7 +95,10 @@ fn carry_over(change: &Listed, catalog: &Catalog, draft: &mut Draft) -> anyhow::
     let (mut differs, mut file_is_known) = (HashMap::new(), false);
     change.for_each_record(|record, _| match record {
         Record::FileEntry { policy, key, to } => {
-            differs.insert((policy, key), to != catalog.file_entry(policy, key).map(|it| &**it));
+            differs.insert(
+                (SmolStr::new(policy), key),
+                to != catalog.file_entry(policy, key).map(|it| &**it),
+            );
         }
         Record::FileHistory(history) => {
             file_is_known = history.first().is_some_and(|it| catalog.file_history().contains(it));
@@ -103,11 +107,15 @@ fn carry_over(change: &Listed, catalog: &Catalog, draft: &mut Draft) -> anyhow::
     })?;
     change.for_each_record(|record, bytes| {
         let entry = match record {
-            Record::Policy { name, .. } => Some((name, "")),
-            Record::Override { policy, key, .. } | Record::FileEntry { policy, key, .. } => {
-                Some((policy, key))
+            Record::Policy { name: policy, .. } | Record::Newer { policy, entry: ID_TTL, .. } => {
+                Some((policy.into(), ""))
             }
-            Record::Newer { .. } => None,
+            Record::Override { policy, key, .. } | Record::FileEntry { policy, key, .. } => {
+                Some((policy.into(), key))
+            }
+            Record::Newer { policy, entry, .. } => {
+                entry.strip_prefix(TIER).map(|tier| (tiers_in_file(policy), tier))
+            }
             Record::FileHistory(_) => return,
         };
         if entry.and_then(|it| differs.get(&it)).is_none_or(|differs| *differs && !file_is_known) {

@@ -93,7 +93,7 @@ fn rule(limit: u64) -> Rule {
 fn file(policies: &[(&str, u64)], overrides: usize) -> PolicyFile {
     let policy = |&(name, limit): &(&str, u64)| {
         let overrides = (0..overrides).map(|key| (format!("{key:0200}").into(), rule(1))).collect();
-        (name.into(), FilePolicy::new(Policy::new(rule(limit)), overrides))
+        (name.into(), FilePolicy::new(Policy::new(rule(limit)), Default::default(), overrides))
     };
     PolicyFile::new(policies.iter().map(policy).collect()).unwrap()
 }
@@ -326,7 +326,10 @@ async fn a_newer_record_outlives_a_mend_and_goes_with_its_policy() {
     let store = Store::default();
     let mut daemon = Daemon::join(&store, &[("api", 1), ("other", 1)]).await;
     let to = Some([1, 2, 3].into());
-    store.append_plain([Edit::Newer { policy: "api".into(), entry: "tier:pro".into(), to }], false);
+    store.append_plain(
+        [Edit::Newer { policy: "api".into(), entry: "of-the-future:pro".into(), to }],
+        false,
+    );
     daemon.poll(&store).await;
     *store.data.lock() = Dump::default();
     daemon.poll(&store).await;

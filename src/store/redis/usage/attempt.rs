@@ -8,10 +8,11 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::job::{Item, Job, Kind};
+use super::open_keys::{JobKeys, OpenKey};
 use super::queue::Group;
-use super::value::{Contents, Stored, Token};
-use crate::rule::{Decoded, Rule};
-use crate::step::{self, Action, Answer, Decision, Effect, Now, Op, Storage};
+use super::value::{Stored, Token};
+use crate::error::Error;
+use crate::step::{self, Action, Answer, Now};
 use crate::strategy::Micros;
 
 /// What the daemon and the script both decide by, besides the values and the calls.
@@ -39,13 +40,15 @@ pub(super) struct Attempt {
     /// One for each key.
     pub(super) swaps: SmallVec<[Swap; 1]>,
     /// One for each item of each job.
-    pub(super) answers: Vec<Answer>,
+    pub(super) answers: Vec<Result<Answer, Error>>,
 }
 
 /// What a key must hold for the verdicts to stand, and what it then becomes.
 pub(super) struct Swap {
     pub(super) expected: Expected,
     pub(super) write: Write,
+    /// Whether it is the key of a request id, and not of usage.
+    pub(super) is_id: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -62,38 +65,6 @@ pub(super) enum Write {
     Delete,
 }
 
-/// One Redis key while its group is being decided.
-struct OpenKey {
-    usage: Box<dyn Decoded>,
-    /// `None` if the value cannot be read, and no call has reset the key.
-    expected: Option<Expected>,
-}
-
-/// One job's view of its group's keys.
-struct JobKeys<'a> {
-    items: &'a [Item],
-    keys: &'a mut [Option<OpenKey>],
-    now: Now,
-    vetoed: bool,
-}
-
-impl Storage for JobKeys<'_> {
-    fn step(&mut self, item: usize, op: Op) -> (Decision, Effect) {
-        let Item { key_number, rule, .. } = &self.items[item];
-        let key = self.keys[*key_number].as_mut();
-        key.map_or((Decision::default(), Effect::None), |it| it.usage.step(rule, op, self.now))
-    }
-
-    fn apply(&mut self, item: usize, effect: Effect) {
-        let Item { key_number, rule, .. } = &self.items[item];
-        self.keys[*key_number].iter_mut().for_each(|key| key.usage.apply(rule, effect));
-    }
-
-    fn vetoes(&self) -> bool {
-        self.vetoed
-    }
-}
-
 impl Belief {
     /// Decides the jobs in order. One that meets a value which cannot be read leaves the group, and
     /// is given to `unreadable`.
@@ -102,9 +73,13 @@ impl Belief {
         let mut answers = Vec::with_capacity(self.group.jobs.len());
         let cannot_decide = |job: &mut Job| {
             let mut is_readable = true;
-            for Item { key_number, rule, ask, .. } in &job.items {
-                let open = || OpenKey::new(self.values[*key_number].as_ref(), rule, terms.now.time);
-                let key = keys[*key_number].get_or_insert_with(open);
+            for Item { usage, id, rule, ask, .. } in &job.items {
+                let (value, now) = (|number: usize| self.values[number].as_ref(), terms.now.time);
+                if let Some((id, _)) = id.as_deref() {
+                    keys[id.number].get_or_insert_with(|| OpenKey::id(value(id.number), now));
+                }
+                let open = || OpenKey::usage(value(usage.number), rule, now);
+                let key = keys[usage.number].get_or_insert_with(open);
                 if ask.op.action == Action::Reset {
                     key.expected.get_or_insert(Expected::Anything);
                 }
@@ -118,56 +93,33 @@ impl Belief {
         self.group.jobs.extract_if(.., cannot_decide).for_each(unreadable);
 
         let swaps = keys.iter().zip(&mut self.values).map(|(key, value)| match key {
-            Some(OpenKey { usage, expected: Some(expected) }) => {
+            Some(key @ OpenKey { expected: Some(expected), .. }) => {
                 value.take_if(|_| matches!(expected, Expected::New));
-                Swap { expected: *expected, write: write(&**usage, value.as_ref(), terms) }
+                let write = key.write(value.as_ref(), terms);
+                Swap { expected: *expected, write, is_id: key.is_id() }
             }
             _ => {
                 *value = None;
-                Swap { expected: Expected::Anything, write: Write::Nothing }
+                Swap { expected: Expected::Anything, write: Write::Nothing, is_id: false }
             }
         });
         Attempt { swaps: swaps.collect(), belief: self, answers }
     }
 }
 
-fn run(job: &Job, keys: &mut [Option<OpenKey>], now: Now, answers: &mut Vec<Answer>) {
+fn run(
+    job: &Job,
+    keys: &mut [Option<OpenKey>],
+    now: Now,
+    answers: &mut Vec<Result<Answer, Error>>,
+) {
     let (items, vetoed) = (&*job.items, job.kind == Kind::AllOrNothing { vetoed: true });
     let mut storage = JobKeys { items, keys, now, vetoed };
     if let (Kind::Single, [Item { ask, .. }]) = (job.kind, items) {
-        let answer = answers.push_mut(ask.answer(Decision::default()));
-        step::run_one(&mut storage, ask, &mut answer.decision);
+        answers.push(step::run_once(&mut storage, ask));
     } else {
         let asks: Vec<_> = items.iter().map(|item| item.ask).collect();
-        answers.extend(step::run_all_or_nothing(&mut storage, &asks));
-    }
-}
-
-impl OpenKey {
-    fn new(value: Option<&Stored>, rule: &Rule, now: Micros) -> Self {
-        let mut usage = rule.new_value();
-        let expected = match value.map(Stored::contents) {
-            None => Some(Expected::New),
-            Some(None) => None,
-            Some(Some(held)) if held.forget_at <= now => Some(Expected::New),
-            Some(Some(held)) => usage.decode(held.usage).ok().map(|()| Expected::Token(held.token)),
-        };
-        Self { usage, expected }
-    }
-}
-
-/// What turns the value `before` into one that holds `usage`.
-fn write(usage: &dyn Decoded, before: Option<&Stored>, terms: &Terms) -> Write {
-    let usage_before = before.and_then(Stored::contents).map(|it| it.usage);
-    let mut bytes = Vec::with_capacity(usage_before.map_or(0, <[u8]>::len) + 48);
-    match usage.encode(&mut bytes) {
-        None if before.is_none() => Write::Nothing,
-        None => Write::Delete,
-        Some(_) if usage_before == Some(&bytes) => Write::Nothing,
-        Some(forget_at) => Write::Put {
-            value: Stored::new(Contents { token: terms.token, forget_at, usage: &bytes }),
-            lifetime: Duration::from(forget_at - terms.now.time) + terms.slack,
-        },
+        answers.extend(step::run_batch(&mut storage, &asks));
     }
 }
 

@@ -1,5 +1,6 @@
 //! A call's way to the store and back: picking its rule, queueing it, and answering if the store fails.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::fallback::{self, Failure};
@@ -7,7 +8,7 @@ use super::job::{Item, Job, Kind, Reply, Room};
 use super::{in_parts, local};
 use crate::error::Error;
 use crate::memory::InForce;
-use crate::policy::{Call, Picked};
+use crate::policy::Call;
 use crate::step::{Action, Answer};
 use crate::store::redis::{Fleet, Shared};
 use crate::table::Hashed;
@@ -77,7 +78,7 @@ impl Admitted<'_> {
     ) -> Vec<Result<Answer, Error>> {
         let replies = self.submit(calls, Kind::Single).await;
         let answers = calls.iter().zip(replies).map(|(call, reply)| {
-            reply?.or_else(|failure| fallback::run_one(self.shared, call.clone()?, failure))
+            reply.unwrap_or_else(|failure| fallback::run_one(self.shared, call.clone()?, failure))
         });
         answers.collect()
     }
@@ -90,23 +91,18 @@ impl Admitted<'_> {
     ) -> Vec<Result<Answer, Error>> {
         let checked: Vec<_> = calls.iter().map(Ok).collect();
         let replies = self.submit(&checked, Kind::AllOrNothing { vetoed }).await;
-        let answers: Result<_, Failure> = replies
-            .map(|reply| match reply {
-                Ok(reply) => reply.map(Ok),
-                Err(error) => Ok(Err(error)),
-            })
-            .collect();
+        let answers: Result<_, Failure> = replies.collect();
         answers.unwrap_or_else(|it| fallback::run_all_or_nothing(self.shared, calls, vetoed, it))
     }
 
-    /// The store's reply to each call, or the error that kept the call from being sent.
+    /// The store's reply to each call, or else why the call was not sent.
     ///
     /// Rules are picked now, so that no call which comes after a switch is decided by the old one.
     async fn submit(
         &self,
         calls: &[Result<&Call<'_>, Error>],
         mut kind: Kind,
-    ) -> impl Iterator<Item = Result<Reply, Error>> + use<> {
+    ) -> impl Iterator<Item = Reply> + use<> {
         let (mut items, in_force) =
             (Vec::with_capacity(calls.len()), self.shared.limiter.memory.in_force());
         let mut add = |call: &Result<&Call, Error>| {
@@ -123,21 +119,22 @@ impl Admitted<'_> {
         _ = self.shared.inbox.send(jobs);
         let replies = replied.await.unwrap_or_default();
         places.into_iter().map(move |place| match place {
-            Ok(place) => Ok(replies.get(place).cloned().unwrap_or(Err(Failure::Down))),
-            Err(Unsent::UnknownRecord) => Ok(Err(Failure::UnknownRecord)),
-            Err(Unsent::Invalid(error)) => Err(error),
+            Ok(place) => replies.get(place).cloned().unwrap_or(Err(Failure::Down)),
+            Err(Unsent::UnknownRecord) => Err(Failure::UnknownRecord),
+            Err(Unsent::Invalid(error)) => Ok(Err(error)),
         })
     }
 
     fn item(&self, in_force: &InForce, call: &Call, place: usize) -> Result<Item, Unsent> {
-        let key = Hashed::new(call.key);
-        let entry = &in_force.get(call.policy).map_err(Unsent::Invalid)?.entry;
-        let Picked { rule, ask, .. } = entry.pick(call, key).map_err(Unsent::Invalid)?;
+        let (key, made, names) = (Hashed::new(call.key), OnceCell::new(), &self.shared.names);
+        let (active, picked) = in_force.pick(call, key, &made).map_err(Unsent::Invalid)?;
+        let (rule, ask) = (picked.rule, picked.terms(call.ask));
         if !in_force.catalog.understands(call.policy, rule) {
             return Err(Unsent::UnknownRecord);
         }
-        let redis_key =
-            self.shared.names.usage(call.policy, entry.usage_label(key.bytes), call.key);
-        Ok(Item { redis_key, rule: rule.clone(), ask, place, key_number: 0 })
+        let usage = names.usage(call.policy, active.entry.usage_label(key.bytes), call.key).into();
+        let id = call.has_id().then(|| active.entry.request_id(call.id_digest()));
+        let id = id.map(|id| Box::new((names.request_id(call.key, id.digest).into(), id.ttl)));
+        Ok(Item { usage, id, rule: rule.clone(), ask, place })
     }
 }

@@ -75,7 +75,7 @@ pub(super) async fn exchange(
         let deadline = server.clock.now() + terms.slack.into() - decided.elapsed().into();
         // A claimant is back within one round trip, or else has given up.
         let mut plan = start_plan(terms, deadline, link.timeout);
-        let mut rules = Rules::new(2 + keys.len());
+        let mut rules = Rules::new(2 + keys.len(), terms.now.time);
         // With a backlog and a near store, a second trip is quicker than steps. A key with one caller
         // is then only looked at on its first trip, by sending none.
         let looks_first = backlog > SMALL_BACKLOG && STEPS_TIME * backlog > server.round_trip();
@@ -142,7 +142,7 @@ fn add_group<'a>(
     plan.extend((belief.ticket.get() as f64).to_le_bytes());
     plan.extend((swaps.len() as u32).to_le_bytes());
     plan.extend(steps.as_ref().map_or(-1, |steps| steps.len() as i32).to_le_bytes());
-    for Swap { expected, write } in swaps {
+    for Swap { expected, write, .. } in swaps {
         let (expects, token) = match expected {
             Expected::New => (0, [0; 8]),
             Expected::Token(token) => (1, *token),

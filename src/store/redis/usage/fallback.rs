@@ -1,9 +1,11 @@
 //! The answers for calls that the store did not decide, as each policy's `on_store_error` says.
 
+use std::cell::OnceCell;
+
 use super::local;
 use crate::error::Error;
 use crate::memory::InForce;
-use crate::policy::{Call, OnStoreError, Picked};
+use crate::policy::{Call, OnStoreError};
 use crate::step::{self, Action, Answer, Decision, Reason};
 use crate::store::redis::Shared;
 use crate::store::redis::link::Down;
@@ -65,17 +67,19 @@ fn plan<'a>(
     call: &Call<'a>,
     failure: Failure,
 ) -> Result<Plan<'a>, Error> {
-    let entry = &in_force.get(call.policy)?.entry;
-    let Picked { rule, ask, .. } = entry.pick(call, Hashed::new(call.key))?;
+    let (entry, made) = (&in_force.get(call.policy)?.entry, OnceCell::new());
+    let (_, picked) = in_force.pick(call, Hashed::new(call.key), &made)?;
+    let (rule, ask) = (picked.rule, picked.terms(call.ask));
     let choice = entry.record.policy.on_store_error;
     let memory_can_decide = matches!(failure, Failure::Down | Failure::UnknownRecord);
-    if let Some(known) = rule.or_stand_in()
+    if rule.or_stand_in().is_some()
         && choice == OnStoreError::Local
         && memory_can_decide
         && ask.op.action != Action::Reset
     {
         if rule.as_unknown().is_some() {
-            return Ok(Plan::DecideInMemory(Call { own_rule: Some(known), ..*call }));
+            let own_rule = entry.rule_for(call.key).0.or_stand_in();
+            return Ok(Plan::DecideInMemory(Call { own_rule, ..*call }));
         }
         local::catch_up(shared, entry, call, rule);
         return Ok(Plan::DecideInMemory(*call));

@@ -4,6 +4,7 @@
 //! It is built from ordinary calls: a dry run of the whole batch, then each part as a batch of its
 //! own, and refunds if another caller got in between.
 
+use foldhash::HashMap;
 use futures_util::future::join_all;
 use itertools::Itertools;
 use smol_str::SmolStr;
@@ -11,11 +12,10 @@ use smol_str::SmolStr;
 use super::calls::Admitted;
 use crate::error::Error;
 use crate::policy::Call;
-use crate::rule::Rule;
-use crate::step::{self, Action, Answer, Ask, BatchRole, Op};
+use crate::rule::{OwnOptions, Rule};
+use crate::step::{self, Action, Answer, Ask, BatchRole, IdUse, Op};
 use crate::store::redis::Shared;
 use crate::store::stopped;
-use crate::table::Hashed;
 
 /// The places in the batch of each part's calls.
 pub(super) type Parts = Vec<Vec<usize>>;
@@ -41,22 +41,43 @@ pub(super) async fn run(
     parts: Parts,
     vetoed: bool,
 ) -> Vec<Result<Answer, Error>> {
-    let own = |call: &Call| {
-        (SmolStr::new(call.policy), SmolStr::new(call.key), call.own_rule.cloned(), call.ask)
-    };
-    let (owned, in_task): (Vec<(_, _, Option<Rule>, _)>, _) =
-        (calls.iter().map(own).collect(), shared.clone());
+    let (owned, in_task) = (calls.iter().map(OwnedCall::of).collect_vec(), shared.clone());
     let task = shared.batches_in_parts.spawn(async move {
-        let calls = owned.iter().map(|(policy, key, rule, ask)| Call {
-            policy,
-            key,
-            own_rule: rule.as_ref(),
-            ask: *ask,
-        });
-        let calls: Vec<_> = calls.collect();
+        let options = owned.iter().map(OwnedCall::options).collect_vec();
+        let calls = owned.iter().zip(&options).map(|(it, options)| it.call(options)).collect_vec();
         try_count_and_undo(&Admitted { shared: &in_task, room }, &calls, parts, vetoed).await
     });
     task.await.unwrap_or_else(|cause| vec![Err(stopped(cause)); calls.len()])
+}
+
+/// A call that can outlive its caller.
+struct OwnedCall {
+    /// Its policy, key, tier and request id.
+    names: [SmolStr; 4],
+    options: Vec<(SmolStr, SmolStr)>,
+    own_rule: Option<Rule>,
+    ask: Ask,
+}
+
+impl OwnedCall {
+    fn of(&Call { policy, key, tier, options, id, own_rule, ask }: &Call) -> Self {
+        let options = options.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self {
+            names: [policy, key, tier, id].map(Into::into),
+            options,
+            own_rule: own_rule.cloned(),
+            ask,
+        }
+    }
+
+    fn options(&self) -> Vec<(&str, &str)> {
+        self.options.iter().map(|(name, value)| (&**name, &**value)).collect()
+    }
+
+    fn call<'a>(&'a self, options: &'a [(&'a str, &'a str)]) -> Call<'a> {
+        let ([policy, key, tier, id], own_rule) = (&self.names, self.own_rule.as_ref());
+        Call { policy, key, tier, options: OwnOptions::Pairs(options), id, own_rule, ask: self.ask }
+    }
 }
 
 async fn try_count_and_undo(
@@ -71,8 +92,14 @@ async fn try_count_and_undo(
     // What counts even in a denied batch is counted at once, and so is in no part.
     let dry_run =
         |ask: Ask| Ask { dry_run: ask.dry_run || vetoed || !ask.counts_if_denied(), ..ask };
-    let trial: Vec<_> = calls.iter().map(|call| Call { ask: dry_run(call.ask), ..*call }).collect();
-    let mut answers = store.run_each(&trial.iter().map(Ok).collect::<Vec<_>>()).await;
+    let keys = step::by_key(calls.iter().map(|call| &call.ask));
+    let trials = keys.iter().map(async |places| {
+        let trial =
+            places.iter().map(|&place| Call { ask: dry_run(calls[place].ask), ..calls[place] });
+        places.iter().zip(store.run_in_one_script(&trial.collect_vec(), false).await)
+    });
+    let tried = join_all(trials).await.into_iter().flatten().sorted_by_key(|(place, _)| **place);
+    let mut answers = tried.map(|(_, answer)| answer).collect_vec();
 
     let is_settled = |ask: Ask| ask.dry_run || ask.counts_if_denied();
     parts.iter_mut().for_each(|part| part.retain(|&place| !is_settled(calls[place].ask)));
@@ -91,7 +118,8 @@ async fn try_count_and_undo(
         for (part, counts) in round.iter().zip(join_all(counting).await) {
             let part_passed = step::passes(counts.iter().map(Result::as_ref));
             for (&place, mut answer) in part.iter().zip(counts) {
-                counted[place] = part_passed && answer.as_ref().is_ok_and(|it| it.decision.fits());
+                counted[place] =
+                    part_passed && answer.as_ref().is_ok_and(|it| it.fits() && !it.duplicate);
                 if let (Ok(answer), Ok(tried)) = (&mut answer, &answers[place]) {
                     answer.role = tried.role;
                 }
@@ -113,7 +141,7 @@ fn within_part(mut call: Call) -> Call {
     call
 }
 
-/// Refunds what was `counted`, and has each item that fitted report its key as it then stands.
+/// Refunds what was `counted` and forgets its ids. Each item that fitted reports its key as it then stands.
 async fn undo(
     store: &Admitted<'_>,
     calls: &[Call<'_>],
@@ -126,13 +154,18 @@ async fn undo(
             true => Op { action: refund, ..call.ask.op },
             false => call.ask.op.look(),
         };
-        Ok(Call { ask: Ask { op, ..call.ask }, ..*call })
+        let id = if *counted && call.ask.id == IdUse::Once { IdUse::Undo } else { IdUse::None };
+        Ok(Call { ask: Ask { op, id, ..call.ask }, ..*call })
     });
     let undoing: Vec<Result<Call, Error>> = undoing.collect();
     let undoing: Vec<_> = undoing.iter().map(|it| it.as_ref().map_err(Error::clone)).collect();
     let standings = store.run_each(&undoing).await;
-    for (answer, standing) in answers.iter_mut().zip(standings) {
-        if let (Ok(answer), Ok(standing)) = (answer, standing)
+    // A key stands as its last refund left it.
+    let by_key =
+        calls.iter().zip(standings).filter_map(|(call, it)| Some((call.ask.key_number, it.ok()?)));
+    let by_key: HashMap<_, _> = by_key.collect();
+    for (call, answer) in calls.iter().zip(answers) {
+        if let (Ok(answer), Some(standing)) = (answer, by_key.get(&call.ask.key_number))
             && answer.decision.fits()
         {
             answer.decision.stand_as(&standing.decision);
@@ -141,8 +174,5 @@ async fn undo(
 }
 
 fn paces(store: &Admitted<'_>, call: &Call) -> bool {
-    let in_force = store.shared.limiter.memory.in_force();
-    let picked =
-        in_force.get(call.policy).and_then(|it| it.entry.pick(call, Hashed::new(call.key)));
-    picked.is_ok_and(|picked| picked.rule.paces())
+    store.shared.limiter.memory.in_force().rule_for(call).is_ok_and(|rule| rule.paces())
 }

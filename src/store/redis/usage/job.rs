@@ -7,18 +7,32 @@ use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::fallback::Failure;
+use crate::error::Error;
 use crate::rule::Rule;
-use crate::step::{Action, Answer, Ask};
+use crate::step::{Action, Answer, Ask, IdUse};
+use crate::strategy::Micros;
 
 /// One call with its rule picked, owning all that it needs.
 pub(super) struct Item {
-    pub(super) redis_key: Arc<str>,
+    pub(super) usage: RedisKey,
+    /// Where its request id is remembered, and for how long.
+    pub(super) id: Option<Box<(RedisKey, Micros)>>,
     pub(super) rule: Rule,
     pub(super) ask: Ask,
     /// Where its reply goes among the caller's.
     pub(super) place: usize,
-    /// The place of its key among its group's, once it is in a group.
-    pub(super) key_number: usize,
+}
+
+pub(super) struct RedisKey {
+    pub(super) name: Arc<str>,
+    /// Its place among its group's keys, once it is in a group.
+    pub(super) number: usize,
+}
+
+impl From<Arc<str>> for RedisKey {
+    fn from(name: Arc<str>) -> Self {
+        Self { name, number: 0 }
+    }
 }
 
 /// One call, or one all-or-nothing batch.
@@ -37,7 +51,8 @@ pub(super) enum Kind {
     },
 }
 
-pub(super) type Reply = Result<Answer, Failure>;
+/// The inner error is a refusal of the call, which the store had to be asked to find out.
+pub(super) type Reply = Result<Result<Answer, Error>, Failure>;
 
 /// Places in the queue. They are free again when all the jobs that share them have ended.
 pub(super) type Room = Arc<OwnedSemaphorePermit>;
@@ -76,7 +91,15 @@ impl Job {
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.items.iter().map(|item| &item.redis_key)
+        let ids = self.items.iter().filter_map(|item| Some(&item.id.as_ref()?.0));
+        self.items.iter().map(|item| &item.usage).chain(ids).map(|key| &key.name)
+    }
+
+    pub(super) fn each_key_mut(&mut self, mut change: impl FnMut(&mut RedisKey)) {
+        for Item { usage, id, .. } in &mut self.items {
+            change(usage);
+            id.iter_mut().for_each(|id| change(&mut id.0));
+        }
     }
 
     /// Whether it only asks for a verdict that nobody waits for any more. Under overload, deciding
@@ -92,8 +115,9 @@ impl Job {
         (self.kind, earlier.kind) == (Kind::Single, Kind::Single)
             && matches!(item.ask.op.action, Action::Allow | Action::Hit | Action::Charge)
             && (item.ask.op, item.ask.dry_run) == (other.ask.op, other.ask.dry_run)
+            && (item.ask.id, other.ask.id) == (IdUse::None, IdUse::None)
             && item.rule.is_clone_of(&other.rule)
-            && item.redis_key == other.redis_key
+            && item.usage.name == other.usage.name
     }
 
     pub(super) fn reply(self, replies: impl IntoIterator<Item = Reply>) {
@@ -108,17 +132,19 @@ impl Job {
 
 #[cfg(test)]
 impl Job {
-    /// A job for these keys, rules and asks, and where its replies will arrive.
+    /// A job for these keys, rules and asks, and where its replies will arrive. A key is followed by a
+    /// space and an id if its ask has one.
     pub(super) fn for_test(
         calls: impl IntoIterator<Item = (String, Rule, Ask)>,
         kind: Kind,
     ) -> (Self, oneshot::Receiver<Vec<Reply>>) {
         let items = calls.into_iter().enumerate().map(|(place, (key, rule, ask))| Item {
-            redis_key: key.into(),
+            usage: Arc::<str>::from(key.split(' ').next().unwrap()).into(),
+            id: (ask.id != IdUse::None)
+                .then(|| (Arc::<str>::from(key).into(), rule.window()).into()),
             rule,
             ask,
             place,
-            key_number: 0,
         });
         let room = Arc::new(tokio::sync::Semaphore::new(1)).try_acquire_owned().unwrap();
         let (mut jobs, replies) = Self::of(items.collect(), kind, Arc::new(room));

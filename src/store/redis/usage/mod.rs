@@ -13,6 +13,7 @@ mod in_parts;
 mod job;
 mod last_seen;
 mod local;
+mod open_keys;
 mod queue;
 pub(super) mod scheduler;
 mod steps;

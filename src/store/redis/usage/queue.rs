@@ -116,7 +116,7 @@ impl Forming {
         let group = &mut self.groups[home];
         let offset = group.keys.len();
         self.places.extend(keys.iter().cloned().zip((offset..).map(|number| (home, number))));
-        jobs.iter_mut().flat_map(|job| &mut job.items).for_each(|it| it.key_number += offset);
+        jobs.iter_mut().for_each(|job| job.each_key_mut(|key| key.number += offset));
         group.jobs.append(&mut jobs);
         group.keys.extend(keys);
         group.weight += weight;
@@ -127,16 +127,16 @@ impl Forming {
     fn add(&mut self, mut job: Job, home: usize) -> usize {
         let group = &mut self.groups[home];
         let keys_before = group.keys.len();
-        for item in &mut job.items {
-            item.key_number = match self.places.get(&item.redis_key) {
+        job.each_key_mut(|key| {
+            key.number = match self.places.get(&key.name) {
                 Some(&(_, number)) => number,
                 None => {
-                    self.places.insert(item.redis_key.clone(), (home, group.keys.len()));
-                    group.keys.push(item.redis_key.clone());
+                    self.places.insert(key.name.clone(), (home, group.keys.len()));
+                    group.keys.push(key.name.clone());
                     group.keys.len() - 1
                 }
             };
-        }
+        });
         let is_repeat = group.jobs.last().is_some_and(|earlier| job.repeats(earlier));
         let calls = if is_repeat { 0 } else { job.items.len() };
         let weight = calls + KEY_WEIGHT * (group.keys.len() - keys_before);

@@ -139,7 +139,9 @@ impl Scheduler<'_> {
     /// The store holds what `attempt` wrote, so its verdicts stand.
     fn answer(&mut self, attempt: Attempt) {
         let mut last_seen = self.shared.last_seen.lock();
-        for (key, value) in attempt.belief.group.keys.iter().zip(attempt.values_after()) {
+        let keys = attempt.belief.group.keys.iter().zip(attempt.values_after());
+        // Nearly all ids are seen once, so keeping them would only push usage out.
+        for ((key, value), _) in keys.zip(&attempt.swaps).filter(|(_, swap)| !swap.is_id) {
             last_seen.set(key, value);
         }
         drop(last_seen);

@@ -14,6 +14,8 @@
 ---@field count fun(state: any, last: number, now: number, cost: number): any The state after it.
 ---@field refund fun(state: any, last: number, now: number, cost: number, charged_at: number?): any
 ---@field reset_after fun(state: any, last: number): number From `last` until the key is new.
+---@field delay? fun(state: any, last: number, now: number): number For a strategy that paces.
+---@field paces? boolean Set here, from the rule.
 
 local numbers, strategies, terms = ...
 local now, exact, varint, read_varint = terms.now, numbers.exact, numbers.varint, numbers.read_varint
@@ -21,30 +23,36 @@ local floor, max, unpack_struct = math.floor, math.max, struct.unpack
 
 local HEADER = 33
 local ALTERNATIVE, REQUIRED = 1, 2
-local COUNT, REFUND, COUNT_IF_DENIED = 1, 2, 3
+local NOTHING, COUNT, REFUND, COUNT_IF_DENIED = 0, 1, 2, 3
+local JUDGED_IF_IT_COSTS, JUDGED = 1, 2
 
 -- The store does nothing else meanwhile, so one script decodes only a few milliseconds' worth.
 local bytes_left = 128 * 1024
 
 local rules = {}
 
----@param argument integer The place in ARGV of the strategy's name and the rule's numbers.
+---@param argument integer The place in ARGV of the strategy's name, whether it paces, and the rule's numbers.
 ---@return Strategy
 local function rule_at(argument)
   if not rules[argument] then
-    local name, place = unpack_struct('s', ARGV[argument])
+    local name, paces, place = unpack_struct('sB', ARGV[argument])
     local format = '<' .. string.rep('d', (#ARGV[argument] - place + 1) / 8)
     rules[argument] = strategies[name](numbers, unpack_struct(format, ARGV[argument], place))
+    rules[argument].paces = paces == 1
   end
   return rules[argument]
 end
 
+local function holds_anything(value)
+  if not value then return false end
+  local format, _, forget_at = unpack_struct('<Bc8d', value)
+  if #value < HEADER or format ~= 1 then numbers.give_up() end
+  return forget_at > now
+end
+
 -- The usage in a key's value. A new key has none that is live.
 local function decode(value, rule)
-  if not value then return { forget_at = 0 } end
-  local format, _, header_forget_at = unpack_struct('<Bc8d', value)
-  if #value < HEADER or format ~= 1 then numbers.give_up() end
-  if header_forget_at <= now then return { forget_at = 0 } end
+  if not holds_anything(value) then return { forget_at = 0 } end
   bytes_left = exact(bytes_left - #value)
   local forget_at, last_place = read_varint(value, HEADER + 1)
   local last, state_place = read_varint(value, last_place)
@@ -57,14 +65,41 @@ local function was_counted_by_clock(usage, rule)
   return usage.forget_at == usage.last + rule.reset_after(usage.state, usage.last)
 end
 
+-- The request id in a key's value, which has a cost if it is remembered.
+local function decode_id(value)
+  if not holds_anything(value) then return {} end
+  local cost, place = read_varint(value, HEADER + 1)
+  for _ = 1, 2 do place = select(2, read_varint(value, place)) end
+  if place ~= #value + 1 then numbers.give_up() end
+  return { cost = cost }
+end
+
+-- Reads a call's request ids, and adds the cost of each that is new. Returns the next call's place.
+local function read_ids(call, count, steps, place, held, values)
+  call.new_ids = {}
+  for _ = 1, count do
+    local key, cost, ttl
+    key, cost, ttl, place = unpack_struct('<I4dd', steps, place)
+    local id = held[key + 1] or decode_id(values[key + 1])
+    held[key + 1] = id
+    if id.cost then
+      call.is_invalid = call.is_invalid or id.cost ~= exact(cost)
+    elseif cost > 0 then
+      call.cost = exact(call.cost + cost)
+      table.insert(call.new_ids, { id = id, cost = cost, ttl = ttl })
+    end
+  end
+  return place
+end
+
 -- The call at `place`, with what it is decided on: a state, that state's time, and its own time. Also
 -- returns the next call's place.
-local function read_call(steps, place, usages, values)
-  local key, argument, is_judged, role, effect, cost, caller_time, charged_at, next_place =
-    unpack_struct('<I4I4BBBddd', steps, place)
+local function read_call(steps, place, held, values)
+  local key, argument, judged, role, effect, cost, caller_time, charged_at, ids, next_place =
+    unpack_struct('<I4I4BBBdddH', steps, place)
   local rule, by_caller = rule_at(argument), caller_time >= 0
-  local usage = usages[key + 1] or decode(values[key + 1], rule)
-  usages[key + 1] = usage
+  local usage = held[key + 1] or decode(values[key + 1], rule)
+  held[key + 1] = usage
 
   local is_live, asked_at = usage.forget_at > now, by_caller and caller_time or now
   local last, grace = is_live and usage.last or asked_at, by_caller and terms.replay_grace or 0
@@ -76,11 +111,12 @@ local function read_call(steps, place, usages, values)
       numbers.give_up()
     end
   end
-  return {
-    usage = usage, rule = rule, is_judged = is_judged == 1, role = role, effect = effect, cost = cost,
+  local call = {
+    usage = usage, rule = rule, judged = judged, role = role, effect = effect, cost = cost,
     charged_at = charged_at >= 0 and charged_at, is_live = is_live, asked_at = asked_at, grace = grace,
     state = is_live and usage.state or rule.new(), last = last, at = max(last, asked_at), allowed = 0,
-  }, next_place
+  }
+  return call, ids > 0 and read_ids(call, ids, steps, next_place, held, values) or next_place
 end
 
 -- How many of `repeats` equal calls fit, one after another.
@@ -110,23 +146,38 @@ local function apply(call, times)
   end
 end
 
+-- Applies a call that has new request ids, and leaves a receipt under each.
+local function apply_once(call)
+  local delay = call.rule.paces and call.rule.delay(call.state, call.last, call.at) or 0
+  apply(call, 1)
+  local decided_at = call.usage.forget_at > now and max(call.usage.last, call.asked_at) or call.asked_at
+  for _, new in ipairs(call.new_ids) do
+    new.id.cost, new.id.forget_at = new.cost, now + new.ttl
+    new.id.receipt = varint(new.cost) .. varint(decided_at) .. varint(delay)
+  end
+end
+
 -- Runs the job at `place`, which is one call or an all-or-nothing batch. Returns the next one's place.
-local function run_job(steps, place, usages, values)
-  local calls, passes, any_alternative = {}, true, nil
+local function run_job(steps, place, held, values)
+  local calls, passes, any_alternative, is_vetoed = {}, true, nil, false
   local repeats, size
   repeats, size, place = unpack_struct('<I4H', steps, place)
   for number = 1, size do
     local call
-    call, place = read_call(steps, place, usages, values)
-    call.allowed = call.is_judged and how_many_fit(call, repeats) or repeats
+    call, place = read_call(steps, place, held, values)
+    local is_judged = call.judged == JUDGED or (call.judged == JUDGED_IF_IT_COSTS and call.cost > 0)
+    call.allowed = is_judged and how_many_fit(call, repeats) or repeats
     if call.role == REQUIRED then passes = passes and call.allowed > 0 end
     if call.role == ALTERNATIVE then any_alternative = any_alternative or call.allowed > 0 end
-    calls[number] = call
+    calls[number], is_vetoed = call, is_vetoed or call.is_invalid
   end
+  if is_vetoed then return place end
   passes = passes and any_alternative ~= false
   for _, call in ipairs(calls) do
     local times = call.effect == COUNT_IF_DENIED and repeats or passes and call.allowed or 0
-    if times > 0 then apply(call, times) end
+    if times > 0 and call.effect ~= NOTHING then
+      if call.new_ids and call.new_ids[1] then apply_once(call) else apply(call, times) end
+    end
   end
   return place
 end
@@ -134,15 +185,16 @@ end
 -- Runs `steps` from `place` up to `stop`, on the keys' `values`. Returns the new values and their
 -- lifetimes in milliseconds, by key, for those that have changed.
 return function(steps, place, stop, values)
-  local usages, writes = {}, {}
-  while place < stop do place = run_job(steps, place, usages, values) end
-  for key, usage in pairs(usages) do
-    local rule = usage.changed_by
-    local stored = rule and varint(usage.forget_at) .. varint(usage.last) .. rule.encode(usage.state)
-    if stored and stored ~= string.sub(values[key] or '', HEADER + 1) then
-      local header = struct.pack('<Bc8ddd', 1, terms.token, usage.forget_at, 0, 0)
-      local millis = floor((max(usage.forget_at - now, 0) + terms.slack) / 1000)
-      writes[key] = { header .. stored, millis }
+  -- Each key's usage or request id, by its number.
+  local held, writes = {}, {}
+  while place < stop do place = run_job(steps, place, held, values) end
+  for key, it in pairs(held) do
+    local rule = it.changed_by
+    local usage = rule and varint(it.forget_at) .. varint(it.last) .. rule.encode(it.state)
+    if it.receipt or (usage and usage ~= string.sub(values[key] or '', HEADER + 1)) then
+      local header = struct.pack('<Bc8ddd', 1, terms.token, it.forget_at, 0, 0)
+      local millis = floor((max(it.forget_at - now, 0) + terms.slack) / 1000)
+      writes[key] = { header .. (it.receipt or usage), millis }
     end
   end
   return writes

@@ -3,9 +3,11 @@
 
 use std::fmt::Write;
 
+use foldhash::HashMap;
+
 use super::job::{Item, Job, Kind};
 use crate::rule::Rule;
-use crate::step::{Action, Ask, BatchRole};
+use crate::step::{self, Action, Ask, BatchRole, IdUse, Op};
 use crate::strategy::{self, Algorithm, AlgorithmList, Micros};
 
 /// Lua that defines `load_steps`. Each file becomes a function, and none is run until it is needed.
@@ -37,24 +39,42 @@ pub(super) fn source() -> String {
 pub(super) struct Rules<'a> {
     /// The place in ARGV of the first.
     first_argument: usize,
-    rules: Vec<&'a Rule>,
+    /// The time of the calls that bring none.
+    now: Micros,
+    /// The latest that was asked for, with its time and place. Most calls are under the same one.
+    latest: Option<(&'a Rule, Micros, usize)>,
+    places: HashMap<Vec<u8>, usize>,
     pub(super) arguments: Vec<Vec<u8>>,
 }
 
 impl<'a> Rules<'a> {
-    pub(super) fn new(first_argument: usize) -> Self {
-        Self { first_argument, rules: Vec::new(), arguments: Vec::new() }
+    pub(super) fn new(first_argument: usize, now: Micros) -> Self {
+        Self {
+            first_argument,
+            now,
+            latest: None,
+            places: HashMap::default(),
+            arguments: Vec::new(),
+        }
     }
 
-    /// The rule's place in ARGV, if it has a script.
-    fn place_of(&mut self, rule: &'a Rule) -> Option<usize> {
-        if let Some(number) = self.rules.iter().rposition(|it| it.is_clone_of(rule)) {
-            return Some(self.first_argument + number);
+    /// The place in ARGV of the item's rule, if that has a script.
+    fn place_of(&mut self, Item { rule, ask, .. }: &'a Item) -> Option<usize> {
+        let time = ask.op.caller_time.unwrap_or(self.now);
+        if let Some((latest, at, place)) = self.latest
+            && latest.is_clone_of(rule)
+            && at == time
+        {
+            return Some(place);
         }
-        let numbers = rule.script_numbers()?.into_iter().flat_map(f64::to_le_bytes);
-        self.arguments.push(rule.name().bytes().chain([0]).chain(numbers).collect());
-        self.rules.push(rule);
-        Some(self.first_argument + self.rules.len() - 1)
+        let numbers = rule.script_numbers(time)?.into_iter().flat_map(f64::to_le_bytes);
+        let argument = rule.name().bytes().chain([0, rule.paces().into()]).chain(numbers).collect();
+        let place = *self.places.entry(argument).or_insert_with_key(|argument| {
+            self.arguments.push(argument.clone());
+            self.first_argument + self.arguments.len() - 1
+        });
+        self.latest = Some((rule, time, place));
+        Some(place)
     }
 }
 
@@ -69,19 +89,41 @@ pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut Rules<'a>) -> Option<Vec<u
             continue;
         }
         out.extend(u32::try_from(repeats.len()).ok()?.to_le_bytes());
-        out.extend(u16::try_from(items.len()).ok()?.to_le_bytes());
-        for item in items {
-            out.extend(u32::try_from(item.key_number).ok()?.to_le_bytes());
-            out.extend(u32::try_from(rules.place_of(&item.rule)?).ok()?.to_le_bytes());
-            encode_ask(item.ask, *kind, &mut out)?;
+        let keys = step::by_key(items.iter().map(|item| &item.ask));
+        out.extend(u16::try_from(keys.len()).ok()?.to_le_bytes());
+        for places in keys {
+            encode_key(places.iter().map(|place| &items[*place]), *kind, rules, &mut out)?;
         }
     }
     Some(out)
 }
 
+/// One job's items for one key, as one call: with the cost that has no id, and then each id with its own.
+fn encode_key<'a>(
+    items: impl Iterator<Item = &'a Item> + Clone,
+    kind: Kind,
+    rules: &mut Rules<'a>,
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    let first = items.clone().next()?;
+    let ids = items.clone().filter_map(|item| Some((item.id.as_deref()?, item.ask.op.cost)));
+    let cost = items.clone().find(|item| item.id.is_none()).map_or(0, |item| item.ask.op.cost);
+    out.extend(u32::try_from(first.usage.number).ok()?.to_le_bytes());
+    out.extend(u32::try_from(rules.place_of(first)?).ok()?.to_le_bytes());
+    encode_ask(Ask { op: Op { cost, ..first.ask.op }, ..first.ask }, kind, out)?;
+    out.extend(u16::try_from(ids.clone().count()).ok()?.to_le_bytes());
+    for ((key, ttl), cost) in ids {
+        out.extend(u32::try_from(key.number).ok()?.to_le_bytes());
+        out.extend([cost as f64, ttl.get() as f64].into_iter().flat_map(f64::to_le_bytes));
+    }
+    Some(())
+}
+
 fn may_change_its_key(Item { ask, rule, .. }: &Item) -> bool {
     !ask.dry_run
         && match ask.op.action {
+            _ if ask.id == IdUse::Undo => true,
+            Action::Inspect => false,
             Action::Allow => (1..=rule.limit()).contains(&ask.op.cost),
             Action::Hit | Action::Charge => ask.op.cost > 0,
             Action::Refund { .. } | Action::Reset => true,
@@ -93,7 +135,7 @@ fn encode_ask(ask: Ask, kind: Kind, out: &mut Vec<u8>) -> Option<()> {
     let (is_judged, role) = match kind {
         // A hit that stands alone counts whatever its verdict is.
         Kind::Single => (op.action == Action::Allow, BatchRole::Ignored),
-        Kind::AllOrNothing { .. } => (op.is_judged(), ask.role),
+        Kind::AllOrNothing { .. } => (matches!(op.action, Action::Allow | Action::Hit), ask.role),
     };
     let role = match role {
         BatchRole::Ignored => 0,
@@ -101,13 +143,17 @@ fn encode_ask(ask: Ask, kind: Kind, out: &mut Vec<u8>) -> Option<()> {
         BatchRole::Required => 2,
     };
     let (effect, charged_at) = match op.action {
+        _ if ask.id == IdUse::Undo => return None,
         _ if ask.dry_run => (0, None),
+        Action::Inspect => (0, None),
         Action::Allow | Action::Charge => (1, None),
         Action::Refund { charged_at } => (2, charged_at),
         Action::Hit => (3, None),
         Action::Reset => return None,
     };
-    out.extend([u8::from(is_judged), role, effect]);
+    // An `Allow` that turns out to cost nothing is not judged, but a hit is.
+    let judged = u8::from(is_judged) + u8::from(is_judged && op.action == Action::Hit);
+    out.extend([judged, role, effect]);
     let time = |time: Option<Micros>| time.map_or(-1.0, |it| it.get() as f64);
     let numbers = [op.cost as f64, time(op.caller_time), time(charged_at)];
     out.extend(numbers.into_iter().flat_map(f64::to_le_bytes));

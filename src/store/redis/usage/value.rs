@@ -1,4 +1,4 @@
-//! The value of a Redis key that holds usage, in format 1.
+//! The value of a Redis key that holds usage or a request id, in format 1.
 //!
 //! | bytes | |
 //! |---|---|
@@ -6,7 +6,7 @@
 //! | 8 | a token, which is random and new with each write |
 //! | 8 | when the key counts as new, as a double of microseconds |
 //! | 16 | the ticket of a daemon that has claimed the next turn, and when that claim ends; or zeros |
-//! | the rest | the [`Usage`](crate::step::Usage) |
+//! | the rest | the [`Usage`](crate::step::Usage), or the id's [`Receipt`](crate::step::Receipt) |
 
 use std::sync::Arc;
 

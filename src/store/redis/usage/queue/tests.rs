@@ -37,8 +37,8 @@ fn each_key_sees_its_jobs_in_order_and_is_in_one_exchange_at_a_time() {
             for _ in 0..random.usize(..3).min(in_flight.len()) {
                 let group: Group = in_flight.swap_remove(random.usize(..in_flight.len()));
                 for item in group.jobs.iter().flat_map(|job| &job.items) {
-                    assert_eq!(group.keys[item.key_number], item.redis_key);
-                    let oldest = waiting.get_mut(&item.redis_key).unwrap().pop_front();
+                    assert_eq!(group.keys[item.usage.number], item.usage.name);
+                    let oldest = waiting.get_mut(&item.usage.name).unwrap().pop_front();
                     assert_eq!(oldest, Some(item.ask.op.cost), "seed {seed}");
                 }
                 queue.release(group);

@@ -11,9 +11,10 @@ use super::super::queue::Queue;
 use super::super::value::{Contents, Stored};
 use super::*;
 use crate::rule::Registry;
-use crate::step::{Now, Op};
+use crate::step::Now;
 use crate::store::redis::link::Link;
 use crate::store::redis::testing::{Client, Server};
+use crate::strategy::{ConfigNames, FixedWindow};
 
 const START: Micros = Micros::from_secs(1_800_000_000);
 
@@ -37,9 +38,9 @@ struct Run {
 }
 
 impl Run {
-    fn new(strategy: &str, parameters: &[&str], range: Range, seed: u64) -> Self {
-        let mut random = Rng::with_seed(seed);
-        let is_window = parameters[1] == "windowSec";
+    fn new(strategy: &str, names: ConfigNames, range: Range, seed: u64) -> Self {
+        let (mut random, parameters) = (Rng::with_seed(seed), names.required);
+        let is_window = parameters[0] == "limit";
         let (sizes, times): (&[f64], &[f64]) = match (range, is_window) {
             (Range::Everyday, true) => {
                 (&[1., 7., 300., 1e6], &[0.003, 1., 60., 86_400., 2_592_000.])
@@ -48,13 +49,16 @@ impl Run {
             (Range::Extreme, true) => (&[0., 5., 1e9, 1e15], &[1e-6, 1., 315_360_000.]),
             (Range::Extreme, false) => (&[0., 5., 9e9, 1e15], &[0.333333333, 30., 3e7, 1e12]),
         };
-        let mut time = *random.choice(times).unwrap();
+        let (mut time, period) =
+            (*random.choice(times).unwrap(), random.choice(["day", "month"]).unwrap());
         let rules = std::iter::repeat_with(|| {
             if range == Range::Extreme && !is_window {
                 time = *random.choice(times).unwrap();
             }
             let config = parameters.iter().copied().zip([*random.choice(sizes).unwrap(), time]);
-            Registry::default().rule(strategy, config).ok()
+            let zone = random.choice(["UTC", "Asia/Tokyo", "America/New_York"]).unwrap();
+            let options = names.options.iter().map(|it| it.name).zip([period, zone]);
+            Registry::default().rule_with_options(strategy, config, options).ok()
         });
         let rules = rules.flatten().take(2).collect();
         Self { random, range, rules, now: START, seed }
@@ -100,8 +104,35 @@ impl Run {
         });
         let roles = [BatchRole::Required, BatchRole::Alternative, BatchRole::Ignored];
         let (role, dry_run) = (self.random.choice(roles).unwrap(), self.random.u8(..10) == 0);
-        let ask = Ask { op: Op { action, cost, caller_time }, dry_run, role, shadow: false };
+        let op = Op { action, cost, caller_time };
+        let ask = Ask { op, dry_run, role, key_number: key as u16, ..Ask::allow(0) };
         (format!("{}:{:?}:{}:{key}", rule.name(), self.range, self.seed), rule, ask)
+    }
+
+    /// The same call as it is, or with some ids. A job has each id once, and one call at most that has none.
+    fn with_ids(
+        &mut self,
+        (key, rule, ask): (String, Rule, Ask),
+        most: usize,
+    ) -> Vec<(String, Rule, Ask)> {
+        if matches!(ask.op.action, Action::Hit | Action::Reset) || self.random.bool() {
+            return vec![(key, rule, ask)];
+        }
+        let count = self.random.usize(1..=most);
+        let with_id = |id: u64| {
+            // Mostly the cost that this id had before.
+            let cost = if self.random.u8(..6) == 0 { ask.op.cost } else { id % 3 };
+            let (key, id) = match id {
+                0 => (key.clone(), IdUse::None),
+                _ => (format!("{key} {id}"), IdUse::Once),
+            };
+            (key, rule.clone(), Ask { op: Op { cost, ..ask.op }, id, ..ask })
+        };
+        Rng::with_seed(self.seed + self.now.get())
+            .choose_multiple(0..9, count)
+            .into_iter()
+            .map(with_id)
+            .collect()
     }
 
     /// Some calls, runs of equal calls and batches, each believed to meet a value that is not there.
@@ -113,10 +144,15 @@ impl Run {
             let calls: Vec<_> = keys.into_iter().map(|key| self.call(key)).collect();
             if self.random.u8(..3) == 0 {
                 let vetoed = self.random.u8(..10) == 0;
-                jobs.push(Job::for_test(calls, Kind::AllOrNothing { vetoed }));
+                let items = calls.into_iter().flat_map(|call| match call.2.op.action {
+                    Action::Allow => self.with_ids(call, 3),
+                    _ => vec![call],
+                });
+                jobs.push(Job::for_test(items, Kind::AllOrNothing { vetoed }));
             } else {
                 let repeats = self.random.choice([1, 1, 2, 11]).unwrap();
-                jobs.extend((0..repeats).map(|_| Job::for_test([calls[0].clone()], Kind::Single)));
+                let call = self.with_ids(calls[0].clone(), 1);
+                jobs.extend((0..repeats).map(|_| Job::for_test(call.clone(), Kind::Single)));
             }
         }
         let (mut queue, (jobs, _callers)) =
@@ -125,7 +161,8 @@ impl Run {
         let stale = Some(self.stale_value());
         let groups = queue.take(usize::MAX, |_| true).into_iter();
         let believe = |group: super::super::queue::Group| {
-            let values = group.keys.iter().map(|_| stale.clone()).collect();
+            let values =
+                group.keys.iter().map(|key| stale.clone().filter(|_| !key.contains(' '))).collect();
             Belief { group, values, ticket: START, is_retry: false }
         };
         groups.map(believe).collect()
@@ -198,7 +235,7 @@ async fn scripts_write_what_rust_would(program: &str) {
         for range in [Range::Everyday, Range::Extreme] {
             let (mut counted_by_script, mut given_up) = (0, 0);
             for seed in 0..30 {
-                let mut run = Run::new(strategy.name, strategy.parameters, range, seed);
+                let mut run = Run::new(strategy.name, strategy.names, range, seed);
                 for round in 0..25 {
                     run.pass_time();
                     for belief in run.beliefs() {
@@ -236,7 +273,7 @@ async fn on_valkey_scripts_write_what_rust_would() {
 #[ignore = "needs redis-server"]
 async fn an_exchange_that_comes_too_late_writes_nothing() {
     let server = Server::start("redis-server").await;
-    let mut run = Run::new("fixed-window", &["limit", "windowSec"], Range::Everyday, 0);
+    let mut run = Run::new("fixed-window", ConfigNames::of::<FixedWindow>(), Range::Everyday, 0);
     let terms = Terms { slack: Duration::from_secs(1), ..run.terms() };
     let beliefs = std::iter::repeat_with(|| run.beliefs()).flatten();
     let writing = beliefs.map(|it| it.decide(&terms, drop)).find(Attempt::writes);

@@ -1,0 +1,114 @@
+//! The calls that show how a key stands.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::decision::duration;
+use crate::proto::{AllowRequestRare as Rare, AllowRequestUsual as Usual};
+use crate::{Client, Error, Request, proto};
+
+/// How a key stands under one policy, as a usage page would show it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct KeyView {
+    /// The policy's name.
+    pub policy: String,
+    /// Whoever is being limited.
+    pub key: String,
+    /// The name of the strategy in force for it.
+    pub strategy: String,
+    /// That strategy's numbers.
+    pub config: BTreeMap<String, f64>,
+    /// Its options, with the request's own laid over them.
+    pub options: BTreeMap<String, String>,
+    /// Where these come from: `policy`, `tier` or `override`.
+    pub source: String,
+    /// The tier that was used, or empty.
+    pub tier: String,
+    /// The limit or capacity, rounded down.
+    pub limit: u64,
+    /// The window, or capacity ÷ rate.
+    pub window: Duration,
+    /// What it has used, rounded up. That is above the limit while it is overdrawn.
+    pub used: u64,
+    /// The largest cost that would be allowed now.
+    pub remaining: u64,
+    /// The time until it is the same as a new key.
+    pub reset_after: Duration,
+    /// If a cost of 1 would be denied: when it will fit, unless it never will.
+    pub retry_after: Option<Duration>,
+    /// The time since the Unix epoch that all this is as of.
+    pub decided_at: Duration,
+    /// The shared store failed, and this is what one daemon's memory holds.
+    pub degraded: bool,
+}
+
+impl Client {
+    /// How the request's key stands under its policy, tier and options. It changes nothing.
+    pub async fn get_key(&self, request: impl Into<Request>) -> Result<KeyView, Error> {
+        let (Usual { key, policy, tier, now_sec, .. }, Rare { options, .. }) =
+            request.into().into_parts();
+        let request = proto::GetKeyRequest { key, policy, tier, options, now_sec };
+        self.repeatable_call(request, async |mut stub, it| stub.get_key(it).await).await.map(view)
+    }
+
+    /// The same under every policy where the key has usage or an override. It is an admin call.
+    pub async fn inspect_key(&self, request: impl Into<Request>) -> Result<Vec<KeyView>, Error> {
+        let (Usual { key, tier, now_sec, .. }, Rare { options, .. }) = request.into().into_parts();
+        let request = proto::InspectKeyRequest { key, tier, options, now_sec };
+        self.call(request, async |mut stub, it| stub.inspect_key(it).await).await.map(views)
+    }
+
+    /// The same under each limit of the Envoy rule that a descriptor matches. It is an admin call.
+    pub async fn inspect_descriptor<'a>(
+        &self,
+        domain: &str,
+        entries: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Vec<KeyView>, Error> {
+        let request =
+            proto::InspectDescriptorRequest { domain: domain.into(), entries: list(entries) };
+        self.call(request, async |mut stub, it| stub.inspect_descriptor(it).await).await.map(views)
+    }
+
+    /// Makes an Envoy descriptor the same as a new one, under the rule that it matches. It is an admin call.
+    pub async fn reset_descriptor<'a>(
+        &self,
+        domain: &str,
+        entries: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), Error> {
+        let request =
+            proto::ResetDescriptorRequest { domain: domain.into(), entries: list(entries) };
+        self.call(request, async |mut stub, it| stub.reset_descriptor(it).await).await.map(drop)
+    }
+}
+
+fn list<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<proto::Entry> {
+    entries
+        .into_iter()
+        .map(|(key, value)| proto::Entry { key: key.into(), value: value.into() })
+        .collect()
+}
+
+fn views(response: proto::InspectKeyResponse) -> Vec<KeyView> {
+    response.keys.into_iter().map(view).collect()
+}
+
+fn view(it: proto::GetKeyResponse) -> KeyView {
+    KeyView {
+        limit: it.limit,
+        window: duration(it.window_sec),
+        used: it.used(),
+        remaining: it.remaining(),
+        reset_after: duration(it.reset_after_sec),
+        retry_after: it.retry_after_sec.map(duration),
+        decided_at: duration(it.decided_at_sec),
+        degraded: it.degraded,
+        policy: it.policy,
+        key: it.key,
+        strategy: it.strategy,
+        config: it.config,
+        options: it.options,
+        source: it.source,
+        tier: it.tier,
+    }
+}

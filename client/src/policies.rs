@@ -1,0 +1,150 @@
+//! What the admin calls read and change.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::decision::duration;
+use crate::proto;
+
+/// An algorithm that can be picked.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Strategy {
+    /// What to pick it by.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The numbers that its config must have.
+    pub parameters: Vec<String>,
+    /// The numbers that its config may leave out, with their defaults.
+    pub optional_parameters: BTreeMap<String, f64>,
+    /// The text that it takes.
+    pub options: Vec<StrategyOption>,
+}
+
+// No default is NaN.
+impl Eq for Strategy {}
+
+/// One of a strategy's options.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StrategyOption {
+    /// What it is given under.
+    pub name: String,
+    /// What it may be.
+    pub description: String,
+    /// With none, it must be given.
+    pub default: Option<String>,
+    /// Whether a request may bring its own.
+    pub per_request: bool,
+}
+
+/// A named strategy and config.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// What requests name it by.
+    pub name: String,
+    /// The name of its strategy.
+    pub strategy: String,
+    /// That strategy's numbers.
+    pub config: BTreeMap<String, f64>,
+    /// It keeps usage and gives reasons, but allows everything.
+    pub shadow: bool,
+    /// `local`, `allow` or `deny`: its answer when the shared store fails.
+    pub on_store_error: String,
+    /// The most keys that it may hold in memory.
+    pub max_keys: Option<u64>,
+    /// Its strategy's options.
+    pub options: BTreeMap<String, String>,
+    /// In name order.
+    pub tiers: Vec<Tier>,
+    /// How long a request id is remembered.
+    pub id_ttl: Duration,
+}
+
+/// What a policy's config becomes for the requests that name this.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Tier {
+    /// What requests name it by.
+    pub name: String,
+    /// The numbers that differ from the policy's.
+    pub config: BTreeMap<String, f64>,
+    /// The options that differ from the policy's.
+    pub options: BTreeMap<String, String>,
+}
+
+/// Changes to a policy's settings. Start from the default, which changes none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PolicyUpdate {
+    /// As in [`Policy`].
+    pub shadow: Option<bool>,
+    /// As in [`Policy`].
+    pub on_store_error: Option<OnStoreError>,
+    /// As in [`Policy`]. It is at most a day.
+    pub id_ttl: Option<Duration>,
+}
+
+/// A policy's answer when the shared store fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnStoreError {
+    /// Each daemon decides from its own memory.
+    Local,
+    /// Everything is allowed.
+    Allow,
+    /// Everything is denied.
+    Deny,
+}
+
+/// One key's own strategy and config.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Override {
+    /// The key that it is for.
+    pub key: String,
+    /// The name of its strategy.
+    pub strategy: String,
+    /// That strategy's numbers.
+    pub config: BTreeMap<String, f64>,
+    /// That strategy's options.
+    pub options: BTreeMap<String, String>,
+}
+
+/// A key that was denied of late.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeniedKey {
+    /// The policy that denied it.
+    pub policy: String,
+    /// Whoever was limited.
+    pub key: String,
+    /// How often, shadow denials included.
+    pub denied: u64,
+}
+
+impl Strategy {
+    pub(crate) fn new(strategy: proto::Strategy) -> Self {
+        let proto::Strategy { name, description, parameters, optional_parameters, options } =
+            strategy;
+        let option = |proto::StrategyOption { name, description, default_value, per_request }| {
+            StrategyOption { name, description, default: default_value, per_request }
+        };
+        let options = options.into_iter().map(option).collect();
+        Self { name, description, parameters, optional_parameters, options }
+    }
+}
+
+impl Policy {
+    pub(crate) fn new(policy: proto::Policy) -> Self {
+        let proto::Policy {
+            name, strategy, config, options, shadow, on_store_error, max_keys, ..
+        } = policy;
+        let tier = |proto::Tier { name, config, options }| Tier { name, config, options };
+        let (tiers, id_ttl) =
+            (policy.tiers.into_iter().map(tier).collect(), duration(policy.id_ttl_sec));
+        Self { name, strategy, config, shadow, on_store_error, max_keys, options, tiers, id_ttl }
+    }
+}

@@ -1,0 +1,132 @@
+//! `inspect` and `reset-key`, which take a key or one of Envoy's descriptors.
+
+use anyhow::{Context, bail};
+use limiter_client::KeyView;
+use serde_json::{Value, json};
+
+use super::remote::{Remote, Terms, remarks, secs};
+use super::settings::describe;
+
+#[derive(clap::Args)]
+#[command(mut_arg("domain", |domain| domain.conflicts_with_all(["tier", "options", "now"])))]
+pub(super) struct Inspect {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    terms: Terms,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ResetKey {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// Whoever is being limited or, with --domain, a descriptor's entries as KEY=VALUE
+    #[arg(required = true, value_name = "KEY")]
+    words: Vec<String>,
+    /// The domain that Envoy sends
+    #[arg(long, value_name = "NAME", conflicts_with = "policy")]
+    domain: Option<String>,
+}
+
+enum Named<'a> {
+    Key(&'a str),
+    Descriptor(&'a str, Vec<(&'a str, &'a str)>),
+}
+
+impl Target {
+    fn named(&self) -> anyhow::Result<Named<'_>> {
+        match (&self.domain, &*self.words) {
+            (None, [key]) => Ok(Named::Key(key)),
+            (None, _) => bail!("give one key, or --domain with a descriptor's entries"),
+            (Some(domain), words) => {
+                let entries = words.iter().map(|word| {
+                    word.split_once('=')
+                        .with_context(|| format!("{word:?} is not KEY=VALUE, such as user=ann"))
+                });
+                Ok(Named::Descriptor(domain, entries.collect::<Result<_, _>>()?))
+            }
+        }
+    }
+}
+
+impl Inspect {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let Self { target, terms, remote } = self;
+        let (named, client) = (target.named()?, remote.connect().await?);
+        let views = match (named, &remote.policy) {
+            (Named::Descriptor(domain, entries), _) => {
+                client.inspect_descriptor(domain, entries).await?
+            }
+            (Named::Key(key), Some(policy)) => {
+                vec![client.get_key(terms.request(policy, key)).await?]
+            }
+            (Named::Key(key), None) => client.inspect_key(terms.request("", key)).await?,
+        };
+        if views.is_empty() {
+            let nothing =
+                format_args!("no policy has usage or an override for {:?}", target.words.join(" "));
+            return Ok(remote.print(nothing, json!({ "keys": [] }))?);
+        }
+        Ok(remote.print_list("keys", views.iter().map(row))?)
+    }
+}
+
+impl ResetKey {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (named, client) = (self.target.named()?, self.remote.connect().await?);
+        match named {
+            Named::Key(key) => client.reset_key(self.remote.policy(), key).await?,
+            Named::Descriptor(domain, entries) => client.reset_descriptor(domain, entries).await?,
+        }
+        Ok(self.remote.print(format_args!("reset {:?}", self.target.words.join(" ")), json!({}))?)
+    }
+}
+
+fn row(view: &KeyView) -> (String, Value) {
+    let KeyView {
+        policy,
+        key,
+        strategy,
+        config,
+        options,
+        source,
+        tier,
+        limit,
+        used,
+        remaining,
+        ..
+    } = view;
+    let (reset, retry) = (secs(view.reset_after), view.retry_after.map(secs));
+    let text = format!(
+        "{policy}: {used} of {limit} used, {remaining} left{}, as new in {reset}s{}\n  by its {source}: {strategy}{}",
+        retry.map(|wait| format!(", retry in {wait}s")).unwrap_or_default(),
+        remarks(tier, false, view.degraded),
+        describe(config, options),
+    );
+    let json = json!({
+        "policy": policy,
+        "key": key,
+        "strategy": strategy,
+        "config": config,
+        "options": options,
+        "source": source,
+        "tier": tier,
+        "limit": limit,
+        "window_sec": secs(view.window),
+        "used": used,
+        "remaining": remaining,
+        "reset_after_sec": reset,
+        "retry_after_sec": retry,
+        "decided_at_sec": secs(view.decided_at),
+        "degraded": view.degraded,
+    });
+    (text, json)
+}

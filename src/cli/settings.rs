@@ -1,0 +1,53 @@
+//! A config on the command line: reading its `NAME=VALUE` arguments, and printing one.
+
+use std::collections::BTreeMap;
+
+use limiter_client::Client;
+
+use crate::config::text::number;
+use crate::error::Error;
+use crate::rule::Values;
+use crate::strategy::spells;
+
+/// A name, and its value as it was typed.
+pub(super) type Setting = (String, String);
+
+pub(super) fn setting(text: &str) -> Result<Setting, &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it must be NAME=VALUE, such as limit=100")?;
+    Ok((name.into(), value.into()))
+}
+
+/// Sorts `settings` into numbers and options.
+pub(super) fn values(
+    settings: &[Setting],
+    is_option: impl Fn(&str) -> bool,
+) -> Result<Values, Error> {
+    let mut values = Values::default();
+    for (name, text) in settings {
+        match number(text).filter(|_| !is_option(name)) {
+            Some(number) => values.numbers.push((name.into(), number)),
+            None => values.add_text(name, text, is_option(name))?,
+        }
+    }
+    Ok(values)
+}
+
+/// The same for a daemon, which alone knows its strategies' options. With no `strategy`, any of them may be meant.
+pub(super) async fn values_for(
+    client: &Client,
+    strategy: Option<&str>,
+    settings: &[Setting],
+) -> anyhow::Result<Values> {
+    let mut strategies = client.list_strategies().await?;
+    strategies.retain(|it| strategy.is_none_or(|name| it.name == name));
+    let options = || strategies.iter().flat_map(|it| &it.options);
+    Ok(values(settings, |name| options().any(|option| spells(name, &option.name)))?)
+}
+
+/// Each value after a space.
+pub(super) fn describe(
+    config: &BTreeMap<String, f64>,
+    options: &BTreeMap<String, String>,
+) -> String {
+    Values::of_maps(config, options).to_string()
+}

@@ -1,0 +1,90 @@
+//! The calls that show how a key stands, and those that name it by one of Envoy's descriptors.
+
+use futures_util::future::try_join_all;
+use tonic::Status;
+
+use super::usage::request;
+use super::{Front, convert, proto};
+use crate::envoy::Counters;
+use crate::error::Error;
+use crate::limiter::{Request, check_key};
+use crate::step::{Action, Source};
+use crate::strategy::Micros;
+
+/// The policies looked under at a time, after which other calls get a turn.
+const POLICIES_AT_ONCE: usize = 256;
+
+impl Front {
+    pub(super) async fn get(
+        &self,
+        message: &proto::GetKeyRequest,
+    ) -> Result<proto::GetKeyResponse, Error> {
+        let proto::GetKeyRequest { key, policy, tier, options, now_sec } = message;
+        let request = request(policy, key, tier, options, *now_sec);
+        Ok(convert::key_response(&request, tier, &self.service.inspect(&request).await?))
+    }
+
+    pub(super) async fn get_everywhere(
+        &self,
+        message: &proto::InspectKeyRequest,
+    ) -> Result<proto::InspectKeyResponse, Error> {
+        let proto::InspectKeyRequest { key, tier, options, now_sec } = message;
+        check_key(key)?;
+        let in_force = self.service.store.limiter.memory.in_force();
+        let policies: Vec<_> =
+            in_force.catalog.policies.sorted_after("").map(|it| it.0.as_str()).collect();
+        let mut keys = Vec::new();
+        for some in policies.chunks(POLICIES_AT_ONCE) {
+            let requests = some.iter().map(|policy| request(policy, key, tier, options, *now_sec));
+            let known: Vec<_> = requests.map(|request| self.get_if_known(request, tier)).collect();
+            keys.extend(try_join_all(known).await?.into_iter().flatten());
+            tokio::task::yield_now().await;
+        }
+        Ok(proto::InspectKeyResponse { keys })
+    }
+
+    async fn get_if_known(
+        &self,
+        request: Request<'_>,
+        tier: &str,
+    ) -> Result<Option<proto::GetKeyResponse>, Error> {
+        let view = match self.service.inspect(&request).await {
+            // It was deleted after it was listed.
+            Err(Error::UnknownPolicy(_)) => return Ok(None),
+            view => view?,
+        };
+        let is_known = view.reset_after > Micros::ZERO || view.source == Source::Override;
+        Ok(is_known.then(|| convert::key_response(&request, tier, &view)))
+    }
+
+    pub(super) async fn get_descriptor(
+        &self,
+        message: &proto::InspectDescriptorRequest,
+    ) -> Result<proto::InspectKeyResponse, Status> {
+        let mut keys = Vec::new();
+        for request in self.counters(&message.domain, &message.entries)?.requests() {
+            keys.push(convert::key_response(&request, "", &self.service.inspect(&request).await?));
+        }
+        Ok(proto::InspectKeyResponse { keys })
+    }
+
+    pub(super) async fn forget_descriptor(
+        &self,
+        message: &proto::ResetDescriptorRequest,
+    ) -> Result<proto::ResetDescriptorResponse, Status> {
+        for request in self.counters(&message.domain, &message.entries)?.requests() {
+            self.service.run(&request.action(Action::Reset)).await?;
+        }
+        Ok(proto::ResetDescriptorResponse {})
+    }
+
+    fn counters(&self, domain: &str, entries: &[proto::Entry]) -> Result<Counters, Status> {
+        let no_rules = || Status::failed_precondition("this daemon has no --envoy-config");
+        let entries = entries.iter().map(|entry| (&*entry.key, &*entry.value));
+        self.envoy
+            .as_ref()
+            .ok_or_else(no_rules)?
+            .counters(domain, entries)
+            .map_err(Status::not_found)
+    }
+}

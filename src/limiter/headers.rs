@@ -1,0 +1,100 @@
+//! The HTTP headers that tell an end user about their limits.
+//!
+//! `ratelimit-policy` and `ratelimit` follow the IETF's draft-ietf-httpapi-ratelimit-headers.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::{Batch, Request};
+use crate::step::{Answer, Reason};
+use crate::strategy::Micros;
+
+/// The largest number that a structured header can hold, which is one less than the largest limit.
+const MAX_STRUCTURED: u64 = 999_999_999_999_999;
+
+/// Lower-case names, with their values.
+type Headers = Vec<(&'static str, String)>;
+
+impl Answer {
+    /// The headers for an HTTP response, given the `request` that this answers. A shadow has none.
+    pub fn headers(&self, request: &Request) -> Headers {
+        headers([(request, self)], self.retry_after)
+    }
+
+    /// A verdict that was reached without the key's usage says nothing about what is left.
+    fn has_headers(&self) -> bool {
+        let is_blind = matches!(
+            self.reason,
+            Some(Reason::StoreDown | Reason::Overloaded | Reason::MemoryFull)
+        );
+        !self.shadow && !is_blind
+    }
+
+    /// The time until there is more to spend.
+    fn reset_secs(&self) -> u64 {
+        whole_secs(self.retry_after.or(self.available_after()).unwrap_or(self.reset_after))
+    }
+
+    /// Least for the answer that is denied longest, or else has least left.
+    fn slack(&self) -> impl Ord + use<> {
+        let denied_for = self.is_at_fault().then(|| self.retry_after.unwrap_or(Micros::NEVER));
+        (Reverse(denied_for), self.remaining, Reverse(self.reset_secs()))
+    }
+}
+
+impl Batch {
+    /// The headers for an HTTP response, with an item for each policy of the `requests` that this answers.
+    pub fn headers(&self, requests: &[Request]) -> Headers {
+        let answers = requests.iter().zip(&self.answers);
+        headers(
+            answers.filter_map(|(request, it)| Some((request, it.as_ref().ok()?))),
+            self.retry_after(),
+        )
+    }
+}
+
+fn headers<'a>(
+    answers: impl IntoIterator<Item = (&'a Request<'a>, &'a Answer)>,
+    retry_after: Option<Micros>,
+) -> Headers {
+    // Of several keys under one policy, the tightest speaks for it.
+    let mut policies: Vec<(&str, &Answer)> = Vec::new();
+    for (request, answer) in answers.into_iter().filter(|(_, answer)| answer.has_headers()) {
+        let (policy, _) = request.policy_and_key();
+        match policies.iter_mut().find(|(name, _)| *name == policy) {
+            None => policies.push((policy, answer)),
+            Some((_, tightest)) => {
+                *tightest = std::cmp::min_by_key(*tightest, answer, |it| it.slack())
+            }
+        }
+    }
+    let Some((_, tightest)) = policies.iter().min_by_key(|(_, it)| it.slack()) else {
+        return Vec::new();
+    };
+    let list = |item: fn(&Answer) -> String| {
+        policies.iter().map(|(name, answer)| format!("\"{name}\";{}", item(answer))).join(", ")
+    };
+    let mut headers = vec![
+        (
+            "ratelimit-policy",
+            list(|it| {
+                format!("q={};w={}", it.limit.min(MAX_STRUCTURED), whole_secs(it.window).max(1))
+            }),
+        ),
+        (
+            "ratelimit",
+            list(|it| format!("r={};t={}", it.remaining.min(MAX_STRUCTURED), it.reset_secs())),
+        ),
+        ("x-ratelimit-limit", tightest.limit.to_string()),
+        ("x-ratelimit-remaining", tightest.remaining.to_string()),
+        ("x-ratelimit-reset", tightest.reset_secs().to_string()),
+    ];
+    headers.extend(retry_after.map(|wait| ("retry-after", whole_secs(wait).to_string())));
+    headers
+}
+
+/// Rounded up, since a client that is told to come back too soon is denied again.
+fn whole_secs(time: Micros) -> u64 {
+    time.get().div_ceil(1_000_000)
+}

@@ -1,0 +1,183 @@
+//! Request ids in memory, within their share of the memory cap.
+//!
+//! They have shards of their own, picked by digest, so that a busy key's are spread out. An id is only
+//! read and written with its key's shard locked, which is what makes it one step with the count.
+//!
+//! Keys never wait for room that ids hold. Ids have a quarter of the cap, or what the keys leave of it
+//! if that is less, and past that the oldest go early.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::Memory;
+use super::id_log::{CHUNK as IDS_IN_CHUNK, Cursor, Entry, IdLog};
+use super::prefetch::SHARDS_AT_ONCE;
+use super::shard::SHARDS;
+use crate::step::{IdDigest, Receipt, RequestId, Unreadable};
+use crate::strategy::Micros;
+
+const NO_IDS: u64 = u64::MAX;
+
+pub(super) struct Ids {
+    shards: [IdShard; SHARDS],
+    /// The stamp of each shard's oldest chunk, so that finding the oldest of all takes no lock.
+    oldest: [AtomicU64; SHARDS],
+    /// It rises with each new chunk, and so orders ids by age even while the clock stands still.
+    stamp: AtomicU64,
+    bytes: AtomicUsize,
+    dropped_early: AtomicU64,
+    /// Whether any has been added or removed since a snapshot last asked.
+    pub(super) changed: AtomicBool,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct IdShard(Mutex<IdLog>);
+
+/// Uses bits that the index does not.
+fn shard_of(digest: IdDigest) -> usize {
+    usize::from(digest.0[15]) % SHARDS
+}
+
+impl Ids {
+    pub(super) fn new() -> Self {
+        let (stamp, bytes, dropped_early, changed) = Default::default();
+        let shards = std::array::from_fn(|_| IdShard::default());
+        let oldest = std::array::from_fn(|_| NO_IDS.into());
+        Self { shards, oldest, stamp, bytes, dropped_early, changed }
+    }
+
+    /// Starts loading where these ids would be in the indexes.
+    pub(super) fn prefetch(&self, digests: impl Iterator<Item = IdDigest>) {
+        let mut by_shard: [SmallVec<[_; 8]>; SHARDS] = std::array::from_fn(|_| SmallVec::new());
+        digests.for_each(|digest| by_shard[shard_of(digest)].push(digest));
+        for (shards, digests) in
+            self.shards.chunks(SHARDS_AT_ONCE).zip(by_shard.chunks(SHARDS_AT_ONCE))
+        {
+            let logs: SmallVec<[_; SHARDS_AT_ONCE]> = shards.iter().map(|it| it.0.lock()).collect();
+            for (log, digests) in logs.iter().zip(digests) {
+                digests.iter().for_each(|digest| log.prefetch(*digest));
+            }
+        }
+    }
+
+    /// Changes the log of one shard, and keeps the totals right.
+    fn change<T>(&self, shard: usize, change: impl FnOnce(&mut IdLog) -> T) -> T {
+        let mut log = self.shards[shard].0.lock();
+        let before = log.bytes();
+        let result = change(&mut log);
+        let (after, oldest) = (log.bytes(), log.oldest_stamp().unwrap_or(NO_IDS));
+        if after != before {
+            self.bytes.fetch_add(after.wrapping_sub(before), Relaxed);
+            self.stamp.fetch_add(1, Relaxed);
+        }
+        if self.oldest[shard].load(Relaxed) != oldest {
+            self.oldest[shard].store(oldest, Relaxed);
+        }
+        result
+    }
+}
+
+impl Memory {
+    pub(super) fn recall(&self, id: RequestId, now: Micros) -> Option<Receipt> {
+        self.ids.shards[shard_of(id.digest)].0.lock().find(id.digest, now).map(|it| it.receipt)
+    }
+
+    /// Keeps a receipt under `id`, or else removes the one that is there.
+    pub(super) fn remember(&self, id: RequestId, receipt: Option<Receipt>, now: Micros) {
+        let (ids, RequestId { digest, ttl }) = (&self.ids, id);
+        ids.change(shard_of(digest), |log| match receipt {
+            None => log.find(digest, now).into_iter().for_each(|it| it.forget_at = Micros::ZERO),
+            Some(receipt) => {
+                log.add(
+                    Entry { digest, forget_at: now + ttl, receipt },
+                    ids.stamp.load(Relaxed),
+                    now,
+                );
+            }
+        });
+        if !ids.changed.load(Relaxed) {
+            ids.changed.store(true, Relaxed);
+        }
+        self.trim_ids(now);
+    }
+
+    /// Brings the ids within their share, unless keys have taken much of it at once. That is the
+    /// sweep's to clear, and not a caller's.
+    pub(super) fn trim_ids(&self, now: Micros) {
+        (0..64).all(|_| self.drop_oldest_ids(now));
+    }
+
+    /// Drops a chunk if the ids are past their share. Returns whether they were.
+    fn drop_oldest_ids(&self, now: Micros) -> bool {
+        let (ids, cap) = (&self.ids, self.budget.cap());
+        if self.id_bytes() <= (cap / 4).min(cap.saturating_sub(self.budget.used())) {
+            return false;
+        }
+        let oldest = (0..SHARDS).min_by_key(|shard| ids.oldest[*shard].load(Relaxed));
+        let early = ids.change(oldest.unwrap_or(0), |log| log.drop_oldest(now));
+        ids.dropped_early.fetch_add(early as u64, Relaxed);
+        true
+    }
+
+    /// Drops the ids that have expired or are past their share. It tells `after_chunk` how many each
+    /// piece of that work was.
+    pub(super) fn sweep_ids(&self, mut after_chunk: impl FnMut(usize)) {
+        let (ids, now) = (&self.ids, self.now());
+        for shard in (0..SHARDS).filter(|shard| ids.oldest[*shard].load(Relaxed) != NO_IDS) {
+            while ids.change(shard, |log| log.drop_expired(now)) {
+                after_chunk(IDS_IN_CHUNK);
+            }
+        }
+        while self.drop_oldest_ids(now) {
+            after_chunk(IDS_IN_CHUNK);
+        }
+    }
+
+    pub(crate) fn id_bytes(&self) -> usize {
+        self.ids.bytes.load(Relaxed)
+    }
+
+    /// How many ids have had to go before their time.
+    pub(crate) fn ids_dropped_early(&self) -> u64 {
+        self.ids.dropped_early.load(Relaxed)
+    }
+
+    /// Shows every live id to `add`, as its digest and its stored form, and calls `between` when no
+    /// lock is held.
+    pub(crate) fn save_ids<S, E>(
+        &self,
+        sink: &mut S,
+        add: impl Fn(&mut S, &[u8], &[u8]),
+        mut between: impl FnMut(&mut S) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (now, mut stored) = (self.now(), Vec::new());
+        for IdShard(log) in &self.ids.shards {
+            let mut cursor = Some(Cursor::default());
+            while let Some(from) = cursor {
+                cursor = log.lock().walk(from, now, |entry| {
+                    stored.clear();
+                    _ = postcard::to_io(&(entry.forget_at, entry.receipt), &mut stored);
+                    add(sink, &entry.digest.0, &stored);
+                });
+                between(sink)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in a saved id, unless it has expired since.
+    pub(crate) fn restore_id(&self, digest: &[u8], stored: &[u8]) -> Result<(), Unreadable> {
+        let digest = IdDigest(digest.try_into().map_err(|_| Unreadable)?);
+        let (forget_at, receipt): (Micros, _) =
+            postcard::from_bytes(stored).map_err(|_| Unreadable)?;
+        let now = self.now();
+        if forget_at > now {
+            self.remember(RequestId { digest, ttl: forget_at - now }, Some(receipt), now);
+        }
+        Ok(())
+    }
+}
