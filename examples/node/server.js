@@ -15,21 +15,11 @@ const address = process.env.LIMITERD_ADDR ?? "127.0.0.1:50051";
 const limiter = new Limiter(address, grpc.credentials.createInsecure());
 const allow = promisify(limiter.allow.bind(limiter));
 
-// Whole seconds round up, so that a client which waits that long is allowed.
-function headers(answer) {
-  const wait = Math.ceil(answer.retryAfterSec ?? answer.resetAfterSec);
-  return {
-    "RateLimit-Policy": `"default";q=${answer.limit};w=${Math.ceil(answer.windowSec)}`,
-    RateLimit: `"default";r=${answer.remaining};t=${wait}`,
-    ...(answer.retryAfterSec !== undefined && { "Retry-After": wait }),
-  };
-}
-
 async function judge(user) {
   try {
-    const answer = await allow({ key: user }, { deadline: Date.now() + DEADLINE_MS });
+    const answer = await allow({ key: user, withHeaders: true }, { deadline: Date.now() + DEADLINE_MS });
     if (answer.delaySec > 0) await sleep(answer.delaySec * 1000);
-    return [answer.allowed ? 200 : 429, headers(answer)];
+    return [answer.allowed ? 200 : 429, answer.headers];
   } catch (error) {
     // A key that is too long must not be a way around the limit.
     if (error.code === grpc.status.INVALID_ARGUMENT) return [400, {}];

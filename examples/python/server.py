@@ -1,13 +1,12 @@
 """A web service that limits each x-user, and serves everyone if limiterd is unreachable."""
 
 import logging
-import math
 import os
 import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from limiter.v1.limiter_pb2 import AllowRequest, AllowResponse
+from limiter.v1.limiter_pb2 import AllowRequest
 from limiter.v1.limiter_pb2_grpc import LimiterStub
 
 import grpc
@@ -16,20 +15,9 @@ DEADLINE_SEC = 0.25
 limiter = LimiterStub(grpc.insecure_channel(os.environ.get("LIMITERD_ADDR", "127.0.0.1:50051")))
 
 
-def headers(answer: AllowResponse) -> dict[str, str]:
-    """Whole seconds round up, so that a client which waits that long is allowed."""
-    waiting_helps = answer.HasField("retry_after_sec")
-    wait = math.ceil(answer.retry_after_sec if waiting_helps else answer.reset_after_sec)
-    fields = {
-        "RateLimit-Policy": f'"default";q={answer.limit};w={math.ceil(answer.window_sec)}',
-        "RateLimit": f'"default";r={answer.remaining};t={wait}',
-    }
-    return fields | {"Retry-After": str(wait)} if waiting_helps else fields
-
-
 def judge(user: str) -> tuple[HTTPStatus, dict[str, str]]:
     try:
-        answer = limiter.Allow(AllowRequest(key=user), timeout=DEADLINE_SEC)
+        answer = limiter.Allow(AllowRequest(key=user, with_headers=True), timeout=DEADLINE_SEC)
     except grpc.RpcError as error:
         # A key that is too long must not be a way around the limit.
         if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
@@ -38,7 +26,7 @@ def judge(user: str) -> tuple[HTTPStatus, dict[str, str]]:
         logging.warning("serving without a limit: %s", error.code())
         return HTTPStatus.OK, {}
     time.sleep(answer.delay_sec)
-    return HTTPStatus.OK if answer.allowed else HTTPStatus.TOO_MANY_REQUESTS, headers(answer)
+    return HTTPStatus.OK if answer.allowed else HTTPStatus.TOO_MANY_REQUESTS, dict(answer.headers)
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -32,6 +32,9 @@ for command in SERVICES:
             assert first.getheader("RateLimit-Policy") == '"default";q=2;w=2000'
             assert first.getheader("RateLimit") == '"default";r=1;t=1000'
             assert first.getheader("Retry-After") is None
+            assert first.getheader("X-RateLimit-Remaining") == "1"
+            # The bucket is full again in 2,000 s, but has its next token in 1,000.
+            assert 900 < int(second.getheader("RateLimit", "").split("r=0;t=")[1]) <= 1000
             wait = int(third.getheader("Retry-After", ""))
             assert 900 < wait <= 1000 and third.getheader("RateLimit") == f'"default";r=0;t={wait}'
             assert [get(address, user).status for user in ("bob", "x" * 2000)] == [200, 400]
