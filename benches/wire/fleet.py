@@ -13,7 +13,7 @@ from typing import Any
 
 from .peers import redis_rate
 from .production import config
-from .quotas import policies
+from .quotas import MONTH, policy
 from .rig import (
     BOTH_CORES,
     HOT,
@@ -161,9 +161,9 @@ def busy_key() -> None:
         ),
         ("a log of 0.1 s", f"--strategy sliding-window-log {window}=0.1", "--keys 1", 1.3),
         ("a log of 1 s", f"--strategy sliding-window-log {window}=1", "--keys 1", 1.3),
-        ("calendar-window", f"--config {policies()}", "--keys 1 --policy month", 1.3),
-        ("a tier", f"--config {policies()}", "--keys 1 --policy month --tier pro", 1.3),
-        ("request ids", f"--config {policies()}", "--keys 1 --policy month --request-ids", 1.3),
+        ("calendar-window", policy(MONTH), "--keys 1", 1.3),
+        ("a tier", policy(MONTH), "--keys 1 --tier pro", 1.3),
+        ("request ids", policy(MONTH), "--keys 1 --request-ids", 1.3),
         ("a global key and a user's", HOT, "--mode paired --keys 1000", 1.5),
     )
     for name, rule, callers, target in cases:

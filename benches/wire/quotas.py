@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
+from zlib import crc32
 
 from .rig import (
     BOTH_CORES,
@@ -22,41 +22,37 @@ from .rig import (
 
 # More rounds than usual, since these ratios are near their targets.
 TURNS = 15
-POLICIES = """
-[policies.default]
-strategy = "fixed-window"
-config = { limit = 1e9, windowSec = "30d" }
-tiers.pro.config = { limit = 2e9 }
-id_ttl = "1h"
-
-[policies.month]
-strategy = "calendar-window"
-config = { limit = 1e9, period = "month" }
-tiers.pro.config = { limit = 2e9 }
-"""
+FIXED = 'strategy = "fixed-window"\nconfig = { limit = 1e9, windowSec = "30d" }'
+MONTH = 'strategy = "calendar-window"\nconfig = { limit = 1e9, period = "month" }'
 
 
-def policies() -> Path:
-    return write("quotas.toml", POLICIES)
+def policy(rule: str, name: str = "default") -> str:
+    """The flags for a daemon whose one policy has a tier called pro, and keeps ids for an hour."""
+    text = f'[policies.{name}]\n{rule}\ntiers.pro.config.limit = 2e9\nid_ttl = "1h"\n'
+    return f"--config {write(f'quota-{crc32(text.encode())}.toml', text)}"
 
 
 def quotas() -> None:
     """streams that use each feature, beside a plain fixed window"""
-    cases = {
-        "a plain fixed window": ("", 0.0),
-        "calendar-window": ("--policy month", 0.9),
-        "a tier": ("--tier pro", 0.9),
-        "a zone in each request": ("--policy month --option timeZone=Asia/Tokyo", 0.7),
-        "a request id in each": ("--request-ids", 0.5),
-    }
-    with ExitStack() as stack:
-        contenders = {}
-        for name, (flags, _) in cases.items():
-            daemon = stack.enter_context(limiterd(f"--config {policies()}"))
-            contenders[name] = partial(rate, daemon, f"--mode stream --duration 1s {flags}")
-        plain, *others = in_turn("/s", contenders, TURNS)
-    for (name, (_, target)), other in zip(list(cases.items())[1:], others, strict=True):
-        ratio(name, other / plain, at_least=target)
+    cases = (
+        ("a plain fixed window", FIXED, "", 0.0),
+        ("calendar-window", MONTH, "", 0.9),
+        ("a tier", FIXED, "--tier pro", 0.9),
+        ("a zone in each request", MONTH, "--option timeZone=Asia/Tokyo", 0.7),
+        ("a request id in each", FIXED, "--request-ids", 0.5),
+    )
+    # A request that names its policy costs more to begin with, so an extra is a smaller share.
+    for name, naming in (("default", ""), ("api", "--policy api")):
+        print(f"  under the policy {name}")
+        with ExitStack() as stack:
+            contenders = {}
+            for case, rule, flags, _ in cases:
+                daemon = stack.enter_context(limiterd(policy(rule, name)))
+                asking = f"--mode stream --duration 1s {naming} {flags}"
+                contenders[case] = partial(rate, daemon, asking)
+            plain, *others = in_turn("/s", contenders, TURNS)
+        for (case, _, _, target), other in zip(cases[1:], others, strict=True):
+            ratio(case, other / plain, at_least=target)
 
 
 def add_ids(daemon: Server, count: int, cores: str) -> None:
@@ -67,14 +63,14 @@ def add_ids(daemon: Server, count: int, cores: str) -> None:
 
 def id_size() -> None:
     """the memory for a request id of 36 bytes"""
-    with limiterd(f"--config {policies()}") as daemon:
+    with limiterd(policy(FIXED)) as daemon:
         add_ids(daemon, 10_000, BOTH_CORES)
         before = daemon.memory()
         add_ids(daemon, 2_000_000, BOTH_CORES)
         show("resident in the daemon", [(daemon.memory() - before) / 2_000_000], "bytes")
     with (
         redis(BOTH_CORES) as store,
-        limiterd(f"--config {policies()} --store redis://{store.address}", BOTH_CORES) as daemon,
+        limiterd(f"{policy(FIXED)} --store redis://{store.address}", BOTH_CORES) as daemon,
     ):
 
         def used() -> int:
@@ -91,7 +87,7 @@ def many_ids() -> None:
 
         def median_call(ids: int, on_store: bool = place == "on a store") -> float:
             with ExitStack() as stack:
-                flags, cores = f"--config {policies()}", SERVER_CORE
+                flags, cores = policy(FIXED), SERVER_CORE
                 if on_store:
                     flags += f" --store redis://{stack.enter_context(redis(BOTH_CORES)).address}"
                     cores = BOTH_CORES

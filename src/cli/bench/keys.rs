@@ -13,8 +13,8 @@ pub(super) const MAX: u64 = 1_000_000_000_000;
 pub(super) struct Keys {
     policy: String,
     plan: Plan,
-    /// What all ids of this run start with, and how many there have been.
-    ids: Option<(String, Cell<u64>)>,
+    /// The first id, and how many there have been.
+    ids: Option<([u8; 36], Cell<u64>)>,
     count: u64,
     skew: f64,
     /// The next key, if they are taken in turn.
@@ -31,9 +31,7 @@ impl Keys {
         Self {
             policy,
             plan: flags.plan.clone(),
-            ids: flags
-                .request_ids
-                .then(|| (format!("{:024x}", fastrand::u128(..1 << 96)), Cell::default())),
+            ids: flags.request_ids.then(|| (first_id(), Cell::default())),
             count: flags.keys,
             skew: flags.skew,
             turn: flags.in_turn.then(Cell::default),
@@ -41,7 +39,7 @@ impl Keys {
     }
 
     pub(super) fn next(&self) -> Request {
-        self.request(numbered("key:", self.number()))
+        self.request(numbered(*b"key:000000000000", self.number()))
     }
 
     /// A key that is none of the others.
@@ -53,7 +51,7 @@ impl Keys {
     fn request(&self, key: String) -> Request {
         let request = self.plan.request(&self.policy, key);
         match &self.ids {
-            Some((run, count)) => request.request_id(numbered(run, count.replace(count.get() + 1))),
+            Some((id, count)) => request.request_id(numbered(*id, count.replace(count.get() + 1))),
             None => request,
         }
     }
@@ -75,16 +73,18 @@ impl Keys {
     }
 }
 
-/// `start` and twelve digits. `format!` would be a tenth of the whole cost of a streamed request.
+/// `text` with `number` in place of the twelve zeros that it ends in. `format!` would be a tenth of the
+/// whole cost of a streamed request.
 #[inline]
-fn numbered(start: &str, mut number: u64) -> String {
-    let mut digits = [b'0'; 12];
-    for digit in digits.iter_mut().rev() {
+fn numbered<const N: usize>(mut text: [u8; N], mut number: u64) -> String {
+    for digit in text.iter_mut().rev().take(12) {
         *digit += (number % 10) as u8;
         number /= 10;
     }
-    let mut text = String::with_capacity(start.len() + digits.len());
-    text.push_str(start);
-    text.push_str(str::from_utf8(&digits).unwrap_or_default());
-    text
+    str::from_utf8(&text).unwrap_or_default().into()
+}
+
+/// An id with a start that no other run has, and twelve zeros.
+fn first_id() -> [u8; 36] {
+    std::array::from_fn(|place| if place < 24 { fastrand::alphanumeric() as u8 } else { b'0' })
 }
