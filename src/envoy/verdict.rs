@@ -80,7 +80,7 @@ impl<'a> Verdict<'a> {
     fn new(check: &'a Check, limit: &'a Limit, answer: &Answer) -> Self {
         let decision = answer.without_shadow();
         let is_over = !decision.allowed && decision.reason != Some(Reason::BatchDenied);
-        let reset_secs = limit.reset_after(&decision).get().div_ceil(1_000_000);
+        let reset_secs = limit.reset_after(&decision).whole_secs();
         Self { check, limit, decision, is_over, reset_secs }
     }
 

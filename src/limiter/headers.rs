@@ -33,7 +33,7 @@ impl Answer {
 
     /// The time until there is more to spend.
     fn reset_secs(&self) -> u64 {
-        whole_secs(self.retry_after.or(self.available_after()).unwrap_or(self.reset_after))
+        self.retry_after.or(self.available_after()).unwrap_or(self.reset_after).whole_secs()
     }
 
     /// Least for the answer that is denied longest, or else has least left.
@@ -79,7 +79,7 @@ fn headers<'a>(
         (
             "ratelimit-policy",
             list(|it| {
-                format!("q={};w={}", it.limit.min(MAX_STRUCTURED), whole_secs(it.window).max(1))
+                format!("q={};w={}", it.limit.min(MAX_STRUCTURED), it.window.whole_secs().max(1))
             }),
         ),
         (
@@ -90,11 +90,6 @@ fn headers<'a>(
         ("x-ratelimit-remaining", tightest.remaining.to_string()),
         ("x-ratelimit-reset", tightest.reset_secs().to_string()),
     ];
-    headers.extend(retry_after.map(|wait| ("retry-after", whole_secs(wait).to_string())));
+    headers.extend(retry_after.map(|wait| ("retry-after", wait.whole_secs().to_string())));
     headers
-}
-
-/// Rounded up, since a client that is told to come back too soon is denied again.
-fn whole_secs(time: Micros) -> u64 {
-    time.get().div_ceil(1_000_000)
 }

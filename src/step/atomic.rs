@@ -54,16 +54,9 @@ impl Ask {
     /// Its answer as a storage gives it, which is before shadow.
     #[inline(always)]
     pub(crate) fn answer(&self, decision: Decision) -> Answer {
-        let Self { shadow, role, source, has_unknown_tier, .. } = *self;
-        Answer {
-            decision,
-            shadow,
-            source,
-            duplicate: false,
-            has_unknown_tier,
-            role,
-            overruled: None,
-        }
+        let mut answer = Answer { decision, ..Answer::BLANK };
+        self.label(&mut answer);
+        answer
     }
 
     /// Makes an `answer` that was written in place into this one's.

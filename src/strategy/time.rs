@@ -67,6 +67,11 @@ impl Micros {
         self.0 as f64 / MILLION as f64
     }
 
+    /// Rounded up, since a client that is told to come back too soon is denied again.
+    pub(crate) fn whole_secs(self) -> u64 {
+        self.0.div_ceil(MILLION)
+    }
+
     #[inline]
     pub(super) fn saturating(micros: u128) -> Self {
         Self(u64::try_from(micros).unwrap_or(u64::MAX))
