@@ -69,6 +69,14 @@ pub enum Error {
         /// What is wrong with the tier's config, laid over the policy's new one.
         cause: Box<ConfigError>,
     },
+    /// The named strategy hands out leases, and takes no charges or refunds.
+    #[error(
+        "{0} holds each cost under a lease, so it takes no charge or refund; release the lease"
+    )]
+    OnlyLeases(&'static str),
+    /// This key or range is on no access list of that policy.
+    #[error("no access entry for {}", Quoted(.0))]
+    UnknownAccess(String),
 }
 
 impl Error {

@@ -2,7 +2,7 @@
 //!
 //! This is the library inside the `limiterd` daemon. To call a daemon, use `limiter-client`.
 //!
-//! - [`Limiter`] decides in this process, synchronously: policies, tiers, overrides and batches.
+//! - [`Limiter`] decides in this process, synchronously: policies, tiers, overrides, access lists and batches.
 //! - [`strategy`] holds the algorithms, and the trait to implement for one of your own.
 //!
 //! The `daemon` feature, which is on by default, adds two more. Leave it out to build without tokio,
@@ -55,9 +55,9 @@ pub use cli::run_cli;
 pub use clock::Clock;
 pub use error::Error;
 pub use limiter::{Batch, KeyView, Limiter, Options, Request};
-pub use policy::Policy;
+pub use policy::{Access, AccessEntry, KeyType, Policy};
 pub use rule::{Registry, Rule};
 #[cfg(feature = "daemon")]
 pub use server::serve;
 pub use step::{Answer, Decision, Reason, Source};
-pub use strategy::Micros;
+pub use strategy::{Lease, LeaseId, Micros};

@@ -5,6 +5,7 @@
 //! | stage | written in |
 //! |---|---|
 //! | check the fields | `limiter/request.rs` |
+//! | normalise the key, and the access lists | `limiter/screen.rs` |
 //! | pick the rule | `policy/pick.rs` |
 //! | request id | `step/request_id.rs` |
 //! | step, and apply the effect | `step/` |
@@ -31,11 +32,7 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) async fn run(&self, request: &Request<'_>) -> Result<Answer, Error> {
         let started = self.recorder.start();
-        let mut answer = match self.limiter().check(request) {
-            Ok(call) => self.store.run(call).await,
-            Err(error) => Err(error),
-        };
-        answer.iter_mut().for_each(Answer::apply_shadow);
+        let answer = self.store.run(request).await;
         self.recorder.record(started, slice::from_ref(request), slice::from_ref(&answer));
         answer
     }
@@ -44,7 +41,7 @@ impl Service {
     /// requests are decided in that order even if several of these futures are waiting on a store.
     pub(crate) async fn run_each(&self, requests: &[Request<'_>]) -> Result<Batch, Error> {
         let started = self.recorder.start();
-        let batch = Batch::new(self.store.run_each(&self.limiter().check_each(requests)?).await);
+        let batch = self.store.run_each(requests).await?;
         self.recorder.record(started, requests, &batch.answers);
         Ok(batch)
     }
@@ -54,9 +51,7 @@ impl Service {
         requests: &[Request<'_>],
     ) -> Result<Batch, Error> {
         let started = self.recorder.start();
-        let merged = self.limiter().check_and_merge(requests)?;
-        let answers = self.store.run_all_or_nothing(&merged.calls, merged.is_vetoed()).await;
-        let batch = merged.answer(&answers);
+        let batch = self.store.run_all_or_nothing(requests).await?;
         self.recorder.record(started, requests, &batch.answers);
         Ok(batch)
     }
@@ -65,7 +60,7 @@ impl Service {
         loop {
             let inspection = self.limiter().start_inspection(request)?;
             let answer = self.run(&inspection.request).await?;
-            if let Some(view) = self.limiter().finish_inspection(inspection, &answer)? {
+            if let Some(view) = self.limiter().finish_inspection(inspection, answer)? {
                 return Ok(view);
             }
         }

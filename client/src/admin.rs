@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Client, DeniedKey, Error, ErrorKind, OnStoreError, Override, Policy, PolicyUpdate, Strategy,
-    proto,
+    Client, DeniedKey, Error, ErrorKind, KeyType, OnStoreError, Override, Policy, PolicyUpdate,
+    Strategy, proto,
 };
 
 const PAGE_SIZE: u32 = 1000;
@@ -64,17 +64,13 @@ impl Client {
 
     /// Every policy, in name order.
     pub async fn list_policies(&self) -> Result<Vec<Policy>, Error> {
-        let (mut policies, mut page_token) = (Vec::new(), String::new());
-        loop {
-            let request = proto::ListPoliciesRequest { page_size: PAGE_SIZE, page_token };
+        all_pages(|page_size, page_token| async move {
+            let request = proto::ListPoliciesRequest { page_size, page_token };
             let page =
                 self.call(request, async |mut stub, it| stub.list_policies(it).await).await?;
-            policies.extend(page.policies.into_iter().map(Policy::new));
-            page_token = page.next_page_token;
-            if page_token.is_empty() {
-                return Ok(policies);
-            }
-        }
+            Ok((page.policies.into_iter().map(Policy::new), page.next_page_token))
+        })
+        .await
     }
 
     /// Changes the settings that are given. Usage stays.
@@ -84,16 +80,21 @@ impl Client {
         shadow: Option<bool>,
         on_store_error: Option<OnStoreError>,
     ) -> Result<Policy, Error> {
-        self.update_policy_with(policy, PolicyUpdate { shadow, on_store_error, id_ttl: None }).await
+        self.update_policy_with(
+            policy,
+            PolicyUpdate { shadow, on_store_error, ..Default::default() },
+        )
+        .await
     }
 
-    /// The same for any of its settings.
+    /// The same for any of its settings. Another key type or prefix starts every key fresh.
     pub async fn update_policy_with(
         &self,
         policy: &str,
         update: PolicyUpdate,
     ) -> Result<Policy, Error> {
-        let PolicyUpdate { shadow, on_store_error, id_ttl } = update;
+        let PolicyUpdate { shadow, on_store_error, id_ttl, key_type, ipv4_prefix, ipv6_prefix } =
+            update;
         let on_store_error = on_store_error.map(|choice| match choice {
             OnStoreError::Local => "local".into(),
             OnStoreError::Allow => "allow".into(),
@@ -105,11 +106,17 @@ impl Client {
             shadow,
             on_store_error,
             id_ttl_sec,
+            key_type: key_type.map(|key_type| match key_type {
+                KeyType::Text => "text".into(),
+                KeyType::Ip => "ip".into(),
+            }),
+            ipv4_prefix,
+            ipv6_prefix,
         };
         self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(Policy::new)
     }
 
-    /// Deletes `policy` with its tiers, overrides and usage.
+    /// Deletes `policy` with its tiers, overrides, access list and usage.
     pub async fn delete_policy(&self, policy: &str) -> Result<(), Error> {
         let request = proto::DeletePolicyRequest { policy: policy.into() };
         self.call(request, async |mut stub, it| stub.delete_policy(it).await).await.map(drop)
@@ -173,24 +180,20 @@ impl Client {
 
     /// Every override of `policy`, in key order.
     pub async fn list_overrides(&self, policy: &str) -> Result<Vec<Override>, Error> {
-        let (mut overrides, mut page_token) = (Vec::new(), String::new());
-        loop {
-            let policy = policy.into();
-            let request = proto::ListOverridesRequest { policy, page_size: PAGE_SIZE, page_token };
+        let plain = |proto::Override { key, strategy, config, options }| Override {
+            key,
+            strategy,
+            config,
+            options,
+        };
+        all_pages(|page_size, page_token| async move {
+            let request =
+                proto::ListOverridesRequest { policy: policy.into(), page_size, page_token };
             let page =
                 self.call(request, async |mut stub, it| stub.list_overrides(it).await).await?;
-            let plain = |proto::Override { key, strategy, config, options }| Override {
-                key,
-                strategy,
-                config,
-                options,
-            };
-            overrides.extend(page.overrides.into_iter().map(plain));
-            page_token = page.next_page_token;
-            if page_token.is_empty() {
-                return Ok(overrides);
-            }
-        }
+            Ok((page.overrides.into_iter().map(plain), page.next_page_token))
+        })
+        .await
     }
 
     /// Up to `count` of the keys that this daemon denied most of late, under one policy or all.
@@ -221,6 +224,21 @@ impl Client {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::UnknownStrategy, response.message)),
         }
+    }
+}
+
+/// Asks for one `page` after another, each with its size and token, until one gives no token for the next.
+pub(crate) async fn all_pages<I: Iterator, F: Future<Output = Result<(I, String), Error>>>(
+    page: impl Fn(u32, String) -> F,
+) -> Result<Vec<I::Item>, Error> {
+    let (mut all, mut token) = (Vec::new(), String::new());
+    loop {
+        let (items, next) = page(PAGE_SIZE, token).await?;
+        all.extend(items);
+        if next.is_empty() {
+            return Ok(all);
+        }
+        token = next;
     }
 }
 

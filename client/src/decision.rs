@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::proto;
+use crate::{Access, proto};
 
 /// The answer to a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,10 @@ pub struct Decision {
     /// What to add to an HTTP response, if the request was [`with_headers`](crate::Request::with_headers).
     /// The names are in lower case.
     pub http_headers: Vec<(String, String)>,
+    /// Under `concurrency`, the lease that the request now holds. It is empty if that holds nothing.
+    pub lease_id: String,
+    /// An access list exempts the key, so nothing was counted.
+    pub exempt: bool,
 }
 
 /// Why a request was denied.
@@ -61,6 +65,8 @@ pub enum Reason {
     Other,
     /// Too many calls were waiting on the shared store. Nothing was counted.
     Overloaded,
+    /// An access list blocks the key.
+    Blocked,
 }
 
 /// The answers to a batch.
@@ -94,6 +100,8 @@ pub struct Balance {
     pub tier: String,
     /// An earlier call had its request id, so this one changed nothing.
     pub duplicate: bool,
+    /// Set if the key is on an access list, so that nothing was changed.
+    pub access: Option<Access>,
 }
 
 impl Decision {
@@ -132,8 +140,8 @@ pub(crate) fn duration(secs: f64) -> Duration {
 pub(crate) fn decision(
     proto::AllowResponse { usual: response, rare }: proto::AllowResponse,
 ) -> Decision {
-    let (message, http_headers) =
-        rare.map(|it| (it.message, pairs(it.headers))).unwrap_or_default();
+    let (message, http_headers, lease_id, exempt) =
+        rare.map(|it| (it.message, pairs(it.headers), it.lease_id, it.exempt)).unwrap_or_default();
     let reason = match proto::Reason::try_from(response.reason) {
         Ok(proto::Reason::Unspecified) => None,
         Ok(proto::Reason::OverLimit) => Some(Reason::OverLimit),
@@ -144,6 +152,7 @@ pub(crate) fn decision(
         Ok(proto::Reason::UnknownPolicy) => Some(Reason::UnknownPolicy),
         Ok(proto::Reason::Invalid) => Some(Reason::Invalid),
         Ok(proto::Reason::Overloaded) => Some(Reason::Overloaded),
+        Ok(proto::Reason::Blocked) => Some(Reason::Blocked),
         Err(_) => Some(Reason::Other),
     };
     Decision {
@@ -162,6 +171,8 @@ pub(crate) fn decision(
         duplicate: response.duplicate,
         available_after: response.available_after_sec.map(duration),
         http_headers,
+        lease_id,
+        exempt,
     }
 }
 
@@ -179,6 +190,7 @@ macro_rules! balance {
             decided_at: duration(it.decided_at_sec),
             degraded: it.degraded,
             duplicate: it.duplicate,
+            access: crate::Access::of(it.access()),
             tier: it.tier,
         }
     }};

@@ -14,11 +14,11 @@ pub struct Error {
 pub enum ErrorKind {
     /// A field or setting is outside what is accepted.
     InvalidArgument,
-    /// There is no such policy, tier or override, or no Envoy rule for a descriptor.
+    /// There is no such policy, tier, override or access entry, or no Envoy rule for a descriptor.
     NotFound,
     /// No strategy has that name.
     UnknownStrategy,
-    /// The strategy cannot do that: keep this usage, fit a tier, or give a refund.
+    /// The strategy cannot do that: keep this usage, fit a tier, or take a charge or a refund.
     FailedPrecondition,
     /// The daemon has no room for it.
     ResourceExhausted,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::decision::duration;
 use crate::proto::{AllowRequestRare as Rare, AllowRequestUsual as Usual};
-use crate::{Client, Error, Request, proto};
+use crate::{AccessEntry, Client, Error, Request, proto};
 
 /// How a key stands under one policy, as a usage page would show it.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,7 +13,7 @@ use crate::{Client, Error, Request, proto};
 pub struct KeyView {
     /// The policy's name.
     pub policy: String,
-    /// Whoever is being limited.
+    /// Whoever is being limited. Under an `ip` policy, this is the address's group.
     pub key: String,
     /// The name of the strategy in force for it.
     pub strategy: String,
@@ -41,6 +41,22 @@ pub struct KeyView {
     pub decided_at: Duration,
     /// The shared store failed, and this is what one daemon's memory holds.
     pub degraded: bool,
+    /// The access entry that decides for it. `remaining` and the waits allow for that.
+    pub access: Option<AccessEntry>,
+    /// Up to 100 of the leases that it holds, the first to end first.
+    pub leases: Vec<HeldLease>,
+}
+
+/// One of the leases that a key holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeldLease {
+    /// What it is renewed and released by.
+    pub id: String,
+    /// How much of the limit it takes.
+    pub cost: u64,
+    /// The time since the Unix epoch at which it ends, unless it is renewed.
+    pub ends_at: Duration,
 }
 
 impl Client {
@@ -52,7 +68,8 @@ impl Client {
         self.repeatable_call(request, async |mut stub, it| stub.get_key(it).await).await.map(view)
     }
 
-    /// The same under every policy where the key has usage or an override. It is an admin call.
+    /// The same under every policy where the key has usage, an override or an access entry. It is an
+    /// admin call.
     pub async fn inspect_key(&self, request: impl Into<Request>) -> Result<Vec<KeyView>, Error> {
         let (Usual { key, tier, now_sec, .. }, Rare { options, .. }) = request.into().into_parts();
         let request = proto::InspectKeyRequest { key, tier, options, now_sec };
@@ -94,6 +111,11 @@ fn views(response: proto::InspectKeyResponse) -> Vec<KeyView> {
 }
 
 fn view(it: proto::GetKeyResponse) -> KeyView {
+    let lease = |it: proto::Lease| HeldLease {
+        id: it.lease_id,
+        cost: it.cost,
+        ends_at: duration(it.ends_at_sec),
+    };
     KeyView {
         limit: it.limit,
         window: duration(it.window_sec),
@@ -110,5 +132,7 @@ fn view(it: proto::GetKeyResponse) -> KeyView {
         options: it.options,
         source: it.source,
         tier: it.tier,
+        access: it.access.and_then(AccessEntry::new),
+        leases: it.leases.into_iter().map(lease).collect(),
     }
 }

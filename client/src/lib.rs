@@ -18,13 +18,14 @@
 //! Every call has a deadline. One that got no answer may have counted, so it is resent only if the
 //! daemon cannot have begun it, as when its connection was being replaced. A client that is told to
 //! [retry](Builder::retry) gives each request an id, and can then resend it safely.
-//! A busy service should share one [`Pipeline`] among its tasks.
+//! A busy service should share one [`Pipeline`] among its tasks. Under `concurrency`, hold a [`Lease`].
 //!
 //! | feature | adds |
 //! |---|---|
 //! | `tls` | TLS and mutual TLS, on `Builder` |
-//! | `tower` | `RateLimitLayer`, for axum and tonic servers |
+//! | `tower` | `RateLimitLayer` and `LeaseLayer`, for axum and tonic servers |
 
+mod access;
 mod admin;
 mod client;
 mod connect;
@@ -34,6 +35,7 @@ mod error;
 mod inspect;
 #[cfg(feature = "tower")]
 mod layer;
+mod lease;
 mod pipeline;
 mod policies;
 mod request;
@@ -42,16 +44,19 @@ mod request;
 mod split;
 mod stream;
 
+pub use access::{Access, AccessEntry};
 pub use client::Client;
 pub use connect::Builder;
 pub use decision::{Balance, Batch, Decision, Reason};
 pub use error::{Error, ErrorKind};
-pub use inspect::KeyView;
+pub use inspect::{HeldLease, KeyView};
 #[cfg(feature = "tower")]
-pub use layer::{OnError, RateLimit, RateLimitLayer};
+pub use layer::{LeaseLayer, Leased, LeasedBody, OnError, RateLimit, RateLimitLayer};
+pub use lease::Lease;
 pub use pipeline::Pipeline;
 pub use policies::{
-    DeniedKey, OnStoreError, Override, Policy, PolicyUpdate, Strategy, StrategyOption, Tier,
+    DeniedKey, KeyType, OnStoreError, Override, Policy, PolicyUpdate, Strategy, StrategyOption,
+    Tier,
 };
 pub use request::Request;
 

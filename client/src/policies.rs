@@ -61,6 +61,12 @@ pub struct Policy {
     pub tiers: Vec<Tier>,
     /// How long a request id is remembered.
     pub id_ttl: Duration,
+    /// `text`, or `ip` if its keys are addresses.
+    pub key_type: String,
+    /// For `ip`: IPv4 addresses share a budget if they have this many bits in common.
+    pub ipv4_prefix: Option<u32>,
+    /// The same for IPv6.
+    pub ipv6_prefix: Option<u32>,
 }
 
 /// What a policy's config becomes for the requests that name this.
@@ -85,6 +91,22 @@ pub struct PolicyUpdate {
     pub on_store_error: Option<OnStoreError>,
     /// As in [`Policy`]. It is at most a day.
     pub id_ttl: Option<Duration>,
+    /// As in [`Policy`].
+    pub key_type: Option<KeyType>,
+    /// As in [`Policy`].
+    pub ipv4_prefix: Option<u32>,
+    /// As in [`Policy`].
+    pub ipv6_prefix: Option<u32>,
+}
+
+/// What a policy's keys are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyType {
+    /// Any text, compared byte for byte.
+    Text,
+    /// IP addresses, which share a budget by their prefix.
+    Ip,
 }
 
 /// A policy's answer when the shared store fails.
@@ -139,12 +161,21 @@ impl Strategy {
 
 impl Policy {
     pub(crate) fn new(policy: proto::Policy) -> Self {
-        let proto::Policy {
-            name, strategy, config, options, shadow, on_store_error, max_keys, ..
-        } = policy;
         let tier = |proto::Tier { name, config, options }| Tier { name, config, options };
-        let (tiers, id_ttl) =
-            (policy.tiers.into_iter().map(tier).collect(), duration(policy.id_ttl_sec));
-        Self { name, strategy, config, shadow, on_store_error, max_keys, options, tiers, id_ttl }
+        Self {
+            name: policy.name,
+            strategy: policy.strategy,
+            config: policy.config,
+            shadow: policy.shadow,
+            on_store_error: policy.on_store_error,
+            max_keys: policy.max_keys,
+            options: policy.options,
+            tiers: policy.tiers.into_iter().map(tier).collect(),
+            id_ttl: duration(policy.id_ttl_sec),
+            // The first release has only text, and does not say so.
+            key_type: if policy.key_type.is_empty() { "text".into() } else { policy.key_type },
+            ipv4_prefix: policy.ipv4_prefix,
+            ipv6_prefix: policy.ipv6_prefix,
+        }
     }
 }

@@ -9,7 +9,8 @@ use prost_types::{DescriptorProto, FileDescriptorSet};
 use tonic_prost_build::Builder;
 
 /// These messages become a `Split`, with the fields of these numbers in its rare part.
-const RARE_FIELDS: [(&str, [i32; 2]); 2] = [("AllowRequest", [7, 8]), ("AllowResponse", [10, 15])];
+const RARE_FIELDS: [(&str, &[i32]); 2] =
+    [("AllowRequest", &[7, 8]), ("AllowResponse", &[10, 15, 16, 17])];
 /// The maps of messages whose names start so become lists of `Entry`, which are quicker to fill.
 const WITH_LISTS: [&str; 5] = ["Allow", "Charge", "Refund", "GetKeyRequest", "InspectKeyRequest"];
 

@@ -147,19 +147,22 @@ fn reason_name(reason: Reason) -> &'static str {
         Reason::MemoryFull => "memory_full",
         Reason::StoreDown => "store_down",
         Reason::Overloaded => "overloaded",
+        Reason::Blocked => "blocked",
         Reason::UnknownPolicy => "unknown_policy",
         Reason::Invalid => "invalid",
         _ => "other",
     }
 }
 
-fn line(decision: &Decision) -> String {
+pub(super) fn line(decision: &Decision) -> String {
     let verdict = if decision.allowed { "allowed" } else { "denied" };
     let reason = decision.reason.map(|it| format!(" ({})", reason_name(it))).unwrap_or_default();
     if !decision.message.is_empty() {
         return format!("{verdict}{reason}: {}", decision.message);
     }
-    let mut parts = vec![format!("{} of {} left", decision.remaining, decision.limit)];
+    let left = format!("{} of {} left", decision.remaining, decision.limit);
+    let mut parts = vec![if decision.exempt { "exempt".into() } else { left }];
+    parts.extend((!decision.lease_id.is_empty()).then(|| format!("lease {}", decision.lease_id)));
     parts.extend(decision.retry_after.map(|wait| format!("retry in {}s", secs(wait))));
     parts.extend((!decision.delay.is_zero()).then(|| format!("delay {}s", secs(decision.delay))));
     let remarks = remarks(&decision.tier, decision.duplicate, decision.degraded);
@@ -195,6 +198,8 @@ fn to_json(decision: &Decision) -> Value {
         "tier": decision.tier,
         "duplicate": decision.duplicate,
         "available_after_sec": decision.available_after.map(secs),
+        "lease_id": decision.lease_id,
+        "exempt": decision.exempt,
         "headers": header_map(&decision.http_headers),
     })
 }

@@ -8,6 +8,7 @@ use anyhow::ensure;
 use super::envoy_files::Reading;
 use crate::config::read_policies;
 use crate::envoy::{Loaded, is_for_envoy};
+use crate::policy::{EVERY_POLICY, FileAccess};
 use crate::rule::Registry;
 
 #[derive(clap::Args)]
@@ -29,7 +30,8 @@ impl Check {
             ensure!(!self.strict || warnings.is_empty(), "--strict makes each warning an error");
             write!(out, "{domains}")?;
         } else {
-            for (name, policy) in read_policies(&self.file, registry)?.policies() {
+            let file = read_policies(&self.file, registry)?;
+            for (name, policy) in file.policies() {
                 writeln!(out, "{name}: {}", policy.policy)?;
                 policy
                     .tiers
@@ -39,8 +41,17 @@ impl Check {
                     .overrides()
                     .iter()
                     .try_for_each(|(key, rule)| writeln!(out, "  {key:?}: {rule}"))?;
+                write_access(&mut out, &policy.access)?;
+            }
+            if let Some(list) = file.access(EVERY_POLICY).filter(|list| !list.is_empty()) {
+                writeln!(out, "{EVERY_POLICY}: every policy")?;
+                write_access(&mut out, list)?;
             }
         }
         Ok(out.flush()?)
     }
+}
+
+fn write_access(out: &mut impl Write, list: &FileAccess) -> io::Result<()> {
+    list.iter().try_for_each(|(key, access)| writeln!(out, "  {} {key:?}", access.name()))
 }

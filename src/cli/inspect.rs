@@ -1,9 +1,10 @@
 //! `inspect` and `reset-key`, which take a key or one of Envoy's descriptors.
 
 use anyhow::{Context, bail};
-use limiter_client::KeyView;
+use limiter_client::{HeldLease, KeyView};
 use serde_json::{Value, json};
 
+use super::access;
 use super::remote::{Remote, Terms, remarks, secs};
 use super::settings::describe;
 
@@ -71,11 +72,14 @@ impl Inspect {
             (Named::Key(key), None) => client.inspect_key(terms.request("", key)).await?,
         };
         if views.is_empty() {
-            let nothing =
-                format_args!("no policy has usage or an override for {:?}", target.words.join(" "));
+            let nothing = format_args!(
+                "no policy has usage, an override or an access entry for {:?}",
+                target.words.join(" ")
+            );
             return Ok(remote.print(nothing, json!({ "keys": [] }))?);
         }
-        Ok(remote.print_list("keys", views.iter().map(row))?)
+        let given = target.domain.is_none().then(|| &*target.words[0]);
+        Ok(remote.print_list("keys", views.iter().map(|view| row(view, given)))?)
     }
 }
 
@@ -90,7 +94,8 @@ impl ResetKey {
     }
 }
 
-fn row(view: &KeyView) -> (String, Value) {
+/// The key is shown only if it is not the one that was `given`, as an address's group is not.
+fn row(view: &KeyView, given: Option<&str>) -> (String, Value) {
     let KeyView {
         policy,
         key,
@@ -105,11 +110,15 @@ fn row(view: &KeyView) -> (String, Value) {
         ..
     } = view;
     let (reset, retry) = (secs(view.reset_after), view.retry_after.map(secs));
+    let group = given.filter(|given| given != key).map(|_| format!(" {key:?}")).unwrap_or_default();
+    let (listed, entry) = view.access.as_ref().map(access::row).unzip();
+    let (held, leases): (String, Vec<_>) = view.leases.iter().map(|it| lease_row(it, view)).unzip();
     let text = format!(
-        "{policy}: {used} of {limit} used, {remaining} left{}, as new in {reset}s{}\n  by its {source}: {strategy}{}",
+        "{policy}{group}: {used} of {limit} used, {remaining} left{}, as new in {reset}s{}\n  by its {source}: {strategy}{}{}{held}",
         retry.map(|wait| format!(", retry in {wait}s")).unwrap_or_default(),
         remarks(tier, false, view.degraded),
         describe(config, options),
+        listed.map(|line| format!("\n  by the list of {line}")).unwrap_or_default(),
     );
     let json = json!({
         "policy": policy,
@@ -127,6 +136,14 @@ fn row(view: &KeyView) -> (String, Value) {
         "retry_after_sec": retry,
         "decided_at_sec": secs(view.decided_at),
         "degraded": view.degraded,
+        "access": entry,
+        "leases": leases,
     });
     (text, json)
+}
+
+fn lease_row(HeldLease { id, cost, ends_at, .. }: &HeldLease, view: &KeyView) -> (String, Value) {
+    let left = secs(ends_at.saturating_sub(view.decided_at));
+    let json = json!({ "lease_id": id, "cost": cost, "ends_at_sec": secs(*ends_at) });
+    (format!("\n  lease {id}: cost {cost}, ends in {left}s"), json)
 }

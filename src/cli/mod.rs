@@ -1,14 +1,17 @@
 //! The command line: one file for each command, or for a few that belong together.
 
+mod access;
 mod allow;
 mod bench;
 mod check;
 mod envoy_files;
 mod explain;
 mod inspect;
+mod leases;
 mod overrides;
 mod policies;
 mod remote;
+mod run;
 mod serve;
 mod settings;
 mod tiers;
@@ -19,6 +22,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use limiter_client::Access;
 
 use crate::rule::Registry;
 
@@ -47,6 +51,12 @@ enum Command {
     Charge(usage::Charge),
     /// Give a cost back
     Refund(usage::Refund),
+    /// Wait for a lease, and hold it while a command runs; exit as the command does
+    Run(run::Run),
+    /// Give a lease its whole time again; exit 0, or 1 if it has ended
+    Renew(leases::Held),
+    /// End a lease; exit 0, or 1 if it had ended
+    Release(leases::Held),
     /// Show what a key or an Envoy descriptor has used, and under which config
     Inspect(inspect::Inspect),
     /// Make a key or an Envoy descriptor the same as a new one
@@ -57,9 +67,9 @@ enum Command {
     UseStrategy(policies::UseStrategy),
     /// List the policies
     ListPolicies(policies::List),
-    /// Change a policy's settings, keeping its usage
+    /// Change a policy's settings; its usage stays unless the key type changes
     UpdatePolicy(policies::Update),
-    /// Delete a policy with its tiers, overrides and usage
+    /// Delete a policy with its tiers, overrides, access list and usage
     DeletePolicy(policies::Delete),
     /// Give a policy a tier, which requests can name
     SetTier(tiers::Set),
@@ -71,6 +81,14 @@ enum Command {
     DeleteOverride(overrides::Delete),
     /// List a policy's overrides
     ListOverrides(overrides::List),
+    /// Deny a key, an address or a range at any cost
+    Block(access::Set),
+    /// Allow a key, an address or a range without counting
+    Exempt(access::Set),
+    /// Take a key, an address or a range off an access list
+    DeleteAccess(access::Delete),
+    /// List what is blocked or exempt
+    ListAccess(access::List),
     /// Show the most denied keys, live on a terminal
     Top(top::Top),
     /// Validate a config file and print what it means; exit 0 or 2
@@ -121,6 +139,9 @@ impl Command {
             Self::Allow(command) => return command.run().await.map(verdict),
             Self::AllowBatch(command) => return command.run().await.map(verdict),
             Self::Explain(command) => return command.run(&registry).map(verdict),
+            Self::Run(command) => return command.run().await,
+            Self::Renew(lease) => return lease.renew().await.map(verdict),
+            Self::Release(lease) => return lease.release().await.map(verdict),
             Self::Serve(flags) => serve::run(*flags, registry).await?,
             Self::AllowStream(command) => command.run().await?,
             Self::Charge(command) => command.run().await?,
@@ -137,6 +158,10 @@ impl Command {
             Self::SetOverride(command) => command.run().await?,
             Self::DeleteOverride(command) => command.run().await?,
             Self::ListOverrides(command) => command.run().await?,
+            Self::Block(command) => command.run(Access::Block).await?,
+            Self::Exempt(command) => command.run(Access::Exempt).await?,
+            Self::DeleteAccess(command) => command.run().await?,
+            Self::ListAccess(command) => command.run().await?,
             Self::Top(command) => command.run().await?,
             Self::Check(command) => command.run(&registry)?,
             Self::Bench(flags) => bench::run(flags).await?,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use limiter_client::{OnStoreError, Policy, PolicyUpdate, Strategy};
+use limiter_client::{KeyType, OnStoreError, Policy, PolicyUpdate, Strategy};
 use serde_json::{Value, json};
 
 use super::remote::{Remote, secs};
@@ -48,6 +48,15 @@ pub(super) struct Update {
     /// How long a request id is remembered
     #[arg(long, value_name = "TIME", value_parser = id_ttl)]
     id_ttl: Option<Duration>,
+    /// What its keys are; to change this or a prefix starts every key fresh
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    key_type: Option<Keys>,
+    /// IPv4 addresses share a budget if they have this many bits in common
+    #[arg(long, value_name = "BITS")]
+    ipv4_prefix: Option<u32>,
+    /// The same for IPv6
+    #[arg(long, value_name = "BITS")]
+    ipv6_prefix: Option<u32>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -57,6 +66,12 @@ enum Choice {
     Local,
     Allow,
     Deny,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Keys {
+    Text,
+    Ip,
 }
 
 #[derive(clap::Args)]
@@ -107,6 +122,11 @@ impl Update {
             Choice::Allow => OnStoreError::Allow,
             Choice::Deny => OnStoreError::Deny,
         });
+        (update.ipv4_prefix, update.ipv6_prefix) = (self.ipv4_prefix, self.ipv6_prefix);
+        update.key_type = self.key_type.map(|keys| match keys {
+            Keys::Text => KeyType::Text,
+            Keys::Ip => KeyType::Ip,
+        });
         let client = self.remote.connect().await?;
         let (line, json) = row(&client.update_policy_with(self.remote.policy(), update).await?);
         Ok(self.remote.print(line, json)?)
@@ -155,6 +175,12 @@ fn row(policy: &Policy) -> (String, Value) {
     // A daemon that has no request ids gives 0.
     let is_usual = [DEFAULT_ID_TTL.into(), Duration::ZERO].contains(&policy.id_ttl);
     words.extend((!is_usual).then(|| format!("id_ttl={}s", secs(policy.id_ttl))));
+    let prefixes = policy.ipv4_prefix.zip(policy.ipv6_prefix);
+    words.extend(
+        prefixes.map(|(v4, v6)| {
+            format!("key_type={} ipv4_prefix={v4} ipv6_prefix={v6}", policy.key_type)
+        }),
+    );
     let (tier_lines, tiers): (String, Vec<_>) = policy
         .tiers
         .iter()
@@ -170,6 +196,9 @@ fn row(policy: &Policy) -> (String, Value) {
         "options": options,
         "tiers": tiers,
         "id_ttl_sec": secs(policy.id_ttl),
+        "key_type": policy.key_type,
+        "ipv4_prefix": policy.ipv4_prefix,
+        "ipv6_prefix": policy.ipv6_prefix,
         "shadow": shadow,
         "on_store_error": on_store_error,
         "max_keys": max_keys,

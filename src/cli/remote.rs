@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use limiter_client::{Client, Request};
+use limiter_client::{Builder, Client, Request};
 use serde_json::Value;
 
 use super::settings::{Setting, setting};
@@ -43,6 +43,10 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(self.builder()?.connect().await?)
+    }
+
+    pub(super) fn builder(&self) -> anyhow::Result<Builder> {
         let read = |path| files::read(path, SMALL_FILE_BYTES);
         let mut builder = Client::builder(&self.addr).timeout(self.timeout);
         if let Some(path) = &self.token_file {
@@ -54,7 +58,7 @@ impl Remote {
         if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
             builder = builder.tls_identity(read(cert)?, read(key)?);
         }
-        Ok(builder.connect().await?)
+        Ok(builder)
     }
 
     pub(super) fn policy(&self) -> &str {

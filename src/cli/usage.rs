@@ -5,6 +5,7 @@ use std::time::Duration;
 use limiter_client::Balance;
 use serde_json::json;
 
+use super::access;
 use super::remote::{self, Amount, Remote, remarks, secs};
 
 #[derive(clap::Args)]
@@ -51,6 +52,13 @@ fn print(remote: &Remote, balance: &Balance) -> anyhow::Result<()> {
         "degraded": balance.degraded,
         "tier": balance.tier,
         "duplicate": balance.duplicate,
+        "access": balance.access.map(access::name),
     });
+    if let Some(access) = balance.access.map(access::name) {
+        return Ok(remote.print(
+            format_args!("nothing changed: the key has an access entry, {access}"),
+            json,
+        )?);
+    }
     Ok(remote.print(format_args!("{left} left, as new in {reset}s{remarks}"), json)?)
 }

@@ -9,7 +9,7 @@ use super::{Peer, proto};
 use crate::error::Error;
 use crate::limiter::{check_key, check_policy, check_tier};
 use crate::observe::Observer;
-use crate::policy::{CatalogEntry, Change, OnStoreError, Update, check_id_ttl};
+use crate::policy::{CatalogEntry, Change, KeyTypeUpdate, OnStoreError, Update, check_id_ttl};
 use crate::rule::Values;
 use crate::store::{Store, blocking};
 use crate::strategy::TextOption;
@@ -75,6 +75,11 @@ pub(super) async fn update_policy(
         shadow: request.shadow,
         on_store_error: request.on_store_error.as_deref().map(OnStoreError::parse).transpose()?,
         id_ttl: request.id_ttl_sec.map(check_id_ttl).transpose()?,
+        key_type: KeyTypeUpdate {
+            name: request.key_type,
+            ipv4_prefix: request.ipv4_prefix.map(Into::into),
+            ipv6_prefix: request.ipv6_prefix.map(Into::into),
+        },
     };
     store.change(Change::UpdatePolicy { policy: name.into(), update }, by).await?;
     Ok(to_policy(name, store.limiter.memory.in_force().catalog.get(name)?))
@@ -154,7 +159,7 @@ pub(super) async fn list_overrides(
         let entry = in_force.catalog.get(check_policy(&request.policy)?)?;
         let rest = entry.overrides.sorted_after(&request.page_token);
         let (overrides, next_page_token) = page(rest, request.page_size, |key, it| {
-            let (strategy, values) = it.rule.as_given();
+            let (strategy, values) = it.rule.as_listed();
             let (config, options) = maps(&values);
             proto::Override { key: key.into(), strategy: strategy.into(), config, options }
         });
@@ -175,7 +180,7 @@ pub(super) fn list_denied_keys(
 }
 
 /// Who is asking, and what.
-fn open<T>(request: Request<T>) -> (String, T) {
+pub(super) fn open<T>(request: Request<T>) -> (String, T) {
     let by = request.extensions().get::<Peer>().map(|peer| peer.0.to_string());
     (by.unwrap_or_default(), request.into_inner())
 }
@@ -185,7 +190,7 @@ fn size(asked: u32, default: u32) -> usize {
 }
 
 /// The token is the last name given, so that paging misses nothing while the list changes.
-fn page<'a, T: 'a, P: Message>(
+pub(super) fn page<'a, T: 'a, P: Message>(
     rest: impl Iterator<Item = (&'a SmolStr, &'a T)>,
     page_size: u32,
     convert: impl Fn(&str, &T) -> P,
@@ -212,7 +217,7 @@ fn to_option(option: &TextOption) -> proto::StrategyOption {
 
 fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
     let policy = &entry.record.policy;
-    let (strategy, values) = policy.rule.as_given();
+    let (strategy, values) = policy.rule.as_listed();
     let (config, options) = maps(&values);
     let tiers = entry.tiers.sorted_after("").map(|(name, tier)| {
         let (config, options) = maps(&tier.values);
@@ -228,5 +233,8 @@ fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
         on_store_error: policy.on_store_error.name().into(),
         max_keys: policy.max_keys,
         id_ttl_sec: policy.id_ttl.as_secs_f64(),
+        key_type: policy.key_type.name().into(),
+        ipv4_prefix: policy.key_type.0.map(|prefixes| prefixes.v4.into()),
+        ipv6_prefix: policy.key_type.0.map(|prefixes| prefixes.v6.into()),
     }
 }

@@ -8,9 +8,10 @@ use super::proto;
 use super::usage::allow_request;
 use crate::error::Error;
 use crate::limiter::{Batch, KeyView, Request};
+use crate::policy::{Access, AccessEntry};
 use crate::rule::Values;
 use crate::step::{Answer, Reason, Source};
-use crate::strategy::Micros;
+use crate::strategy::{Lease, Micros};
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -18,12 +19,14 @@ impl From<Error> for Status {
             Error::Invalid { .. } | Error::Config(_) | Error::UnknownStrategy { .. } => {
                 Status::invalid_argument
             }
-            Error::UnknownPolicy(_) | Error::UnknownOverride(_) | Error::UnknownTier(_) => {
-                Status::not_found
-            }
-            Error::CannotKeepUsage | Error::NoRefunds(_) | Error::TierDoesNotFit { .. } => {
-                Status::failed_precondition
-            }
+            Error::UnknownPolicy(_)
+            | Error::UnknownOverride(_)
+            | Error::UnknownTier(_)
+            | Error::UnknownAccess(_) => Status::not_found,
+            Error::CannotKeepUsage
+            | Error::NoRefunds(_)
+            | Error::OnlyLeases(_)
+            | Error::TierDoesNotFit { .. } => Status::failed_precondition,
             Error::MemoryFull | Error::TooMany(..) => Status::resource_exhausted,
             Error::Unavailable(_) => Status::unavailable,
         };
@@ -42,8 +45,10 @@ pub(super) fn response(message: &mut proto::AllowRequest, answer: &Answer) -> pr
         Some(Reason::MemoryFull) => proto::Reason::MemoryFull,
         Some(Reason::StoreDown) => proto::Reason::StoreDown,
         Some(Reason::Overloaded) => proto::Reason::Overloaded,
+        Some(Reason::Blocked) => proto::Reason::Blocked,
     };
-    let rare = message.with_headers.then(|| headers(message, answer));
+    let has_rare = message.with_headers || answer.lease.is_some() || answer.exempt;
+    let rare = has_rare.then(|| rare_fields(message, answer));
     let usual = proto::AllowResponseUsual {
         allowed: Some(answer.allowed),
         limit: answer.limit,
@@ -63,9 +68,35 @@ pub(super) fn response(message: &mut proto::AllowRequest, answer: &Answer) -> pr
 }
 
 #[inline(never)]
-fn headers(message: &proto::AllowRequest, answer: &Answer) -> Box<proto::AllowResponseRare> {
-    let headers = entries(answer.headers(&allow_request(message)));
-    Box::new(proto::AllowResponseRare { headers, message: String::new() })
+fn rare_fields(message: &proto::AllowRequest, answer: &Answer) -> Box<proto::AllowResponseRare> {
+    let headers = message.with_headers.then(|| entries(answer.headers(&allow_request(message))));
+    Box::new(proto::AllowResponseRare {
+        headers: headers.unwrap_or_default(),
+        lease_id: answer.lease.map(|id| id.to_string()).unwrap_or_default(),
+        exempt: answer.exempt,
+        message: String::new(),
+    })
+}
+
+/// The `access` of the response to a charge or a refund.
+pub(super) fn access_of(answer: &Answer) -> proto::Access {
+    match answer.reason {
+        Some(Reason::Blocked) => proto::Access::Block,
+        _ if answer.exempt => proto::Access::Exempt,
+        _ => proto::Access::Unspecified,
+    }
+}
+
+/// As it stands `now`, by the limiter's clock.
+pub(super) fn access_entry(entry: AccessEntry, now: Micros) -> proto::AccessEntry {
+    let AccessEntry { policy, key, access, ends_at, note } = entry;
+    let access = match access {
+        Access::Block => proto::Access::Block,
+        Access::Exempt => proto::Access::Exempt,
+    };
+    let (ttl_sec, ends_at_sec) =
+        ends_at.map(|end| ((end - now).as_secs_f64(), end.as_secs_f64())).unzip();
+    proto::AccessEntry { policy, key, access: access.into(), ttl_sec, note, ends_at_sec }
 }
 
 fn entries(headers: Vec<(&str, String)>) -> Vec<proto::Entry> {
@@ -92,7 +123,7 @@ fn refusal(error: &Error) -> proto::AllowResponse {
         Error::Unavailable(_) => proto::Reason::StoreDown,
         _ => proto::Reason::Invalid,
     };
-    let rare = proto::AllowResponseRare { message: error.to_string(), headers: Vec::new() };
+    let rare = proto::AllowResponseRare { message: error.to_string(), ..Default::default() };
     let usual = proto::AllowResponseUsual {
         allowed: Some(false),
         remaining: Some(0),
@@ -120,8 +151,8 @@ pub(super) fn batch_response(
 }
 
 /// How the key of `request` stands, which named this `tier`.
-pub(super) fn key_response(request: &Request, tier: &str, view: &KeyView) -> proto::GetKeyResponse {
-    let ((policy, key), (strategy, values)) = (request.policy_and_key(), view.rule.as_given());
+pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> proto::GetKeyResponse {
+    let ((policy, _), (strategy, values)) = (request.policy_and_key(), view.rule.as_listed());
     let (config, options) = maps(&values);
     let source = match view.source {
         Source::Policy => "policy",
@@ -143,8 +174,14 @@ pub(super) fn key_response(request: &Request, tier: &str, view: &KeyView) -> pro
         degraded: view.degraded,
         tier: tier_used(view.source, &mut tier.into()),
         policy: policy.into(),
-        key: key.into(),
+        key: view.key,
+        access: view.access.map(|entry| access_entry(entry, view.clock_time)),
+        leases: view.leases.into_iter().map(lease).collect(),
     }
+}
+
+fn lease(Lease { id, cost, ends_at }: Lease) -> proto::Lease {
+    proto::Lease { lease_id: id.to_string(), cost, ends_at_sec: ends_at.as_secs_f64() }
 }
 
 /// The `config` and the `options` of a message.

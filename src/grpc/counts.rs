@@ -41,6 +41,8 @@ with_lists!(SetOverrideRequest { config = 4, at most MAX_NAMES; options = 5, at 
 with_lists!(InspectDescriptorRequest { entries = 2, at most MAX_NAMES });
 with_lists!(ResetDescriptorRequest { entries = 2, at most MAX_NAMES });
 
+impl Counted for proto::RenewRequest {}
+impl Counted for proto::ReleaseRequest {}
 impl Counted for proto::ResetKeyRequest {}
 impl Counted for proto::ListStrategiesRequest {}
 impl Counted for proto::ListPoliciesRequest {}
@@ -49,6 +51,9 @@ impl Counted for proto::DeletePolicyRequest {}
 impl Counted for proto::DeleteTierRequest {}
 impl Counted for proto::DeleteOverrideRequest {}
 impl Counted for proto::ListOverridesRequest {}
+impl Counted for proto::SetAccessRequest {}
+impl Counted for proto::DeleteAccessRequest {}
+impl Counted for proto::ListAccessRequest {}
 impl Counted for proto::ListDeniedKeysRequest {}
 
 #[derive(prost::Message)]

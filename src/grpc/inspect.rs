@@ -21,7 +21,7 @@ impl Front {
     ) -> Result<proto::GetKeyResponse, Error> {
         let proto::GetKeyRequest { key, policy, tier, options, now_sec } = message;
         let request = request(policy, key, tier, options, *now_sec);
-        Ok(convert::key_response(&request, tier, &self.service.inspect(&request).await?))
+        Ok(convert::key_response(&request, tier, self.service.inspect(&request).await?))
     }
 
     pub(super) async fn get_everywhere(
@@ -49,12 +49,14 @@ impl Front {
         tier: &str,
     ) -> Result<Option<proto::GetKeyResponse>, Error> {
         let view = match self.service.inspect(&request).await {
-            // It was deleted after it was listed.
-            Err(Error::UnknownPolicy(_)) => return Ok(None),
+            // It was deleted after it was listed, or its keys are addresses and this is none.
+            Err(Error::UnknownPolicy(_) | Error::Invalid { field: "key", .. }) => return Ok(None),
             view => view?,
         };
-        let is_known = view.reset_after > Micros::ZERO || view.source == Source::Override;
-        Ok(is_known.then(|| convert::key_response(&request, tier, &view)))
+        let is_known = view.reset_after > Micros::ZERO
+            || view.source == Source::Override
+            || view.access.is_some();
+        Ok(is_known.then(|| convert::key_response(&request, tier, view)))
     }
 
     pub(super) async fn get_descriptor(
@@ -63,7 +65,7 @@ impl Front {
     ) -> Result<proto::InspectKeyResponse, Status> {
         let mut keys = Vec::new();
         for request in self.counters(&message.domain, &message.entries)?.requests() {
-            keys.push(convert::key_response(&request, "", &self.service.inspect(&request).await?));
+            keys.push(convert::key_response(&request, "", self.service.inspect(&request).await?));
         }
         Ok(proto::InspectKeyResponse { keys })
     }

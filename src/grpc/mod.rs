@@ -1,5 +1,6 @@
 //! The gRPC front door. It converts each message, calls the [service](crate::service), and converts back.
 
+mod access;
 mod admin;
 pub(crate) mod codec;
 mod convert;
@@ -30,12 +31,14 @@ pub(crate) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descri
 pub(crate) const SERVICE_NAME: &str = limiter_server::SERVICE_NAME;
 
 /// The methods that callers are trusted with. Any other, a new one too, is an admin call.
-pub(crate) const USAGE_METHODS: [&str; 8] = [
+pub(crate) const USAGE_METHODS: [&str; 10] = [
     "Allow",
     "AllowStream",
     "AllowBatch",
     "Charge",
     "Refund",
+    "Renew",
+    "Release",
     "ResetKey",
     "GetKey",
     "ListStrategies",
@@ -92,6 +95,17 @@ impl limiter_server::Limiter for Front {
 
     async fn refund(&self, request: Request<proto::RefundRequest>) -> Reply<proto::RefundResponse> {
         reply(self.give_back(request.into_inner()).await)
+    }
+
+    async fn renew(&self, request: Request<proto::RenewRequest>) -> Reply<proto::RenewResponse> {
+        reply(self.extend_lease(request.get_ref()).await)
+    }
+
+    async fn release(
+        &self,
+        request: Request<proto::ReleaseRequest>,
+    ) -> Reply<proto::ReleaseResponse> {
+        reply(self.end_lease(request.get_ref()).await)
     }
 
     async fn reset_key(
@@ -176,6 +190,27 @@ impl limiter_server::Limiter for Front {
         request: Request<proto::ListOverridesRequest>,
     ) -> Reply<proto::ListOverridesResponse> {
         reply(admin::list_overrides(&self.service.store, request.into_inner()).await)
+    }
+
+    async fn set_access(
+        &self,
+        request: Request<proto::SetAccessRequest>,
+    ) -> Reply<proto::SetAccessResponse> {
+        reply(access::set(&self.service.store, request).await)
+    }
+
+    async fn delete_access(
+        &self,
+        request: Request<proto::DeleteAccessRequest>,
+    ) -> Reply<proto::DeleteAccessResponse> {
+        reply(access::delete(&self.service.store, request).await)
+    }
+
+    async fn list_access(
+        &self,
+        request: Request<proto::ListAccessRequest>,
+    ) -> Reply<proto::ListAccessResponse> {
+        reply(access::list(&self.service.store, request.into_inner()).await)
     }
 
     async fn list_denied_keys(

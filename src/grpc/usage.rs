@@ -43,6 +43,7 @@ impl Front {
             degraded: key.degraded,
             tier: convert::tier_used(key.source, &mut tier),
             duplicate: key.duplicate,
+            access: convert::access_of(&key).into(),
         })
     }
 
@@ -72,7 +73,31 @@ impl Front {
             degraded: key.degraded,
             tier: convert::tier_used(key.source, &mut tier),
             duplicate: key.duplicate,
+            access: convert::access_of(&key).into(),
         })
+    }
+
+    pub(super) async fn extend_lease(
+        &self,
+        message: &proto::RenewRequest,
+    ) -> Result<proto::RenewResponse, Error> {
+        let proto::RenewRequest { policy, key, lease_id, now_sec, tier } = message;
+        let renewal = Request::new(key).policy(policy).tier(tier).at_secs(*now_sec);
+        let answer =
+            self.service.run(&renewal.on_lease(Action::Renew, lease_id.parse().ok())).await?;
+        let lease_sec = answer.lease.map_or(0.0, |_| answer.window.as_secs_f64());
+        Ok(proto::RenewResponse { renewed: Some(answer.lease.is_some()), lease_sec })
+    }
+
+    pub(super) async fn end_lease(
+        &self,
+        message: &proto::ReleaseRequest,
+    ) -> Result<proto::ReleaseResponse, Error> {
+        let proto::ReleaseRequest { policy, key, lease_id, now_sec } = message;
+        let release = Request::new(key).policy(policy).at_secs(*now_sec);
+        let answer =
+            self.service.run(&release.on_lease(Action::Release, lease_id.parse().ok())).await?;
+        Ok(proto::ReleaseResponse { released: Some(answer.lease.is_some()) })
     }
 
     pub(super) async fn forget(

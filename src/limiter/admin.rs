@@ -22,13 +22,13 @@ impl Limiter {
     }
 
     /// Creates a policy, or changes its rule and settings. What keys have used stays used, unless the
-    /// strategy or the window changes.
+    /// strategy, the window or the key type changes.
     pub fn set_policy(&self, name: &str, policy: Policy) -> Result<(), Error> {
         check_id_ttl(policy.id_ttl.as_secs_f64())?;
         self.change_and_free(&Change::SetPolicy { policy: check_policy(name)?.into(), to: policy })
     }
 
-    /// Deletes a policy, with its tiers, overrides and usage.
+    /// Deletes a policy, with its tiers, overrides, access list and usage.
     pub fn delete_policy(&self, name: &str) -> Result<(), Error> {
         self.change_and_free(&Change::DeletePolicy { policy: check_policy(name)?.into() })
     }

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use crate::error::Error;
 use crate::policy::Call;
-use crate::step::{self, Answer, Ask, BatchRole, Reason};
+use crate::step::{self, Answer, Ask};
 use crate::strategy::Micros;
 
 /// The answers to several requests.
@@ -44,6 +44,8 @@ pub(crate) struct Merged<'a> {
     pub(crate) calls: Vec<Call<'a>>,
     /// For each item as it was given, where it went or what is wrong with it.
     items: Vec<Result<Placed, Error>>,
+    /// Whether an item is invalid or blocked, so that nothing may be counted.
+    pub(crate) is_vetoed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,10 +57,15 @@ struct Placed {
 }
 
 impl<'a> Merged<'a> {
-    pub(super) fn new(given: Vec<Result<&Call<'a>, Error>>) -> Self {
-        let mut calls: Vec<Call> = Vec::with_capacity(given.len());
+    /// There are at most `count` calls. The batch `is_vetoed` if it has another item, which denies it.
+    pub(super) fn new(
+        given: impl Iterator<Item = Call<'a>>,
+        count: usize,
+        is_vetoed: bool,
+    ) -> Self {
+        let mut calls: Vec<Call> = Vec::with_capacity(count);
         // The first call for each key; and that key's calls with other ids than the first's.
-        let (mut firsts, mut others) = (HashMap::with_capacity(given.len()), HashMap::new());
+        let (mut firsts, mut others) = (HashMap::with_capacity(count), HashMap::new());
         let mut clashes = HashMap::new();
         let mut merge = |call: &Call<'a>| {
             let first = *firsts.entry((call.policy, call.key)).or_insert(calls.len());
@@ -81,7 +88,7 @@ impl<'a> Merged<'a> {
             }
             Ok(Placed { call: place, is_repeat })
         };
-        let mut items: Vec<_> = given.into_iter().map(|call| call.and_then(&mut merge)).collect();
+        let mut items: Vec<_> = given.map(|call| merge(&call)).collect();
         for item in &mut items {
             let key = item.as_ref().ok().map(|it| calls[it.call].ask.key_number);
             if let Some(field) = key.and_then(|key| clashes.get(&key)) {
@@ -89,30 +96,27 @@ impl<'a> Merged<'a> {
                 *item = Err(Error::invalid(field, problem));
             }
         }
-        Self { calls, items }
+        Self { is_vetoed: is_vetoed || items.iter().any(Result::is_err), calls, items }
     }
 
-    /// Whether an item is invalid, so that nothing may be counted.
-    pub(crate) fn is_vetoed(&self) -> bool {
-        self.items.iter().any(Result::is_err)
+    /// Whether the batch is denied, given the storage's answer for each of `calls`.
+    pub(super) fn is_denied(&self, decided: &[Result<Answer, Error>]) -> bool {
+        self.is_vetoed || !step::passes(decided.iter().map(Result::as_ref))
     }
 
-    /// Each item's answer, given the storage's for each of `calls`. In a denied batch, those that were
-    /// allowed are told that it was the batch.
-    pub(crate) fn answer(self, decided: &[Result<Answer, Error>]) -> Batch {
-        let is_denied = self.is_vetoed() || !step::passes(decided.iter().map(Result::as_ref));
+    /// Each item's answer, given the same.
+    pub(super) fn answers(
+        self,
+        decided: &[Result<Answer, Error>],
+        is_denied: bool,
+    ) -> Vec<Result<Answer, Error>> {
         let answer = |item: Result<Placed, Error>| {
             let Placed { call, is_repeat } = item?;
             let mut answer = decided[call].clone()?;
             answer.duplicate |= is_repeat && !is_denied && answer.fits();
-            if is_denied && answer.allowed && answer.role != BatchRole::Ignored {
-                let decision = &mut answer.decision;
-                (decision.allowed, decision.delay) = (false, Micros::ZERO);
-                decision.reason = Some(Reason::BatchDenied);
-            }
             Ok(answer)
         };
-        Batch::new(self.items.into_iter().map(answer).collect())
+        self.items.into_iter().map(answer).collect()
     }
 }
 

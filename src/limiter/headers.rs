@@ -17,7 +17,8 @@ const MAX_STRUCTURED: u64 = 999_999_999_999_999;
 type Headers = Vec<(&'static str, String)>;
 
 impl Answer {
-    /// The headers for an HTTP response, given the `request` that this answers. A shadow has none.
+    /// The headers for an HTTP response, given the `request` that this answers. A shadow has none, and
+    /// nor has a key that is exempt.
     pub fn headers(&self, request: &Request) -> Headers {
         headers([(request, self)], self.retry_after)
     }
@@ -28,7 +29,7 @@ impl Answer {
             self.reason,
             Some(Reason::StoreDown | Reason::Overloaded | Reason::MemoryFull)
         );
-        !self.shadow && !is_blind
+        !self.shadow && !self.exempt && !is_blind
     }
 
     /// The time until there is more to spend.

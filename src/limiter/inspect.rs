@@ -1,15 +1,19 @@
 //! Seeing how a key stands, with the rule that it is under.
 
+use super::screen::{apply_access, in_group};
 use super::{Limiter, Request};
 use crate::error::Error;
+use crate::policy::{AccessEntry, Listing};
 use crate::rule::Rule;
 use crate::step::{Action, Answer, Source};
-use crate::strategy::Micros;
+use crate::strategy::{Lease, Micros};
 
 /// How a key stands, as a usage page would show it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KeyView {
+    /// What its usage goes by: the key itself, or an address's group.
+    pub key: String,
     /// The strategy, config and options in force for it.
     pub rule: Rule,
     /// Where those come from.
@@ -28,13 +32,27 @@ pub struct KeyView {
     pub retry_after: Option<Micros>,
     /// The time that all this is as of.
     pub at: Micros,
+    /// The access entry that decides for it. `remaining` and the waits allow for that.
+    pub access: Option<AccessEntry>,
+    /// Up to 100 of the leases that it holds, the first to end first.
+    pub leases: Vec<Lease>,
     pub(crate) degraded: bool,
+    /// It differs from `at` if the request brought a time.
+    pub(crate) clock_time: Micros,
 }
 
-/// A request that only looks at its key, and the rule that was in force before it was decided.
+/// What the policies say of a key, whatever its usage.
+struct Terms {
+    key: String,
+    rule: Rule,
+    listed: Option<(AccessEntry, Listing)>,
+    now: Micros,
+}
+
+/// A request that only looks at its key, and the terms that were in force before it was decided.
 pub(crate) struct Inspection<'a> {
     pub(crate) request: Request<'a>,
-    rule: Rule,
+    terms: Terms,
 }
 
 impl Limiter {
@@ -59,7 +77,7 @@ impl Limiter {
         loop {
             let inspection = self.start_inspection(&request)?;
             let answer = self.decide(inspection.request.clone())?;
-            if let Some(view) = self.finish_inspection(inspection, &answer)? {
+            if let Some(view) = self.finish_inspection(inspection, answer)? {
                 return Ok(view);
             }
         }
@@ -70,17 +88,19 @@ impl Limiter {
         request: &Request<'a>,
     ) -> Result<Inspection<'a>, Error> {
         let request = request.clone().action(Action::Inspect).cost(0).request_id("");
-        Ok(Inspection { rule: self.memory.in_force().rule_for(self.check(&request)?)?, request })
+        Ok(Inspection { terms: self.terms_for(&request)?, request })
     }
 
-    /// Gives nothing if the rule has changed meanwhile, since the answer may then be under either.
+    /// Gives nothing if the terms have changed meanwhile, since the answer may then be under either.
     pub(crate) fn finish_inspection(
         &self,
-        Inspection { request, rule }: Inspection,
-        answer: &Answer,
+        Inspection { request, terms: before }: Inspection,
+        mut answer: Answer,
     ) -> Result<Option<KeyView>, Error> {
-        let is_same = self.memory.in_force().rule_for(self.check(&request)?)?.is_clone_of(&rule);
-        Ok(is_same.then(|| KeyView {
+        let Terms { key, rule, listed, now } = self.terms_for(&request)?;
+        listed.iter().for_each(|(_, listing)| apply_access(&mut answer, listing, now));
+        Ok((rule.is_clone_of(&before.rule) && key == before.key).then(|| KeyView {
+            key,
             rule,
             source: answer.source,
             limit: answer.limit,
@@ -91,6 +111,19 @@ impl Limiter {
             retry_after: answer.available_after(),
             at: answer.decided_at,
             degraded: answer.degraded,
+            clock_time: now,
+            access: listed.map(|(entry, _)| entry),
+            leases: answer.leases.map(|leases| *leases).unwrap_or_default(),
         }))
+    }
+
+    fn terms_for(&self, request: &Request) -> Result<Terms, Error> {
+        let (call, in_force, now) =
+            (self.check(request)?, self.memory.in_force(), self.memory.now());
+        let found = in_force.examine(in_force.get(call.policy)?, call, now)?;
+        let listed =
+            found.listed.map(|it| (it.to_entry(call.policy, call.key), it.listing.clone()));
+        let call = in_group(call, &found.group);
+        Ok(Terms { key: call.key.into(), rule: in_force.rule_for(&call)?, listed, now })
     }
 }

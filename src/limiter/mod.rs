@@ -3,20 +3,24 @@
 //! It is synchronous and knows no transport. The daemon's service runs these same
 //! stages, and adds a shared store and metrics.
 
+mod access;
 mod admin;
 mod batch;
 mod headers;
 mod inspect;
 mod request;
+mod screen;
 mod usage;
 
 use std::sync::Arc;
 
+pub(crate) use access::check_list_name;
 pub use batch::Batch;
 pub(crate) use batch::Merged;
 pub use inspect::KeyView;
 pub use request::Request;
 pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy, check_tier};
+pub(crate) use screen::Screened;
 pub(crate) use usage::{MAX_BATCH, check_batch_size};
 
 use crate::clock::Clock;

@@ -4,7 +4,7 @@ use crate::error::Error;
 use crate::policy::{Call, DEFAULT_POLICY};
 use crate::rule::{OptionList, OwnOptions, Rule};
 use crate::step::{Action, Ask, BatchRole, IdUse};
-use crate::strategy::{Micros, TimeError};
+use crate::strategy::{LeaseId, Micros, TimeError};
 use crate::text::Quoted;
 
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
@@ -40,7 +40,7 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// How much it spends. A cost of 0 is always allowed, and reports the key as it stands.
+    /// How much it spends. A cost of 0 reports the key as it stands, and is allowed unless that is blocked.
     #[inline]
     pub fn cost(mut self, cost: u64) -> Self {
         self.call.ask.op.cost = cost;
@@ -115,6 +115,12 @@ impl<'a> Request<'a> {
         self
     }
 
+    /// Makes it the renewal or the release of a lease. With none, it finds that the lease has ended.
+    pub(crate) fn on_lease(mut self, action: Action, lease: Option<LeaseId>) -> Self {
+        self.call.ask.op.lease = lease;
+        self.action(action).request_id("")
+    }
+
     /// Decides it by `rule`, and keeps its usage under an internal policy that `rule` fits.
     pub(crate) fn under_own_rule(mut self, internal_policy: &'a str, rule: &'a Rule) -> Self {
         (self.call.policy, self.call.own_rule) = (internal_policy, Some(rule));
@@ -167,8 +173,13 @@ impl<'a> Request<'a> {
         if let Some(problem) = bad_time {
             return Err(Error::invalid("now_sec", problem));
         }
-        if call.ask.dry_run && matches!(op.action, Action::Refund { .. }) {
-            return Err(Error::invalid("dry_run", "cannot be used with a refund"));
+        if call.ask.dry_run
+            && matches!(op.action, Action::Refund { .. } | Action::Renew | Action::Release)
+        {
+            return Err(Error::invalid(
+                "dry_run",
+                "cannot be used with a refund, a renewal or a release",
+            ));
         }
         if !(call.tier.is_empty() && call.id.is_empty() && call.options.is_empty()) {
             check_extras(call.tier, call.options, call.id)?;

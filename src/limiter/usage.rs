@@ -1,10 +1,12 @@
 //! The calls that spend and give back, and the stages that they pass.
 
-use super::{Batch, Limiter, Merged, Request};
+use super::screen::run_screened;
+use super::{Batch, Limiter, Request, Screened};
 use crate::error::Error;
+use crate::memory::InForce;
 use crate::policy::Call;
 use crate::step::{Action, Answer, Decision};
-use crate::strategy::Micros;
+use crate::strategy::{LeaseId, Micros};
 
 pub(crate) const MAX_BATCH: usize = 1000;
 
@@ -27,7 +29,15 @@ impl Limiter {
 
     /// Decides up to 1,000 requests in order, each by itself.
     pub fn decide_each(&self, requests: &[Request]) -> Result<Batch, Error> {
-        Ok(Batch::new(self.memory.run_each(&self.check_each(requests)?)))
+        let (calls, in_force) = (self.check_each(requests)?, self.memory.hold_policies());
+        if !in_force.screens_any(&calls) {
+            return Ok(Batch::new(self.memory.run_each(&in_force, &calls)));
+        }
+        let screened = Screened::new(&in_force, calls, self.memory.now());
+        let calls = screened.calls();
+        Ok(screened.answer_each(
+            self.memory.run_each(&in_force, &calls.iter().map(Ok).collect::<Vec<_>>()),
+        ))
     }
 
     /// Counts up to 1,000 requests if all of them are allowed, and else none.
@@ -36,9 +46,11 @@ impl Limiter {
     /// summed cost. Those that fitted in a denied batch get
     /// [`Reason::BatchDenied`](crate::Reason::BatchDenied).
     pub fn decide_all_or_nothing(&self, requests: &[Request]) -> Result<Batch, Error> {
-        let batch = self.check_and_merge(requests)?;
-        let answers = self.memory.run_all_or_nothing(&batch.calls, batch.is_vetoed());
-        Ok(batch.answer(&answers))
+        let in_force = self.memory.hold_policies();
+        let screened = self.screen_all_or_nothing(&in_force, requests)?;
+        let merged = screened.merged();
+        let decided = self.memory.run_all_or_nothing(&merged.calls, merged.is_vetoed);
+        Ok(screened.answer_all_or_nothing(merged, &decided))
     }
 
     /// Counts a cost that is known only afterwards, even past the limit.
@@ -56,6 +68,38 @@ impl Limiter {
         self.decide(request.into().action(Action::Refund { charged_at: charged_at.into() }))
     }
 
+    /// Makes a [lease](Decision::lease) end its rule's `leaseSec` from now, given the request that acquired
+    /// it. Returns false if it has ended.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use limiterd::{Limiter, strategy::Concurrency};
+    ///
+    /// let limiter = Limiter::with_strategy(Concurrency::new(1, Duration::from_secs(30))?, Default::default());
+    /// let lease = limiter.decide("acme")?.lease.expect("it was free");
+    /// assert!(!limiter.decide("acme")?.allowed);
+    /// assert!(limiter.renew("acme", lease)? && limiter.release("acme", lease)?);
+    /// assert!(!limiter.release("acme", lease)? && limiter.decide("acme")?.allowed);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn renew<'a>(
+        &self,
+        request: impl Into<Request<'a>>,
+        lease: LeaseId,
+    ) -> Result<bool, Error> {
+        Ok(self.decide(request.into().on_lease(Action::Renew, Some(lease)))?.lease.is_some())
+    }
+
+    /// Ends a lease, which frees its place. Returns false if it had ended already.
+    pub fn release<'a>(
+        &self,
+        request: impl Into<Request<'a>>,
+        lease: LeaseId,
+    ) -> Result<bool, Error> {
+        Ok(self.decide(request.into().on_lease(Action::Release, Some(lease)))?.lease.is_some())
+    }
+
     /// Makes a key the same as a new one.
     pub fn reset_key(&self, policy: &str, key: &str) -> Result<(), Error> {
         self.decide(Request::new(key).policy(policy).action(Action::Reset)).map(drop)
@@ -63,21 +107,36 @@ impl Limiter {
 
     /// Returns a `part` of the answer, which saves copying the whole of it first.
     #[inline(always)]
-    fn run<T>(&self, request: &Request, part: impl FnOnce(Answer) -> T) -> Result<T, Error> {
+    pub(crate) fn run<T>(
+        &self,
+        request: &Request,
+        part: impl FnOnce(Answer) -> T,
+    ) -> Result<T, Error> {
         request.check(self.options.caller_time)?;
         let mut answer = Answer::BLANK;
-        self.memory.run_into(&mut answer, &request.call, Default::default())?;
+        if !self.memory.run_unscreened(&mut answer, &request.call)? {
+            return self.screen_and_run(&request.call).map(part);
+        }
         answer.apply_shadow();
         Ok(part(answer))
     }
 
+    #[inline(never)]
+    fn screen_and_run(&self, call: &Call) -> Result<Answer, Error> {
+        let in_force = self.memory.hold_policies();
+        let mut answer =
+            run_screened(&in_force, call, self.memory.now(), |call| self.memory.run(call))?;
+        answer.apply_shadow();
+        Ok(answer)
+    }
+
     #[inline(always)]
-    pub(crate) fn check<'r, 'a>(&self, request: &'r Request<'a>) -> Result<&'r Call<'a>, Error> {
+    pub(super) fn check<'r, 'a>(&self, request: &'r Request<'a>) -> Result<&'r Call<'a>, Error> {
         request.check(self.options.caller_time).map(|()| &request.call)
     }
 
     /// A fault in one request is that request's alone. Only the batch's size can fail them all.
-    pub(crate) fn check_each<'r, 'a>(
+    fn check_each<'r, 'a>(
         &self,
         requests: &'r [Request<'a>],
     ) -> Result<Vec<Result<&'r Call<'a>, Error>>, Error> {
@@ -85,15 +144,26 @@ impl Limiter {
         Ok(requests.iter().map(|request| self.check(request)).collect())
     }
 
-    pub(crate) fn check_and_merge<'a>(
+    /// Takes `requests` through the stages that come before a storage.
+    pub(crate) fn screen<'a>(
         &self,
-        requests: &[Request<'a>],
-    ) -> Result<Merged<'a>, Error> {
-        let calls = self.check_each(requests)?;
+        in_force: &InForce,
+        requests: &'a [Request],
+    ) -> Result<Screened<'a>, Error> {
+        let now = if in_force.catalog.screens_any() { self.memory.now() } else { Micros::ZERO };
+        Ok(Screened::new(in_force, self.check_each(requests)?, now))
+    }
+
+    pub(crate) fn screen_all_or_nothing<'a>(
+        &self,
+        in_force: &InForce,
+        requests: &'a [Request],
+    ) -> Result<Screened<'a>, Error> {
+        let screened = self.screen(in_force, requests)?;
         if requests.windows(2).any(|pair| pair[0].is_dry_run() != pair[1].is_dry_run()) {
             let problem = "must be the same throughout an all_or_nothing batch";
             return Err(Error::invalid("dry_run", problem));
         }
-        Ok(Merged::new(calls))
+        Ok(screened)
     }
 }

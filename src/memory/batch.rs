@@ -139,7 +139,7 @@ impl<'b> LockedBatch<'_, 'b> {
     fn release(mut self) -> Few<Item<'b>> {
         for item in 0..self.items.len() {
             if self.items[item].holds_room {
-                self.work_on(item, |table, call, cx| table.release(call, cx));
+                self.work_on(item, |table, call, cx| table.free_unused(call, cx));
             }
         }
         self.items

@@ -24,11 +24,20 @@ pub(super) struct RoutedCall<'a> {
 
 /// What a batch has worked out ahead for one of its calls. A call does whatever is missing itself.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Ahead<'a> {
+struct Ahead<'a> {
+    /// Set if the call comes straight from its caller, in the hope that its policy screens nothing.
+    is_unscreened: bool,
     reading: Option<Reading>,
     /// That of its key.
     hash: Option<u64>,
     digest: Option<&'a IdDigest>,
+}
+
+/// How far one attempt at a call got.
+enum Progress {
+    Decided,
+    LackedRoom(Shortage),
+    NeedsScreening,
 }
 
 impl InForce {
@@ -86,17 +95,29 @@ impl Tables {
 }
 
 impl Memory {
-    /// Decides one call.
+    /// Decides one call that has been screened.
     #[inline]
     pub(crate) fn run(&self, call: &Call) -> Result<Answer, Error> {
         let mut answer = Answer::BLANK;
-        self.run_into(&mut answer, call, Ahead::default()).map(|()| answer)
+        self.run_into(&mut answer, call, Ahead::default()).map(|_| answer)
+    }
+
+    /// Decides one call, unless its policy needs it screened first. Returns whether it did.
+    ///
+    /// Finding that out here, where the policy is looked up anyway, spares all other calls a lookup.
+    #[inline(always)]
+    pub(crate) fn run_unscreened(&self, answer: &mut Answer, call: &Call) -> Result<bool, Error> {
+        self.run_into(answer, call, Ahead { is_unscreened: true, ..Ahead::default() })
     }
 
     /// Decides `calls` in order, each by itself. They arrived together, so the clock is read once.
-    pub(crate) fn run_each(&self, calls: &[Result<&Call, Error>]) -> Vec<Result<Answer, Error>> {
+    pub(crate) fn run_each(
+        &self,
+        in_force: &InForce,
+        calls: &[Result<&Call, Error>],
+    ) -> Vec<Result<Answer, Error>> {
         let (hashes, digests) = match calls.len() >= SHARDS {
-            true => (self.prefetch(calls), self.prefetch_ids(calls)),
+            true => (self.prefetch(in_force, calls), self.prefetch_ids(calls)),
             false => Default::default(),
         };
         let (reading, mut answers) = (Some(self.clock.read()), Vec::with_capacity(calls.len()));
@@ -104,7 +125,8 @@ impl Memory {
             let slot = answers.push_mut(Ok(Answer::BLANK));
             let Ok(answer) = slot else { continue };
             let digest = digests.get(place).and_then(Option::as_ref);
-            let ahead = Ahead { reading, hash: hashes.get(place).copied(), digest };
+            let ahead =
+                Ahead { is_unscreened: false, reading, hash: hashes.get(place).copied(), digest };
             let call = call.as_ref().map_err(Error::clone);
             if let Err(error) = call.and_then(|call| self.run_into(answer, call, ahead)) {
                 *slot = Err(error);
@@ -115,33 +137,34 @@ impl Memory {
 
     /// Writes the answer in place, since handing it back through each layer is a tenth of a decision.
     #[inline(always)]
-    pub(crate) fn run_into(
-        &self,
-        answer: &mut Answer,
-        call: &Call,
-        ahead: Ahead,
-    ) -> Result<(), Error> {
+    fn run_into(&self, answer: &mut Answer, call: &Call, ahead: Ahead) -> Result<bool, Error> {
         match self.attempt(answer, call, ahead)? {
-            None => Ok(()),
-            Some(shortage) => self.run_when_full(answer, call, shortage),
+            Progress::Decided => Ok(true),
+            Progress::LackedRoom(shortage) => {
+                self.run_when_full(answer, call, shortage).map(|()| true)
+            }
+            Progress::NeedsScreening => Ok(false),
         }
     }
 
-    /// Returns what was short, if the key lacked room.
     #[inline(always)]
     fn attempt(
         &self,
         answer: &mut Answer,
         call: &Call,
-        Ahead { reading, hash, digest }: Ahead,
-    ) -> Result<Option<Shortage>, Error> {
+        Ahead { is_unscreened, reading, hash, digest }: Ahead,
+    ) -> Result<Progress, Error> {
         let (bytes, made) = (call.key.as_bytes(), OnceCell::new());
         let key = hash.map_or_else(|| Hashed::new(bytes), |hash| Hashed { bytes, hash });
         let shard = &self.shards[shard_of(key)];
         let mut state = shard.state.lock();
         self.catch_up(&mut state, self.version());
         let ShardState { in_force, tables, latest, .. } = &mut *state;
-        let (active, picked) = in_force.pick(call, key, &made)?;
+        let active = in_force.get(call.policy)?;
+        if is_unscreened && in_force.screens(active, call) {
+            return Ok(Progress::NeedsScreening);
+        }
+        let picked = active.entry.pick(call, key, &in_force.known_options, &made)?;
         let routed = RoutedCall { call, key, active, picked };
         routed.picked.terms(call.ask).label(answer);
         let table = tables.number_for(&routed);
@@ -156,12 +179,14 @@ impl Memory {
                     .run_once(&call.ask, answer)
             })?;
         } else {
-            let decision = &mut answer.decision;
             tables.work_on(table, &shard.due, &mut cx, |table, cx| {
-                table.run(&key_call, cx, decision)
+                table.run(&key_call, cx, &mut answer.decision);
+                if call.ask.op.action == Action::Inspect {
+                    answer.add_leases(|at| table.leases(&key_call, at, cx));
+                }
             });
         }
-        Ok(cx.shortage)
+        Ok(cx.shortage.map_or(Progress::Decided, Progress::LackedRoom))
     }
 
     /// Making room takes other shards' locks, so it happens between attempts.
@@ -175,7 +200,7 @@ impl Memory {
         self.trim_ids(self.now());
         let mut search = RoomSearch::new();
         while self.make_room(Hashed::new(call.key), shortage, &mut search) {
-            let Some(still) = self.attempt(answer, call, Ahead::default())? else {
+            let Progress::LackedRoom(still) = self.attempt(answer, call, Ahead::default())? else {
                 return Ok(());
             };
             shortage = still;

@@ -160,7 +160,8 @@ impl Memory {
             while let Some(from) = cursor {
                 cursor = log.lock().walk(from, now, |entry| {
                     stored.clear();
-                    _ = postcard::to_io(&(entry.forget_at, entry.receipt), &mut stored);
+                    _ = postcard::to_io(&entry.forget_at, &mut stored);
+                    entry.receipt.encode(&mut stored);
                     add(sink, &entry.digest.0, &stored);
                 });
                 between(sink)?;
@@ -173,8 +174,8 @@ impl Memory {
     pub(crate) fn restore_id(&self, digest: &[u8], stored: &[u8]) -> Result<(), Unreadable> {
         let digest = IdDigest(digest.try_into().map_err(|_| Unreadable)?);
         let (forget_at, receipt): (Micros, _) =
-            postcard::from_bytes(stored).map_err(|_| Unreadable)?;
-        let now = self.now();
+            postcard::take_from_bytes(stored).map_err(|_| Unreadable)?;
+        let (receipt, now) = (Receipt::decode(receipt).ok_or(Unreadable)?, self.now());
         if forget_at > now {
             self.remember(RequestId { digest, ttl: forget_at - now }, Some(receipt), now);
         }

@@ -42,6 +42,12 @@ impl InForce {
         active.ok_or_else(|| Error::UnknownPolicy(policy.into()))
     }
 
+    /// Whether a call to this policy must be screened. One to a front door's own policy never is.
+    #[inline(always)]
+    pub(crate) fn screens(&self, policy: &ActivePolicy, call: &Call) -> bool {
+        self.catalog.screens(&policy.entry) && call.own_rule.is_none()
+    }
+
     /// The call's policy, and what [picking](CatalogEntry::pick) there gives.
     #[inline(always)]
     pub(crate) fn pick<'a>(

@@ -1,7 +1,8 @@
 //! Usage in this process's memory, and the policies that are in force for it.
 //!
-//! Keys are spread over shards, each behind a mutex. Locks are taken in one order: shards from the
-//! lowest to the highest, and then the list of key spaces or the shards of the request ids, in their own order.
+//! Keys are spread over shards, each behind a mutex. Locks are taken in one order: the policies in
+//! force, shards from the lowest to the highest, and then the list of key spaces or the shards of the request
+//! ids, in their own order.
 
 mod batch;
 mod decide;
@@ -18,9 +19,9 @@ mod walk;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-pub(crate) use in_force::InForce;
+pub(crate) use in_force::{ActivePolicy, InForce};
 pub(crate) use walk::SavedKey;
 
 use crate::clock::{Clock, Timekeeper};
@@ -83,6 +84,12 @@ impl Memory {
     /// The policies as they are now. Later changes leave the result as it is.
     pub(crate) fn in_force(&self) -> Arc<InForce> {
         self.in_force.read().clone()
+    }
+
+    /// Keeps any change from appearing until this is dropped, so that a call is screened and decided under
+    /// the same policies. Its holder must not call `in_force`, which would queue behind a waiting change.
+    pub(crate) fn hold_policies(&self) -> RwLockReadGuard<'_, Arc<InForce>> {
+        self.in_force.read()
     }
 
     pub(crate) fn now(&self) -> Micros {

@@ -7,9 +7,9 @@ use std::hint::black_box;
 
 use smallvec::SmallVec;
 
-use super::Memory;
 use super::in_force::ActivePolicy;
 use super::shard::{SHARDS, shard_of};
+use super::{InForce, Memory};
 use crate::error::Error;
 use crate::policy::Call;
 use crate::step::IdDigest;
@@ -32,7 +32,7 @@ impl Memory {
 
     /// Prefetches for the calls that are under the same policy as the first. It changes no verdict.
     /// Returns the hash of every call's key.
-    pub(super) fn prefetch(&self, calls: &[Result<&Call, Error>]) -> Vec<u64> {
+    pub(super) fn prefetch(&self, in_force: &InForce, calls: &[Result<&Call, Error>]) -> Vec<u64> {
         let policy = calls.iter().flatten().next().map_or("", |first| first.policy);
         let (mut hashes, mut keys) = (vec![0; calls.len()], Vec::with_capacity(calls.len()));
         for (call, hash) in calls.iter().zip(&mut hashes) {
@@ -43,7 +43,7 @@ impl Memory {
                 keys.push(key);
             }
         }
-        if let Ok(active) = self.in_force().get(policy) {
+        if let Ok(active) = in_force.get(policy) {
             self.prefetch_keys(active, &keys);
         }
         hashes

@@ -75,7 +75,8 @@ impl Memory {
                 Some(Box::new(PendingChange { next: next.clone(), moves }));
         }
         {
-            // Under this lock, nobody can list the new policies before they decide.
+            // Under this lock, nobody can list the new policies before they decide, and no call is
+            // between being screened and being decided.
             let mut in_force = self.in_force.write();
             self.version.store(next.version, Release);
             *in_force = next;

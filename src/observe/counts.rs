@@ -10,6 +10,7 @@ const REASON_LABELS: &[&str] = &[
     "memory_full",
     "store_down",
     "overloaded",
+    "blocked",
 ];
 
 type ByReason = [u64; REASON_LABELS.len()];
@@ -26,6 +27,7 @@ fn count_of(counts: &mut ByReason, reason: Option<Reason>) -> &mut u64 {
         Some(Reason::MemoryFull) => &mut counts[4],
         Some(Reason::StoreDown) => &mut counts[5],
         Some(Reason::Overloaded) => &mut counts[6],
+        Some(Reason::Blocked) => &mut counts[7],
     }
 }
 
@@ -34,6 +36,7 @@ pub(super) struct Counts {
     /// By whether it was a shadow, and then by whether it was allowed.
     decisions: [[ByReason; 2]; 2],
     pub(super) degraded: u64,
+    pub(super) exempt: u64,
     pub(super) duplicates: u64,
     pub(super) unknown_tiers: u64,
 }
@@ -44,6 +47,7 @@ impl Counts {
             &mut self.decisions[usize::from(answer.shadow)][usize::from(answer.allowed)];
         *count_of(by_reason, answer.reason) += 1;
         self.degraded += u64::from(answer.degraded);
+        self.exempt += u64::from(answer.exempt);
         self.add_call(answer);
     }
 
@@ -57,6 +61,7 @@ impl Counts {
         let sums = self.decisions.iter_mut().flatten().flatten();
         sums.zip(other.decisions.iter().flatten().flatten()).for_each(|(sum, count)| *sum += count);
         self.degraded += other.degraded;
+        self.exempt += other.exempt;
         self.duplicates += other.duplicates;
         self.unknown_tiers += other.unknown_tiers;
     }

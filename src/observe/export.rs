@@ -85,6 +85,8 @@ impl Scrape {
         };
         let help = "Decisions made without the usual state.";
         out.counters("degraded_decisions", help, by_policy(|it| it.degraded))?;
+        let help = "Decisions for keys that an access list exempts.";
+        out.counters("exempt_decisions", help, by_policy(|it| it.exempt))?;
         let help = "Calls that repeated a request id, and so counted nothing.";
         out.counters("duplicate_requests", help, by_policy(|it| it.duplicates))?;
         let help = "Calls that named a tier which their policy does not have.";
@@ -106,6 +108,9 @@ impl Scrape {
         let keys: BTreeMap<_, _> = in_force.key_counts().collect();
         let keys = keys.into_iter().map(|(name, count)| (vec![("policy", name)], count as f64));
         out.gauges("keys", "Keys held in memory.", keys)?;
+        let help =
+            "Entries in all access lists, with those that have ended and wait to be removed.";
+        out.gauge("access_entries", help, in_force.catalog.access_count() as f64)?;
         let help = "The part of memory_bytes that request ids take.";
         out.gauge("request_id_bytes", help, limiter.memory.id_bytes() as f64)?;
         let help = "Request ids that were forgotten before their time, for lack of memory.";

@@ -18,6 +18,7 @@ pub(crate) use sketch::Denied;
 
 use crate::error::Error;
 use crate::limiter::{Limiter, Request};
+use crate::policy::Range;
 use crate::step::{Action, Answer, Reason};
 use crate::strategy::Micros;
 use counts::Counts;
@@ -142,7 +143,10 @@ impl Recorder {
                 Ok(answer) => {
                     if is_limited(answer) {
                         let now = *now.get_or_insert_with(|| self.observer.limiter.memory.now());
-                        tally.denied.add(policy, key, now);
+                        let group = answer
+                            .group_prefix
+                            .and_then(|len| Some(Range::address(key)?.widened_to(len).text()));
+                        tally.denied.add(policy, group.as_deref().unwrap_or(key), now);
                     }
                     if started.is_some() {
                         tally.policies.entry_ref(policy).or_default().add(answer);

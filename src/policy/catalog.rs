@@ -1,10 +1,11 @@
-//! Every policy, tier and override. This is the only place where they are kept.
+//! Every policy, tier, override and access entry. This is the only place where they are kept.
 
 use std::sync::Arc;
 
+use super::access::AccessList;
 use super::by_policy::ByPolicy;
 use super::tier::Tier;
-use super::{Edit, FileDigest, Generation, KeyMap, Override, PolicyRecord};
+use super::{EVERY_POLICY, Edit, FileDigest, Generation, KeyMap, Override, PolicyRecord};
 use crate::error::Error;
 use crate::rule::Rule;
 use crate::table::Hashed;
@@ -15,6 +16,11 @@ pub(crate) struct Catalog {
     pub(crate) policies: KeyMap<Arc<CatalogEntry>>,
     pub(super) override_count: usize,
     tier_count: usize,
+    /// The list of `*`.
+    pub(super) for_every_policy: AccessList,
+    /// In all lists.
+    access_count: usize,
+    ip_policy_count: usize,
     /// The config file as last applied, by policy and then by key, to tell what a new one changes.
     pub(super) file: ByPolicy<str>,
     pub(super) file_history: Vec<FileDigest>,
@@ -22,17 +28,22 @@ pub(crate) struct Catalog {
     newer: ByPolicy<[u8]>,
 }
 
-/// One policy with its tiers and overrides.
+/// One policy with its tiers, overrides and access list.
 #[derive(Clone)]
 pub(crate) struct CatalogEntry {
     pub(crate) record: PolicyRecord,
     pub(crate) tiers: KeyMap<Tier>,
     pub(crate) overrides: KeyMap<Override>,
-    /// How many of those have a rule that this daemon does not know.
+    pub(super) access: AccessList,
+    /// How many overrides have a rule that this daemon does not know.
     unknown_overrides: usize,
 }
 
 impl CatalogEntry {
+    fn is_ip(&self) -> bool {
+        self.record.policy.key_type.0.is_some()
+    }
+
     /// The rule for `key`, and the generation that goes with it.
     pub(crate) fn rule_for(&self, key: &str) -> (&Rule, Generation) {
         self.rule_given(self.overrides.get(key))
@@ -66,6 +77,23 @@ impl Catalog {
         self.policies.get(name).map(|it| &**it).ok_or_else(|| Error::UnknownPolicy(name.into()))
     }
 
+    /// Whether a call to this policy must have its key normalised or looked up in a list.
+    #[inline(always)]
+    pub(crate) fn screens(&self, entry: &CatalogEntry) -> bool {
+        self.screens_any()
+            && (entry.is_ip() || entry.access.entries.len() > 0 || self.for_every_policy.has_text())
+    }
+
+    #[inline(always)]
+    pub(crate) fn screens_any(&self) -> bool {
+        self.access_count | self.ip_policy_count != 0
+    }
+
+    /// With those that have ended and are not yet removed.
+    pub(crate) fn access_count(&self) -> usize {
+        self.access_count
+    }
+
     pub(crate) fn file_history(&self) -> &[FileDigest] {
         &self.file_history
     }
@@ -91,7 +119,7 @@ impl Catalog {
     /// How many edits `to_edits` gives.
     pub(crate) fn entry_count(&self) -> usize {
         let in_force = self.policies.len() + self.tier_count + self.override_count;
-        in_force + self.file.len() + self.newer.len() + 1
+        in_force + self.access_count + self.file.len() + self.newer.len() + 1
     }
 
     /// The edits that build this catalog from nothing.
@@ -113,7 +141,13 @@ impl Catalog {
         let newer =
             self.newer.entries().map(|(policy, entry, to)| Edit::Newer { policy, entry, to });
         let file = self.file.entries().map(|(policy, key, to)| Edit::FileEntry { policy, key, to });
-        policies.chain(newer).chain(file).chain([Edit::FileHistory(self.file_history.clone())])
+        let access = self.access_entries().map(|(policy, (key, to))| Edit::Access {
+            policy: policy.into(),
+            key: key.clone(),
+            to: Some(to.clone()),
+        });
+        let history = Edit::FileHistory(self.file_history.clone());
+        policies.chain(access).chain(newer).chain(file).chain([history])
     }
 
     pub(crate) fn apply(&mut self, edit: Edit) {
@@ -126,18 +160,32 @@ impl Catalog {
                         Some(Tier::new(tier.values.clone(), &record.policy.rule)),
                     );
                 }
-                let (overrides, unknown_overrides) = old
-                    .map(|old| (old.overrides.clone(), old.unknown_overrides))
+                let (overrides, access, unknown_overrides) = old
+                    .map(|old| (old.overrides.clone(), old.access.clone(), old.unknown_overrides))
                     .unwrap_or_default();
-                let entry = CatalogEntry { record, tiers, overrides, unknown_overrides };
-                self.policies.set(name, Some(entry.into()));
+                let entry = CatalogEntry { record, tiers, overrides, access, unknown_overrides };
+                self.ip_policy_count += usize::from(entry.is_ip());
+                let old = self.policies.set(name, Some(entry.into()));
+                self.ip_policy_count -= usize::from(old.is_some_and(|old| old.is_ip()));
             }
             Edit::Policy { name, to: None } => {
                 self.newer.remove_policy(name.clone());
                 if let Some(old) = self.policies.set(name, None) {
                     self.override_count -= old.overrides.len();
                     self.tier_count -= old.tiers.len();
+                    self.access_count -= old.access.entries.len();
+                    self.ip_policy_count -= usize::from(old.is_ip());
                 }
+            }
+            Edit::Access { policy, key, to } => {
+                let list = match self.policies.get_mut(&policy) {
+                    Some(entry) => &mut Arc::make_mut(entry).access,
+                    None if policy == EVERY_POLICY => &mut self.for_every_policy,
+                    None => return,
+                };
+                self.access_count -= list.entries.len();
+                list.set(key, to);
+                self.access_count += list.entries.len();
             }
             Edit::Tier { policy, name, to } => {
                 let Some(entry) = self.policies.get_mut(&policy).map(Arc::make_mut) else { return };

@@ -74,6 +74,11 @@ impl<V> KeyMap<V> {
         self.parts.iter().flat_map(|part| part.iter())
     }
 
+    /// The entries that setting `key` would copy.
+    pub(crate) fn beside(&self, key: &str) -> impl Iterator<Item = (&SmolStr, &V)> + use<'_, V> {
+        self.parts.get(self.part_of(Hashed::new(key))).into_iter().flat_map(|part| part.iter())
+    }
+
     /// The entries whose keys sort after `key`, in order.
     pub(crate) fn sorted_after(&self, key: &str) -> impl Iterator<Item = (&SmolStr, &V)> {
         self.parts.iter().map(|part| part.sorted_after(key)).kmerge_by(|a, b| a.0 < b.0)

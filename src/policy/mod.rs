@@ -1,13 +1,16 @@
-//! Policies, tiers and overrides: what they are, and how they change.
+//! Policies, tiers, overrides and access lists: what they are, and how they change.
 //!
 //! The [`Catalog`] holds them all, and is never changed in place. An operator's [`Change`] becomes
 //! [`Edit`]s to a copy. A store can make those durable before the copy is put in force.
 
+mod access;
+mod address;
 mod by_policy;
 mod catalog;
 #[cfg(feature = "daemon")]
 mod file;
 mod key_map;
+mod key_type;
 mod pick;
 mod plan;
 mod settings;
@@ -18,15 +21,20 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+pub use access::{Access, AccessEntry};
+pub(crate) use access::{EVERY_POLICY, Listing, MAX_ACCESS_ENTRIES, Match};
+pub(crate) use address::{Range, RangeText};
 pub(crate) use catalog::{Catalog, CatalogEntry};
 #[cfg(feature = "daemon")]
-pub(crate) use file::{FilePolicy, PolicyFile};
+pub(crate) use file::{FileAccess, FilePolicy, PolicyFile, Section};
 pub(crate) use key_map::KeyMap;
+pub use key_type::KeyType;
+pub(crate) use key_type::KeyTypeUpdate;
 pub(crate) use pick::{Call, Picked};
 pub(crate) use plan::Change;
 pub use settings::Policy;
 pub(crate) use settings::{DEFAULT_ID_TTL, MAX_ID_TTL, OnStoreError, Update, check_id_ttl};
-pub(crate) use tier::{check_tier_count, tiers_in_file};
+pub(crate) use tier::check_tier_count;
 
 use crate::rule::{Rule, Values};
 
@@ -83,7 +91,7 @@ pub(crate) struct FileDigest(pub(crate) u64);
 /// One entry of the catalog set `to` a value, or removed.
 #[derive(Clone, Debug)]
 pub(crate) enum Edit {
-    /// Removing a policy removes its tiers, its overrides and its newer records.
+    /// Removing a policy removes its tiers, overrides, access list and newer records.
     Policy {
         name: SmolStr,
         to: Option<PolicyRecord>,
@@ -97,6 +105,12 @@ pub(crate) enum Edit {
         policy: SmolStr,
         name: SmolStr,
         to: Option<Arc<Values>>,
+    },
+    /// Here the policy may be `*`.
+    Access {
+        policy: SmolStr,
+        key: SmolStr,
+        to: Option<Listing>,
     },
     /// What the config file said when it was last applied. The empty key is the policy's own entry.
     FileEntry {

@@ -83,8 +83,8 @@ impl CatalogEntry {
             let with_options = known.apply(call.options, rule)?;
             rule = made.get_or_init(|| with_options);
         }
-        if matches!(call.ask.op.action, Action::Refund { .. }) && rule.paces() {
-            return Err(Error::NoRefunds(rule.name()));
+        if matches!(call.ask.op.action, Action::Charge | Action::Refund { .. }) {
+            check_is_taken(call.ask.op.action, rule)?;
         }
         Ok(Picked { rule, source, has_unknown_tier, is_shadow: self.record.policy.shadow })
     }
@@ -92,5 +92,15 @@ impl CatalogEntry {
     /// The request id of a call under this policy.
     pub(crate) fn request_id(&self, digest: IdDigest) -> RequestId {
         RequestId { digest, ttl: self.record.policy.id_ttl }
+    }
+}
+
+/// Refuses a charge or a refund that `rule` has no meaning for.
+#[inline(never)]
+fn check_is_taken(action: Action, rule: &Rule) -> Result<(), Error> {
+    match action {
+        _ if rule.leases() => Err(Error::OnlyLeases(rule.name())),
+        Action::Refund { .. } if rule.paces() => Err(Error::NoRefunds(rule.name())),
+        _ => Ok(()),
     }
 }

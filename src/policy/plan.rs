@@ -4,10 +4,12 @@ use std::fmt;
 
 use smol_str::SmolStr;
 
-use super::{Catalog, Edit, Generation, MAX_OVERRIDES, MAX_POLICIES, Override};
+use super::access::MAX_ACCESS_ENTRIES;
+use super::{Catalog, Edit, Generation, Listing, MAX_OVERRIDES, MAX_POLICIES, Override};
 use super::{Policy, PolicyRecord, Update};
 use crate::error::Error;
 use crate::rule::{Rule, Values};
+use crate::strategy::Micros;
 use crate::text::Quoted;
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,18 @@ pub(crate) enum Change {
         policy: SmolStr,
         tier: SmolStr,
     },
+    /// The policy of these two may be `*`. They are made `now`, by the limiter's clock.
+    SetAccess {
+        policy: SmolStr,
+        key: SmolStr,
+        to: Listing,
+        now: Micros,
+    },
+    DeleteAccess {
+        policy: SmolStr,
+        key: SmolStr,
+        now: Micros,
+    },
     #[cfg(feature = "daemon")]
     LoadFile(std::sync::Arc<super::PolicyFile>),
 }
@@ -70,7 +84,7 @@ impl Catalog {
             next.get_or_insert_with(|| self.clone()).apply(edit);
         })?;
         if let Some(next) = &next {
-            check_counts(next.policies.len(), next.override_count)?;
+            check_counts(next.policies.len(), next.override_count, next.access_count())?;
             retiered.iter().try_for_each(|policy| self.check_tiers(policy, next))?;
         }
         Ok(next)
@@ -83,23 +97,33 @@ impl Catalog {
             }
             Change::SetPolicy { policy, to } => edit(put_policy(policy, self.retuned(policy, to))),
             Change::UpdatePolicy { policy, update } => {
-                let mut record = self.get(policy)?.record.clone();
-                update.apply_to(&mut record.policy);
-                edit(put_policy(policy, record));
+                let to = update.applied_to(&self.get(policy)?.record.policy)?;
+                edit(put_policy(policy, self.retuned(policy, &to)));
             }
             Change::DeletePolicy { policy } => {
                 self.get(policy)?;
                 edit(Edit::Policy { name: policy.clone(), to: None });
             }
             Change::SetOverride { policy, key, rule } => {
-                self.get(policy)?;
-                edit(self.put_override(policy, key, rule));
+                let key = self.get(policy)?.record.policy.key_type.name_of(key)?;
+                edit(self.put_override(policy, &key, rule));
             }
             Change::DeleteOverride { policy, key } => {
-                if self.get(policy)?.overrides.get(key).is_none() {
-                    return Err(Error::UnknownOverride(key.to_string()));
+                // A key is also taken exactly as it is listed, since the key type may have changed.
+                let entry = self.get(policy)?;
+                let (has, key_type) =
+                    (|key: &str| entry.overrides.get(key).is_some(), entry.record.policy.key_type);
+                let key = if has(key) { key.clone() } else { key_type.name_of(key)? };
+                if !has(&key) {
+                    return Err(Error::UnknownOverride(key.into()));
                 }
-                edit(Edit::Override { policy: policy.clone(), key: key.clone(), to: None });
+                edit(Edit::Override { policy: policy.clone(), key, to: None });
+            }
+            Change::SetAccess { policy, key, to, now } => {
+                self.plan_set_access((policy, key), to, *now, edit)?
+            }
+            Change::DeleteAccess { policy, key, now } => {
+                edit(self.plan_delete_access((policy, key), *now)?)
             }
             Change::SetTier { policy, tier, values } => {
                 let to = Some(self.get(policy)?.record.policy.rule.tidy(values)?.into());
@@ -130,7 +154,8 @@ impl Catalog {
 
     /// The policy with new settings, keeping all the usage that can carry over.
     pub(super) fn retuned(&self, name: &str, policy: &Policy) -> PolicyRecord {
-        let Some(old) = self.policies.get(name).map(|it| &it.record) else {
+        let old = self.policies.get(name).map(|it| &it.record);
+        let Some(old) = old.filter(|old| old.policy.key_type == policy.key_type) else {
             return PolicyRecord::fresh(policy.clone());
         };
         let generation = generation_after((&old.policy.rule, old.generation), &policy.rule);
@@ -154,11 +179,13 @@ pub(super) fn put_policy(name: &SmolStr, record: PolicyRecord) -> Edit {
     Edit::Policy { name: name.clone(), to: Some(record) }
 }
 
-pub(super) fn check_counts(policies: usize, overrides: usize) -> Result<(), Error> {
+pub(super) fn check_counts(policies: usize, overrides: usize, access: usize) -> Result<(), Error> {
     if policies > MAX_POLICIES {
         Err(Error::TooMany(MAX_POLICIES, "policies"))
     } else if overrides > MAX_OVERRIDES {
         Err(Error::TooMany(MAX_OVERRIDES, "overrides"))
+    } else if access > MAX_ACCESS_ENTRIES {
+        Err(Error::TooMany(MAX_ACCESS_ENTRIES, "access entries"))
     } else {
         Ok(())
     }
@@ -182,6 +209,12 @@ impl fmt::Display for Change {
             }
             Self::SetTier { policy, tier, values } => write!(f, "SetTier {policy} {tier}:{values}"),
             Self::DeleteTier { policy, tier } => write!(f, "DeleteTier {policy} {tier}"),
+            Self::SetAccess { policy, key, to, .. } => {
+                write!(f, "SetAccess {policy} {}: {to}", Quoted(key))
+            }
+            Self::DeleteAccess { policy, key, .. } => {
+                write!(f, "DeleteAccess {policy} {}", Quoted(key))
+            }
             #[cfg(feature = "daemon")]
             Self::LoadFile(file) => write!(f, "load of {} policies", file.policies().len()),
         }

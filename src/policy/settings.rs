@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::{KeyType, KeyTypeUpdate};
 use crate::error::Error;
 use crate::rule::Rule;
 use crate::strategy::Micros;
@@ -24,6 +25,8 @@ pub struct Policy {
     pub max_keys: Option<u64>,
     /// How long a request id is remembered: two minutes unless set, and at most a day.
     pub id_ttl: Micros,
+    /// Whether its keys are text or addresses. To change this starts every key fresh.
+    pub key_type: KeyType,
     pub(crate) on_store_error: OnStoreError,
 }
 
@@ -35,6 +38,7 @@ impl Policy {
             shadow: false,
             max_keys: None,
             id_ttl: DEFAULT_ID_TTL,
+            key_type: KeyType::TEXT,
             on_store_error: OnStoreError::Local,
         }
     }
@@ -54,7 +58,7 @@ impl fmt::Display for Policy {
         if self.id_ttl != DEFAULT_ID_TTL {
             write!(f, " id_ttl={}s", self.id_ttl.as_secs_f64())?;
         }
-        Ok(())
+        write!(f, "{}", self.key_type)
     }
 }
 
@@ -75,13 +79,18 @@ pub(crate) struct Update {
     pub(crate) shadow: Option<bool>,
     pub(crate) on_store_error: Option<OnStoreError>,
     pub(crate) id_ttl: Option<Micros>,
+    pub(crate) key_type: KeyTypeUpdate,
 }
 
 impl Update {
-    pub(super) fn apply_to(&self, policy: &mut Policy) {
-        policy.shadow = self.shadow.unwrap_or(policy.shadow);
-        policy.on_store_error = self.on_store_error.unwrap_or(policy.on_store_error);
-        policy.id_ttl = self.id_ttl.unwrap_or(policy.id_ttl);
+    pub(super) fn applied_to(&self, policy: &Policy) -> Result<Policy, Error> {
+        Ok(Policy {
+            shadow: self.shadow.unwrap_or(policy.shadow),
+            on_store_error: self.on_store_error.unwrap_or(policy.on_store_error),
+            id_ttl: self.id_ttl.unwrap_or(policy.id_ttl),
+            key_type: self.key_type.applied_to(policy.key_type)?,
+            ..policy.clone()
+        })
     }
 }
 
@@ -90,7 +99,8 @@ impl fmt::Display for Update {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shadow.map_or(Ok(()), |shadow| write!(f, " shadow={shadow}"))?;
         self.on_store_error.map_or(Ok(()), |it| write!(f, " on_store_error={}", it.name()))?;
-        self.id_ttl.map_or(Ok(()), |ttl| write!(f, " id_ttl={}s", ttl.as_secs_f64()))
+        self.id_ttl.map_or(Ok(()), |ttl| write!(f, " id_ttl={}s", ttl.as_secs_f64()))?;
+        write!(f, "{}", self.key_type)
     }
 }
 

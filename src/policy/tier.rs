@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smol_str::SmolStr;
-
 use super::{Catalog, CatalogEntry};
 use crate::error::Error;
 use crate::rule::{Rule, Values};
@@ -24,17 +22,6 @@ impl Tier {
     pub(super) fn new(values: Arc<Values>, policy: &Rule) -> Self {
         Self { rule: policy.varied(&values).map_err(Box::new), values }
     }
-}
-
-/// The name under which a policy's tiers are among the entries of the config file as last applied. A
-/// key of an override can be any text, but no policy's name has an `@`.
-pub(crate) fn tiers_in_file(policy: &str) -> SmolStr {
-    smol_str::format_smolstr!("{policy}@tiers")
-}
-
-/// The policy that [`tiers_in_file`] made `name` for, if it did.
-pub(super) fn policy_of_tiers(name: &str) -> Option<&str> {
-    name.strip_suffix("@tiers")
 }
 
 pub(crate) fn check_tier_count(tiers: usize) -> Result<(), Error> {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Rule;
-use crate::step::{Decision, Effect, Now, Op, Unreadable, Usage, step};
-use crate::strategy::{Algorithm, Micros};
+use crate::step::{Decision, Effect, Now, Op, Unreadable, Usage, leases, step};
+use crate::strategy::{Algorithm, Lease, Micros};
 
 /// One key's usage, or none for a new key. Each call brings its own rule, since the numbers may
 /// have changed between two calls on the key.
@@ -17,6 +17,9 @@ pub(crate) trait Decoded {
     fn step(&mut self, rule: &Rule, op: Op, now: Now) -> (Decision, Effect);
 
     fn apply(&mut self, rule: &Rule, effect: Effect);
+
+    /// The leases that an inspection shows, which was decided at the time `at`.
+    fn leases(&mut self, rule: &Rule, at: Micros, now: Now) -> Vec<Lease>;
 }
 
 pub(super) struct Value<A: Algorithm> {
@@ -59,9 +62,12 @@ impl<A: Algorithm> Decoded for Value<A> {
         match effect {
             Effect::None => {}
             Effect::Forget => *usage = None,
-            Effect::Count { .. } | Effect::Refund { .. } => {
-                usage.get_or_insert_default().apply(rule, effect);
-            }
+            _ => usage.get_or_insert_default().apply(rule, effect),
         }
+    }
+
+    fn leases(&mut self, rule: &Rule, at: Micros, now: Now) -> Vec<Lease> {
+        let (rule, usage) = self.parts(rule);
+        leases(rule, usage.as_ref(), at, now)
     }
 }

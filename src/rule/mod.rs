@@ -39,7 +39,10 @@ pub struct Rule {
 trait AnyAlgorithm: Any + Send + Sync {
     fn info(&self) -> StrategyInfo;
     fn numbers(&self) -> Vec<f64>;
+    fn derived_numbers(&self) -> &'static [&'static str];
     fn texts(&self) -> Vec<String>;
+    fn blocks(&self) -> bool;
+    fn leases(&self) -> bool;
     fn limit_and_window(&self) -> (u64, Micros);
     fn usage_kind(&self) -> (&'static str, u64);
     fn script_numbers(&self, time: Micros) -> Option<Vec<f64>>;
@@ -57,8 +60,20 @@ impl<A: Algorithm> AnyAlgorithm for A {
         self.config()
     }
 
+    fn derived_numbers(&self) -> &'static [&'static str] {
+        self.derived_parameters()
+    }
+
     fn texts(&self) -> Vec<String> {
         self.options()
+    }
+
+    fn blocks(&self) -> bool {
+        self.blocking().is_some()
+    }
+
+    fn leases(&self) -> bool {
+        self.leasing().is_some()
     }
 
     fn limit_and_window(&self) -> (u64, Micros) {
@@ -104,7 +119,14 @@ impl Rule {
         self.algorithm.info().names.options.iter().map(|it| it.name).zip(self.algorithm.texts())
     }
 
+    /// The values that make this rule again. A number that follows others is left out, and so goes on doing that.
     pub(crate) fn values(&self) -> Values {
+        let (mut values, derived) = (self.all_values(), self.algorithm.derived_numbers());
+        values.numbers.retain(|(name, _)| !derived.contains(&&**name));
+        values
+    }
+
+    fn all_values(&self) -> Values {
         let options = self.options().map(|(name, value)| (name.into(), value.into())).collect();
         Values { options, ..Values::new(self.config(), []) }
     }
@@ -128,14 +150,24 @@ impl Rule {
         self.varied(changes).map(|_| changes.tidied(self.algorithm.info().names))
     }
 
-    /// Whether it has anything that format 1 of the state folder could not hold.
-    pub(crate) fn has_options_or_defaults(&self) -> bool {
+    /// Whether it has anything that the first release lacks, and so format 1 of the state folder.
+    pub(crate) fn is_newer_than_format_1(&self) -> bool {
         let names = self.algorithm.info().names;
-        !names.options.is_empty() || !names.optional.is_empty()
+        !names.options.is_empty() || !names.optional.is_empty() || self.leases()
     }
 
     pub(crate) fn paces(&self) -> bool {
         self.algorithm.info().paces
+    }
+
+    /// Whether it can put a key in a block, where even a cost of 0 is denied.
+    pub(crate) fn blocks(&self) -> bool {
+        self.algorithm.blocks()
+    }
+
+    /// Whether what it allows is held as a lease.
+    pub(crate) fn leases(&self) -> bool {
+        self.algorithm.leases()
     }
 
     pub(crate) fn limit(&self) -> u64 {

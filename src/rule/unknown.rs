@@ -30,6 +30,11 @@ impl Rule {
             Some(UnknownRule { strategy, values, .. }) => (strategy, values.clone()),
         }
     }
+
+    /// The same for people to read, with every number that is in force.
+    pub(crate) fn as_listed(&self) -> (&str, Values) {
+        self.as_unknown().map_or_else(|| (self.name(), self.all_values()), |_| self.as_given())
+    }
 }
 
 impl Algorithm for UnknownRule {

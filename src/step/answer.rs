@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::{BatchRole, Decision, Reason};
-use crate::strategy::Micros;
+use crate::strategy::{Lease, Micros};
 
 /// The answer to a [`Request`](crate::Request). The fields of its [`Decision`] can be read directly,
 /// as in `answer.allowed`.
@@ -18,6 +18,13 @@ pub struct Answer {
     pub source: Source,
     /// Whether an earlier call had its request id, so that this one counted nothing.
     pub duplicate: bool,
+    /// Whether an access list exempts its key, so that no usage was read or changed.
+    pub exempt: bool,
+    /// The prefix length of its address's group, if the key that was given is not that group's name.
+    pub(crate) group_prefix: Option<u8>,
+    /// For an inspection, of a key that holds any.
+    #[expect(clippy::box_collection, reason = "every answer has the room for this")]
+    pub(crate) leases: Option<Box<Vec<Lease>>>,
     /// Whether it named a tier that its policy does not have.
     pub(crate) has_unknown_tier: bool,
     pub(crate) role: BatchRole,
@@ -44,6 +51,9 @@ impl Answer {
         shadow: false,
         source: Source::Policy,
         duplicate: false,
+        exempt: false,
+        group_prefix: None,
+        leases: None,
         has_unknown_tier: false,
         role: BatchRole::Required,
         overruled: None,
@@ -52,6 +62,23 @@ impl Answer {
     /// Whether it is denied for its own sake, and not for its batch's.
     pub(crate) fn is_at_fault(&self) -> bool {
         !self.allowed && self.reason != Some(Reason::BatchDenied)
+    }
+
+    /// Adds to an inspection's answer the leases that `list` gives for the time of its decision.
+    #[cold]
+    pub(crate) fn add_leases(&mut self, list: impl FnOnce(Micros) -> Vec<Lease>) {
+        self.leases = Some(list(self.decided_at)).filter(|it| !it.is_empty()).map(Box::new);
+    }
+
+    /// Makes it the answer to an item of an all-or-nothing batch that was denied.
+    pub(crate) fn deny_with_its_batch(&mut self) {
+        let decision = &mut self.decision;
+        // A repeat still holds what its first call acquired.
+        decision.lease = decision.lease.filter(|_| self.duplicate);
+        if decision.allowed && self.role != BatchRole::Ignored {
+            (decision.allowed, decision.delay) = (false, Micros::ZERO);
+            decision.reason = Some(Reason::BatchDenied);
+        }
     }
 
     /// Lets a shadow request through, keeping the reason that it would have been denied for. This

@@ -40,7 +40,7 @@ impl Ask {
     #[inline(always)]
     pub(crate) fn allow(cost: u64) -> Self {
         Self {
-            op: Op { action: Action::Allow, cost, caller_time: None },
+            op: Op { action: Action::Allow, cost, caller_time: None, lease: None },
             dry_run: false,
             role: BatchRole::Required,
             shadow: false,
@@ -99,8 +99,8 @@ pub(crate) fn run_one(storage: &mut impl Storage, op: Op, dry_run: bool, decisio
         return;
     }
     storage.apply(0, effect);
-    if let Effect::Refund { .. } | Effect::Forget = effect {
-        *decision = storage.step(0, op.look()).0;
+    if !matches!(effect, Effect::None | Effect::Count { .. }) {
+        *decision = Decision { lease: decision.lease, ..storage.step(0, op.look()).0 };
     }
 }
 

@@ -1,6 +1,6 @@
 //! What is decided for one key.
 
-use crate::strategy::Micros;
+use crate::strategy::{LeaseId, Micros};
 
 /// The answer for one key. Its waits count from the request's own time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,9 @@ pub struct Decision {
     pub decided_at: Micros,
     /// The usual state could not be used.
     pub degraded: bool,
+    /// Under `concurrency`, the lease that the request now holds. Renew it while the work goes on, and
+    /// then release it.
+    pub lease: Option<LeaseId>,
     /// Zero stands for none.
     pub(crate) available_after: Micros,
     /// What the key has used. It is worked out only for an inspection.
@@ -50,6 +53,8 @@ pub enum Reason {
     StoreDown,
     /// Too many calls were waiting on the shared store.
     Overloaded,
+    /// An access list blocks the key.
+    Blocked,
 }
 
 impl Default for Decision {
@@ -71,6 +76,7 @@ impl Decision {
         delay: Micros::ZERO,
         decided_at: Micros::ZERO,
         degraded: false,
+        lease: None,
         available_after: Micros::ZERO,
         used: 0,
         counted_within_limit: 0,

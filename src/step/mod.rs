@@ -7,18 +7,20 @@
 mod answer;
 mod atomic;
 mod decision;
+mod receipt;
 mod request_id;
 mod usage;
 
 pub use answer::{Answer, Source};
 pub(crate) use atomic::{Ask, BatchRole, Storage, passes, run_one};
 pub use decision::{Decision, Reason};
-pub(crate) use request_id::{
-    IdDigest, IdStorage, IdUse, Receipt, RequestId, by_key, run_batch, run_once,
-};
+pub(crate) use receipt::Receipt;
+pub(crate) use request_id::{IdDigest, IdStorage, IdUse, RequestId, by_key, run_batch, run_once};
 pub(crate) use usage::{Effect, Unreadable, Usage};
 
-use crate::strategy::{Algorithm, Fit, Micros, Moment};
+use crate::strategy::{Algorithm, Fit, Lease, LeaseId, Leasing, Micros, Moment};
+
+const MAX_LEASES_SHOWN: usize = 100;
 
 /// What a caller asks of one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +29,13 @@ pub(crate) struct Op {
     pub(crate) cost: u64,
     /// The caller's own time, if it gave one.
     pub(crate) caller_time: Option<Micros>,
+    /// The lease to renew or release, or the id for the one that an `Allow` would acquire.
+    pub(crate) lease: Option<LeaseId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
-    /// Decide, and count if allowed. A cost of 0 is always allowed.
+    /// Decide, and count if allowed. A cost of 0 is allowed unless the key is in a block.
     Allow,
     /// Decide, and count either way, as Envoy's ratelimit does. An overdrawn key is denied even at a
     /// cost of 0.
@@ -42,20 +46,43 @@ pub(crate) enum Action {
     Refund { charged_at: Option<Micros> },
     /// Make the key the same as a new one.
     Reset,
-    /// Report the key as it stands, and what it has used.
+    /// Give the op's lease its whole time again, if the key still holds it.
+    Renew,
+    /// End the op's lease, if the key still holds it.
+    Release,
+    /// Report the key as it stands.
+    Look,
+    /// The same, with what it has used and the leases that it holds.
     Inspect,
+}
+
+impl Action {
+    /// Whether it adds to the key's usage if it can.
+    #[inline(always)]
+    pub(crate) fn spends(self) -> bool {
+        matches!(self, Self::Allow | Self::Hit | Self::Charge)
+    }
 }
 
 impl Op {
     /// The operation that reports the key as it stands, at the same time as this one.
     pub(crate) fn look(self) -> Self {
-        Self { action: Action::Allow, cost: 0, ..self }
+        Self { action: Action::Look, cost: 0, lease: None, ..self }
     }
 
-    /// Whether it can be denied.
+    /// Whether it is denied if its cost does not fit.
     #[inline(always)]
     pub(crate) fn is_judged(self) -> bool {
         self.action == Action::Hit || (self.action == Action::Allow && self.cost > 0)
+    }
+
+    /// What it is under a strategy that hands out leases. An id is picked ahead of the step, so that the
+    /// step stays pure and a store's script can be given the same one.
+    pub(crate) fn with_new_lease(self, dry_run: bool) -> Self {
+        match self.action {
+            Action::Allow if !dry_run => Self { lease: Some(LeaseId::new()), ..self },
+            _ => self,
+        }
     }
 }
 
@@ -72,8 +99,8 @@ pub(crate) struct Now {
 
 /// Decides `op` under `rule`, for a key that has `usage` or is new.
 ///
-/// The decision describes the key with the effect applied, except after a refund or a reset. Those
-/// are known only once they are applied, so [`run_one`] then looks again.
+/// The decision describes the key with the effect applied, if that is a count. Any other is known only
+/// once it is applied, so [`run_one`] then looks again.
 #[inline(always)]
 pub(crate) fn step<A: Algorithm>(
     rule: &A,
@@ -86,7 +113,10 @@ pub(crate) fn step<A: Algorithm>(
     let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last));
     let at = Moment::new(last, asked_at);
 
+    let blocking = rule.blocking().filter(|_| op.action.spends());
+    let blocked_for = blocking.and_then(|it| it.blocked_for(state, at));
     let (reason, retry_after) = match op.is_judged() {
+        _ if blocked_for.is_some() => (Some(Reason::OverLimit), blocked_for),
         false => (None, None),
         true if op.cost > rule.limit() => (Some(Reason::CostExceedsLimit), None),
         true => match rule.decide(state, at, op.cost) {
@@ -97,9 +127,15 @@ pub(crate) fn step<A: Algorithm>(
     let allowed = reason.is_none();
     let counted = match op.action {
         Action::Allow if allowed => op.cost,
-        Action::Hit | Action::Charge => op.cost,
-        Action::Allow | Action::Refund { .. } | Action::Reset | Action::Inspect => 0,
+        Action::Hit | Action::Charge if blocked_for.is_none() => op.cost,
+        _ => 0,
     };
+    let lease = rule.leasing().and_then(|leasing| {
+        op.lease.filter(|id| match op.action {
+            Action::Renew | Action::Release => leasing.holds(state, at, *id),
+            _ => counted > 0,
+        })
+    });
 
     let standing = rule.standing(state, at, counted);
     let mut decision = Decision {
@@ -116,6 +152,7 @@ pub(crate) fn step<A: Algorithm>(
         available_after: Micros::ZERO,
         used: if op.action == Action::Inspect { rule.amount_used(state, at) } else { 0 },
         counted_within_limit: 0,
+        lease,
     };
     if standing.remaining == 0 {
         decision.available_after = match retry_after {
@@ -136,18 +173,36 @@ pub(crate) fn step<A: Algorithm>(
         }
     }
 
-    let effect = match op.action {
-        Action::Reset if usage.is_some() => Effect::Forget,
-        Action::Refund { charged_at } if live.is_some() => {
+    let effect = match (op.action, lease) {
+        (Action::Reset, _) if usage.is_some() => Effect::Forget,
+        (Action::Refund { charged_at }, _) if live.is_some() => {
             Effect::Refund { cost: op.cost, at, charged_at }
         }
+        (Action::Renew, Some(lease)) => {
+            Effect::Renew { lease, at, kept_from: now.time + (at.now - asked_at) + grace }
+        }
+        (Action::Release, Some(lease)) => Effect::Release { lease },
         _ if counted > 0 => {
             let forget_at = now.time + decision.reset_after + grace;
-            Effect::Count { cost: counted, at, as_new: live.is_none(), forget_at }
+            Effect::Count { cost: counted, lease, at, as_new: live.is_none(), forget_at }
         }
         _ => Effect::None,
     };
     (decision, effect)
+}
+
+/// The leases that an inspection shows, of a key that has `usage` and was stepped at the time `at`.
+pub(crate) fn leases<A: Algorithm>(
+    rule: &A,
+    usage: Option<&Usage<A::State>>,
+    at: Micros,
+    now: Now,
+) -> Vec<Lease> {
+    let held = rule.leasing().zip(usage.filter(|usage| usage.is_live(now.time)));
+    let list = |(it, usage): (&dyn Leasing<_>, &Usage<_>)| {
+        it.list(&usage.state, Moment::new(usage.last, at), MAX_LEASES_SHOWN)
+    };
+    held.map(list).unwrap_or_default()
 }
 
 /// How long until a cost of 1 fits, for a key that has nothing left with `cost` counted. It is zero
@@ -173,6 +228,11 @@ fn report_overdraft<A: Algorithm>(
 ) {
     let fitted = rule.standing(state, at, 0).remaining.min(cost);
     decision.counted_within_limit = u32::try_from(fitted).unwrap_or(u32::MAX);
+    if rule.blocking().is_some() {
+        // It has started a block.
+        decision.retry_after = decision.retry_after.and(decision.available_after());
+        return;
+    }
     // A retry has to fit on top of this one. At the latest it does so when the key is as new.
     let both = cost.checked_mul(2).filter(|both| *both <= rule.limit());
     decision.retry_after =

@@ -4,12 +4,11 @@
 //! finds one is a repeat: it is answered from the receipt, and changes nothing.
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
 use smallvec::{SmallVec, smallvec};
 
 use super::atomic::run_all_or_nothing;
-use super::{Action, Answer, Ask, Decision, Effect, Op, Storage, passes, run_one};
+use super::{Action, Answer, Ask, Decision, Effect, Op, Receipt, Storage, passes, run_one};
 use crate::error::Error;
 use crate::strategy::Micros;
 
@@ -37,13 +36,14 @@ pub(crate) struct RequestId {
     pub(crate) ttl: Micros,
 }
 
-/// What is remembered of a call. Its serialized form is part of both stored formats.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Receipt {
-    cost: u64,
-    decided_at: Micros,
-    /// Counted from `decided_at`.
-    delay: Micros,
+/// What is found under a call's id.
+#[derive(Clone, Copy)]
+enum Earlier {
+    Nothing,
+    /// The call that this one repeats.
+    Call(Receipt),
+    /// A call whose lease has ended since, so that this one is decided afresh.
+    EndedLease,
 }
 
 /// A storage that also holds the id of each item that has one.
@@ -76,12 +76,15 @@ impl IdDigest {
 /// Decides the storage's only item, and counts it unless it is a repeat.
 pub(crate) fn run_once(storage: &mut impl IdStorage, ask: &Ask) -> Result<Answer, Error> {
     let mut answer = ask.answer(Decision::default());
-    if let Some(first) = first_call(storage, 0, ask)? {
-        answer.decision = storage.step(0, ask.op.look()).0;
-        answer_again(first, asked_at(storage, ask), &mut answer);
-    } else {
-        run_one(storage, ask.op, ask.dry_run, &mut answer.decision);
-        leave_receipt(storage, 0, ask, &answer.decision);
+    match earlier(storage, 0, ask)? {
+        Earlier::Call(first) => {
+            answer.decision = storage.step(0, ask.op.look()).0;
+            answer_again(first, asked_at(storage, ask), &mut answer);
+        }
+        found => {
+            run_one(storage, ask.op, ask.dry_run, &mut answer.decision);
+            leave_receipt(storage, 0, ask, &answer.decision, found);
+        }
     }
     Ok(answer)
 }
@@ -92,16 +95,21 @@ pub(crate) fn run_batch(storage: &mut impl IdStorage, asks: &[Ask]) -> Vec<Resul
     if asks.iter().all(|ask| ask.id == IdUse::None) {
         return run_all_or_nothing(storage, asks).into_iter().map(Ok).collect();
     }
-    let firsts: Vec<_> =
-        (0..).zip(asks).map(|(item, ask)| first_call(storage, item, ask)).collect();
+    let found: Vec<_> = (0..).zip(asks).map(|(item, ask)| earlier(storage, item, ask)).collect();
     let keys = by_key(asks.iter());
     let summed = |items: &Items| {
-        let new = items.iter().filter(|item| matches!(firsts[**item], Ok(None)));
-        let cost = new.map(|item| asks[*item].op.cost).fold(0, u64::saturating_add);
-        Ask { op: Op { cost, ..asks[items[0]].op }, ..asks[items[0]] }
+        let is_new =
+            |item: &&usize| matches!(found[**item], Ok(Earlier::Nothing | Earlier::EndedLease));
+        let costs = items.iter().filter(is_new).map(|item| asks[*item].op.cost);
+        let ask @ Ask { op, .. } = asks[items[0]];
+        // Repeats fit even in a block, which would deny a cost of 0.
+        Ask {
+            op: costs.reduce(u64::saturating_add).map_or(op.look(), |cost| Op { cost, ..op }),
+            ..ask
+        }
     };
     let sums: Vec<_> = keys.iter().map(summed).collect();
-    let mut by_key = ByKey { storage, keys: &keys, vetoed: firsts.iter().any(Result::is_err) };
+    let mut by_key = ByKey { storage, keys: &keys, vetoed: found.iter().any(Result::is_err) };
     let decided = run_all_or_nothing(&mut by_key, &sums);
     let is_counted = !by_key.vetoes() && passes(decided.iter().map(Ok));
 
@@ -110,11 +118,12 @@ pub(crate) fn run_batch(storage: &mut impl IdStorage, asks: &[Ask]) -> Vec<Resul
         .zip(decided)
         .flat_map(|(items, it)| items.iter().map(move |item| (*item, it.clone())));
     let answers =
-        items.sorted_by_key(|(item, _)| *item).zip(firsts).map(|((item, mut answer), first)| {
-            match first? {
-                Some(first) => answer_again(first, asked_at(storage, &asks[item]), &mut answer),
-                None if is_counted => leave_receipt(storage, item, &asks[item], &answer.decision),
-                None => {}
+        items.sorted_by_key(|(item, _)| *item).zip(found).map(|((item, mut answer), found)| {
+            let ask = &asks[item];
+            match found? {
+                Earlier::Call(first) => answer_again(first, asked_at(storage, ask), &mut answer),
+                found if is_counted => leave_receipt(storage, item, ask, &answer.decision, found),
+                _ => {}
             }
             Ok(answer)
         });
@@ -155,22 +164,33 @@ impl<S: Storage> Storage for ByKey<'_, S> {
     }
 }
 
-/// The receipt of the call that `ask` repeats, if it is a repeat.
-fn first_call(
+fn earlier(storage: &mut impl IdStorage, item: usize, ask: &Ask) -> Result<Earlier, Error> {
+    let Some(first) = (ask.id == IdUse::Once).then(|| storage.recall(item)).flatten() else {
+        return Ok(Earlier::Nothing);
+    };
+    // A lease is held if it could be renewed, and a step by itself changes nothing.
+    let renewal = Op { action: Action::Renew, lease: first.lease(), ..ask.op };
+    if renewal.lease.is_some() && storage.step(item, renewal).0.lease.is_none() {
+        return Ok(Earlier::EndedLease);
+    }
+    Error::same_cost(first.cost, ask.op.cost).map(|()| Earlier::Call(first))
+}
+
+fn leave_receipt(
     storage: &mut impl IdStorage,
     item: usize,
     ask: &Ask,
-) -> Result<Option<Receipt>, Error> {
-    let first = (ask.id == IdUse::Once).then(|| storage.recall(item)).flatten();
-    first.map(|first| Error::same_cost(first.cost, ask.op.cost).map(|()| first)).transpose()
-}
-
-fn leave_receipt(storage: &mut impl IdStorage, item: usize, ask: &Ask, decision: &Decision) {
+    decision: &Decision,
+    found: Earlier,
+) {
     match ask.id {
         IdUse::Once if !ask.dry_run && ask.op.cost > 0 && decision.fits() => {
-            let Decision { decided_at, delay, .. } = *decision;
+            if let Earlier::EndedLease = found {
+                storage.remember(item, None);
+            }
+            let Decision { decided_at, delay, lease, .. } = *decision;
             let delay = asked_at(storage, ask) + delay - decided_at;
-            storage.remember(item, Some(Receipt { cost: ask.op.cost, decided_at, delay }));
+            storage.remember(item, Some(Receipt::new(ask.op.cost, decided_at, delay, lease)));
         }
         IdUse::Undo => storage.remember(item, None),
         IdUse::Once | IdUse::None => {}
@@ -179,14 +199,15 @@ fn leave_receipt(storage: &mut impl IdStorage, item: usize, ask: &Ask, decision:
 
 /// Makes an `answer` that says how the key stands into that of a repeat.
 fn answer_again(first: Receipt, asked_at: Micros, answer: &mut Answer) {
-    let is_paced = first.delay > Micros::ZERO;
+    let is_paced = first.delay() > Micros::ZERO;
     answer.duplicate = true;
     answer.decision = Decision {
         allowed: true,
         reason: None,
         retry_after: None,
         decided_at: first.decided_at,
-        delay: if is_paced { first.decided_at + first.delay - asked_at } else { Micros::ZERO },
+        delay: if is_paced { first.decided_at + first.delay() - asked_at } else { Micros::ZERO },
+        lease: first.lease(),
         ..answer.decision
     };
 }

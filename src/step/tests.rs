@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::strategy::{
-    CalendarWindow, FixedWindow, LeakyBucket, SlidingWindowCounter, SlidingWindowLog, TokenBucket,
+    CalendarWindow, Concurrency, FixedWindow, LeakyBucket, Lockout, SlidingWindowCounter,
+    SlidingWindowLog, TokenBucket,
 };
 
 fn clock(time: Micros) -> Now {
@@ -17,10 +18,10 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
         time = time + Micros::new(random.u64(..rule.window().get() / 4));
         let actions =
             [Action::Allow, Action::Hit, Action::Charge, Action::Refund { charged_at: None }];
-        let op = Op {
-            action: random.choice(actions).unwrap(),
-            cost: random.u64(..4),
-            caller_time: None,
+        let (action, cost) = (random.choice(actions).unwrap(), random.u64(..4));
+        let op = match rule.leasing() {
+            None => Op { action, cost, caller_time: None, lease: None },
+            Some(_) => Ask::allow(cost).op.with_new_lease(false),
         };
         let (decision, effect) = step(&rule, Some(&usage), op, clock(time));
         usage.apply(&rule, effect);
@@ -52,6 +53,9 @@ fn a_decision_describes_the_key_with_its_effect_applied() {
     decisions_describe_their_effects(SlidingWindowCounter::new(5, window).unwrap());
     decisions_describe_their_effects(TokenBucket::new(5.0, 3.0).unwrap());
     decisions_describe_their_effects(LeakyBucket::new(5.0, 3.0).unwrap());
+    decisions_describe_their_effects(Concurrency::new(5, window).unwrap());
+    let lockout = Lockout::new(5, window, window / 10).unwrap();
+    decisions_describe_their_effects(lockout.growing(2, window / 2).unwrap());
 }
 
 #[test]
@@ -67,7 +71,7 @@ fn each_operation_on_a_spent_key_has_its_own_effect() {
         (Action::Reset, 1, true, "Forget"),
     ] {
         let (decision, got) =
-            step(&rule, Some(&spent), Op { action, cost, caller_time: None }, now);
+            step(&rule, Some(&spent), Op { action, cost, ..Ask::allow(0).op }, now);
         assert_eq!(decision.allowed, allowed, "{action:?}");
         assert!(format!("{got:?}").starts_with(effect), "{action:?} gave {got:?}");
     }

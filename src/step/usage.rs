@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Now, Op};
 use crate::clock::RIDE_OUT;
-use crate::strategy::{Algorithm, Micros, Moment};
+use crate::strategy::{Algorithm, LeaseId, Micros, Moment};
 
 /// An algorithm's state for one key, with the two times that no algorithm has to look after.
 ///
@@ -26,6 +26,7 @@ pub(crate) enum Effect {
     /// With `as_new`, whatever the key holds has expired, and counting starts from nothing.
     Count {
         cost: u64,
+        lease: Option<LeaseId>,
         at: Moment,
         as_new: bool,
         forget_at: Micros,
@@ -34,6 +35,15 @@ pub(crate) enum Effect {
         cost: u64,
         at: Moment,
         charged_at: Option<Micros>,
+    },
+    /// The key is then forgotten at `kept_from`, plus the time until it is new.
+    Renew {
+        lease: LeaseId,
+        at: Moment,
+        kept_from: Micros,
+    },
+    Release {
+        lease: LeaseId,
     },
     /// The storage removes the key.
     Forget,
@@ -67,21 +77,37 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     pub(crate) fn apply<A: Algorithm<State = S>>(&mut self, rule: &A, effect: Effect) {
         match effect {
             Effect::None => {}
-            Effect::Count { cost, at, as_new, forget_at } => {
+            Effect::Count { cost, lease, at, as_new, forget_at } => {
                 if as_new {
                     self.state = S::default();
                 }
-                rule.commit(&mut self.state, at, cost);
+                match rule.leasing().zip(lease) {
+                    Some((leasing, id)) => leasing.acquire(&mut self.state, at, cost, id),
+                    None => rule.commit(&mut self.state, at, cost),
+                }
                 (self.last, self.forget_at) = (at.now, forget_at);
             }
             Effect::Refund { cost, at, charged_at } => {
-                let by_clock = self.was_counted_by_clock(rule);
-                rule.refund(&mut self.state, at, cost, charged_at);
-                if by_clock {
-                    self.forget_at = self.reset_at(rule);
-                }
+                self.give_back(rule, |state| rule.refund(state, at, cost, charged_at));
             }
+            Effect::Renew { lease, at, kept_from } => {
+                rule.leasing().into_iter().for_each(|it| it.renew(&mut self.state, at, lease));
+                self.last = at.now;
+                self.forget_at = kept_from + (self.reset_at(rule) - at.now);
+            }
+            Effect::Release { lease } => self.give_back(rule, |state| {
+                rule.leasing().into_iter().for_each(|it| it.release(state, lease));
+            }),
             Effect::Forget => *self = Self::default(),
+        }
+    }
+
+    /// Makes a `change` that leaves the key's last time alone, and may bring its reset nearer.
+    fn give_back<A: Algorithm<State = S>>(&mut self, rule: &A, change: impl FnOnce(&mut S)) {
+        let by_clock = self.was_counted_by_clock(rule);
+        change(&mut self.state);
+        if by_clock {
+            self.forget_at = self.reset_at(rule);
         }
     }
 

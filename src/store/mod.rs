@@ -16,8 +16,8 @@ pub(crate) use health::{Faults, Health};
 #[cfg(test)]
 pub(crate) use self::redis::testing::Server as TestServer;
 use crate::error::Error;
-use crate::limiter::Limiter;
-use crate::policy::{Call, Change};
+use crate::limiter::{Batch, Limiter, Request};
+use crate::policy::Change;
 use crate::step::Answer;
 
 #[derive(Clone)]
@@ -42,31 +42,27 @@ impl Store {
 
     // The fleet's futures are boxed, or their size would slow every call that is decided in memory.
 
-    pub(crate) async fn run(&self, call: &Call<'_>) -> Result<Answer, Error> {
+    pub(crate) async fn run(&self, request: &Request<'_>) -> Result<Answer, Error> {
         match &self.backing {
-            Backing::Redis(fleet) => Box::pin(fleet.run(call)).await,
-            _ => self.limiter.memory.run(call),
+            Backing::Redis(fleet) => Box::pin(fleet.run(request)).await,
+            _ => self.limiter.run(request, |answer| answer),
         }
     }
 
-    pub(crate) async fn run_each(
-        &self,
-        calls: &[Result<&Call<'_>, Error>],
-    ) -> Vec<Result<Answer, Error>> {
+    pub(crate) async fn run_each(&self, requests: &[Request<'_>]) -> Result<Batch, Error> {
         match &self.backing {
-            Backing::Redis(fleet) => Box::pin(fleet.run_each(calls)).await,
-            _ => self.limiter.memory.run_each(calls),
+            Backing::Redis(fleet) => Box::pin(fleet.run_each(requests)).await,
+            _ => self.limiter.decide_each(requests),
         }
     }
 
     pub(crate) async fn run_all_or_nothing(
         &self,
-        calls: &[Call<'_>],
-        vetoed: bool,
-    ) -> Vec<Result<Answer, Error>> {
+        requests: &[Request<'_>],
+    ) -> Result<Batch, Error> {
         match &self.backing {
-            Backing::Redis(fleet) => Box::pin(fleet.run_all_or_nothing(calls, vetoed)).await,
-            _ => self.limiter.memory.run_all_or_nothing(calls, vetoed),
+            Backing::Redis(fleet) => Box::pin(fleet.run_all_or_nothing(requests)).await,
+            _ => self.limiter.decide_all_or_nothing(requests),
         }
     }
 

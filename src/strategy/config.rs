@@ -12,6 +12,8 @@ pub(crate) const MAX_OPTION_BYTES: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Config {
     numbers: Vec<(&'static str, f64)>,
+    /// How many of those were given. The defaults come after them.
+    given: usize,
     options: Vec<(&'static str, SmolStr)>,
 }
 
@@ -81,13 +83,14 @@ impl ConfigNames {
         numbers: impl IntoIterator<Item = (&'a str, f64)>,
         options: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Config, ConfigError> {
-        let mut config = Config { numbers: Vec::new(), options: Vec::new() };
+        let mut config = Config { numbers: Vec::new(), given: 0, options: Vec::new() };
         for (spelling, value) in numbers {
             let name = self.new_name(spelling, &config)?;
             if !self.numbers().any(|number| number == name) {
                 return Err(ConfigError::invalid(name, "text, since it is an option", value));
             }
             config.numbers.push((name, value));
+            config.given += 1;
         }
         for (spelling, value) in options {
             let name = self.new_name(spelling, &config)?;
@@ -144,6 +147,11 @@ impl Config {
         self.numbers.iter().any(|it| it.0 == name) || self.options.iter().any(|it| it.0 == name)
     }
 
+    /// Whether the number `name` is the user's own, and not its default.
+    pub(super) fn is_given(&self, name: &str) -> bool {
+        self.numbers.iter().take(self.given).any(|it| it.0 == name)
+    }
+
     /// The parameter as it was given. It may be NaN or infinite.
     pub fn number(&self, name: &str) -> Result<f64, ConfigError> {
         let found = self.numbers.iter().find(|(known, _)| *known == name);
@@ -176,10 +184,8 @@ pub(super) fn count(name: &str, value: f64) -> Result<u64, ConfigError> {
 }
 
 pub(super) fn duration(name: &str, secs: f64) -> Result<Micros, ConfigError> {
-    match Micros::try_from_secs(secs) {
-        Ok(micros) if secs >= 1e-6 && micros <= Micros::TEN_YEARS => Ok(micros),
-        _ => Err(ConfigError::invalid(name, "from 1e-6 to 315360000 seconds (ten years)", secs)),
-    }
+    let accepted = "from 1e-6 to 315360000 seconds (ten years)";
+    Micros::length(secs).ok_or_else(|| ConfigError::invalid(name, accepted, secs))
 }
 
 /// Whether `spelling` is the camelCase `name`, or its snake_case form.

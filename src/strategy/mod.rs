@@ -3,11 +3,15 @@
 //! An [`Algorithm`] is pure. It sees its config, one key's state, the time and a cost; keys, locks,
 //! clocks, batches, overrides and storage are somebody else's job.
 
+mod blocking;
 mod bucket;
 mod calendar_window;
+mod concurrency;
 mod config;
 mod fixed_window;
 mod leaky_bucket;
+mod leasing;
+mod lockout;
 mod rate;
 mod script;
 mod sliding_window_counter;
@@ -19,11 +23,16 @@ mod window;
 
 use serde::{Serialize, de::DeserializeOwned};
 
+pub(crate) use blocking::Blocking;
 pub use calendar_window::CalendarWindow;
+pub use concurrency::Concurrency;
 pub use config::{Config, ConfigError};
 pub(crate) use config::{ConfigNames, MAX_OPTION_BYTES, spells};
 pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;
+pub(crate) use leasing::Leasing;
+pub use leasing::{Lease, LeaseId, NotALeaseId};
+pub use lockout::Lockout;
 pub(crate) use rate::quotient;
 pub(crate) use script::Script;
 pub use sliding_window_counter::SlidingWindowCounter;
@@ -35,8 +44,10 @@ pub use token_bucket::TokenBucket;
 /// The one list of built-in algorithms.
 pub(crate) fn add_built_in(list: &mut impl AlgorithmList) {
     list.add::<CalendarWindow>();
+    list.add::<Concurrency>();
     list.add::<FixedWindow>();
     list.add::<LeakyBucket>();
+    list.add::<Lockout>();
     list.add::<SlidingWindowCounter>();
     list.add::<SlidingWindowLog>();
     list.add::<TokenBucket>();
@@ -80,6 +91,13 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// [`OPTIONAL_PARAMETERS`](Self::OPTIONAL_PARAMETERS).
     fn config(&self) -> Vec<f64>;
 
+    /// The optional numbers that were left out and whose defaults follow other numbers. They stay left
+    /// out when the rule is stored, or a tier is laid over it.
+    #[doc(hidden)]
+    fn derived_parameters(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// The options in use, in the order of [`OPTIONS`](Self::OPTIONS).
     fn options(&self) -> Vec<String> {
         Vec::new()
@@ -100,6 +118,20 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// Usage carries over between two configs of this algorithm when their tags are equal.
     fn usage_tag(&self) -> u64 {
         0
+    }
+
+    /// Itself, if it blocks keys. Only built-in algorithms can.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn blocking(&self) -> Option<&dyn Blocking<Self::State>> {
+        None
+    }
+
+    /// Itself, if it hands out leases. Only built-in algorithms can.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn leasing(&self) -> Option<&dyn Leasing<Self::State>> {
+        None
     }
 
     /// Whether `cost`, which is at most [`limit`](Self::limit), fits on top of `state`.

@@ -55,6 +55,11 @@ impl Micros {
         }
     }
 
+    /// The length of `secs`, if that is from a microsecond to ten years.
+    pub(crate) fn length(secs: f64) -> Option<Self> {
+        Self::try_from_secs(secs).ok().filter(|it| secs >= 1e-6 && *it <= Self::TEN_YEARS)
+    }
+
     /// The number of microseconds.
     #[inline]
     pub const fn get(self) -> u64 {

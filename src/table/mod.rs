@@ -22,7 +22,7 @@ pub(crate) use space::{GROUPS, KeySpace, SpaceId, Spaces};
 pub(crate) use typed::TypedTable;
 
 use crate::step::{Decision, Effect, Now, Op, Unreadable};
-use crate::strategy::Micros;
+use crate::strategy::{Lease, Micros};
 
 /// A call as a table sees it: its policy has been looked up and its rule picked.
 pub(crate) struct KeyCall<'a> {
@@ -94,8 +94,11 @@ pub(crate) trait Table: Send {
 
     fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context);
 
+    /// The leases that an inspection shows, which was decided at the time `at`.
+    fn leases(&mut self, call: &KeyCall, at: Micros, cx: &mut Context) -> Vec<Lease>;
+
     /// Frees the place that `step` reserved for a new key, if nothing was counted there.
-    fn release(&mut self, call: &KeyCall, cx: &mut Context);
+    fn free_unused(&mut self, call: &KeyCall, cx: &mut Context);
 
     /// Takes in the key's stored usage, even past the caps: a live key is never forgotten.
     fn restore(

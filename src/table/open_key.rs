@@ -1,8 +1,8 @@
 //! Applying effects in memory: one key of a table, under the memory cap.
 
 use super::{Account, Context, KeyCall, Room, Shortage, TypedTable};
-use crate::step::{Decision, Effect, Op, Reason, Storage, Usage, step};
-use crate::strategy::{Algorithm, Micros};
+use crate::step::{Decision, Effect, Op, Reason, Storage, Usage, leases, step};
+use crate::strategy::{Algorithm, Lease, Micros};
 
 /// A key that has been looked up in its table, for the length of one call.
 pub(super) struct OpenKey<'a, 'b, A: Algorithm> {
@@ -39,6 +39,10 @@ impl<'a, 'b, A: Algorithm> OpenKey<'a, 'b, A> {
             self.table.insert(self.call.space, self.call.key, &mut self.cx.account)
         });
         self.table.change(place, self.cx, |held| *held = usage);
+    }
+
+    pub(super) fn leases(&self, at: Micros) -> Vec<Lease> {
+        leases(self.rule, self.usage(), at, self.cx.now)
     }
 
     #[inline(always)]
@@ -87,6 +91,7 @@ impl<A: Algorithm> TypedTable<A> {
 impl<A: Algorithm> Storage for OpenKey<'_, '_, A> {
     #[inline(always)]
     fn step(&mut self, _: usize, op: Op) -> (Decision, Effect) {
+        let op = self.rule.leasing().map_or(op, |_| op.with_new_lease(self.call.dry_run));
         let usage = self.usage();
         let (decision, effect) = step(self.rule, usage, op, self.cx.now);
         let Effect::Count { at, as_new, .. } = effect else { return (decision, effect) };
@@ -119,7 +124,7 @@ impl<A: Algorithm> Storage for OpenKey<'_, '_, A> {
                 self.table.remove(place, self.call.space, &mut self.cx.account);
                 (self.place, self.cx.changed) = (None, Some(Micros::NEVER));
             }
-            Effect::Count { .. } | Effect::Refund { .. } => self.table.change(
+            _ => self.table.change(
                 place,
                 self.cx,
                 #[inline(always)]
@@ -140,6 +145,7 @@ fn without_room(decision: Decision, unchanged: &Decision, allow_when_full: bool)
         available_after: Micros::ZERO,
         delay: Micros::ZERO,
         degraded: true,
+        lease: None,
         ..decision
     }
 }

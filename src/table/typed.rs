@@ -9,7 +9,7 @@ use super::{
     Visit,
 };
 use crate::step::{self, Action, Decision, Effect, Now, Op, Storage, Unreadable, Usage};
-use crate::strategy::{Algorithm, Micros};
+use crate::strategy::{Algorithm, Lease, Micros};
 
 /// Every change to the entries goes through here, which keeps the counts of bytes and keys right.
 pub(crate) struct TypedTable<A: Algorithm> {
@@ -85,7 +85,11 @@ impl<A: Algorithm> Table for TypedTable<A> {
         OpenKey::new(self, call, cx).apply(0, effect);
     }
 
-    fn release(&mut self, call: &KeyCall, cx: &mut Context) {
+    fn leases(&mut self, call: &KeyCall, at: Micros, cx: &mut Context) -> Vec<Lease> {
+        OpenKey::new(self, call, cx).leases(at)
+    }
+
+    fn free_unused(&mut self, call: &KeyCall, cx: &mut Context) {
         let place = self.entries.find(call.space.id, call.key);
         if let Some(unused) = place.filter(|at| !self.entries.usage(*at).is_live(cx.now.time)) {
             self.remove(unused, call.space, &mut cx.account);

@@ -2,6 +2,7 @@
 //! `tests/interop/run` installs those and runs them.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
+mod access;
 mod behaviour;
 mod calendar;
 mod client;
@@ -11,6 +12,7 @@ mod config_file;
 mod embedded;
 mod envoy;
 mod fleet;
+mod leases;
 mod library;
 mod memory;
 mod observing;
@@ -18,6 +20,7 @@ mod own_strategy;
 mod request_ids;
 mod retries;
 mod robustness;
+mod run;
 mod security;
 mod state_folder;
 mod support;

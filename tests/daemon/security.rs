@@ -6,7 +6,7 @@ use tonic::Code;
 
 use crate::support::*;
 
-const USAGE: [&str; 8] = [
+const USAGE: [&str; 10] = [
     "Allow",
     "AllowBatch",
     "AllowStream",
@@ -14,6 +14,8 @@ const USAGE: [&str; 8] = [
     "Refund",
     "ResetKey",
     "GetKey",
+    "Renew",
+    "Release",
     "ListStrategies",
 ];
 

@@ -1,16 +1,25 @@
 //! The requests to send: which key each is for, and what else it brings.
 
 use std::cell::Cell;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use limiter_client::Request;
 
 use super::Flags;
 use crate::cli::remote::Plan;
+use crate::policy::Range;
 
 /// As many as twelve digits can tell apart.
 pub(super) const MAX: u64 = 1_000_000_000_000;
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Family {
+    Ipv4,
+    Ipv6,
+}
+
 pub(super) struct Keys {
+    addresses: Option<Family>,
     policy: String,
     plan: Plan,
     /// The first id, and how many there have been.
@@ -29,6 +38,7 @@ impl Keys {
     pub(super) fn new(flags: &Flags) -> Self {
         let policy = flags.remote.policy.clone().unwrap_or_default();
         Self {
+            addresses: flags.addresses,
             policy,
             plan: flags.plan.clone(),
             ids: flags.request_ids.then(|| (first_id(), Cell::default())),
@@ -39,12 +49,15 @@ impl Keys {
     }
 
     pub(super) fn next(&self) -> Request {
-        self.request(numbered(*b"key:000000000000", self.number()))
+        self.request(match self.addresses {
+            None => numbered(*b"key:000000000000", self.number()),
+            Some(family) => address(family, self.number()),
+        })
     }
 
     /// A key that is none of the others.
     pub(super) fn shared(&self) -> Request {
-        self.request("key:shared".into())
+        self.request(if self.addresses.is_some() { "::1" } else { "key:shared" }.into())
     }
 
     #[inline]
@@ -82,6 +95,18 @@ fn numbered<const N: usize>(mut text: [u8; N], mut number: u64) -> String {
         number /= 10;
     }
     str::from_utf8(&text).unwrap_or_default().into()
+}
+
+/// An odd factor spreads the numbers over all of IPv4, or over the /56s of `2001:d00::/24`, with no two alike.
+#[inline(never)]
+fn address(family: Family, number: u64) -> String {
+    let spread = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let v6 = 0x20_010d << 104 | u128::from(spread as u32) << 72 | u128::from(spread);
+    let address = match family {
+        Family::Ipv4 => Range::from(Ipv4Addr::from(spread as u32)),
+        Family::Ipv6 => Range::from(Ipv6Addr::from(v6)),
+    };
+    (*address.text()).into()
 }
 
 /// An id with a start that no other run has, and twelve zeros.

@@ -58,6 +58,14 @@ async fn calling(
                 let pair = client.allow_all([run.keys.next(), run.keys.shared()]).await?;
                 pair.decisions.iter().take(1).for_each(count);
             }
+            (Mode::Leased, _) => {
+                let request = run.keys.next();
+                let decision = client.allow(request.clone()).await?;
+                count(&decision);
+                if !decision.lease_id.is_empty() {
+                    client.release(request, &decision.lease_id).await?;
+                }
+            }
             (_, Some(pipeline)) => count(&pipeline.allow(run.keys.next()).await?),
             (_, None) => count(&client.allow(run.keys.next()).await?),
         }

@@ -36,9 +36,12 @@ pub(super) struct Flags {
     /// The requests in a batch, or in a chunk of a stream
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=1000))]
     batch: u16,
-    /// The keys to spread over; each is 16 bytes
+    /// The keys to spread over; as text, each is 16 bytes
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..=keys::MAX))]
     keys: u64,
+    /// Make the keys addresses, each in a group of its own
+    #[arg(long, value_name = "FAMILY")]
+    addresses: Option<keys::Family>,
     /// How much the first keys are favoured: 0 is evenly, and 1 is as Zipf's law
     #[arg(long, default_value_t = 0.0, value_parser = keys::skew)]
     skew: f64,
@@ -70,6 +73,8 @@ enum Mode {
     Pipelined,
     /// An all-or-nothing batch for each request: its own key, and one that all requests share
     Paired,
+    /// An Allow call and then a Release, timed as one
+    Leased,
 }
 
 pub(super) async fn run(flags: Flags) -> anyhow::Result<()> {

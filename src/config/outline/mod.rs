@@ -11,6 +11,7 @@ mod tests;
 use std::borrow::Cow;
 
 use toml::de::DeValue;
+use toml_parser::lexer::TokenKind;
 use toml_parser::{ParseError, Source};
 
 use crate::text::Quoted;
@@ -112,6 +113,43 @@ impl<'a> Item<'a> {
         let mut children: Vec<_> = backwards.map(|node| Item { node, ..self }).collect();
         children.reverse();
         Some(children)
+    }
+
+    /// Shows each string of an array, with the byte that it starts at. They are read one at a time, since
+    /// there may be a million.
+    pub(super) fn for_each_string(
+        self,
+        mut show: impl FnMut(usize, &str) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        use TokenKind::*;
+        let misfit = |at| {
+            fault(at, format!("{} must be a list of strings, such as [\"a\", \"b\"]", self.name()))
+        };
+        let Content::Value { start, end } = self.node.content else {
+            return Err(misfit(self.at()));
+        };
+        let source = Source::new(&self.outline.text[start as usize..end as usize]);
+        let mut before = None;
+        for token in source.lex().filter(|it| !matches!(it.kind(), Whitespace | Newline | Comment))
+        {
+            let (at, kind) = (start as usize + token.span().start(), token.kind());
+            let is_string = |kind: TokenKind| kind.encoding().is_some();
+            match (before.replace(kind), kind) {
+                (None, LeftSquareBracket) | (Some(RightSquareBracket), Eof) => {}
+                (Some(LeftSquareBracket | Comma), RightSquareBracket) => {}
+                (Some(before), Comma | RightSquareBracket) if is_string(before) => {}
+                (Some(LeftSquareBracket | Comma), _) if is_string(kind) => {
+                    let (mut text, mut error) = (Cow::default(), None::<ParseError>);
+                    _ = source.get(token).map(|raw| raw.decode_scalar(&mut text, &mut error));
+                    error.map_or_else(
+                        || show(at, &text),
+                        |error| Err(fault(at, error.description())),
+                    )?;
+                }
+                _ => return Err(misfit(at)),
+            }
+        }
+        Ok(())
     }
 
     /// Its value. A table comes back empty, since that is read through `children`.

@@ -107,10 +107,14 @@ impl LimitReader<'_> {
                 let name = String::from_utf8_lossy(&strategy);
                 let values = config(fields, |it| self.registry.has_option(&name, it))?;
                 let rule = self.registry.rule_of(&name, &values);
-                Limit::with_strategy(
-                    &self.domain.name,
-                    rule.map_err(|it| fields.fault("strategy", it))?,
-                )
+                let rule = rule.map_err(|it| fields.fault("strategy", it))?;
+                if rule.leases() {
+                    let problem = format!(
+                        "{name} cannot be used here, since Envoy would never release a lease"
+                    );
+                    return Err(fields.fault("strategy", problem));
+                }
+                Limit::with_strategy(&self.domain.name, rule)
             }
             (_, false) => {
                 let problem = "a strategy takes config, not unit or requests_per_unit";

@@ -11,14 +11,19 @@ use smol_str::{SmolStr, format_smolstr};
 
 pub(super) use reader::Reader;
 
-use crate::policy::{DEFAULT_ID_TTL, Edit, FileDigest, Generation, OnStoreError, PolicyRecord};
+use crate::policy::{
+    DEFAULT_ID_TTL, Edit, FileDigest, Generation, KeyType, OnStoreError, PolicyRecord,
+};
 use crate::rule::{Rule, Values};
 
 /// The `entry` of a newer record that holds a tier's [`StoredValues`] starts with this, and then has its name.
 pub(super) const TIER: &str = "tier:";
-/// The `entry` of one that holds a policy's `id_ttl`. It comes straight after the policy's own record,
-/// which sets that to the default.
+/// The same for an access entry's [`Listing`](crate::policy::Listing), and its key.
+pub(super) const ACCESS: &str = "access:";
+/// The `entry` of those that hold a policy's `id_ttl`, and the prefixes of an `ip` one. They come straight
+/// after the policy's own record, which sets both to their defaults.
 pub(super) const ID_TTL: &str = "id_ttl";
+pub(super) const KEY_TYPE: &str = "key_type";
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record<'a> {
@@ -96,10 +101,12 @@ impl From<StoredValues> for Values {
 pub(super) fn is_newer(edit: &Edit) -> bool {
     match edit {
         Edit::Policy { to: Some(PolicyRecord { policy, .. }), .. } => {
-            policy.id_ttl != DEFAULT_ID_TTL || policy.rule.has_options_or_defaults()
+            policy.id_ttl != DEFAULT_ID_TTL
+                || policy.key_type != KeyType::TEXT
+                || policy.rule.is_newer_than_format_1()
         }
-        Edit::Override { to: Some(own), .. } => own.rule.has_options_or_defaults(),
-        Edit::Tier { .. } | Edit::Newer { .. } => true,
+        Edit::Override { to: Some(own), .. } => own.rule.is_newer_than_format_1(),
+        Edit::Tier { .. } | Edit::Access { .. } | Edit::Newer { .. } => true,
         Edit::Policy { .. }
         | Edit::Override { .. }
         | Edit::FileEntry { .. }
@@ -128,16 +135,21 @@ pub(super) fn encode(edit: &Edit, out: &mut Vec<u8>) {
             let values = to.as_deref().cloned().map(StoredValues::from);
             return encode_newer(policy, &format!("{TIER}{name}"), values, out);
         }
+        Edit::Access { policy, key, to } => {
+            return encode_newer(policy, &format!("{ACCESS}{key}"), to.as_ref(), out);
+        }
         Edit::FileEntry { policy, key, to } => Record::FileEntry { policy, key, to: to.as_deref() },
         Edit::FileHistory(history) => Record::FileHistory(history.clone()),
         Edit::Newer { policy, entry, to } => Record::Newer { policy, entry, to: to.as_deref() },
     };
     // Plain data written to a `Vec` cannot fail.
     _ = postcard::to_io(&record, &mut *out);
-    if let Edit::Policy { name, to: Some(PolicyRecord { policy, .. }) } = edit
-        && policy.id_ttl != DEFAULT_ID_TTL
-    {
+    let Edit::Policy { name, to: Some(PolicyRecord { policy, .. }) } = edit else { return };
+    if policy.id_ttl != DEFAULT_ID_TTL {
         encode_newer(name, ID_TTL, Some(policy.id_ttl), out);
+    }
+    if let KeyType(prefixes @ Some(_)) = policy.key_type {
+        encode_newer(name, KEY_TYPE, prefixes, out);
     }
 }
 

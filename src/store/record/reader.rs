@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 
-use super::{ID_TTL, Record, StoredPolicy, StoredRule, StoredValues, TIER, each};
+use super::{ACCESS, ID_TTL, KEY_TYPE, Record, StoredPolicy, StoredRule, StoredValues, TIER, each};
 use crate::intern::Interner;
-use crate::policy::{Catalog, Edit, Override, Policy, PolicyRecord};
+use crate::policy::{Catalog, Edit, KeyType, Override, Policy, PolicyRecord};
 use crate::rule::{Registry, Rule, UnknownRule};
-use crate::strategy::Micros;
 use crate::text::Quoted;
 
 /// Turns stored records back into a catalog.
@@ -75,11 +74,20 @@ impl<'a> Reader<'a> {
                 Edit::FileEntry { policy: policy.into(), key: key.into(), to }
             }
             Record::FileHistory(history) => Edit::FileHistory(history),
-            Record::Newer { policy, entry: ID_TTL, to: Some(ttl) } => {
+            Record::Newer { policy, entry: setting @ (ID_TTL | KEY_TYPE), to: Some(value) } => {
                 let Ok(entry) = catalog.get(policy) else { return Ok(None) };
                 let mut record = entry.record.clone();
-                record.policy.id_ttl = postcard::from_bytes::<Micros>(ttl)?;
+                if setting == ID_TTL {
+                    record.policy.id_ttl = postcard::from_bytes(value)?;
+                } else {
+                    let (ipv4_prefix, ipv6_prefix) = postcard::from_bytes(value)?;
+                    record.policy.key_type = KeyType::ip(ipv4_prefix, ipv6_prefix)?;
+                }
                 Edit::Policy { name: policy.into(), to: Some(record) }
+            }
+            Record::Newer { policy, entry, to } if let Some(key) = entry.strip_prefix(ACCESS) => {
+                let to = to.map(postcard::from_bytes).transpose()?;
+                Edit::Access { policy: policy.into(), key: key.into(), to }
             }
             Record::Newer { policy, entry, to } if let Some(name) = entry.strip_prefix(TIER) => {
                 let stored = to.map(postcard::from_bytes::<StoredValues>).transpose()?;

@@ -1,10 +1,14 @@
 //! The one behaviour suite, run against every store.
 
+mod access;
+mod addresses;
 mod batches;
 mod calendar;
-mod concurrency;
+mod leases;
+mod lockout;
 mod model;
 mod policies;
+mod races;
 mod reference;
 mod refusals;
 mod request_ids;
@@ -45,11 +49,15 @@ suite! {
         the_largest_batches_overlap_safely;
     policies: retuning_keeps_usage, a_reload_keeps_usage, overrides_come_and_go,
         policies_are_listed_in_pages;
-    concurrency: one_key_admits_exactly_its_limit, nobody_sees_the_old_strategy_after_the_new,
+    races: one_key_admits_exactly_its_limit, nobody_sees_the_old_strategy_after_the_new,
         opposed_batches_lose_no_budget, a_reload_appears_whole;
     calendar: periods_end_by_the_calendar, a_running_period_keeps_its_end, bad_calendars_are_refused;
     tiers: usage_follows_a_key_between_tiers, tiers_follow_their_policy, a_file_changes_a_policy_with_its_tiers;
     request_ids: fifty_callers_with_one_id_count_once, each_kind_of_call_counts_once, repeats_in_a_batch_cost_nothing;
     seeing: get_key_changes_nothing, headers_tell_when_to_come_back;
+    lockout: tries_and_blocks_follow_their_timelines, parallel_guesses_stop_at_the_limit;
+    leases: a_lease_frees_only_its_own_place, a_killed_holder_frees_its_place, holders_never_pass_the_limit;
+    addresses: spellings_and_neighbours_share_a_budget;
+    access: the_narrowest_entry_decides, a_block_outlives_a_restart_and_ends_on_time;
     model: every_operation_agrees_with_the_reference;
 }

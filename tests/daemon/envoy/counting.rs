@@ -157,3 +157,32 @@ async fn usage_outlasts_a_reload_a_bad_reload_and_a_restart() {
     gateway.daemon.stop().await;
     Gateway::start("- { key: k, 7/y }", &flags).expect(&[("k=1", "OK 1/7")]).await;
 }
+
+#[tokio::test]
+async fn a_rule_can_lock_out_and_no_access_list_reaches_it() {
+    let rule = "- { key: user, rate_limit: { strategy: lockout, config: { limit: 2, windowSec: 1h, blockSec: 1h } } }";
+    let gateway = Gateway::start(rule, &[]);
+    let request = pb::InspectDescriptorRequest {
+        domain: "test".into(),
+        entries: vec![pb::Entry { key: "user".into(), value: "ann".into() }],
+    };
+    let key = gateway
+        .daemon
+        .rpc()
+        .stub()
+        .inspect_descriptor(request)
+        .await
+        .unwrap()
+        .into_inner()
+        .keys
+        .remove(0)
+        .key;
+    gateway.daemon.rpc().set_access(&format!("block * {key}"), None).await.unwrap();
+    gateway
+        .expect(&[
+            ("user=ann", "OK 1/2"),
+            ("user=ann", "OK 0/2"),
+            ("user=ann x0", "OVER_LIMIT 0/2!"),
+        ])
+        .await;
+}

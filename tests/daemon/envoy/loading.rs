@@ -164,6 +164,11 @@ fn each_fault_is_named_with_its_file_and_line() {
         (limit("unit: day, replaces: [{ name: '' }]"), 3, "empty name"),
         (limit("unit: day, name: n, replaces: [{ name: n }]"), 3, "itself"),
         (limit("strategy: token-buckit"), 3, "did you mean \"token-bucket\""),
+        (
+            limit("strategy: concurrency, config: { limit: 1, leaseSec: 1 }"),
+            3,
+            "never release a lease",
+        ),
         (limit("strategy: token-bucket, unit: day"), 3, "not unit"),
         (limit("strategy: token-bucket, config: { capacity: lots }"), 3, "must be a number"),
         (list("{ unit: day }"), 6, "need different names"),

@@ -106,3 +106,45 @@ async fn a_file_that_the_store_could_not_take_at_the_start_lands_later() {
     within_a_second("it landed", async || running.rpc().limit("deny", "key").await == Some(5))
         .await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn in_an_outage_lists_and_blocks_hold_and_no_lease_is_called_ended() {
+    let (server, scratch) = (Redis::start("").await, Scratch::new());
+    let relay = Relay::to(server.port);
+    let daemon = Daemon::start(&["--store", &relay.url(), "--config", &config(&scratch, 10)]);
+    let rpc = daemon.rpc();
+    rpc.switch("local", "concurrency limit=3 leaseSec=3600").await;
+    rpc.switch("deny", "lockout limit=1 windowSec=60 blockSec=3600").await;
+    rpc.switch("login", "lockout limit=1 windowSec=60 blockSec=3600").await;
+    rpc.set_access("block allow mallory", Some(3600.0)).await.unwrap();
+    rpc.set_access("exempt * admin", None).await.unwrap();
+    rpc.allow(ask("login", "key")).await;
+    let lease = rpc.allow(ask("local", "key")).await.lease_id;
+
+    relay.cut();
+    let by_memory = rpc.stream(vec![ask("local", "key"); 3]).await;
+    assert!(by_memory.iter().all(|it| it.degraded && it.lease_id.is_empty()));
+    assert_eq!(by_memory.iter().filter(|it| it.allowed()).count(), 2);
+    for outcome in [
+        rpc.renew(ask("local", "key"), &lease).await,
+        rpc.release(ask("local", "key"), &lease).await,
+    ] {
+        assert_eq!(outcome.unwrap_err().code(), tonic::Code::Unavailable);
+    }
+    for (policy, key, reason, degraded) in [
+        ("allow", "mallory", Reason::Blocked, false),
+        ("deny", "admin", Reason::Unspecified, false),
+        ("deny", "key", Reason::StoreDown, true),
+        ("login", "key", Reason::OverLimit, true),
+    ] {
+        let answer = rpc.allow(ask(policy, key).costing(0)).await;
+        assert_eq!(
+            (answer.allowed(), answer.reason(), answer.degraded),
+            (key == "admin", reason, degraded)
+        );
+    }
+    relay.restore();
+    recovers(&rpc).await;
+    assert!(rpc.release(ask("local", "key"), &lease).await.unwrap());
+}

@@ -39,6 +39,7 @@ async fn a_newcomer_that_reaches_an_empty_store_first_erases_nothing() {
     rpc.set_override("api", "vip", " limit=50 windowSec=60").await.unwrap();
     rpc.retune("retuned", "fixed-window limit=7 windowSec=60").await;
     rpc.delete("deleted").await.unwrap();
+    rpc.set_access("block * mallory", None).await.unwrap();
 
     older.process.freeze().await;
     store.servers[0].process.kill();
@@ -46,9 +47,14 @@ async fn a_newcomer_that_reaches_an_empty_store_first_erases_nothing() {
     store.servers[0].restart().await;
     is_up(&newcomer).await;
     newcomer.rpc().switch("meanwhile", HUNDREDS[0]).await;
+    newcomer.rpc().set_access("exempt api admin", None).await.unwrap();
     older.process.signal("CONT");
     let expected = [("api", 50), ("by-rpc", 100), ("meanwhile", 100), ("retuned", 7)];
     all_have(&[&older, &newcomer], &expected).await;
+    assert_eq!(
+        [older.metric("access_entries").await, newcomer.metric("access_entries").await],
+        [2.0; 2]
+    );
     all_have(&[&store.daemon(&[])], &expected).await;
 }
 

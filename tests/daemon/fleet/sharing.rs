@@ -156,8 +156,12 @@ async fn a_key_that_another_daemon_touched_last_takes_one_round_trip() {
     let store = Deployment::redis().await;
     let (server, daemons) = (&store.servers[0], [(); 2].map(|()| store.daemon(&[])));
     let rpcs = daemons.each_ref().map(Daemon::rpc);
-    let rules = HUNDREDS.into_iter().chain(["calendar-window limit=100 period=year"]);
-    for (name, rule) in ["0", "1", "2", "3", "4", "5"].into_iter().zip(rules) {
+    let rules = HUNDREDS.into_iter().chain([
+        "calendar-window limit=100 period=year",
+        "lockout limit=100 windowSec=3600 blockSec=1",
+        "concurrency limit=100 leaseSec=3600",
+    ]);
+    for (name, rule) in ["0", "1", "2", "3", "4", "5", "6", "7"].into_iter().zip(rules) {
         rpcs[0].switch(name, rule).await;
         rpcs[0].set_tier(name, "pro").await.unwrap();
         let ask =
@@ -226,12 +230,20 @@ async fn a_batch_across_slots_is_counted_whole_when_its_caller_hangs_up() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_batch_across_slots_that_is_undone_forgets_its_ids() {
+async fn a_batch_across_slots_that_is_undone_leaves_no_id_lease_or_block() {
     let store = Deployment::cluster().await;
     let daemon = store.daemon(&[]);
     let rpc = daemon.rpc();
     rpc.switch("", HUNDREDS[0]).await;
-    let items = [ask("", "first").id("old"), ask("", "first").id("new"), ask("", "held").id("new")];
+    rpc.switch("leases", "concurrency limit=1 leaseSec=3600").await;
+    rpc.switch("login", "lockout limit=1 windowSec=3600 blockSec=3600").await;
+    let items = [
+        ask("", "first").id("old"),
+        ask("", "first").id("new"),
+        ask("leases", "first").id("new"),
+        ask("login", "first"),
+        ask("", "held").id("new"),
+    ];
     rpc.allow(ask("", "held")).await;
     let server = store.servers.iter().find(|node| !node.usage_keys().is_empty()).unwrap();
     let name = server.usage_keys().remove(0);
@@ -248,6 +260,8 @@ async fn a_batch_across_slots_that_is_undone_forgets_its_ids() {
     };
     let (batch, ()) = tokio::join!(rpc.batch(&items, true), get_in_between);
     assert_eq!((batch.allowed(), batch.responses[1].remaining()), (false, 99));
-    let again = rpc.batch(&items[..2], false).await.responses;
-    assert_eq!([again[0].duplicate, again[1].duplicate], [true, false]);
+    assert_eq!((&*batch.responses[2].lease_id, batch.responses[3].remaining()), ("", 1));
+    let again = rpc.batch(&items[..4], false).await.responses;
+    assert!(again.iter().all(|it| it.allowed()));
+    assert!(again.iter().map(|it| it.duplicate).eq([true, false, false, false]));
 }

@@ -174,6 +174,57 @@ impl Rpc {
         Ok(self.stub().refund(request).await?.into_inner())
     }
 
+    pub(crate) async fn renew(
+        &self,
+        request: AllowRequest,
+        lease_id: &str,
+    ) -> Result<bool, Status> {
+        let AllowRequest { key, now_sec, policy, tier, .. } = request;
+        let request = pb::RenewRequest { policy, key, lease_id: lease_id.into(), now_sec, tier };
+        Ok(self.stub().renew(request).await?.into_inner().renewed.unwrap())
+    }
+
+    pub(crate) async fn release(
+        &self,
+        request: AllowRequest,
+        lease_id: &str,
+    ) -> Result<bool, Status> {
+        let AllowRequest { key, now_sec, policy, .. } = request;
+        let request = pb::ReleaseRequest { policy, key, lease_id: lease_id.into(), now_sec };
+        Ok(self.stub().release(request).await?.into_inner().released.unwrap())
+    }
+
+    /// Takes `block POLICY KEY` or `exempt POLICY KEY`. Returns the key as it is listed.
+    pub(crate) async fn set_access(
+        &self,
+        text: &str,
+        ttl_sec: Option<f64>,
+    ) -> Result<String, Status> {
+        let [access, policy, key] = text.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{text}")
+        };
+        let access =
+            pb::Access::from_str_name(&format!("ACCESS_{}", access.to_uppercase())).unwrap().into();
+        let request = pb::SetAccessRequest {
+            policy: policy.into(),
+            key: key.into(),
+            access,
+            ttl_sec,
+            note: "why".into(),
+        };
+        Ok(self.stub().set_access(request).await?.into_inner().key)
+    }
+
+    pub(crate) async fn delete_access(&self, policy: &str, key: &str) -> Result<(), Status> {
+        let request = pb::DeleteAccessRequest { policy: policy.into(), key: key.into() };
+        self.stub().delete_access(request).await.map(drop)
+    }
+
+    pub(crate) async fn access_entries(&self, policy: &str) -> Vec<pb::AccessEntry> {
+        let request = pb::ListAccessRequest { policy: policy.into(), ..Default::default() };
+        self.stub().list_access(request).await.unwrap().into_inner().entries
+    }
+
     pub(crate) async fn get_key(&self, request: AllowRequest) -> pb::GetKeyResponse {
         let AllowRequest { key, now_sec, policy, tier, options, .. } = request;
         let request = pb::GetKeyRequest { key, policy, tier, options, now_sec };
@@ -237,7 +288,7 @@ impl Rpc {
             policy: policy.into(),
             shadow,
             on_store_error,
-            id_ttl_sec: None,
+            ..Default::default()
         };
         Ok(self.stub().update_policy(request).await?.into_inner())
     }

@@ -13,8 +13,8 @@ use smol_str::SmolStr;
 use super::FORMAT;
 use super::draft::Draft;
 use super::mark::{Mark, Version};
-use crate::policy::{Catalog, tiers_in_file};
-use crate::store::record::{self, ID_TTL, Record, TIER};
+use crate::policy::{Catalog, Section};
+use crate::store::record::{self, ACCESS, ID_TTL, KEY_TYPE, Record, TIER};
 use crate::strategy::Micros;
 
 /// One change as it stands in the list. The list's first is a whole catalog.
@@ -107,14 +107,16 @@ fn carry_over(change: &Listed, catalog: &Catalog, draft: &mut Draft) -> anyhow::
     })?;
     change.for_each_record(|record, bytes| {
         let entry = match record {
-            Record::Policy { name: policy, .. } | Record::Newer { policy, entry: ID_TTL, .. } => {
-                Some((policy.into(), ""))
-            }
+            Record::Policy { name: policy, .. }
+            | Record::Newer { policy, entry: ID_TTL | KEY_TYPE, .. } => Some((policy.into(), "")),
             Record::Override { policy, key, .. } | Record::FileEntry { policy, key, .. } => {
                 Some((policy.into(), key))
             }
             Record::Newer { policy, entry, .. } => {
-                entry.strip_prefix(TIER).map(|tier| (tiers_in_file(policy), tier))
+                let sections = [(TIER, Section::Tiers), (ACCESS, Section::Access)];
+                sections
+                    .iter()
+                    .find_map(|(kind, it)| Some((it.of(policy), entry.strip_prefix(kind)?)))
             }
             Record::FileHistory(_) => return,
         };

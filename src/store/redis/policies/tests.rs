@@ -93,9 +93,17 @@ fn rule(limit: u64) -> Rule {
 fn file(policies: &[(&str, u64)], overrides: usize) -> PolicyFile {
     let policy = |&(name, limit): &(&str, u64)| {
         let overrides = (0..overrides).map(|key| (format!("{key:0200}").into(), rule(1))).collect();
-        (name.into(), FilePolicy::new(Policy::new(rule(limit)), Default::default(), overrides))
+        (
+            name.into(),
+            FilePolicy::new(
+                Policy::new(rule(limit)),
+                Default::default(),
+                Default::default(),
+                overrides,
+            ),
+        )
     };
-    PolicyFile::new(policies.iter().map(policy).collect()).unwrap()
+    PolicyFile::new(policies.iter().map(policy).collect(), Default::default()).unwrap()
 }
 
 fn set(policy: &str, limit: u64) -> Change {

@@ -116,7 +116,10 @@ fn run(
     let (items, vetoed) = (&*job.items, job.kind == Kind::AllOrNothing { vetoed: true });
     let mut storage = JobKeys { items, keys, now, vetoed };
     if let (Kind::Single, [Item { ask, .. }]) = (job.kind, items) {
-        answers.push(step::run_once(&mut storage, ask));
+        let answer = answers.push_mut(step::run_once(&mut storage, ask));
+        if let (Action::Inspect, Ok(answer)) = (ask.op.action, answer) {
+            answer.add_leases(|at| storage.leases(0, at));
+        }
     } else {
         let asks: Vec<_> = items.iter().map(|item| item.ask).collect();
         answers.extend(step::run_batch(&mut storage, &asks));

@@ -1,12 +1,14 @@
 //! A call's way to the store and back: picking its rule, queueing it, and answering if the store fails.
 
 use std::cell::OnceCell;
+use std::slice;
 use std::sync::Arc;
 
 use super::fallback::{self, Failure};
 use super::job::{Item, Job, Kind, Reply, Room};
 use super::{in_parts, local};
 use crate::error::Error;
+use crate::limiter::{Batch, Request};
 use crate::memory::InForce;
 use crate::policy::Call;
 use crate::step::{Action, Answer};
@@ -14,48 +16,59 @@ use crate::store::redis::{Fleet, Shared};
 use crate::table::Hashed;
 
 impl Fleet {
-    pub(in crate::store) async fn run(&self, call: &Call<'_>) -> Result<Answer, Error> {
-        let answer = self.run_each(&[Ok(call)]).await.pop();
-        let answer = answer.unwrap_or_else(|| Err(Failure::Down.into()))?;
-        if call.ask.op.action == Action::Reset {
-            local::reset(&self.shared, call);
-        }
-        Ok(answer)
+    pub(in crate::store) async fn run(&self, request: &Request<'_>) -> Result<Answer, Error> {
+        let answer = self.run_each(slice::from_ref(request)).await?.answers.pop();
+        answer.unwrap_or_else(|| Err(Failure::Down.into()))
     }
 
-    /// Queues all of `calls` when it is first polled, and decides each by itself.
+    /// Queues all of `requests` when it is first polled, and decides each by itself.
     pub(in crate::store) async fn run_each(
         &self,
-        calls: &[Result<&Call<'_>, Error>],
-    ) -> Vec<Result<Answer, Error>> {
-        let Some(admitted) = self.admit(calls.len()) else {
-            let refuse = |call| fallback::run_one(&self.shared, call, Failure::Overloaded);
-            return calls.iter().map(|call| call.clone().and_then(refuse)).collect();
+        requests: &[Request<'_>],
+    ) -> Result<Batch, Error> {
+        let (shared, in_force) = (&self.shared, self.shared.limiter.memory.in_force());
+        let screened = shared.limiter.screen(&in_force, requests)?;
+        let calls = screened.calls();
+        let decided = match self.admit(calls.len(), in_force) {
+            Some(admitted) => admitted.run_each(&calls).await,
+            None => calls
+                .iter()
+                .map(|call| fallback::run_one(shared, call, Failure::Overloaded))
+                .collect(),
         };
-        admitted.run_each(calls).await
+        for (call, answer) in calls.iter().zip(&decided) {
+            if call.ask.op.action == Action::Reset && answer.is_ok() {
+                local::reset(shared, call);
+            }
+        }
+        Ok(screened.answer_each(decided))
     }
 
     pub(in crate::store) async fn run_all_or_nothing(
         &self,
-        calls: &[Call<'_>],
-        vetoed: bool,
-    ) -> Vec<Result<Answer, Error>> {
-        match self.admit(calls.len()) {
-            None => fallback::run_all_or_nothing(&self.shared, calls, vetoed, Failure::Overloaded),
-            Some(admitted) => match in_parts::split(&self.shared, calls) {
+        requests: &[Request<'_>],
+    ) -> Result<Batch, Error> {
+        let (shared, in_force) = (&self.shared, self.shared.limiter.memory.in_force());
+        let screened = shared.limiter.screen_all_or_nothing(&in_force, requests)?;
+        let merged = screened.merged();
+        let (calls, vetoed) = (&*merged.calls, merged.is_vetoed);
+        let decided = match self.admit(calls.len(), in_force) {
+            None => fallback::run_all_or_nothing(shared, calls, vetoed, Failure::Overloaded),
+            Some(admitted) => match in_parts::split(&admitted, calls) {
                 Some(parts) => in_parts::run(admitted, calls, parts, vetoed).await,
                 None => admitted.run_in_one_script(calls, vetoed).await,
             },
-        }
+        };
+        Ok(screened.answer_all_or_nothing(merged, &decided))
     }
 
     /// Finds room in the queue for this many calls.
-    fn admit(&self, calls: usize) -> Option<Admitted<'_>> {
+    fn admit(&self, calls: usize, in_force: Arc<InForce>) -> Option<Admitted<'_>> {
         let room = self.shared.room.clone().try_acquire_many_owned(u32::try_from(calls).ok()?);
         if room.is_err() {
             self.shared.health.overloads.report(Error::from(Failure::Overloaded));
         }
-        Some(Admitted { shared: &self.shared, room: Arc::new(room.ok()?) })
+        Some(Admitted { shared: &self.shared, room: Arc::new(room.ok()?), in_force })
     }
 }
 
@@ -63,6 +76,9 @@ impl Fleet {
 pub(super) struct Admitted<'a> {
     pub(super) shared: &'a Arc<Shared>,
     pub(super) room: Room,
+    /// The policies that its calls were screened under, which they are decided under too. So no call that
+    /// comes after a switch is decided by the old rule.
+    pub(super) in_force: Arc<InForce>,
 }
 
 /// Why a call was not queued.
@@ -72,13 +88,10 @@ enum Unsent {
 }
 
 impl Admitted<'_> {
-    pub(super) async fn run_each(
-        &self,
-        calls: &[Result<&Call<'_>, Error>],
-    ) -> Vec<Result<Answer, Error>> {
+    pub(super) async fn run_each(&self, calls: &[Call<'_>]) -> Vec<Result<Answer, Error>> {
         let replies = self.submit(calls, Kind::Single).await;
         let answers = calls.iter().zip(replies).map(|(call, reply)| {
-            reply.unwrap_or_else(|failure| fallback::run_one(self.shared, call.clone()?, failure))
+            reply.unwrap_or_else(|failure| fallback::run_one(self.shared, call, failure))
         });
         answers.collect()
     }
@@ -89,29 +102,23 @@ impl Admitted<'_> {
         calls: &[Call<'_>],
         vetoed: bool,
     ) -> Vec<Result<Answer, Error>> {
-        let checked: Vec<_> = calls.iter().map(Ok).collect();
-        let replies = self.submit(&checked, Kind::AllOrNothing { vetoed }).await;
+        let replies = self.submit(calls, Kind::AllOrNothing { vetoed }).await;
         let answers: Result<_, Failure> = replies.collect();
         answers.unwrap_or_else(|it| fallback::run_all_or_nothing(self.shared, calls, vetoed, it))
     }
 
     /// The store's reply to each call, or else why the call was not sent.
-    ///
-    /// Rules are picked now, so that no call which comes after a switch is decided by the old one.
     async fn submit(
         &self,
-        calls: &[Result<&Call<'_>, Error>],
+        calls: &[Call<'_>],
         mut kind: Kind,
     ) -> impl Iterator<Item = Reply> + use<> {
-        let (mut items, in_force) =
-            (Vec::with_capacity(calls.len()), self.shared.limiter.memory.in_force());
-        let mut add = |call: &Result<&Call, Error>| {
-            let call = call.clone().map_err(Unsent::Invalid)?;
-            items.push(self.item(&in_force, call, items.len())?);
+        let mut items = Vec::with_capacity(calls.len());
+        let mut add = |call| {
+            items.push(self.item(call, items.len())?);
             Ok(items.len() - 1)
         };
         let places: Vec<Result<usize, Unsent>> = calls.iter().map(&mut add).collect();
-        drop(in_force);
         if let Kind::AllOrNothing { vetoed } = &mut kind {
             *vetoed |= items.len() < calls.len();
         }
@@ -125,10 +132,14 @@ impl Admitted<'_> {
         })
     }
 
-    fn item(&self, in_force: &InForce, call: &Call, place: usize) -> Result<Item, Unsent> {
+    fn item(&self, call: &Call, place: usize) -> Result<Item, Unsent> {
+        let in_force = &*self.in_force;
         let (key, made, names) = (Hashed::new(call.key), OnceCell::new(), &self.shared.names);
         let (active, picked) = in_force.pick(call, key, &made).map_err(Unsent::Invalid)?;
-        let (rule, ask) = (picked.rule, picked.terms(call.ask));
+        let (rule, mut ask) = (picked.rule, picked.terms(call.ask));
+        if rule.leases() {
+            ask.op = ask.op.with_new_lease(ask.dry_run);
+        }
         if !in_force.catalog.understands(call.policy, rule) {
             return Err(Unsent::UnknownRecord);
         }

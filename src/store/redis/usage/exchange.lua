@@ -62,7 +62,7 @@ local function step(length)
   run_steps = run_steps or load_steps({
     now = decided_at, slack = slack, replay_grace = replay_grace, ride_out = ride_out, token = new_token,
   })
-  local ran, writes = pcall(run_steps, plan, place, place + length, values)
+  local ran, writes = pcall(run_steps, plan, place, place + length, values, size)
   return ran and writes or nil
 end
 

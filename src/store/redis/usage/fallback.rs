@@ -75,7 +75,7 @@ fn plan<'a>(
     if rule.or_stand_in().is_some()
         && choice == OnStoreError::Local
         && memory_can_decide
-        && ask.op.action != Action::Reset
+        && !matches!(ask.op.action, Action::Reset | Action::Renew | Action::Release)
     {
         if rule.as_unknown().is_some() {
             let own_rule = entry.rule_for(call.key).0.or_stand_in();
@@ -88,7 +88,7 @@ fn plan<'a>(
         return Err(failure.into());
     }
     Ok(Plan::Answer(ask.answer(Decision {
-        allowed: choice == OnStoreError::Allow || !ask.op.is_judged(),
+        allowed: choice == OnStoreError::Allow || !(ask.op.is_judged() || rule.blocks()),
         reason: Some(match failure {
             Failure::Overloaded => Reason::Overloaded,
             Failure::Down | Failure::Unreadable | Failure::UnknownRecord => Reason::StoreDown,
@@ -100,8 +100,9 @@ fn plan<'a>(
     })))
 }
 
+/// A lease in this daemon's memory is not handed out, since the store could never renew or release it.
 fn degraded(mut answer: Answer) -> Answer {
-    answer.decision.degraded = true;
+    (answer.decision.degraded, answer.decision.lease) = (true, None);
     answer
 }
 

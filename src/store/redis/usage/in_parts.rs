@@ -2,7 +2,7 @@
 //! or one of its policies is left to `on_store_error`.
 //!
 //! It is built from ordinary calls: a dry run of the whole batch, then each part as a batch of its
-//! own, and refunds if another caller got in between.
+//! own, and refunds or releases if another caller got in between.
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
@@ -13,16 +13,15 @@ use super::calls::Admitted;
 use crate::error::Error;
 use crate::policy::Call;
 use crate::rule::{OwnOptions, Rule};
-use crate::step::{self, Action, Answer, Ask, BatchRole, IdUse, Op};
-use crate::store::redis::Shared;
+use crate::step::{self, Action, Answer, Ask, BatchRole, Decision, IdUse, Op};
 use crate::store::stopped;
 
 /// The places in the batch of each part's calls.
 pub(super) type Parts = Vec<Vec<usize>>;
 
 /// The batch's parts, if it has several.
-pub(super) fn split(shared: &Shared, calls: &[Call]) -> Option<Parts> {
-    let (in_force, is_cluster) = (shared.limiter.memory.in_force(), shared.link.is_cluster());
+pub(super) fn split(store: &Admitted, calls: &[Call]) -> Option<Parts> {
+    let (in_force, is_cluster) = (&store.in_force, store.shared.link.is_cluster());
     let part_of = |&place: &usize| {
         let Call { policy, key, .. } = calls[place];
         let entry = in_force.catalog.policies.get(policy);
@@ -36,7 +35,7 @@ pub(super) fn split(shared: &Shared, calls: &[Call]) -> Option<Parts> {
 
 /// Runs the batch in a task of its own, so that a caller who hangs up cannot leave it half counted.
 pub(super) async fn run(
-    Admitted { shared, room }: Admitted<'_>,
+    Admitted { shared, room, in_force }: Admitted<'_>,
     calls: &[Call<'_>],
     parts: Parts,
     vetoed: bool,
@@ -45,7 +44,8 @@ pub(super) async fn run(
     let task = shared.batches_in_parts.spawn(async move {
         let options = owned.iter().map(OwnedCall::options).collect_vec();
         let calls = owned.iter().zip(&options).map(|(it, options)| it.call(options)).collect_vec();
-        try_count_and_undo(&Admitted { shared: &in_task, room }, &calls, parts, vetoed).await
+        try_count_and_undo(&Admitted { shared: &in_task, room, in_force }, &calls, parts, vetoed)
+            .await
     });
     task.await.unwrap_or_else(|cause| vec![Err(stopped(cause)); calls.len()])
 }
@@ -141,28 +141,34 @@ fn within_part(mut call: Call) -> Call {
     call
 }
 
-/// Refunds what was `counted` and forgets its ids. Each item that fitted reports its key as it then stands.
+/// Gives back what was `counted` and forgets its ids. A refund also lifts any block that its try started.
+/// Each item that fitted reports its key as it then stands.
 async fn undo(
     store: &Admitted<'_>,
     calls: &[Call<'_>],
     counted: &[bool],
     answers: &mut [Result<Answer, Error>],
 ) {
-    let undoing = calls.iter().zip(&*answers).zip(counted).map(|((call, answer), counted)| {
-        let refund = Action::Refund { charged_at: Some(answer.clone()?.decision.decided_at) };
-        let op = match *counted && !paces(store, call) {
-            true => Op { action: refund, ..call.ask.op },
-            false => call.ask.op.look(),
-        };
-        let id = if *counted && call.ask.id == IdUse::Once { IdUse::Undo } else { IdUse::None };
-        Ok(Call { ask: Ask { op, id, ..call.ask }, ..*call })
-    });
-    let undoing: Vec<Result<Call, Error>> = undoing.collect();
-    let undoing: Vec<_> = undoing.iter().map(|it| it.as_ref().map_err(Error::clone)).collect();
+    let undoing =
+        calls.iter().zip(&*answers).zip(counted).filter_map(|((call, answer), counted)| {
+            let Decision { decided_at, lease, .. } = answer.as_ref().ok()?.decision;
+            let op = match lease {
+                _ if !counted || call.ask.op.cost == 0 || paces(store, call) => call.ask.op.look(),
+                Some(_) => Op { action: Action::Release, lease, ..call.ask.op },
+                None => {
+                    Op { action: Action::Refund { charged_at: Some(decided_at) }, ..call.ask.op }
+                }
+            };
+            let id = if *counted && call.ask.id == IdUse::Once { IdUse::Undo } else { IdUse::None };
+            Some(Call { ask: Ask { op, id, ..call.ask }, ..*call })
+        });
+    let undoing = undoing.collect_vec();
     let standings = store.run_each(&undoing).await;
     // A key stands as its last refund left it.
-    let by_key =
-        calls.iter().zip(standings).filter_map(|(call, it)| Some((call.ask.key_number, it.ok()?)));
+    let by_key = undoing
+        .iter()
+        .zip(standings)
+        .filter_map(|(call, it)| Some((call.ask.key_number, it.ok()?)));
     let by_key: HashMap<_, _> = by_key.collect();
     for (call, answer) in calls.iter().zip(answers) {
         if let (Ok(answer), Some(standing)) = (answer, by_key.get(&call.ask.key_number))
@@ -174,5 +180,5 @@ async fn undo(
 }
 
 fn paces(store: &Admitted<'_>, call: &Call) -> bool {
-    store.shared.limiter.memory.in_force().rule_for(call).is_ok_and(|rule| rule.paces())
+    store.in_force.rule_for(call).is_ok_and(|rule| rule.paces())
 }

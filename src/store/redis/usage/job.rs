@@ -113,7 +113,9 @@ impl Job {
     pub(super) fn repeats(&self, earlier: &Self) -> bool {
         let ([item], [other]) = (&*self.items, &*earlier.items) else { return false };
         (self.kind, earlier.kind) == (Kind::Single, Kind::Single)
-            && matches!(item.ask.op.action, Action::Allow | Action::Hit | Action::Charge)
+            && item.ask.op.action.spends()
+            // Once one charge has started a block, the rest count nothing.
+            && (item.ask.op.action == Action::Allow || !item.rule.blocks())
             && (item.ask.op, item.ask.dry_run) == (other.ask.op, other.ask.dry_run)
             && (item.ask.id, other.ask.id) == (IdUse::None, IdUse::None)
             && item.rule.is_clone_of(&other.rule)

@@ -24,7 +24,8 @@ pub(super) fn catch_up(shared: &Shared, entry: &CatalogEntry, call: &Call, rule:
     let run = |op: Op| memory.run(&Call { ask: Ask { op, ..Ask::allow(0) }, ..*call });
     let look = call.ask.op.look();
 
-    if run(look).is_ok_and(|in_memory| in_memory.reset_after == Micros::ZERO) {
+    let Ok(in_memory) = run(look) else { return };
+    if in_memory.reset_after == Micros::ZERO {
         if let Some(held) = latest.as_ref().and_then(Stored::contents) {
             let (policy, key) = (call.policy, call.key.as_bytes());
             _ = memory.restore(&SavedKey { policy, label, key, usage: held.usage });
@@ -38,12 +39,14 @@ pub(super) fn catch_up(shared: &Shared, entry: &CatalogEntry, call: &Call, rule:
         _ = value.as_ref().and_then(Stored::contents).map(|held| usage.decode(held.usage));
         usage.step(rule, look, now).0.remaining
     });
-    let action = match after.cmp(&before) {
-        Ordering::Less => Action::Charge,
-        Ordering::Greater => Action::Refund { charged_at: None },
-        Ordering::Equal => return,
+    let (action, cost) = match (after.cmp(&before), rule.leases()) {
+        (Ordering::Less, false) => (Action::Charge, before - after),
+        (Ordering::Greater, false) => (Action::Refund { charged_at: None }, after - before),
+        // Leases take neither. One more stands for those that are new, and they all end by themselves.
+        (Ordering::Less, true) => (Action::Allow, in_memory.remaining.min(before - after)),
+        (Ordering::Greater, true) | (Ordering::Equal, _) => return,
     };
-    _ = run(Op { action, cost: before.abs_diff(after), ..look });
+    _ = run(Op { action, cost, ..look });
 }
 
 /// The store has reset the call's key, so what was counted here goes too.

@@ -1,4 +1,4 @@
--- Whole numbers for the strategies' scripts: keeping them exact, and their stored form.
+-- Whole numbers for the strategies' scripts: keeping them exact, their stored form, and a bound on the work.
 local numbers, byte, char = {}, string.byte, string.char
 
 -- Lua's numbers are doubles, which hold every whole number below this.
@@ -16,6 +16,14 @@ local function exact(number)
   return number
 end
 numbers.exact = exact
+
+-- The store does nothing else meanwhile, so one script decodes only a few milliseconds' worth.
+local bytes_left = 128 * 1024
+
+---@param bytes number
+function numbers.spend(bytes)
+  bytes_left = exact(bytes_left - bytes)
+end
 
 -- Postcard's form: seven bits in a byte, the lowest first, with the top bit set in all but the last.
 ---@param number number

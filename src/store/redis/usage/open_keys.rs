@@ -7,7 +7,7 @@ use super::job::Item;
 use super::value::{Contents, Stored};
 use crate::rule::{Decoded, Rule};
 use crate::step::{Decision, Effect, IdStorage, Now, Op, Receipt, Storage};
-use crate::strategy::Micros;
+use crate::strategy::{Lease, Micros};
 
 pub(super) struct OpenKey {
     held: Held,
@@ -40,8 +40,7 @@ impl OpenKey {
     pub(super) fn id(value: Option<&Stored>, now: Micros) -> Self {
         let mut receipt = None;
         let expected = expect(value, now, |held| {
-            let Ok((read, [])) = postcard::take_from_bytes(held.usage) else { return None };
-            receipt = Some((read, held.forget_at));
+            receipt = Some((Receipt::decode(held.usage)?, held.forget_at));
             Some(())
         });
         Self { held: Held::Id(receipt), expected: expected.or(Some(Expected::Anything)) }
@@ -57,9 +56,10 @@ impl OpenKey {
         let mut bytes = Vec::with_capacity(held_before.map_or(0, |(usage, _)| usage.len()) + 48);
         let forget_at = match &self.held {
             Held::Usage(usage) => usage.encode(&mut bytes),
-            Held::Id(id) => {
-                id.and_then(|(it, end)| postcard::to_io(&it, &mut bytes).ok().map(|_| end))
-            }
+            Held::Id(id) => id.map(|(receipt, forget_at)| {
+                receipt.encode(&mut bytes);
+                forget_at
+            }),
         };
         match forget_at {
             None if before.is_none() => Write::Nothing,
@@ -87,6 +87,15 @@ fn expect(
 }
 
 impl JobKeys<'_> {
+    /// The leases that an inspection of `item` shows, which was decided at the time `at`.
+    pub(super) fn leases(&mut self, item: usize, at: Micros) -> Vec<Lease> {
+        let (Item { usage, rule, .. }, now) = (&self.items[item], self.now);
+        match self.held(usage.number) {
+            Some(Held::Usage(usage)) => usage.leases(rule, at, now),
+            _ => Vec::new(),
+        }
+    }
+
     fn held(&mut self, number: usize) -> Option<&mut Held> {
         self.keys[number].as_mut().map(|key| &mut key.held)
     }

@@ -16,6 +16,15 @@
 ---@field reset_after fun(state: any, last: number): number From `last` until the key is new.
 ---@field delay? fun(state: any, last: number, now: number): number For a strategy that paces.
 ---@field paces? boolean Set here, from the rule.
+---@field is_blocked? fun(state: any, now: number): boolean For a strategy that blocks keys.
+---@field leasing? Leasing For one that hands out leases. It calls `numbers.spend` for what it reads.
+
+-- An id is 8 bytes. Each function but `holds` returns the state after it.
+---@class Leasing
+---@field holds fun(state: any, now: number, id: string): boolean
+---@field acquire fun(state: any, now: number, cost: number, id: string): any
+---@field renew fun(state: any, now: number, id: string): any
+---@field release fun(state: any, id: string): any
 
 local numbers, strategies, terms = ...
 local now, exact, varint, read_varint = terms.now, numbers.exact, numbers.varint, numbers.read_varint
@@ -23,11 +32,10 @@ local floor, max, unpack_struct = math.floor, math.max, struct.unpack
 
 local HEADER = 33
 local ALTERNATIVE, REQUIRED = 1, 2
-local NOTHING, COUNT, REFUND, COUNT_IF_DENIED = 0, 1, 2, 3
-local JUDGED_IF_IT_COSTS, JUDGED = 1, 2
-
--- The store does nothing else meanwhile, so one script decodes only a few milliseconds' worth.
-local bytes_left = 128 * 1024
+local NOTHING, COUNT, REFUND, COUNT_IF_DENIED, RENEW, RELEASE = 0, 1, 2, 3, 4, 5
+-- Any of these three is denied in a block.
+local JUDGED_IF_BLOCKED, JUDGED_IF_IT_COSTS, JUDGED = 1, 2, 3
+local LEASE_ID = 8
 
 local rules = {}
 
@@ -53,7 +61,7 @@ end
 -- The usage in a key's value. A new key has none that is live.
 local function decode(value, rule)
   if not holds_anything(value) then return { forget_at = 0 } end
-  bytes_left = exact(bytes_left - #value)
+  if not rule.leasing then numbers.spend(#value) end
   local forget_at, last_place = read_varint(value, HEADER + 1)
   local last, state_place = read_varint(value, last_place)
   local state, after = rule.decode(value, state_place)
@@ -70,8 +78,13 @@ local function decode_id(value)
   if not holds_anything(value) then return {} end
   local cost, place = read_varint(value, HEADER + 1)
   for _ = 1, 2 do place = select(2, read_varint(value, place)) end
-  if place ~= #value + 1 then numbers.give_up() end
-  return { cost = cost }
+  local lease = string.sub(value, place)
+  if #lease ~= 0 and #lease ~= LEASE_ID then numbers.give_up() end
+  return { cost = cost, lease = #lease > 0 and lease }
+end
+
+local function holds(call, lease)
+  return call.rule.leasing and call.rule.leasing.holds(call.state, call.at, lease)
 end
 
 -- Reads a call's request ids, and adds the cost of each that is new. Returns the next call's place.
@@ -82,11 +95,11 @@ local function read_ids(call, count, steps, place, held, values)
     key, cost, ttl, place = unpack_struct('<I4dd', steps, place)
     local id = held[key + 1] or decode_id(values[key + 1])
     held[key + 1] = id
-    if id.cost then
+    if id.cost and (not id.lease or holds(call, id.lease)) then
       call.is_invalid = call.is_invalid or id.cost ~= exact(cost)
-    elseif cost > 0 then
-      call.cost = exact(call.cost + cost)
-      table.insert(call.new_ids, { id = id, cost = cost, ttl = ttl })
+    else
+      call.cost, call.only_repeats = exact(call.cost + cost), false
+      if cost > 0 then table.insert(call.new_ids, { id = id, cost = cost, ttl = ttl }) end
     end
   end
   return place
@@ -112,10 +125,14 @@ local function read_call(steps, place, held, values)
     end
   end
   local call = {
-    usage = usage, rule = rule, judged = judged, role = role, effect = effect, cost = cost,
+    usage = usage, rule = rule, judged = judged, role = role, effect = effect,
+    cost = max(cost, 0), only_repeats = cost < 0,
     charged_at = charged_at >= 0 and charged_at, is_live = is_live, asked_at = asked_at, grace = grace,
     state = is_live and usage.state or rule.new(), last = last, at = max(last, asked_at), allowed = 0,
   }
+  if rule.leasing then
+    call.lease, next_place = string.sub(steps, next_place, next_place + LEASE_ID - 1), next_place + LEASE_ID
+  end
   return call, ids > 0 and read_ids(call, ids, steps, next_place, held, values) or next_place
 end
 
@@ -133,16 +150,33 @@ local function how_many_fit(call, repeats)
   return fitting
 end
 
+-- Gives the call's key this `state` as of the call's time.
+local function advance(call, state)
+  local usage, rule = call.usage, call.rule
+  local reset_after = rule.reset_after(state, call.at) + (call.at - call.asked_at)
+  usage.state, usage.last = state, call.at
+  usage.forget_at, usage.changed_by = exact(now + reset_after + call.grace), rule
+end
+
+-- Changes the key's state to what `give` makes, and leaves its last time alone.
+local function give_back(call, give, ...)
+  local usage, rule = call.usage, call.rule
+  local by_clock = was_counted_by_clock(usage, rule)
+  usage.state, usage.changed_by = give(call.state, ...), rule
+  if by_clock then usage.forget_at = usage.last + rule.reset_after(usage.state, usage.last) end
+end
+
 local function apply(call, times)
-  local usage, rule, cost = call.usage, call.rule, exact(call.cost * times)
-  if (call.effect == COUNT or call.effect == COUNT_IF_DENIED) and cost > 0 then
-    usage.state, usage.last = rule.count(call.state, call.last, call.at, cost), call.at
-    local reset_after = rule.reset_after(usage.state, call.at) + (call.at - call.asked_at)
-    usage.forget_at, usage.changed_by = exact(now + reset_after + call.grace), rule
-  elseif call.effect == REFUND and call.is_live then
-    local by_clock = was_counted_by_clock(usage, rule)
-    usage.state, usage.changed_by = rule.refund(call.state, call.last, call.at, cost, call.charged_at), rule
-    if by_clock then usage.forget_at = usage.last + rule.reset_after(usage.state, usage.last) end
+  local rule, leasing, effect, cost = call.rule, call.rule.leasing, call.effect, exact(call.cost * times)
+  if (effect == COUNT or effect == COUNT_IF_DENIED) and cost > 0 then
+    local state = leasing and leasing.acquire(call.state, call.at, cost, call.lease)
+    advance(call, state or rule.count(call.state, call.last, call.at, cost))
+  elseif effect == REFUND and call.is_live then
+    give_back(call, rule.refund, call.last, call.at, cost, call.charged_at)
+  elseif effect == RENEW and holds(call, call.lease) then
+    advance(call, leasing.renew(call.state, call.at, call.lease))
+  elseif effect == RELEASE and holds(call, call.lease) then
+    give_back(call, leasing.release, call.lease)
   end
 end
 
@@ -152,8 +186,8 @@ local function apply_once(call)
   apply(call, 1)
   local decided_at = call.usage.forget_at > now and max(call.usage.last, call.asked_at) or call.asked_at
   for _, new in ipairs(call.new_ids) do
-    new.id.cost, new.id.forget_at = new.cost, now + new.ttl
-    new.id.receipt = varint(new.cost) .. varint(decided_at) .. varint(delay)
+    new.id.cost, new.id.lease, new.id.forget_at = new.cost, call.lease, now + new.ttl
+    new.id.receipt = varint(new.cost) .. varint(decided_at) .. varint(delay) .. (call.lease or '')
   end
 end
 
@@ -166,7 +200,9 @@ local function run_job(steps, place, held, values)
     local call
     call, place = read_call(steps, place, held, values)
     local is_judged = call.judged == JUDGED or (call.judged == JUDGED_IF_IT_COSTS and call.cost > 0)
-    call.allowed = is_judged and how_many_fit(call, repeats) or repeats
+    call.is_blocked = call.rule.is_blocked and call.judged >= JUDGED_IF_BLOCKED and not call.only_repeats
+      and call.rule.is_blocked(call.state, call.at)
+    call.allowed = call.is_blocked and 0 or is_judged and how_many_fit(call, repeats) or repeats
     if call.role == REQUIRED then passes = passes and call.allowed > 0 end
     if call.role == ALTERNATIVE then any_alternative = any_alternative or call.allowed > 0 end
     calls[number], is_vetoed = call, is_vetoed or call.is_invalid
@@ -175,16 +211,24 @@ local function run_job(steps, place, held, values)
   passes = passes and any_alternative ~= false
   for _, call in ipairs(calls) do
     local times = call.effect == COUNT_IF_DENIED and repeats or passes and call.allowed or 0
-    if times > 0 and call.effect ~= NOTHING then
+    if times > 0 and call.effect ~= NOTHING and not call.is_blocked then
       if call.new_ids and call.new_ids[1] then apply_once(call) else apply(call, times) end
     end
   end
   return place
 end
 
--- Runs `steps` from `place` up to `stop`, on the keys' `values`. Returns the new values and their
+-- The daemon mends a key that is far ahead of the clock even for a call that only reads it, and sends no
+-- steps for such a call. It must not take that for done because other keys were written.
+local function leave_mending_to_the_daemon(value)
+  if not holds_anything(value) then return end
+  local last = read_varint(value, select(2, read_varint(value, HEADER + 1)))
+  if last - now > terms.ride_out then numbers.give_up() end
+end
+
+-- Runs `steps` from `place` up to `stop`, on the `values` of `size` keys. Returns the new values and their
 -- lifetimes in milliseconds, by key, for those that have changed.
-return function(steps, place, stop, values)
+return function(steps, place, stop, values, size)
   -- Each key's usage or request id, by its number.
   local held, writes = {}, {}
   while place < stop do place = run_job(steps, place, held, values) end
@@ -196,6 +240,9 @@ return function(steps, place, stop, values)
       local millis = floor((max(it.forget_at - now, 0) + terms.slack) / 1000)
       writes[key] = { header .. (it.receipt or usage), millis }
     end
+  end
+  for key = 1, next(writes) and size or 0 do
+    if not held[key] then leave_mending_to_the_daemon(values[key]) end
   end
   return writes
 end

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 
 use super::job::{Item, Job, Kind};
 use crate::rule::Rule;
-use crate::step::{self, Action, Ask, BatchRole, IdUse, Op};
-use crate::strategy::{self, Algorithm, AlgorithmList, Micros};
+use crate::step::{self, Action, Ask, BatchRole, IdUse};
+use crate::strategy::{self, Algorithm, AlgorithmList, LeaseId, Micros};
 
 /// Lua that defines `load_steps`. Each file becomes a function, and none is run until it is needed.
 pub(super) fn source() -> String {
@@ -107,11 +107,14 @@ fn encode_key<'a>(
 ) -> Option<()> {
     let first = items.clone().next()?;
     let ids = items.clone().filter_map(|item| Some((item.id.as_deref()?, item.ask.op.cost)));
-    let cost = items.clone().find(|item| item.id.is_none()).map_or(0, |item| item.ask.op.cost);
+    let cost = items.clone().find(|item| item.id.is_none()).map(|item| item.ask.op.cost);
     out.extend(u32::try_from(first.usage.number).ok()?.to_le_bytes());
     out.extend(u32::try_from(rules.place_of(first)?).ok()?.to_le_bytes());
-    encode_ask(Ask { op: Op { cost, ..first.ask.op }, ..first.ask }, kind, out)?;
+    encode_ask(first.ask, cost, kind, out)?;
     out.extend(u16::try_from(ids.clone().count()).ok()?.to_le_bytes());
+    if first.rule.leases() {
+        out.extend(first.ask.op.lease.map_or(0, LeaseId::bits).to_le_bytes());
+    }
     for ((key, ttl), cost) in ids {
         out.extend(u32::try_from(key.number).ok()?.to_le_bytes());
         out.extend([cost as f64, ttl.get() as f64].into_iter().flat_map(f64::to_le_bytes));
@@ -123,20 +126,25 @@ fn may_change_its_key(Item { ask, rule, .. }: &Item) -> bool {
     !ask.dry_run
         && match ask.op.action {
             _ if ask.id == IdUse::Undo => true,
-            Action::Inspect => false,
+            Action::Look | Action::Inspect => false,
+            Action::Renew | Action::Release => rule.leases() && ask.op.lease.is_some(),
             Action::Allow => (1..=rule.limit()).contains(&ask.op.cost),
             Action::Hit | Action::Charge => ask.op.cost > 0,
             Action::Refund { .. } | Action::Reset => true,
         }
 }
 
-fn encode_ask(ask: Ask, kind: Kind, out: &mut Vec<u8>) -> Option<()> {
+/// The `cost` is that of the key's item which has no id, if it has one. The numbers are those of `steps.lua`.
+fn encode_ask(ask: Ask, cost: Option<u64>, kind: Kind, out: &mut Vec<u8>) -> Option<()> {
     let op = ask.op;
-    let (is_judged, role) = match kind {
-        // A hit that stands alone counts whatever its verdict is.
-        Kind::Single => (op.action == Action::Allow, BatchRole::Ignored),
-        Kind::AllOrNothing { .. } => (matches!(op.action, Action::Allow | Action::Hit), ask.role),
+    let judged = match (op.action, kind) {
+        // A hit that stands alone counts whatever its verdict is, unless its key is in a block.
+        (Action::Charge, _) | (Action::Hit, Kind::Single) => 1,
+        (Action::Allow, _) => 2,
+        (Action::Hit, _) => 3,
+        _ => 0,
     };
+    let role = if kind == Kind::Single { BatchRole::Ignored } else { ask.role };
     let role = match role {
         BatchRole::Ignored => 0,
         BatchRole::Alternative => 1,
@@ -145,17 +153,17 @@ fn encode_ask(ask: Ask, kind: Kind, out: &mut Vec<u8>) -> Option<()> {
     let (effect, charged_at) = match op.action {
         _ if ask.id == IdUse::Undo => return None,
         _ if ask.dry_run => (0, None),
-        Action::Inspect => (0, None),
+        Action::Look | Action::Inspect => (0, None),
         Action::Allow | Action::Charge => (1, None),
         Action::Refund { charged_at } => (2, charged_at),
         Action::Hit => (3, None),
+        Action::Renew => (4, None),
+        Action::Release => (5, None),
         Action::Reset => return None,
     };
-    // An `Allow` that turns out to cost nothing is not judged, but a hit is.
-    let judged = u8::from(is_judged) + u8::from(is_judged && op.action == Action::Hit);
     out.extend([judged, role, effect]);
     let time = |time: Option<Micros>| time.map_or(-1.0, |it| it.get() as f64);
-    let numbers = [op.cost as f64, time(op.caller_time), time(charged_at)];
+    let numbers = [cost.map_or(-1.0, |cost| cost as f64), time(op.caller_time), time(charged_at)];
     out.extend(numbers.into_iter().flat_map(f64::to_le_bytes));
     Some(())
 }

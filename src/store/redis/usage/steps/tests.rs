@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use itertools::Itertools;
+use tokio::sync::oneshot::Receiver;
 use tokio::time::Instant;
 
 use super::super::attempt::{Attempt, Belief, Terms, Write};
 use super::super::exchange::{Outcome, exchange};
+use super::super::job::Reply;
 use super::super::queue::Queue;
 use super::super::value::{Contents, Stored};
 use super::*;
 use crate::rule::Registry;
-use crate::step::Now;
+use crate::step::{Now, Op};
 use crate::store::redis::link::Link;
 use crate::store::redis::testing::{Client, Server};
 use crate::strategy::{ConfigNames, FixedWindow};
@@ -35,6 +38,8 @@ struct Run {
     now: Micros,
     /// The number in the names of its keys.
     seed: u64,
+    /// The ids that it has asked to acquire under, each with its key.
+    leases: Vec<(usize, LeaseId)>,
 }
 
 impl Run {
@@ -55,13 +60,15 @@ impl Run {
             if range == Range::Extreme && !is_window {
                 time = *random.choice(times).unwrap();
             }
-            let config = parameters.iter().copied().zip([*random.choice(sizes).unwrap(), time]);
+            let [size, block, most] = [sizes, times, times].map(|it| *random.choice(it).unwrap());
+            let factor = random.choice([1., 2., 1000.]).unwrap();
+            let config = names.numbers().zip([size, time, block, factor, most]);
             let zone = random.choice(["UTC", "Asia/Tokyo", "America/New_York"]).unwrap();
             let options = names.options.iter().map(|it| it.name).zip([period, zone]);
             Registry::default().rule_with_options(strategy, config, options).ok()
         });
         let rules = rules.flatten().take(2).collect();
-        Self { random, range, rules, now: START, seed }
+        Self { random, range, rules, now: START, seed, leases: Vec::new() }
     }
 
     /// A time of about the size of the window, or far smaller.
@@ -86,6 +93,8 @@ impl Run {
         let charged_at = self.random.bool().then(|| self.now - self.span());
         let action = match self.random.u8(..20) {
             0 if is_extreme => Action::Reset,
+            1..4 if rule.leases() => Action::Renew,
+            4..8 if rule.leases() => Action::Release,
             1..4 if takes_refunds => Action::Refund { charged_at },
             4 => Action::Charge,
             5 | 6 => Action::Hit,
@@ -104,7 +113,12 @@ impl Run {
         });
         let roles = [BatchRole::Required, BatchRole::Alternative, BatchRole::Ignored];
         let (role, dry_run) = (self.random.choice(roles).unwrap(), self.random.u8(..10) == 0);
-        let op = Op { action, cost, caller_time };
+        let mut op = Op { action, cost, caller_time, lease: None };
+        if rule.leases() {
+            let recent = self.leases.iter().rev().filter(|it| it.0 == key).take(4).collect_vec();
+            let is_new = action == Action::Allow;
+            op.lease = if is_new { None } else { self.random.choice(recent).map(|it| it.1) };
+        }
         let ask = Ask { op, dry_run, role, key_number: key as u16, ..Ask::allow(0) };
         (format!("{}:{:?}:{}:{key}", rule.name(), self.range, self.seed), rule, ask)
     }
@@ -115,7 +129,9 @@ impl Run {
         (key, rule, ask): (String, Rule, Ask),
         most: usize,
     ) -> Vec<(String, Rule, Ask)> {
-        if matches!(ask.op.action, Action::Hit | Action::Reset) || self.random.bool() {
+        if matches!(ask.op.action, Action::Hit | Action::Reset | Action::Renew | Action::Release)
+            || self.random.bool()
+        {
             return vec![(key, rule, ask)];
         }
         let count = self.random.usize(1..=most);
@@ -135,6 +151,22 @@ impl Run {
             .collect()
     }
 
+    /// Gives each call that may acquire a lease an id of its own, as a daemon does.
+    fn job(
+        &mut self,
+        mut calls: Vec<(String, Rule, Ask)>,
+        kind: Kind,
+    ) -> (Job, Receiver<Vec<Reply>>) {
+        for (_, _, ask) in calls
+            .iter_mut()
+            .filter(|(_, rule, ask)| rule.leases() && ask.op.action == Action::Allow)
+        {
+            ask.op.lease = LeaseId::from_bits(self.random.u64(1 << 63..)).filter(|_| !ask.dry_run);
+            self.leases.extend(ask.op.lease.map(|id| (ask.key_number.into(), id)));
+        }
+        Job::for_test(calls, kind)
+    }
+
     /// Some calls, runs of equal calls and batches, each believed to meet a value that is not there.
     fn beliefs(&mut self) -> Vec<Belief> {
         let mut jobs = Vec::new();
@@ -148,11 +180,12 @@ impl Run {
                     Action::Allow => self.with_ids(call, 3),
                     _ => vec![call],
                 });
-                jobs.push(Job::for_test(items, Kind::AllOrNothing { vetoed }));
+                let items = items.collect();
+                jobs.push(self.job(items, Kind::AllOrNothing { vetoed }));
             } else {
                 let repeats = self.random.choice([1, 1, 2, 11]).unwrap();
                 let call = self.with_ids(calls[0].clone(), 1);
-                jobs.extend((0..repeats).map(|_| Job::for_test(call.clone(), Kind::Single)));
+                jobs.extend((0..repeats).map(|_| self.job(call.clone(), Kind::Single)));
             }
         }
         let (mut queue, (jobs, _callers)) =

@@ -1,6 +1,9 @@
 //! Reading the TOML policy file. Every fault comes with its line.
 
-use std::collections::BTreeMap;
+mod fields;
+mod keys;
+
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use anyhow::anyhow;
@@ -12,10 +15,13 @@ use crate::error::Error;
 use crate::files;
 use crate::intern::Interner;
 use crate::limiter::{check_key, check_policy, check_tier};
-use crate::policy::{FilePolicy, OnStoreError, Policy, PolicyFile, check_id_ttl, check_tier_count};
+use crate::policy::{
+    FilePolicy, KeyType, OnStoreError, Policy, PolicyFile, check_id_ttl, check_tier_count,
+};
 use crate::rule::{Registry, Rule, Values};
 use crate::strategy::ConfigError;
-use crate::text::{Quoted, unknown_name};
+use crate::text::Quoted;
+use fields::{expect, fields, integer, number, string, table};
 
 /// Room for a million overrides.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -37,7 +43,8 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn file(&mut self, text: &str) -> Result<PolicyFile, Fault> {
         let outline = Outline::parse(text)?;
-        let [policies] = fields("the file", outline.root(), ["policies"])?;
+        let [policies, block, exempt] =
+            fields("the file", outline.root(), ["policies", "block", "exempt"])?;
         let mut read = BTreeMap::new();
         for policy in table("policies", policies)? {
             let name = check_policy(&policy.name()).map_err(|it| fault(policy.at(), it))?.into();
@@ -48,7 +55,8 @@ impl Reader<'_> {
         if read.is_empty() {
             return Err(fault(0, "there are no policies; a policy starts with [policies.NAME]"));
         }
-        PolicyFile::new(read).map_err(|too_many| fault(0, too_many))
+        PolicyFile::new(read, keys::access(block, exempt, None)?)
+            .map_err(|too_many| fault(0, too_many))
     }
 
     fn policy(&mut self, item: Item) -> Result<FilePolicy, Fault> {
@@ -61,9 +69,27 @@ impl Reader<'_> {
             "id_ttl",
             "tiers",
             "overrides",
+            "key_type",
+            "ipv4_prefix",
+            "ipv6_prefix",
+            "block",
+            "exempt",
         ];
-        let [strategy, config, shadow, on_store_error, max_keys, id_ttl, tiers, overrides] =
-            fields("a policy", item, names)?;
+        let [
+            strategy,
+            config,
+            shadow,
+            on_store_error,
+            max_keys,
+            id_ttl,
+            tiers,
+            overrides,
+            key_type,
+            ipv4_prefix,
+            ipv6_prefix,
+            block,
+            exempt,
+        ] = fields("a policy", item, names)?;
         let strategy = strategy.ok_or_else(|| fault(item.at(), "strategy is missing"))?;
         let mut policy = Policy::new(self.rule(item, strategy, config)?);
         if let Some(shadow) = shadow {
@@ -85,15 +111,35 @@ impl Reader<'_> {
             let secs = secs.map_err(|it| fault(id_ttl.at(), it))?;
             policy.id_ttl = check_id_ttl(secs).map_err(|it| fault(id_ttl.at(), it))?;
         }
+        policy.key_type = keys::key_type(key_type, ipv4_prefix, ipv6_prefix)?;
         let tiers = self.tiers(&policy.rule, tiers)?;
+        let access = keys::access(block, exempt, Some(policy.key_type))?;
+        let overrides = self.overrides(strategy, policy.key_type, overrides)?;
+        Ok(FilePolicy::new(policy, tiers, access, overrides))
+    }
+
+    fn overrides(
+        &mut self,
+        strategy: Item,
+        key_type: KeyType,
+        overrides: Option<Item>,
+    ) -> Result<Vec<(SmolStr, Rule)>, Fault> {
         let overrides = table("overrides", overrides)?;
-        let mut rules = Vec::with_capacity(overrides.len());
+        let (mut rules, mut groups) = (Vec::with_capacity(overrides.len()), HashSet::new());
         for item in overrides {
-            let key = check_key(&item.name()).map_err(|it| fault(item.at(), it))?.into();
+            let key = check_key(&item.name()).and_then(|key| key_type.name_of(key));
+            let key = key.map_err(|it| fault(item.at(), it))?;
+            // TOML itself refuses a name that is written twice in the same way.
+            if key_type != KeyType::TEXT && !groups.insert(key.clone()) {
+                return Err(fault(
+                    item.at(),
+                    format!("an earlier override is for the same group, {key}"),
+                ));
+            }
             let [own, config] = fields("an override", item, ["strategy", "config"])?;
             rules.push((key, self.rule(item, own.unwrap_or(strategy), config)?));
         }
-        Ok(FilePolicy::new(policy, tiers, rules))
+        Ok(rules)
     }
 
     fn tiers(
@@ -148,53 +194,4 @@ fn config_fault(owner: Item, config: Option<Item>, error: ConfigError) -> Fault 
     let mut values = config.and_then(Item::children).into_iter().flatten();
     let culprit = values.find(|item| error.is_about(&item.name())).or(config).unwrap_or(owner);
     fault(culprit.at(), Error::Config(error))
-}
-
-/// The items called `names` in a table, which may hold nothing else.
-fn fields<'a, const N: usize>(
-    what: &str,
-    item: Item<'a>,
-    names: [&str; N],
-) -> Result<[Option<Item<'a>>; N], Fault> {
-    let mut found = [None; N];
-    for field in table(what, Some(item))? {
-        let name = field.name();
-        let Some(place) = names.iter().position(|known| *known == name) else {
-            return Err(fault(field.at(), unknown_name(&name, &names)));
-        };
-        found[place] = Some(field);
-    }
-    Ok(found)
-}
-
-/// What a table holds. One that is left out holds nothing.
-fn table<'a>(what: &str, item: Option<Item<'a>>) -> Result<Vec<Item<'a>>, Fault> {
-    item.map_or(Ok(Vec::new()), |item| expect(what, "a table", item, |_| item.children()))
-}
-
-/// The value of `item`, if `read` accepts it.
-fn expect<'a, T>(
-    what: impl std::fmt::Display,
-    accepted: &str,
-    item: Item<'a>,
-    read: impl FnOnce(&DeValue<'a>) -> Option<T>,
-) -> Result<T, Fault> {
-    let value = item.value()?;
-    read(&value).ok_or_else(|| {
-        fault(item.at(), format!("{what} must be {accepted}, not this {}", value.type_str()))
-    })
-}
-
-fn string(value: &DeValue) -> Option<String> {
-    value.as_str().map(Into::into)
-}
-
-fn integer(value: &DeValue) -> Option<i128> {
-    value.as_integer().and_then(|it| i128::from_str_radix(it.as_str(), it.radix()).ok())
-}
-
-fn number(value: &DeValue) -> Option<f64> {
-    value
-        .as_float()
-        .map_or_else(|| integer(value).map(|it| it as f64), |it| it.as_str().parse().ok())
 }

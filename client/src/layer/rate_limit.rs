@@ -1,0 +1,84 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::Response;
+use http::request::Parts;
+use tower::{Layer, Service};
+
+use super::{Ask, OnError, Responding, Verdict, take_ready};
+use crate::{Client, Pipeline, Request};
+
+/// Asks limiterd before each request of an axum or tonic server.
+///
+/// A denied request gets 429, or `RESOURCE_EXHAUSTED` if it is gRPC. An allowed one first waits out
+/// any pacing delay. Both get the daemon's [headers](crate::Decision::http_headers). A key
+/// that limiterd refuses, such as one that is too long, gets 400 even when failing open.
+///
+/// It releases nothing, so a `concurrency` policy takes a [`LeaseLayer`](super::LeaseLayer).
+#[derive(Clone)]
+pub struct RateLimitLayer {
+    pipeline: Pipeline,
+    on_error: OnError,
+    ask: Arc<Ask>,
+}
+
+impl RateLimitLayer {
+    /// `ask` says what to ask for each request, or `None` to let it by unasked.
+    /// It must be called inside a tokio runtime.
+    pub fn new(
+        client: &Client,
+        on_error: OnError,
+        ask: impl Fn(&Parts) -> Option<Request> + Send + Sync + 'static,
+    ) -> Self {
+        Self { pipeline: client.pipeline(), on_error, ask: Arc::new(ask) }
+    }
+}
+
+impl<S> Layer<S> for RateLimitLayer {
+    type Service = RateLimit<S>;
+
+    fn layer(&self, inner: S) -> RateLimit<S> {
+        RateLimit { inner, layer: Arc::new(self.clone()) }
+    }
+}
+
+/// A service behind a [`RateLimitLayer`].
+#[derive(Clone)]
+pub struct RateLimit<S> {
+    inner: S,
+    layer: Arc<RateLimitLayer>,
+}
+
+impl<S: tonic::server::NamedService> tonic::server::NamedService for RateLimit<S> {
+    const NAME: &str = S::NAME;
+}
+
+impl<S, In, Out> Service<http::Request<In>> for RateLimit<S>
+where
+    S: Service<http::Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    In: Send + 'static,
+    Out: Default,
+{
+    type Response = Response<Out>;
+    type Error = S::Error;
+    type Future = Responding<Out, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: http::Request<In>) -> Self::Future {
+        let (inner, layer) = (take_ready(&mut self.inner), self.layer.clone());
+        Box::pin(async move {
+            let (parts, body) = request.into_parts();
+            let verdict = match (layer.ask)(&parts) {
+                Some(ask) => {
+                    Verdict::new(layer.pipeline.allow(ask.with_headers()).await, layer.on_error)
+                        .await
+                }
+                None => Verdict::default(),
+            };
+            verdict.respond(inner, parts, body).await
+        })
+    }
+}

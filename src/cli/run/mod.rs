@@ -1,0 +1,114 @@
+//! `run`: a command under a lease.
+
+mod child;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use limiter_client::{Client, Decision, Error, Lease, Request};
+use tokio::time::{Instant, sleep};
+
+use super::remote::{Plan, Remote};
+use super::{EXIT_DENIED, allow, period};
+use child::Child;
+
+/// A place is mostly freed by a release, which comes at no time that the daemon can foretell.
+const ASK_AGAIN_MILLIS: std::ops::Range<u64> = 100..300;
+
+#[derive(clap::Args)]
+pub(super) struct Run {
+    /// Whoever is being limited
+    key: String,
+    /// The command, and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    /// How much of the limit it takes
+    #[arg(long, default_value_t = 1)]
+    cost: u64,
+    /// Exit 1 if there is no place after this long; 0s asks only once
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_wait: Option<Duration>,
+    /// If the lease is lost, how long the command has between SIGTERM and SIGKILL
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = period)]
+    kill_after: Duration,
+    #[command(flatten)]
+    plan: Plan,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Run {
+    pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
+        let client = self.remote.builder()?.retry().connect().await?;
+        let request = self.plan.request(self.remote.policy(), &self.key).cost(self.cost);
+        let lease = match self.wait_for_lease(&client, request).await? {
+            Ok(lease) => lease,
+            Err(denial) => {
+                say(allow::line(&denial));
+                return Ok(EXIT_DENIED.into());
+            }
+        };
+        sleep(lease.decision().delay).await;
+        let code = self.supervise(&lease).await;
+        // The command's own outcome matters more, and the lease ends by itself.
+        if !lease.is_lost()
+            && let Err(error) = lease.release().await
+        {
+            say(format_args!("the lease was not released: {error}"));
+        }
+        code
+    }
+
+    async fn wait_for_lease(
+        &self,
+        client: &Client,
+        request: Request,
+    ) -> Result<Result<Lease, Decision>, Error> {
+        let (started, mut has_said) = (Instant::now(), !io::stderr().is_terminal());
+        loop {
+            let mut decision = match client.acquire(request.clone()).await? {
+                Err(denial) => denial,
+                lease => return Ok(lease),
+            };
+            // A dry run is not counted as a denial, so waiting does not make the key look like an abuser.
+            while !decision.allowed {
+                let left = self.max_wait.unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
+                let Some(wait) = decision.retry_after.filter(|_| !left.is_zero()) else {
+                    return Ok(Err(decision));
+                };
+                if !std::mem::replace(&mut has_said, true) {
+                    say(format_args!("waiting for a place for {:?}", self.key));
+                }
+                sleep(wait.min(left).min(Duration::from_millis(fastrand::u64(ASK_AGAIN_MILLIS))))
+                    .await;
+                decision = client.allow(request.clone().dry_run()).await?;
+            }
+        }
+    }
+
+    async fn supervise(&self, lease: &Lease) -> anyhow::Result<ExitCode> {
+        let mut child = match Child::start(&self.command) {
+            Ok(child) => child,
+            Err(error) => {
+                say(format_args!("cannot run {:?}: {error}", self.command[0]));
+                // These are a shell's codes for the two cases.
+                return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }.into());
+            }
+        };
+        tokio::select! {
+            biased;
+            code = child.wait() => Ok(code?.into()),
+            () = lease.lost() => {
+                child.stop(self.kill_after).await?;
+                anyhow::bail!("the lease was lost, so the command was stopped")
+            }
+        }
+    }
+}
+
+/// Standard output is the command's.
+fn say(text: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "limiterd: {text}");
+}
