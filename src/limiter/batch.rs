@@ -88,7 +88,8 @@ impl<'a> Merged<'a> {
             }
             Ok(Placed { call: place, is_repeat })
         };
-        let mut items: Vec<_> = given.map(|call| merge(&call)).collect();
+        let mut items = Vec::with_capacity(count);
+        given.for_each(|call| items.push(merge(&call)));
         for item in &mut items {
             let key = item.as_ref().ok().map(|it| calls[it.call].ask.key_number);
             if let Some(field) = key.and_then(|key| clashes.get(&key)) {
@@ -107,9 +108,13 @@ impl<'a> Merged<'a> {
     /// Each item's answer, given the same.
     pub(super) fn answers(
         self,
-        decided: &[Result<Answer, Error>],
+        decided: Vec<Result<Answer, Error>>,
         is_denied: bool,
     ) -> Vec<Result<Answer, Error>> {
+        // Most batches have one call for each item.
+        if decided.len() == self.items.len() && !self.is_vetoed {
+            return decided;
+        }
         let answer = |item: Result<Placed, Error>| {
             let Placed { call, is_repeat } = item?;
             let mut answer = decided[call].clone()?;

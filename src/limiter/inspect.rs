@@ -1,6 +1,6 @@
 //! Seeing how a key stands, with the rule that it is under.
 
-use super::screen::{apply_access, in_group};
+use super::screen::{apply_access, in_group, normalise};
 use super::{Limiter, Request};
 use crate::error::Error;
 use crate::policy::{AccessEntry, Listing};
@@ -120,10 +120,11 @@ impl Limiter {
     fn terms_for(&self, request: &Request) -> Result<Terms, Error> {
         let (call, in_force, now) =
             (self.check(request)?, self.memory.in_force(), self.memory.now());
-        let found = in_force.examine(in_force.get(call.policy)?, call, now)?;
-        let listed =
-            found.listed.map(|it| (it.to_entry(call.policy, call.key), it.listing.clone()));
-        let call = in_group(call, &found.group);
+        let policy = in_force.get(call.policy)?;
+        let (address, group) = normalise(policy, call)?;
+        let listed = in_force.listed(policy, call, address, now);
+        let listed = listed.map(|it| (it.to_entry(call.policy, call.key), it.listing.clone()));
+        let call = in_group(call, &group);
         Ok(Terms { key: call.key.into(), rule: in_force.rule_for(&call)?, listed, now })
     }
 }

@@ -10,6 +10,7 @@ mod headers;
 mod inspect;
 mod request;
 mod screen;
+mod screened;
 mod usage;
 
 use std::sync::Arc;
@@ -20,7 +21,7 @@ pub(crate) use batch::Merged;
 pub use inspect::KeyView;
 pub use request::Request;
 pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy, check_tier};
-pub(crate) use screen::Screened;
+pub(crate) use screened::Screened;
 pub(crate) use usage::{MAX_BATCH, check_batch_size};
 
 use crate::clock::Clock;

@@ -1,6 +1,5 @@
 //! The calls that spend and give back, and the stages that they pass.
 
-use super::screen::run_screened;
 use super::{Batch, Limiter, Request, Screened};
 use crate::error::Error;
 use crate::memory::InForce;
@@ -29,15 +28,14 @@ impl Limiter {
 
     /// Decides up to 1,000 requests in order, each by itself.
     pub fn decide_each(&self, requests: &[Request]) -> Result<Batch, Error> {
-        let (calls, in_force) = (self.check_each(requests)?, self.memory.hold_policies());
+        check_batch_size(requests.len())?;
+        let calls: Vec<_> = requests.iter().map(|request| self.check(request)).collect();
+        let in_force = self.memory.hold_policies();
         if !in_force.screens_any(&calls) {
             return Ok(Batch::new(self.memory.run_each(&in_force, &calls)));
         }
-        let screened = Screened::new(&in_force, calls, self.memory.now());
-        let calls = screened.calls();
-        Ok(screened.answer_each(
-            self.memory.run_each(&in_force, &calls.iter().map(Ok).collect::<Vec<_>>()),
-        ))
+        let screened = Screened::new(&in_force, calls.into_iter(), || self.memory.now());
+        Ok(screened.decide_each(|calls| self.memory.run_each(&in_force, calls)))
     }
 
     /// Counts up to 1,000 requests if all of them are allowed, and else none.
@@ -50,7 +48,7 @@ impl Limiter {
         let screened = self.screen_all_or_nothing(&in_force, requests)?;
         let merged = screened.merged();
         let decided = self.memory.run_all_or_nothing(&merged.calls, merged.is_vetoed);
-        Ok(screened.answer_all_or_nothing(merged, &decided))
+        Ok(screened.answer_all_or_nothing(merged, decided))
     }
 
     /// Counts a cost that is known only afterwards, even past the limit.
@@ -115,19 +113,18 @@ impl Limiter {
         request.check(self.options.caller_time)?;
         let mut answer = Answer::BLANK;
         if !self.memory.run_unscreened(&mut answer, &request.call)? {
-            return self.screen_and_run(&request.call).map(part);
+            std::hint::cold_path();
+            self.screen_and_run(&mut answer, &request.call)?;
         }
         answer.apply_shadow();
         Ok(part(answer))
     }
 
     #[inline(never)]
-    fn screen_and_run(&self, call: &Call) -> Result<Answer, Error> {
+    fn screen_and_run(&self, answer: &mut Answer, call: &Call) -> Result<(), Error> {
         let in_force = self.memory.hold_policies();
-        let mut answer =
-            run_screened(&in_force, call, self.memory.now(), |call| self.memory.run(call))?;
-        answer.apply_shadow();
-        Ok(answer)
+        *answer = in_force.run_screened(call, self.memory.now(), |call| self.memory.run(call))?;
+        Ok(())
     }
 
     #[inline(always)]
@@ -135,23 +132,15 @@ impl Limiter {
         request.check(self.options.caller_time).map(|()| &request.call)
     }
 
-    /// A fault in one request is that request's alone. Only the batch's size can fail them all.
-    fn check_each<'r, 'a>(
-        &self,
-        requests: &'r [Request<'a>],
-    ) -> Result<Vec<Result<&'r Call<'a>, Error>>, Error> {
-        check_batch_size(requests.len())?;
-        Ok(requests.iter().map(|request| self.check(request)).collect())
-    }
-
-    /// Takes `requests` through the stages that come before a storage.
+    /// Takes `requests` through the stages that come before a storage. A fault in one request is that
+    /// request's alone. Only the batch's size can fail them all.
     pub(crate) fn screen<'a>(
         &self,
         in_force: &InForce,
         requests: &'a [Request],
     ) -> Result<Screened<'a>, Error> {
-        let now = if in_force.catalog.screens_any() { self.memory.now() } else { Micros::ZERO };
-        Ok(Screened::new(in_force, self.check_each(requests)?, now))
+        check_batch_size(requests.len())?;
+        Ok(Screened::new(in_force, requests.iter().map(|it| self.check(it)), || self.memory.now()))
     }
 
     pub(crate) fn screen_all_or_nothing<'a>(

@@ -33,9 +33,8 @@ struct Ahead<'a> {
     digest: Option<&'a IdDigest>,
 }
 
-/// How far one attempt at a call got.
-enum Progress {
-    Decided,
+/// Why an attempt at a call did not settle it.
+enum Hitch {
     LackedRoom(Shortage),
     NeedsScreening,
 }
@@ -139,11 +138,8 @@ impl Memory {
     #[inline(always)]
     fn run_into(&self, answer: &mut Answer, call: &Call, ahead: Ahead) -> Result<bool, Error> {
         match self.attempt(answer, call, ahead)? {
-            Progress::Decided => Ok(true),
-            Progress::LackedRoom(shortage) => {
-                self.run_when_full(answer, call, shortage).map(|()| true)
-            }
-            Progress::NeedsScreening => Ok(false),
+            None => Ok(true),
+            Some(hitch) => self.run_after(hitch, answer, call),
         }
     }
 
@@ -153,7 +149,7 @@ impl Memory {
         answer: &mut Answer,
         call: &Call,
         Ahead { is_unscreened, reading, hash, digest }: Ahead,
-    ) -> Result<Progress, Error> {
+    ) -> Result<Option<Hitch>, Error> {
         let (bytes, made) = (call.key.as_bytes(), OnceCell::new());
         let key = hash.map_or_else(|| Hashed::new(bytes), |hash| Hashed { bytes, hash });
         let shard = &self.shards[shard_of(key)];
@@ -162,7 +158,7 @@ impl Memory {
         let ShardState { in_force, tables, latest, .. } = &mut *state;
         let active = in_force.get(call.policy)?;
         if is_unscreened && in_force.screens(active, call) {
-            return Ok(Progress::NeedsScreening);
+            return Ok(Some(Hitch::NeedsScreening));
         }
         let picked = active.entry.pick(call, key, &in_force.known_options, &made)?;
         let routed = RoutedCall { call, key, active, picked };
@@ -186,26 +182,23 @@ impl Memory {
                 }
             });
         }
-        Ok(cx.shortage.map_or(Progress::Decided, Progress::LackedRoom))
+        Ok(cx.shortage.map(Hitch::LackedRoom))
     }
 
     /// Making room takes other shards' locks, so it happens between attempts.
     #[cold]
-    fn run_when_full(
-        &self,
-        answer: &mut Answer,
-        call: &Call,
-        mut shortage: Shortage,
-    ) -> Result<(), Error> {
+    fn run_after(&self, hitch: Hitch, answer: &mut Answer, call: &Call) -> Result<bool, Error> {
+        let Hitch::LackedRoom(mut shortage) = hitch else { return Ok(false) };
         self.trim_ids(self.now());
         let mut search = RoomSearch::new();
         while self.make_room(Hashed::new(call.key), shortage, &mut search) {
-            let Progress::LackedRoom(still) = self.attempt(answer, call, Ahead::default())? else {
-                return Ok(());
+            let Some(Hitch::LackedRoom(still)) = self.attempt(answer, call, Ahead::default())?
+            else {
+                return Ok(true);
             };
             shortage = still;
         }
-        if call.ask.op.action == Action::Charge { Err(Error::MemoryFull) } else { Ok(()) }
+        if call.ask.op.action == Action::Charge { Err(Error::MemoryFull) } else { Ok(true) }
     }
 
     #[inline(always)]

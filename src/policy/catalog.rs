@@ -51,7 +51,8 @@ impl CatalogEntry {
 
     /// Whether the usage of `key` keeps its meaning when this policy becomes `next`.
     pub(crate) fn carries_over_to(&self, next: &Self, key: &str) -> bool {
-        self.rule_for(key).0.carries_over_to(next.rule_for(key).0)
+        self.record.epoch == next.record.epoch
+            && self.rule_for(key).0.carries_over_to(next.rule_for(key).0)
     }
 
     /// The label that a state folder or a store puts on the usage of `key`.

@@ -83,7 +83,8 @@ impl CatalogEntry {
             let with_options = known.apply(call.options, rule)?;
             rule = made.get_or_init(|| with_options);
         }
-        if matches!(call.ask.op.action, Action::Charge | Action::Refund { .. }) {
+        if call.ask.op.action != Action::Allow {
+            std::hint::cold_path();
             check_is_taken(call.ask.op.action, rule)?;
         }
         Ok(Picked { rule, source, has_unknown_tier, is_shadow: self.record.policy.shadow })
@@ -99,7 +100,9 @@ impl CatalogEntry {
 #[inline(never)]
 fn check_is_taken(action: Action, rule: &Rule) -> Result<(), Error> {
     match action {
-        _ if rule.leases() => Err(Error::OnlyLeases(rule.name())),
+        Action::Charge | Action::Refund { .. } if rule.leases() => {
+            Err(Error::OnlyLeases(rule.name()))
+        }
         Action::Refund { .. } if rule.paces() => Err(Error::NoRefunds(rule.name())),
         _ => Ok(()),
     }

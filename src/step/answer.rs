@@ -28,9 +28,13 @@ pub struct Answer {
     /// Whether it named a tier that its policy does not have.
     pub(crate) has_unknown_tier: bool,
     pub(crate) role: BatchRole,
-    /// The `allowed` and `retry_after` that shadow replaced.
-    pub(super) overruled: Option<(bool, Option<Micros>)>,
+    /// Whether shadow has turned a denial into this, and that denial's `retry_after` or else zero.
+    pub(super) is_overruled: bool,
+    pub(super) overruled_wait: Micros,
 }
+
+// A larger one is moved by a call to `memcpy`, which adds a twentieth to a decision.
+const _: () = assert!(size_of::<Answer>() <= 128);
 
 /// Whose config a key is decided by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +60,8 @@ impl Answer {
         leases: None,
         has_unknown_tier: false,
         role: BatchRole::Required,
-        overruled: None,
+        is_overruled: false,
+        overruled_wait: Micros::ZERO,
     };
 
     /// Whether it is denied for its own sake, and not for its batch's.
@@ -87,15 +92,19 @@ impl Answer {
     pub(crate) fn apply_shadow(&mut self) {
         if self.shadow {
             let decision = &mut self.decision;
-            self.overruled = Some((decision.allowed, decision.retry_after));
+            (self.is_overruled, self.overruled_wait) =
+                (!decision.allowed, decision.retry_after.unwrap_or_default());
             (decision.allowed, decision.retry_after, decision.delay) = (true, None, Micros::ZERO);
         }
     }
 
     /// The decision with the verdict that it had before shadow, for Envoy's statuses.
     pub(crate) fn without_shadow(&self) -> Decision {
-        let (allowed, retry_after) = self.overruled.unwrap_or((self.allowed, self.retry_after));
-        Decision { allowed, retry_after, ..self.decision }
+        if !self.is_overruled {
+            return self.decision;
+        }
+        let retry_after = Some(self.overruled_wait).filter(|wait| *wait > Micros::ZERO);
+        Decision { allowed: false, retry_after, ..self.decision }
     }
 }
 

@@ -45,7 +45,8 @@ local function acquire(leases, now, cost, id)
     if order < 0 then first = middle + 1 else after = middle end
   end
   numbers.spend(#records / COPYING)
-  return { total = held + cost, records = sub(records, start + 1, first * SIZE) .. record .. sub(records, first * SIZE + 1) }
+  records = sub(records, start + 1, first * SIZE) .. record .. sub(records, first * SIZE + 1)
+  return { total = held + cost, records = records }
 end
 
 -- Also returns the lease's cost.
@@ -67,7 +68,9 @@ return {
     return { total = total, records = sub(bytes, start) }, start + size
   end,
 
-  encode = function(leases) return numbers.varint(leases.total) .. numbers.varint(#leases.records) .. leases.records end,
+  encode = function(leases)
+    return numbers.varint(leases.total) .. numbers.varint(#leases.records) .. leases.records
+  end,
 
   fits = function(leases, _, now, cost) return select(2, ended(leases, now)) + cost <= limit end,
 

@@ -60,8 +60,8 @@ async fn a_strategy_from_outside_is_served() {
     let rpc = serve(&limiter);
     let listed =
         rpc.stub().list_strategies(crate::support::pb::ListStrategiesRequest {}).await.unwrap();
-    assert_eq!(listed.get_ref().strategies[1].name, "cooldown");
-    assert_eq!(listed.get_ref().strategies[1].parameters, ["waitSec"]);
+    let own = listed.get_ref().strategies.iter().find(|it| it.name == "cooldown");
+    assert_eq!(own.unwrap().parameters, ["waitSec"]);
 
     rpc.switch("", "cooldown wait_sec=30").await;
     assert!(rpc.allow(ask("", "key")).await.allowed());

@@ -1,5 +1,6 @@
 //! Access lists: the keys and ranges that are blocked, or exempt from their limits.
 
+mod filter;
 mod list;
 mod plan;
 mod ranges;

@@ -5,6 +5,7 @@
 
 use smol_str::SmolStr;
 
+use super::filter::Filter;
 use crate::policy::KeyMap;
 use crate::policy::address::Range;
 use crate::table::Hashed;
@@ -23,6 +24,7 @@ pub(super) struct Ranges {
     counts: [[u32; DEPTHS]; 2],
     /// A bit for each of those counts that is above 0.
     depths: [u32; 2],
+    filter: Filter,
 }
 
 /// An address's family, and then its bits in steps.
@@ -68,12 +70,12 @@ impl Ranges {
         range: Range,
         accept: impl Fn(Range) -> Option<T>,
     ) -> Option<T> {
-        let (own_depth, own_more) = place_of(range);
-        let mut depths = self.depths[usize::from(range.is_v4())] & ((2 << own_depth) - 1);
-        let path = Path::of(range, depths.checked_ilog2()? as usize);
-        while let Some(depth) = depths.checked_ilog2().map(|it| it as usize) {
-            depths ^= 1 << depth;
-            let Some(node) = self.nodes.find(Hashed::new(path.to_node(depth))) else { continue };
+        let (path, (own_depth, own_more)) =
+            (Path::of(range, self.depths_for(range).next()?), place_of(range));
+        for depth in self.depths_for(range) {
+            let key = Hashed::new(path.to_node(depth));
+            let may_hold = self.filter.may_hold(key.hash, path.0[depth + 1] >> 1);
+            let Some(node) = may_hold.then(|| self.nodes.find(key)).flatten() else { continue };
             let most = if depth == own_depth { own_more } else { STEP - 1 };
             let mut listed = (0..=most).rev().filter(|more| node & path.bit(depth, *more) != 0);
             let found = listed
@@ -85,6 +87,15 @@ impl Ranges {
         None
     }
 
+    /// The depths that have a node which could hold `range`, the deepest first.
+    #[inline(always)]
+    fn depths_for(&self, range: Range) -> impl Iterator<Item = usize> {
+        let mut depths = self.depths[usize::from(range.is_v4())] & ((2 << place_of(range).0) - 1);
+        std::iter::from_fn(move || {
+            depths.checked_ilog2().inspect(|depth| depths ^= 1 << depth).map(|it| it as usize)
+        })
+    }
+
     /// Adds a range that is not there, or removes one that is.
     pub(super) fn flip(&mut self, range: Range) {
         let ((depth, more), family) = (place_of(range), usize::from(range.is_v4()));
@@ -93,6 +104,7 @@ impl Ranges {
         let old = self.nodes.get(&key).copied().unwrap_or(0);
         let new = old ^ path.bit(depth, more);
         self.nodes.set(key, (new != 0).then_some(new));
+        self.filter.note(Hashed::new(path.to_node(depth)).hash, old, new, &self.nodes);
         let count = &mut self.counts[family][depth];
         *count = *count + u32::from(old == 0) - u32::from(new == 0);
         self.depths[family] = self.depths[family] & !(1 << depth) | u32::from(*count > 0) << depth;

@@ -52,24 +52,32 @@ pub(super) fn hex_groups(text: &[u8]) -> Option<Ipv6Addr> {
 /// A range as RFC 5952 writes it, with its length unless it is one address. It needs no allocation.
 #[derive(Clone, Copy)]
 pub(crate) struct RangeText {
-    /// Eight groups, seven colons and `/127` are 43.
-    bytes: [u8; 43],
+    /// Eight groups, seven colons and `/127` are 43, and each write may touch a few more.
+    bytes: [u8; 47],
     len: u8,
+}
+
+/// Digits are written four at a time and the leading zeros shifted out, since a branch on how many
+/// there are would often be guessed wrong.
+struct Writer<'a> {
+    bytes: &'a mut [u8; 47],
+    len: usize,
 }
 
 impl Range {
     #[inline]
     pub(crate) fn text(self) -> RangeText {
-        let mut text = RangeText { bytes: [0; 43], len: 0 };
+        let mut bytes = [0; 47];
+        let mut writer = Writer { bytes: &mut bytes, len: 0 };
         match self.is_v4 {
-            true => text.push_v4((self.bits >> 96) as u32),
-            false => text.push_v6(Ipv6Addr::from(self.bits).segments()),
+            true => writer.v4((self.bits >> 96) as u32),
+            false => writer.v6(Ipv6Addr::from(self.bits).segments()),
         }
         if !self.is_one_address() {
-            text.push(b'/');
-            text.push_decimal(self.len);
+            writer.mark(b'/');
+            writer.decimal(self.len);
         }
-        text
+        RangeText { len: writer.len as u8, bytes }
     }
 }
 
@@ -77,33 +85,40 @@ impl RangeText {
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len.into()]
     }
+}
 
+impl Writer<'_> {
     #[inline(always)]
-    fn push(&mut self, byte: u8) {
-        self.bytes[usize::from(self.len)] = byte;
+    fn mark(&mut self, byte: u8) {
+        self.bytes[self.len] = byte;
         self.len += 1;
     }
 
     #[inline(always)]
-    fn push_decimal(&mut self, number: u8) {
-        for unit in [100, 10].into_iter().filter(|unit| number >= *unit) {
-            self.push(b'0' + number / unit % 10);
-        }
-        self.push(b'0' + number % 10);
+    fn digits(&mut self, values: [u16; 4]) {
+        let digits = u32::from_be_bytes(values.map(|value| DIGITS[usize::from(value & 15)]));
+        let zeros = ((digits ^ u32::from_be_bytes(*b"0000")) | 1).leading_zeros() / 8;
+        self.bytes[self.len..][..4].copy_from_slice(&(digits << (8 * zeros)).to_be_bytes());
+        self.len += 4 - zeros as usize;
     }
 
     #[inline(always)]
-    fn push_v4(&mut self, address: u32) {
+    fn decimal(&mut self, number: u8) {
+        self.digits([0, number / 100, number / 10 % 10, number % 10].map(u16::from));
+    }
+
+    #[inline(always)]
+    fn v4(&mut self, address: u32) {
         for byte in address.to_be_bytes() {
-            self.push_decimal(byte);
-            self.push(b'.');
+            self.decimal(byte);
+            self.mark(b'.');
         }
         self.len -= 1;
     }
 
     /// The first of the longest runs of two or more zeros is left out.
     #[inline(always)]
-    fn push_v6(&mut self, groups: [u16; 8]) {
+    fn v6(&mut self, groups: [u16; 8]) {
         let (mut gap, mut start) = (8..9, 0);
         for (place, group) in groups.into_iter().enumerate() {
             if group != 0 {
@@ -112,23 +127,20 @@ impl RangeText {
                 gap = start..place + 1;
             }
         }
-        self.push_groups(&groups[..gap.start]);
+        self.groups(&groups[..gap.start]);
         if let Some(rest) = groups.get(gap.end..) {
-            [b':'; 2].into_iter().for_each(|colon| self.push(colon));
-            self.push_groups(rest);
+            [b':'; 2].into_iter().for_each(|colon| self.mark(colon));
+            self.groups(rest);
         }
     }
 
     #[inline(always)]
-    fn push_groups(&mut self, groups: &[u16]) {
+    fn groups(&mut self, groups: &[u16]) {
         for group in groups {
-            for shift in [12, 8, 4].into_iter().filter(|shift| group >> shift != 0) {
-                self.push(DIGITS[usize::from(group >> shift & 15)]);
-            }
-            self.push(DIGITS[usize::from(group & 15)]);
-            self.push(b':');
+            self.digits([12, 8, 4, 0].map(|shift| group >> shift));
+            self.mark(b':');
         }
-        self.len -= u8::from(!groups.is_empty());
+        self.len -= usize::from(!groups.is_empty());
     }
 }
 

@@ -25,7 +25,8 @@ shadow = true
 "#;
 
 fn summary(answer: &AllowResponse) -> String {
-    let reason = if answer.exempt { "Exempt".into() } else { format!("{:?}", answer.reason()) };
+    let is_exempt = answer.exempt && answer.allowed();
+    let reason = if is_exempt { "Exempt".into() } else { format!("{:?}", answer.reason()) };
     format!(
         "{} {} {}",
         if answer.allowed() { "y" } else { "n" },

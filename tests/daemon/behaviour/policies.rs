@@ -101,6 +101,7 @@ pub(super) async fn policies_are_listed_in_pages(store: &Deployment) {
         shadow: true,
         on_store_error: "deny".into(),
         id_ttl_sec: 120.0,
+        key_type: "text".into(),
         ..Default::default()
     };
     assert_eq!(first.policies[0], a);

@@ -70,10 +70,7 @@ pub(super) async fn bad_configs_change_nothing(store: &Deployment) {
     let unknown = rpc.try_switch("", "token_bucket nonsense=-1", false).await.unwrap();
     assert_eq!(unknown.switched, Some(false));
     assert_has(&unknown.message, "did you mean \"token-bucket\"");
-    assert_has(
-        &unknown.message,
-        "fixed-window, leaky-bucket, sliding-window-counter, sliding-window-log",
-    );
+    assert_has(&unknown.message, "fixed-window, leaky-bucket, lockout, sliding-window-counter");
     assert_refused(
         rpc.update("", Some(true), Some("maybe")).await,
         Code::InvalidArgument,

@@ -28,7 +28,8 @@ impl Fleet {
     ) -> Result<Batch, Error> {
         let (shared, in_force) = (&self.shared, self.shared.limiter.memory.in_force());
         let screened = shared.limiter.screen(&in_force, requests)?;
-        let calls = screened.calls();
+        let mut calls = Vec::with_capacity(requests.len());
+        calls.extend(screened.calls());
         let decided = match self.admit(calls.len(), in_force) {
             Some(admitted) => admitted.run_each(&calls).await,
             None => calls
@@ -59,7 +60,7 @@ impl Fleet {
                 None => admitted.run_in_one_script(calls, vetoed).await,
             },
         };
-        Ok(screened.answer_all_or_nothing(merged, &decided))
+        Ok(screened.answer_all_or_nothing(merged, decided))
     }
 
     /// Finds room in the queue for this many calls.
