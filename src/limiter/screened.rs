@@ -4,7 +4,7 @@ use super::screen::{Group, in_group, is_subject_to_access, normalise};
 use super::{Batch, Merged};
 use crate::error::Error;
 use crate::memory::{ActivePolicy, InForce};
-use crate::policy::Call;
+use crate::policy::{Call, Range};
 use crate::step::{self, Answer};
 use crate::strategy::Micros;
 
@@ -24,24 +24,26 @@ enum Way<'a> {
 }
 
 impl<'a> Item<'a> {
+    fn refused(error: Error) -> Self {
+        Self { group: None, way: Way::Settled(Box::new(Err(error))) }
+    }
+
+    /// Answers its call, if an access list has its key or its `address`.
     #[inline(always)]
-    fn new(
+    fn settle_if_listed(
+        &mut self,
         in_force: &InForce,
         policy: &ActivePolicy,
-        call: &'a Call<'a>,
+        address: Option<Range>,
         now: Micros,
-    ) -> Result<Self, Error> {
-        let (address, group) = normalise(policy, call)?;
-        let way = match in_force
-            .listed(policy, call, address, now)
-            .filter(|_| is_subject_to_access(call))
+    ) {
+        if let Way::ToStorage(call) = self.way
+            && let Some(found) = in_force.listed(policy, call, address, now)
+            && is_subject_to_access(call)
         {
-            None => Way::ToStorage(call),
-            Some(found) => Way::Settled(
-                in_force.answer_listed(&in_group(call, &group), found.listing, now).into(),
-            ),
-        };
-        Ok(Self { group, way })
+            let answer = in_force.answer_listed(&in_group(call, &self.group), found.listing, now);
+            self.way = Way::Settled(answer.into());
+        }
     }
 }
 
@@ -64,8 +66,11 @@ impl InForce {
         now: Micros,
         decide: impl FnOnce(&Call) -> Result<Answer, Error>,
     ) -> Result<Answer, Error> {
-        let Item { group, way } = Item::new(self, self.get(call.policy)?, call, now)?;
-        let mut answer = match way {
+        let policy = self.get(call.policy)?;
+        let (address, group) = normalise(policy, call)?;
+        let mut item = Item { group, way: Way::ToStorage(call) };
+        item.settle_if_listed(self, policy, address, now);
+        let mut answer = match item.way {
             Way::ToStorage(call) => decide(&in_group(call, &group))?,
             Way::Settled(answer) => (*answer)?,
         };
@@ -80,20 +85,42 @@ impl<'a> Screened<'a> {
         calls: impl ExactSizeIterator<Item = Result<&'a Call<'a>, Error>>,
         now: impl FnOnce() -> Micros,
     ) -> Self {
-        let now = in_force.catalog.screens_any().then(now);
+        let mut items = Vec::with_capacity(calls.len());
+        let unscreened = |call| Item { group: None, way: Way::ToStorage(call) };
+        if !in_force.catalog.screens_any() {
+            items.extend(calls.map(|call| call.map_or_else(Item::refused, unscreened)));
+            return Self(items);
+        }
+        let now = now();
         // Most batches are under one policy, which is then looked up once.
         let mut last: Option<(&str, &ActivePolicy)> = None;
-        let mut screen = |call: &'a Call<'a>| {
-            let Some(now) = now else { return Ok(Item { group: None, way: Way::ToStorage(call) }) };
+        // The addresses under the first `ip` policy are looked for together afterwards, which is quicker.
+        let (mut together, mut places, mut addresses) = (None, Vec::new(), Vec::new());
+        let mut screen = |call: &'a Call<'a>, place: usize| {
             let (_, policy) = match last {
                 Some(same) if same.0 == call.policy => same,
                 _ => *last.insert((call.policy, in_force.get(call.policy)?)),
             };
-            Item::new(in_force, policy, call, now)
+            let (address, group) = normalise(policy, call)?;
+            let mut item = Item { group, way: Way::ToStorage(call) };
+            match address {
+                Some(_) if !in_force.catalog.has_ranges_for(&policy.entry) => {}
+                Some(address) if std::ptr::eq(*together.get_or_insert(policy), policy) => {
+                    places.push(place);
+                    addresses.push(address);
+                }
+                _ => item.settle_if_listed(in_force, policy, address, now),
+            }
+            Ok(item)
         };
-        let refused = |error| Item { group: None, way: Way::Settled(Box::new(Err(error))) };
-        let mut items = Vec::with_capacity(calls.len());
-        calls.for_each(|call| items.push(call.and_then(&mut screen).unwrap_or_else(refused)));
+        for (place, call) in calls.enumerate() {
+            items.push(call.and_then(|call| screen(call, place)).unwrap_or_else(Item::refused));
+        }
+        if let Some(policy) = together {
+            for it in in_force.catalog.suspects(&policy.entry, &addresses) {
+                items[places[it]].settle_if_listed(in_force, policy, Some(addresses[it]), now);
+            }
+        }
         Self(items)
     }
 

@@ -54,19 +54,27 @@ impl<V> KeyMap<V> {
 
     #[inline(always)]
     pub(crate) fn find(&self, key: Hashed) -> Option<&V> {
-        let part = self.parts.get(self.part_of(key))?;
+        let part = self.parts.get(self.part_of(key.hash))?;
         part.find(key).map(|place| &part.entries[place].1)
     }
 
     /// Starts loading the index slots of these keys into the processor's cache, with the misses
     /// overlapping. Returns the entries found by hash alone, which are nearly always the keys' own.
     pub(crate) fn prefetch(&self, keys: &[Hashed]) -> Vec<&(SmolStr, V)> {
-        let parts =
-            || keys.iter().filter_map(|key| Some((self.parts.get(self.part_of(*key))?, key.hash)));
+        let parts = || {
+            keys.iter().filter_map(|key| Some((self.parts.get(self.part_of(key.hash))?, key.hash)))
+        };
         parts().for_each(|(part, hash)| part.index.prefetch(hash));
         parts()
             .filter_map(|(part, hash)| part.entries.get(part.index.find(hash, |_| true)?))
             .collect()
+    }
+
+    /// Keeps the `items` whose `hash` may be that of a key here. The cache misses overlap, as in `prefetch`.
+    pub(crate) fn retain_likely<T>(&self, items: &mut Vec<T>, hash: impl Fn(&T) -> u64) {
+        let index = |it: &T| self.parts.get(self.part_of(hash(it))).map(|part| &part.index);
+        items.iter().for_each(|it| _ = index(it).map(|index| index.prefetch(hash(it))));
+        items.retain(|it| index(it).is_some_and(|index| index.find(hash(it), |_| true).is_some()));
     }
 
     /// Every entry, in no order.
@@ -76,7 +84,7 @@ impl<V> KeyMap<V> {
 
     /// The entries that setting `key` would copy.
     pub(crate) fn beside(&self, key: &str) -> impl Iterator<Item = (&SmolStr, &V)> + use<'_, V> {
-        self.parts.get(self.part_of(Hashed::new(key))).into_iter().flat_map(|part| part.iter())
+        self.parts.get(self.part_of(Hashed::new(key).hash)).into_iter().flat_map(|part| part.iter())
     }
 
     /// The entries whose keys sort after `key`, in order.
@@ -117,8 +125,8 @@ impl<V> KeyMap<V> {
 
     /// Uses bits of the hash that the index does not. With no parts, the result is out of range.
     #[inline(always)]
-    fn part_of(&self, key: Hashed) -> usize {
-        (key.hash >> 32) as usize & self.parts.len().wrapping_sub(1)
+    fn part_of(&self, hash: u64) -> usize {
+        (hash >> 32) as usize & self.parts.len().wrapping_sub(1)
     }
 }
 
@@ -152,7 +160,7 @@ impl<V: Clone> KeyMap<V> {
 
     /// If `key` is present, its part as this map's own to change, and its place there.
     fn unshare(&mut self, key: Hashed) -> Option<(&mut Part<V>, usize)> {
-        let number = self.part_of(key);
+        let number = self.part_of(key.hash);
         let part = self.parts.get_mut(number)?;
         let place = part.find(key)?;
         Some((Arc::make_mut(part), place))
@@ -160,7 +168,7 @@ impl<V: Clone> KeyMap<V> {
 
     fn add(&mut self, key: SmolStr, value: V) {
         let hashed = Hashed::new(&*key);
-        let (number, hash) = (self.part_of(hashed), hashed.hash);
+        let (number, hash) = (self.part_of(hashed.hash), hashed.hash);
         Arc::make_mut(&mut self.parts[number]).push(hash, key, value);
         self.len += 1;
     }

@@ -28,6 +28,12 @@ impl Filter {
         self.words.get(place).is_some_and(|word| word.rotate_right(turn) >> next_bits & 1 == 1)
     }
 
+    /// Starts loading the word that `may_hold` will read.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: u64) {
+        std::hint::black_box(self.words.get(place_of(hash, self.words.len()).0).copied());
+    }
+
     /// Takes in that the node with this `hash` has gone from `old` to `new`, and is so among `nodes`.
     pub(super) fn note(&mut self, hash: u64, old: u128, new: u128, nodes: &KeyMap<u128>) {
         self.stale += usize::from(new < old);

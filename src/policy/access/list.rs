@@ -16,8 +16,8 @@ pub(crate) struct AccessList {
     pub(crate) entries: KeyMap<Listing>,
     /// The keys that are an address or a range in its one spelling, whatever the policy's key type. So an
     /// address that was blocked as text stays blocked when its policy becomes `ip`.
-    ranges: Ranges,
-    range_count: usize,
+    pub(super) ranges: Ranges,
+    pub(super) range_count: usize,
 }
 
 impl AccessList {
@@ -94,6 +94,7 @@ mod tests {
             let mut wider = (0..=asked.len()).rev().map(|len| asked.widened_to(len));
             let expected = wider.find(|it| plain.get(&*it.text()) == Some(&true));
             assert_eq!(list.narrowest(asked, now).map(|(range, _)| range), expected, "{asked}");
+            assert!(expected.is_none() || list.ranges.suspects(&[asked]).count() > 0, "{asked}");
             found += usize::from(expected.is_some());
         }
         assert!((1000..9500).contains(&found), "{found}");

@@ -8,6 +8,7 @@ mod ranges;
 use std::fmt;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -176,6 +177,22 @@ impl Catalog {
             let listing = self.for_every_policy.get(key, now)?;
             Range::parse(key).is_none().then(|| found(listing, true))
         })
+    }
+
+    /// Whether any range could hold an address of the policy `own`.
+    #[inline(always)]
+    pub(crate) fn has_ranges_for(&self, own: &CatalogEntry) -> bool {
+        self.for_every_policy.range_count + own.access.range_count > 0
+    }
+
+    /// The places of those `addresses` for which `access_by_range` may find something.
+    pub(crate) fn suspects(
+        &self,
+        own: &CatalogEntry,
+        addresses: &[Range],
+    ) -> impl Iterator<Item = usize> {
+        let in_list = |list: &AccessList| list.ranges.suspects(addresses);
+        in_list(&self.for_every_policy).chain(in_list(&own.access)).dedup()
     }
 
     /// The narrowest entry that holds `range`. Of two that are as narrow, it is that of the policy `own`.

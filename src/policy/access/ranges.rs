@@ -87,6 +87,24 @@ impl Ranges {
         None
     }
 
+    /// The places of those `addresses` that a range may hold, some more than once. Each loop does one load
+    /// for all of them, so that the cache misses overlap.
+    pub(super) fn suspects(&self, addresses: &[Range]) -> impl Iterator<Item = usize> + use<> {
+        let mut probes = Vec::new();
+        for (place, &address) in addresses.iter().enumerate() {
+            let Some(deepest) = self.depths_for(address).next() else { continue };
+            let path = Path::of(address, deepest);
+            for depth in self.depths_for(address) {
+                let hash = Hashed::new(path.to_node(depth)).hash;
+                probes.push((hash, path.0[depth + 1] >> 1, place as u32));
+            }
+        }
+        probes.iter().for_each(|(hash, ..)| self.filter.prefetch(*hash));
+        probes.retain(|(hash, next_bits, _)| self.filter.may_hold(*hash, *next_bits));
+        self.nodes.retain_likely(&mut probes, |(hash, ..)| *hash);
+        probes.into_iter().map(|(.., place)| place as usize)
+    }
+
     /// The depths that have a node which could hold `range`, the deepest first.
     #[inline(always)]
     fn depths_for(&self, range: Range) -> impl Iterator<Item = usize> {

@@ -18,6 +18,11 @@ strategy = "fixed-window"
 config = { limit = 10, windowSec = "3650d" }
 exempt = ["admin"]
 
+[policies.edge]
+strategy = "fixed-window"
+config = { limit = 10, windowSec = "3650d" }
+key_type = "ip"
+
 [policies.trial]
 strategy = "concurrency"
 config = { limit = 1, leaseSec = 60 }
@@ -42,6 +47,8 @@ pub(super) async fn the_narrowest_entry_decides(store: &Deployment) {
         ("net", "[::ffff:10.1.0.1]:80", "n Blocked 0"),
         ("net", "10.1.2.3", "y Exempt 10"),
         ("net", "198.51.100.1", "y Exempt 10"),
+        ("edge", "10.1.0.1", "y Exempt 10"),
+        ("edge", "198.51.100.1", "n Blocked 0"),
         ("net", "192.0.2.1", "y - 10"),
         // These two are in one group.
         ("net", "2001:db8::7", "y Exempt 10"),
