@@ -57,11 +57,13 @@ async fn a_guard_is_released_however_it_ends() {
 
     // One that arrives after its caller has gone.
     assert!(client.acquire("key").now_or_never().is_none());
-    rpc.switch("other", "concurrency limit=1 leaseSec=3600").await;
-    let batch = client.allow_all([Request::new("key").policy("other")]).await.unwrap();
+    let allowed = r#"decisions_total{policy="default",allowed="true",reason="none"}"#;
+    eventually("it was granted", async || daemon.metric(allowed).await == 3.0).await;
     eventually("that is released too", is_free).await;
 
     // One from a batch is renewed at once, which finds that it has ended.
+    rpc.switch("other", "concurrency limit=1 leaseSec=3600").await;
+    let batch = client.allow_all([Request::new("key").policy("other")]).await.unwrap();
     rpc.reset("other", "key").await.unwrap();
     client.keep(Request::new("key").policy("other"), batch.decisions[0].clone()).lost().await;
 

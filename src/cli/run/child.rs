@@ -16,9 +16,9 @@ use tokio::signal::unix::{self, SignalKind};
 const PASSED_ON: [Signal; 6] =
     [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
 
-/// Kills `$0` if its input ends with no line, as it does when this process is killed. Nothing would renew
-/// the lease then, and the command would go on in a place that is another's.
-const WATCHDOG: &str = r#"read -r _ || kill -s KILL -- "$0""#;
+/// Reads whom to kill, and does so if its input then ends with no second line, as it does when this process
+/// is killed. Nothing would renew the lease then, and the command would go on in a place that is another's.
+const WATCHDOG: &str = r#"read -r target && { read -r _ || kill -s KILL -- "$target"; }"#;
 
 pub(super) struct Child {
     process: tokio::process::Child,
@@ -40,19 +40,13 @@ impl Child {
         if has_own_group {
             command.process_group(0);
         }
-        let (input, watchdog) = io::pipe()?;
+        // It starts first, so that the command is unwatched only until the one write below.
+        let mut watchdog = start_watchdog()?;
         let process = command.args(arguments).spawn()?;
         let pid = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let pid = pid.ok_or(io::ErrorKind::InvalidData)?;
-
         let target = if has_own_group { -pid.as_raw_pid() } else { pid.as_raw_pid() };
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", WATCHDOG, &target.to_string()]).process_group(0);
-        if let Err(error) = shell.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
-            super::say(format_args!(
-                "with no /bin/sh, the command runs on if this is killed: {error}"
-            ));
-        }
+        _ = watchdog.write_all(format!("{target}\n").as_bytes());
         Ok(Self { process, pid, has_own_group, signals, watchdog })
     }
 
@@ -100,6 +94,15 @@ impl Child {
             kill_process(self.pid, signal)
         };
     }
+}
+
+fn start_watchdog() -> io::Result<PipeWriter> {
+    let ((input, watchdog), mut shell) = (io::pipe()?, Command::new("/bin/sh"));
+    shell.args(["-c", WATCHDOG]).process_group(0);
+    if let Err(error) = shell.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+        super::say(format_args!("with no /bin/sh, the command runs on if this is killed: {error}"));
+    }
+    Ok(watchdog)
 }
 
 fn is_in_foreground() -> bool {

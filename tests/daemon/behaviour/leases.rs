@@ -116,17 +116,21 @@ pub(super) async fn a_lease_frees_only_its_own_place(store: &Deployment) {
 
 pub(super) async fn a_killed_holder_frees_its_place(store: &Deployment) {
     let (fleet, key) = (store.fleet(POLICIES), || ask("brief", "acme"));
-    let mut command =
-        run_under(&fleet.daemons[0], "acme --policy brief", "echo started; sleep 100");
+    let script = "echo started; sleep 20; echo survived";
+    let mut command = run_under(&fleet.daemons[0], "acme --policy brief", script);
     let mut holder = Process::spawn(command.stdout(Stdio::piped()));
-    let (mut output, mut line) = (BufReader::new(holder.0.stdout.take().unwrap()), String::new());
-    output.read_line(&mut line).unwrap();
+    let (mut output, mut said) = (BufReader::new(holder.0.stdout.take().unwrap()), String::new());
+    output.read_line(&mut said).unwrap();
+    let its_end = async || fleet.next().get_key(key()).await.leases[0].ends_at_sec;
+    let first_end = its_end().await;
+    eventually("it has renewed", async || its_end().await > first_end).await;
+    let mut end = its_end().await;
     holder.kill();
     // The pipe closes only when the command, and its `sleep`, have been killed too.
-    output.read_to_string(&mut line).unwrap();
+    output.read_to_string(&mut said).unwrap();
+    assert_eq!(said, "started\n");
 
     // A renewal may still have been on its way, so the end is the latest that is seen.
-    let (mut end, mut was_held) = (0.0_f64, false);
     eventually("its place is free", async || {
         let busy = fleet.next().allow(key()).await;
         let leases = fleet.next().get_key(key()).await.leases;
@@ -139,11 +143,9 @@ pub(super) async fn a_killed_holder_frees_its_place(store: &Deployment) {
             busy.decided_at_sec >= end,
             "{busy:?} for an end at {end}"
         );
-        was_held |= busy.remaining() == 0;
         busy.remaining() == 1
     })
     .await;
-    assert!(was_held || end == 0.0);
 }
 
 /// The model is a map from each lease that was ever given to its end and cost. A crash is a lease that is
