@@ -1,9 +1,10 @@
-//! The time of one decision in process, beside governor's keyed limiter.
+//! The time of one decision in process, beside governor's keyed limiter; and that of a lease among many.
 //!
 //! Both get the same 16-byte keys in the same random order, read their own clock, and have a token
 //! bucket that allows every request and forgets no key.
 #![allow(missing_docs, clippy::unwrap_used, reason = "a benchmark")]
 
+use std::collections::VecDeque;
 use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::sync::Barrier;
@@ -83,9 +84,24 @@ fn decisions(criterion: &mut Criterion) {
     }
 }
 
+/// An acquire and a release. The oldest lease goes each time, so that every one of them is visited.
+fn leases(criterion: &mut Criterion) {
+    for count in [10, 10_000] {
+        let limiter = Limiter::new("concurrency", [("limit", 1e9), ("leaseSec", 3600.0)]).unwrap();
+        let acquire = || limiter.allow("key", None).unwrap().lease.unwrap();
+        let mut held: VecDeque<_> = (0..count).map(|_| acquire()).collect();
+        criterion.bench_function(&format!("leases/{count}-held"), |bencher| {
+            bencher.iter(|| {
+                held.push_back(acquire());
+                assert!(limiter.release("key", held.pop_front().unwrap()).unwrap());
+            });
+        });
+    }
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(2));
-    targets = decisions
+    targets = decisions, leases
 }
 criterion_main!(benches);

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .abuse import LEASES
 from .peers import redis_rate
 from .production import config
 from .quotas import MONTH, policy
@@ -164,6 +165,8 @@ def busy_key() -> None:
         ("calendar-window", policy(MONTH), "--keys 1", 1.3),
         ("a tier", policy(MONTH), "--keys 1 --tier pro", 1.3),
         ("request ids", policy(MONTH), "--keys 1 --request-ids", 1.3),
+        ("lockout", f"--strategy lockout {window}=3600,blockSec=60", "--keys 1", 1.3),
+        ("a lease and its release", policy(LEASES), "--keys 1 --mode leased", 1.3),
         ("a global key and a user's", HOT, "--mode paired --keys 1000", 1.5),
     )
     for name, rule, callers, target in cases:
