@@ -55,10 +55,10 @@ async fn a_guard_is_released_however_it_ends() {
     drop(client.acquire("key").await.unwrap().unwrap());
     eventually("a drop has released it", is_free).await;
 
-    // One that arrives after its caller has gone.
-    assert!(client.acquire("key").now_or_never().is_none());
-    let allowed = r#"decisions_total{policy="default",allowed="true",reason="none"}"#;
-    eventually("it was granted", async || daemon.metric(allowed).await == 3.0).await;
+    // One that arrives after its caller has gone. Only a call that counts leaves its id behind.
+    assert_eq!(daemon.metric("request_id_bytes").await, 0.0);
+    assert!(client.acquire(Request::new("key").request_id("gone")).now_or_never().is_none());
+    eventually("it was granted", async || daemon.metric("request_id_bytes").await > 0.0).await;
     eventually("that is released too", is_free).await;
 
     // One from a batch is renewed at once, which finds that it has ended.
