@@ -26,6 +26,8 @@ mod table;
 mod text;
 
 #[cfg(feature = "daemon")]
+mod check;
+#[cfg(feature = "daemon")]
 mod cli;
 #[cfg(feature = "daemon")]
 mod config;

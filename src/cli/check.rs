@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 
 use super::envoy_files::Reading;
-use crate::config::read_policies;
+use crate::config::{ConfigFile, read_config};
 use crate::envoy::{Loaded, is_for_envoy};
 use crate::policy::{EVERY_POLICY, FileAccess};
 use crate::rule::Registry;
@@ -30,7 +30,7 @@ impl Check {
             ensure!(!self.strict || warnings.is_empty(), "--strict makes each warning an error");
             write!(out, "{domains}")?;
         } else {
-            let file = read_policies(&self.file, registry)?;
+            let ConfigFile { policies: file, checks } = read_config(&self.file, registry)?;
             for (name, policy) in file.policies() {
                 writeln!(out, "{name}: {}", policy.policy)?;
                 policy
@@ -47,6 +47,7 @@ impl Check {
                 writeln!(out, "{EVERY_POLICY}: every policy")?;
                 write_access(&mut out, list)?;
             }
+            checks.iter().try_for_each(|(name, it)| writeln!(out, "check {name}: {it}"))?;
         }
         Ok(out.flush()?)
     }

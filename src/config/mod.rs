@@ -5,5 +5,5 @@ mod policies;
 pub(crate) mod text;
 mod watch;
 
-pub(crate) use policies::read_policies;
+pub(crate) use policies::{ConfigFile, read_config};
 pub(crate) use watch::Watch;

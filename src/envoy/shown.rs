@@ -1,6 +1,6 @@
 //! Keys, values and names as text of a bounded length, for counters' keys, labels and messages.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use ring::digest::{SHA256, digest};
 
@@ -36,7 +36,6 @@ pub(super) fn plain(text: &[u8]) -> String {
 
 fn with_hash(start: &str, whole: &[u8]) -> String {
     // With the space, a backslash that was cut off from what it escapes cannot escape the `#`.
-    let mut text = format!("{} #", &start[..start.floor_char_boundary(128)]);
-    digest(&SHA256, whole).as_ref().iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
-    text
+    let hash = data_encoding::HEXLOWER.encode(digest(&SHA256, whole).as_ref());
+    format!("{} #{hash}", &start[..start.floor_char_boundary(128)])
 }

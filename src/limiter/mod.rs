@@ -18,9 +18,10 @@ use std::sync::Arc;
 pub(crate) use access::check_list_name;
 pub use batch::Batch;
 pub(crate) use batch::Merged;
+pub(crate) use headers::Headers;
 pub use inspect::KeyView;
 pub use request::Request;
-pub(crate) use request::{MAX_KEY_BYTES, check_key, check_policy, check_tier};
+pub(crate) use request::{MAX_KEY_BYTES, check_key, check_name, check_policy, check_tier};
 pub(crate) use screened::Screened;
 pub(crate) use usage::{MAX_BATCH, check_batch_size};
 

@@ -121,6 +121,12 @@ impl<'a> Request<'a> {
         self.action(action).request_id("")
     }
 
+    /// Makes it an error under a rule that would give it a lease.
+    pub(crate) fn without_lease(mut self) -> Self {
+        self.call.ask.refuses_lease = true;
+        self
+    }
+
     /// Decides it by `rule`, and keeps its usage under an internal policy that `rule` fits.
     pub(crate) fn under_own_rule(mut self, internal_policy: &'a str, rule: &'a Rule) -> Self {
         (self.call.policy, self.call.own_rule) = (internal_policy, Some(rule));
@@ -240,7 +246,7 @@ pub(crate) fn check_tier(name: &str) -> Result<&str, Error> {
 }
 
 #[inline]
-fn check_name<'a>(field: &'static str, name: &'a str) -> Result<&'a str, Error> {
+pub(crate) fn check_name<'a>(field: &'static str, name: &'a str) -> Result<&'a str, Error> {
     let accepted = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:/-".contains(&byte);
     if name.len() <= MAX_NAME_BYTES && name.bytes().all(accepted) {
         return Ok(name);

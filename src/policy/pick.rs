@@ -83,9 +83,9 @@ impl CatalogEntry {
             let with_options = known.apply(call.options, rule)?;
             rule = made.get_or_init(|| with_options);
         }
-        if call.ask.op.action != Action::Allow {
+        if call.ask.op.action != Action::Allow || call.ask.refuses_lease {
             std::hint::cold_path();
-            check_is_taken(call.ask.op.action, rule)?;
+            check_is_taken(&call.ask, rule)?;
         }
         Ok(Picked { rule, source, has_unknown_tier, is_shadow: self.record.policy.shadow })
     }
@@ -96,13 +96,14 @@ impl CatalogEntry {
     }
 }
 
-/// Refuses a charge or a refund that `rule` has no meaning for.
+/// Refuses a call that `rule` has no meaning for.
 #[inline(never)]
-fn check_is_taken(action: Action, rule: &Rule) -> Result<(), Error> {
+fn check_is_taken(ask: &Ask, rule: &Rule) -> Result<(), Error> {
+    let action = ask.op.action;
+    let takes_no_lease =
+        ask.refuses_lease || matches!(action, Action::Charge | Action::Refund { .. });
     match action {
-        Action::Charge | Action::Refund { .. } if rule.leases() => {
-            Err(Error::OnlyLeases(rule.name()))
-        }
+        _ if takes_no_lease && rule.leases() => Err(Error::OnlyLeases(rule.name())),
         Action::Refund { .. } if rule.paces() => Err(Error::NoRefunds(rule.name())),
         _ => Ok(()),
     }

@@ -20,15 +20,19 @@ pub(crate) struct Access {
 
 impl Access {
     pub(super) fn check_caller(&self, headers: &HeaderMap) -> Result<(), Status> {
-        match &self.callers {
-            None => Ok(()),
-            Some(callers) => check(headers, [callers].into_iter().chain(&self.admins), "a token"),
-        }
+        self.admits_caller(|| bearer(headers)).then_some(()).ok_or_else(|| needs("a token"))
+    }
+
+    /// The same, for a `token` that comes in some other way.
+    pub(super) fn admits_caller<'a>(&self, token: impl FnOnce() -> Option<&'a str>) -> bool {
+        let lists = |callers| [callers].into_iter().chain(&self.admins);
+        self.callers.as_ref().is_none_or(|callers| is_known(token(), lists(callers)))
     }
 
     pub(super) fn check_admin(&self, headers: &HeaderMap) -> Result<(), Status> {
         match &self.admins {
-            Some(admins) => check(headers, [admins].into_iter(), "an admin token"),
+            Some(admins) if is_known(bearer(headers), [admins].into_iter()) => Ok(()),
+            Some(_) => Err(needs("an admin token")),
             // Admin calls are never more open than usage is.
             None if self.local => self.check_caller(headers),
             None => Err(Status::permission_denied(
@@ -38,28 +42,24 @@ impl Access {
     }
 }
 
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) =
+        headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
 /// Compares hashes, and all of them, so that the time taken tells nothing about any token.
-fn check<'a>(
-    headers: &HeaderMap,
-    lists: impl Iterator<Item = &'a Arc<Tokens>>,
-    wanted: &str,
-) -> Result<(), Status> {
-    let mut known = Choice::from(0);
-    let header = headers.get(http::header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-    if let Some((scheme, token)) = header.and_then(|it| it.split_once(' '))
-        && scheme.eq_ignore_ascii_case("bearer")
-    {
-        let given = digest(&SHA256, token.trim().as_bytes());
-        for list in lists {
-            list.hashes.load().iter().for_each(|hash| known |= hash.as_ref().ct_eq(given.as_ref()));
-        }
+fn is_known<'a>(token: Option<&str>, lists: impl Iterator<Item = &'a Arc<Tokens>>) -> bool {
+    let Some(token) = token else { return false };
+    let (given, mut known) = (digest(&SHA256, token.as_bytes()), Choice::from(0));
+    for list in lists {
+        list.hashes.load().iter().for_each(|hash| known |= hash.as_ref().ct_eq(given.as_ref()));
     }
-    match bool::from(known) {
-        true => Ok(()),
-        false => Err(Status::unauthenticated(format!(
-            "this call needs {wanted}: authorization: Bearer TOKEN"
-        ))),
-    }
+    known.into()
+}
+
+fn needs(wanted: &str) -> Status {
+    Status::unauthenticated(format!("this call needs {wanted}: authorization: Bearer TOKEN"))
 }
 
 /// The tokens of one file.

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::{Buf, Bytes};
 use tonic::Status;
 
 use crate::store::Faults;
@@ -17,6 +18,8 @@ const DAEMON_MIB: usize = 256;
 /// What a connection may hold whatever the others do, so that they cannot shut out ordinary calls.
 /// Within it, a connection touches nothing that other threads share.
 const ALLOWANCE: usize = 64 << 10;
+/// About what an open call holds before it has sent anything.
+pub(super) const CALL_BYTES: usize = 4 << 10;
 
 /// What all connections hold beyond their allowances.
 #[derive(Default)]
@@ -86,5 +89,37 @@ impl Held {
 impl Drop for Held {
     fn drop(&mut self) {
         self.resize(0);
+    }
+}
+
+/// Part of an answer. It is on its connection's account until it has been written.
+pub(super) struct Chunk {
+    bytes: Bytes,
+    _held: Held,
+}
+
+impl Chunk {
+    pub(super) fn new(bytes: Bytes, account: &Arc<Account>) -> Self {
+        Self { _held: account.hold(bytes.len()), bytes }
+    }
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
+}
+
+impl AsRef<[u8]> for Chunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }

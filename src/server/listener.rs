@@ -17,6 +17,19 @@ use crate::store::Faults;
 /// The pause after a failed accept. Out of file descriptors, trying again at once would only spin.
 const PAUSE: Duration = Duration::from_millis(50);
 
+pub(crate) struct Listeners {
+    pub(crate) grpc: Listener,
+    pub(crate) http: Option<Listener>,
+    pub(crate) metrics: Option<Listener>,
+}
+
+/// One of the two that take calls.
+#[derive(Clone, Copy)]
+pub(super) enum Port {
+    Grpc,
+    Http,
+}
+
 pub(crate) struct Listener {
     socket: Socket,
     failures: Faults,

@@ -11,6 +11,7 @@ mod probes;
 mod reload;
 mod router;
 mod tls;
+mod web;
 mod wire;
 mod workers;
 
@@ -26,10 +27,11 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use auth::{Access, Tokens};
 pub(crate) use budget::Budget;
 pub(crate) use client_names::ClientName;
-pub(crate) use listener::Listener;
+pub(crate) use listener::{Listener, Listeners};
 pub(crate) use reload::Reloader;
 pub(crate) use tls::{Tls, TlsFiles};
 
+use crate::check::Checks;
 use crate::envoy;
 use crate::limiter::Limiter;
 use crate::observe::Observer;
@@ -49,7 +51,10 @@ pub async fn serve(
 ) -> io::Result<()> {
     let listener = Listener::from_std(listener)?;
     let server = Server::plain(limiter, listener.is_local());
-    server.run(listener, None, shutdown).await.map_err(io::Error::other)
+    server
+        .run(Listeners { grpc: listener, http: None, metrics: None }, shutdown)
+        .await
+        .map_err(io::Error::other)
 }
 
 pub(crate) struct Server {
@@ -58,6 +63,7 @@ pub(crate) struct Server {
     pub(crate) access: Access,
     pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) envoy: Option<Arc<envoy::Rules>>,
+    pub(crate) checks: Arc<Checks>,
     pub(crate) limits: Limits,
     pub(crate) budget: Arc<Budget>,
 }
@@ -88,6 +94,11 @@ impl Limits {
     fn patience(self) -> Duration {
         self.keep_alive.min(Duration::from_secs(20))
     }
+
+    /// One connection's age is off by up to a tenth, so that those made together do not leave together.
+    fn pick_age(self) -> Option<Duration> {
+        self.connection_age.map(|age| age.mul_f64(0.9 + 0.2 * fastrand::f64()))
+    }
 }
 
 impl Server {
@@ -99,6 +110,7 @@ impl Server {
             access: Access { callers: None, admins: None, local },
             tls: None,
             envoy: None,
+            checks: Arc::default(),
             limits: Limits::default(),
             budget: Arc::default(),
         }
@@ -106,24 +118,23 @@ impl Server {
 
     pub(crate) async fn run(
         self,
-        listener: Listener,
-        metrics: Option<Listener>,
+        Listeners { grpc, http, metrics }: Listeners,
         shutdown: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         let (server, draining) = (Arc::new(self), CancellationToken::new());
-        let workers = Workers::start(&server, &draining)?;
+        let workers = Workers::start(&server, http.is_some(), &draining)?;
         let mut chores = server.start_chores();
         if let Some(metrics) = metrics {
             chores.spawn(probes::serve(metrics, server.clone(), draining.clone()));
         }
 
         let outcome = tokio::select! {
-            never = workers.accept_from(&listener) => match never {},
+            never = workers.accept_from(&grpc, http.as_ref()) => match never {},
             () = shutdown => Ok(()),
             cause = server.store.broken() => Err(cause),
         };
         tracing::info!("shutting down");
-        drop(listener);
+        drop((grpc, http));
         draining.cancel();
         let drained = async {
             workers.drained().await;

@@ -1,4 +1,4 @@
-//! The HTTP side: `/metrics`, `/healthz` and `/readyz`.
+//! The metrics port: `/metrics`, `/healthz` and `/readyz`.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -73,10 +73,12 @@ async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, I
     let (status, content_type, body) = match &*path {
         "/metrics" => {
             let _turn = probes.gathering.lock().await;
-            let rules = server.envoy.clone();
-            let envoy =
-                Box::new(move |out: &mut Output| rules.iter().try_for_each(|it| it.export(out)));
-            match blocking(move || observe::metrics(&server.observer, &server.store, envoy)).await {
+            let doors = server.clone();
+            let more = Box::new(move |out: &mut Output| {
+                doors.checks.export(&doors.store.limiter, out)?;
+                doors.envoy.iter().try_for_each(|it| it.export(out))
+            });
+            match blocking(move || observe::metrics(&server.observer, &server.store, more)).await {
                 Ok(Ok(metrics)) => (StatusCode::OK, OPEN_METRICS, metrics),
                 _ => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot gather the metrics"),
             }

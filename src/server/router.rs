@@ -29,6 +29,7 @@ pub(super) type Handler = Arc<dyn Fn(Request<Body>) -> Reply + Send + Sync>;
 /// Each worker has its own, so that workers share no counter.
 pub(super) struct Router {
     pub(super) server: Arc<Server>,
+    pub(super) service: Service,
     /// By path.
     methods: HashMap<String, Arc<Method>>,
 }
@@ -40,6 +41,16 @@ pub(super) struct Method {
     pub(super) takes_stream: bool,
     pub(super) tonic: Handler,
     pub(super) direct: Option<Box<dyn Direct>>,
+}
+
+impl Method {
+    /// A request for its `tonic`.
+    pub(super) fn request(&self, body: Body, peer: &grpc::Peer) -> Request<Body> {
+        let mut request = Request::new(body);
+        *request.uri_mut() = self.path.clone();
+        request.extensions_mut().insert(peer.clone());
+        request
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -120,13 +131,20 @@ impl Router {
         let (mut services, mut descriptors) =
             (vec!["", grpc::SERVICE_NAME], vec![grpc::DESCRIPTOR]);
         if let Some(rules) = server.envoy.clone() {
-            methods.extend(envoy_methods(envoy::Front::new(rules, service))?);
+            methods.extend(envoy_methods(envoy::Front::new(rules, service.clone()))?);
             services.extend([envoy::SERVICE_NAME, envoy::HEALTH_NAME]);
             descriptors.push(envoy::proto::DESCRIPTOR);
         }
         methods.extend(standard_methods(Health { services }, &descriptors)?);
         let methods = methods.into_iter().map(|it| (it.path.to_string(), Arc::new(it))).collect();
-        Ok(Self { server, methods })
+        Ok(Self { server, service, methods })
+    }
+
+    /// The method at `path`, if it is a usage call that takes one message.
+    pub(super) fn unary_usage(&self, path: &str) -> Option<&Arc<Method>> {
+        self.methods
+            .get(path)
+            .filter(|it| matches!(it.open_to, Audience::Callers) && !it.takes_stream)
     }
 
     pub(super) fn route(&self, path: &str, headers: &HeaderMap) -> Result<&Arc<Method>, Status> {

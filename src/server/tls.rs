@@ -10,6 +10,7 @@ use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
 
 use super::client_names::{ClientName, NamedClients};
+use super::listener::Port;
 use crate::pem;
 
 pub(crate) struct TlsFiles {
@@ -22,21 +23,22 @@ pub(crate) struct TlsFiles {
 
 pub(crate) struct Tls {
     files: TlsFiles,
-    config: ArcSwap<ServerConfig>,
+    /// By `Port`.
+    configs: ArcSwap<[Arc<ServerConfig>; 2]>,
 }
 
 impl Tls {
     pub(crate) fn new(files: TlsFiles) -> anyhow::Result<Self> {
-        Ok(Self { config: ArcSwap::from_pointee(files.read()?), files })
+        Ok(Self { configs: ArcSwap::from_pointee(files.read()?), files })
     }
 
     /// A certificate whose key has not been rotated yet is refused, and the old pair stays.
     pub(crate) fn reload(&self) -> anyhow::Result<()> {
-        self.files.read().map(|config| self.config.store(Arc::new(config)))
+        self.files.read().map(|configs| self.configs.store(Arc::new(configs)))
     }
 
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
-        self.config.load_full().into()
+    pub(super) fn acceptor(&self, port: Port) -> TlsAcceptor {
+        self.configs.load()[port as usize].clone().into()
     }
 }
 
@@ -45,7 +47,7 @@ impl TlsFiles {
         [&self.cert, &self.key].into_iter().chain(&self.client_ca).cloned().collect()
     }
 
-    fn read(&self) -> anyhow::Result<ServerConfig> {
+    fn read(&self) -> anyhow::Result<[Arc<ServerConfig>; 2]> {
         let builder = ServerConfig::builder_with_provider(pem::provider());
         let builder = builder.with_safe_default_protocol_versions()?;
         let builder = match &self.client_ca {
@@ -63,8 +65,12 @@ impl TlsFiles {
         let (cert, key) = (self.cert.display(), self.key.display());
         let secret = pem::private_key(&self.key)?;
         let config = builder.with_single_cert(pem::certificates(&self.cert)?, secret);
-        let mut config = config.with_context(|| format!("cannot use {cert} with {key}"))?;
-        config.alpn_protocols = vec![b"h2".into()];
-        Ok(config)
+        let config = config.with_context(|| format!("cannot use {cert} with {key}"))?;
+        let offering = |protocols: &[&[u8]]| {
+            let mut config = config.clone();
+            config.alpn_protocols = protocols.iter().map(|it| it.to_vec()).collect();
+            Arc::new(config)
+        };
+        Ok([offering(&[b"h2"]), offering(&[b"h2", b"http/1.1", b"http/1.0"])])
     }
 }

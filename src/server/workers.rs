@@ -6,14 +6,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::listener::{Accepted, Listener};
+use super::listener::{Accepted, Listener, Port};
 use super::router::Router;
-use super::{Server, wire};
+use super::{Server, web, wire};
 use crate::store::Faults;
 
 pub(super) struct Workers {
@@ -23,7 +25,7 @@ pub(super) struct Workers {
 }
 
 struct Worker {
-    inbox: mpsc::UnboundedSender<(Accepted, TaskTrackerToken)>,
+    inbox: mpsc::UnboundedSender<(Accepted, Port, TaskTrackerToken)>,
     connections: TaskTracker,
     thread: JoinHandle<()>,
 }
@@ -31,17 +33,26 @@ struct Worker {
 impl Workers {
     pub(super) fn start(
         server: &Arc<Server>,
+        has_http: bool,
         draining: &CancellationToken,
     ) -> anyhow::Result<Self> {
         let start = |number| {
             let router = Arc::new(Router::new(server.clone())?);
+            let routes = has_http.then(|| web::routes(router.clone())).transpose()?;
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let (inbox, mut accepted) = mpsc::unbounded_channel::<(Accepted, TaskTrackerToken)>();
+            let (inbox, mut accepted) =
+                mpsc::unbounded_channel::<(Accepted, Port, TaskTrackerToken)>();
             let draining = draining.clone();
             let work = async move {
-                while let Some((stream, counted)) = accepted.recv().await {
+                while let Some((stream, port, counted)) = accepted.recv().await {
                     let Ok((stream, peer)) = stream.register() else { continue };
-                    let serving = wire::serve(stream, peer, router.clone(), draining.child_token());
+                    let draining = draining.child_token();
+                    let serving = match (port, &routes) {
+                        (Port::Http, Some(routes)) => {
+                            web::serve(stream, peer, routes.clone(), draining).boxed()
+                        }
+                        _ => wire::serve(stream, peer, router.clone(), draining).boxed(),
+                    };
                     tokio::spawn(async move {
                         // How a peer's connection ends is not the daemon's trouble.
                         _ = serving.await;
@@ -61,15 +72,18 @@ impl Workers {
         })
     }
 
-    pub(super) async fn accept_from(&self, listener: &Listener) -> Infallible {
+    pub(super) async fn accept_from(&self, grpc: &Listener, http: Option<&Listener>) -> Infallible {
         loop {
-            let accepted = listener.accept().await;
+            let (accepted, port) = tokio::select! {
+                accepted = grpc.accept() => (accepted, Port::Grpc),
+                Some(accepted) = OptionFuture::from(http.map(Listener::accept)) => (accepted, Port::Http),
+            };
             let open: usize = self.workers.iter().map(|it| it.connections.len()).sum();
             if open >= self.max_connections {
                 self.refusals
                     .report(format_args!("refused a connection: --max-connections is {open}"));
             } else if let Some(idlest) = self.workers.iter().min_by_key(|it| it.connections.len()) {
-                _ = idlest.inbox.send((accepted, idlest.connections.token()));
+                _ = idlest.inbox.send((accepted, port, idlest.connections.token()));
             }
         }
     }

@@ -16,6 +16,8 @@ pub(crate) struct Ask {
     pub(crate) role: BatchRole,
     /// The caller will be told "allowed", whatever is decided.
     pub(crate) shadow: bool,
+    /// Nobody would release a lease, so a rule that gives them must refuse it.
+    pub(crate) refuses_lease: bool,
     pub(crate) id: IdUse,
     /// In an all-or-nothing batch, the asks for one policy and key have the same number.
     pub(crate) key_number: u16,
@@ -44,6 +46,7 @@ impl Ask {
             dry_run: false,
             role: BatchRole::Required,
             shadow: false,
+            refuses_lease: false,
             id: IdUse::None,
             key_number: 0,
             source: Source::Policy,

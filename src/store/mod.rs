@@ -8,7 +8,7 @@ mod redis;
 use std::sync::Arc;
 
 pub(crate) use self::redis::{
-    CredentialFiles, Credentials, Fleet, FleetOptions, LinkOptions, ReadFile, StoreClock, StoreUrl,
+    CredentialFiles, Credentials, Fleet, FleetOptions, LinkOptions, StoreClock, StoreUrl,
 };
 pub(crate) use folder::Folder;
 pub(crate) use health::{Faults, Health};

@@ -1,4 +1,4 @@
-//! The real binary over real sockets. Tests that need Redis or Envoy are ignored;
+//! The real binary over real sockets. Tests that need Redis or a proxy are ignored;
 //! `tests/interop/run` installs those and runs them.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
@@ -24,4 +24,5 @@ mod run;
 mod security;
 mod state_folder;
 mod support;
+mod web;
 mod wire;

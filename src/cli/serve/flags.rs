@@ -22,6 +22,9 @@ pub(in crate::cli) struct Flags {
         default_value = "127.0.0.1:50051"
     )]
     pub(super) listen: String,
+    /// Where HTTP answers proxies' checks and JSON calls: HOST:PORT or unix:PATH
+    #[arg(long, env = "LIMITERD_HTTP_LISTEN", value_name = "ADDRESS")]
+    pub(super) http_listen: Option<String>,
     /// The threads that decide [default: the cores available]
     #[arg(long, env = "LIMITERD_THREADS", value_name = "N", value_parser = threads)]
     pub(super) threads: Option<NonZeroUsize>,
@@ -196,7 +199,7 @@ pub(in crate::cli) struct Flags {
     /// Ask a connection to move on after about this long, so that new daemons get their share
     #[arg(long, env = "LIMITERD_MAX_CONNECTION_AGE", value_name = "TIME", value_parser = period, help_heading = "Running")]
     pub(super) max_connection_age: Option<Duration>,
-    /// Ping each connection this often, and drop it if it does not answer
+    /// Ping each connection this often, and drop it if it does not answer; close an idle HTTP one after this
     #[arg(long, env = "LIMITERD_KEEP_ALIVE", value_name = "TIME", default_value = "30s", value_parser = period, help_heading = "Running")]
     pub(super) keep_alive: Duration,
     /// How long calls may take to finish at shutdown

@@ -16,7 +16,7 @@ use crate::config::Watch;
 use crate::limiter::{Limiter, Options};
 use crate::observe::Observer;
 use crate::rule::Registry;
-use crate::server::{Access, Limits, Listener, Reloader, Server, Tls, TlsFiles, Tokens};
+use crate::server::{Access, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, Tokens};
 use crate::store::StoreClock;
 use flags::{LogFormat, WhenFull};
 
@@ -43,11 +43,11 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
     let admins = tokens("admin_tokens", flags.admin_token_file.as_deref(), &observer)?;
     let envoy = flags.envoy.start(&limiter, &observer)?;
     let listener = Listener::bind(&flags.listen).await?;
-    let metrics = match &flags.metrics_listen {
-        Some(address) => Some(Listener::bind(address).await?),
-        None => None,
-    };
-    let store = store::open(&flags, limiter, store_clock, &observer).await?;
+    let (http, metrics) = (bind(&flags.http_listen).await?, bind(&flags.metrics_listen).await?);
+    let (store, checks) = store::open(&flags, limiter, store_clock, &observer).await?;
+    if http.is_none() && !checks.is_empty() {
+        tracing::warn!("the config file has checks, but nothing serves them without --http-listen");
+    }
 
     let server = Server {
         access: Access { callers, admins, local: listener.is_local() },
@@ -63,17 +63,24 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
         observer,
         tls,
         envoy,
+        checks,
     };
     metrics.iter().for_each(|address| tracing::info!("metrics on {address}"));
     // A closed standard output is no reason not to serve.
     _ = writeln!(io::stdout(), "listening on {listener}");
+    http.iter().for_each(|address| _ = writeln!(io::stdout(), "http on {address}"));
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
     };
-    server.run(listener, metrics, shutdown).await
+    server.run(Listeners { grpc: listener, http, metrics }, shutdown).await
+}
+
+async fn bind(address: &Option<String>) -> anyhow::Result<Option<Listener>> {
+    let Some(address) = address else { return Ok(None) };
+    Listener::bind(address).await.map(Some)
 }
 
 /// The same on Linux, macOS and the BSDs.

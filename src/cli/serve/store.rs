@@ -5,15 +5,16 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::{Flags, reloader};
+use crate::check::Checks;
 use crate::cli::settings;
-use crate::config::read_policies;
+use crate::config::{ConfigFile, read_config};
 use crate::limiter::Limiter;
 use crate::observe::Observer;
 use crate::policy::{Change, DEFAULT_POLICY, PolicyFile};
 use crate::rule::{Registry, Rule, Values};
 use crate::store::{
-    Backing, CredentialFiles, Credentials, Fleet, FleetOptions, Folder, LinkOptions, ReadFile,
-    Store, StoreClock, StoreUrl,
+    Backing, CredentialFiles, Credentials, Fleet, FleetOptions, Folder, LinkOptions, Store,
+    StoreClock, StoreUrl,
 };
 use crate::strategy::{Algorithm, TokenBucket};
 
@@ -23,10 +24,11 @@ pub(super) async fn open(
     limiter: Arc<Limiter>,
     clock: Arc<StoreClock>,
     observer: &Arc<Observer>,
-) -> anyhow::Result<Store> {
+) -> anyhow::Result<(Store, Arc<Checks>)> {
     let reloader = flags.config.clone().map(|path| reloader("config", vec![path])).transpose()?;
     let read_file = file_reader(flags, limiter.clone())?;
-    let file = Arc::new(read_file()?);
+    let ConfigFile { policies, checks } = read_file()?;
+    let (file, checks) = (Arc::new(policies), Arc::new(Checks::new(checks)));
     let mut store = Store::in_memory(limiter.clone());
     if let Some(path) = &flags.state_dir {
         store.backing =
@@ -34,10 +36,11 @@ pub(super) async fn open(
     }
     if let Some(url) = &flags.store {
         let is_given = flags.config.is_some() || flags.strategy.is_some() || !flags.set.is_empty();
+        let read_file = read_file.clone();
         let options = FleetOptions {
             link: link_options(flags, url, observer)?,
             prefix: flags.store_prefix.clone(),
-            read_file: is_given.then(|| read_file.clone()),
+            read_file: is_given.then(|| Arc::new(move || Ok(read_file()?.policies)) as _),
             can_start_alone: is_given || flags.envoy.has_rules(),
             clock,
             file,
@@ -48,21 +51,28 @@ pub(super) async fn open(
         store.change(Change::LoadFile(file), "start".into()).await?;
     }
     if let Some(reloader) = reloader {
-        let (store, runtime) = (store.clone(), tokio::runtime::Handle::current());
+        let (store, checks, runtime) =
+            (store.clone(), checks.clone(), tokio::runtime::Handle::current());
         reloader.start(observer.clone(), move || {
-            let change = Change::LoadFile(Arc::new(read_file()?));
-            Ok(runtime.block_on(store.change(change, "reload".into()))?)
+            let file = read_file()?;
+            let load = store.change(Change::LoadFile(Arc::new(file.policies)), "reload".into());
+            Ok(runtime.block_on(checks.replace(file.checks, load))?)
         });
     }
-    Ok(store)
+    Ok((store, checks))
 }
 
-fn file_reader(flags: &Flags, limiter: Arc<Limiter>) -> anyhow::Result<ReadFile> {
+type ReadConfig = Arc<dyn Fn() -> anyhow::Result<ConfigFile> + Send + Sync>;
+
+fn file_reader(flags: &Flags, limiter: Arc<Limiter>) -> anyhow::Result<ReadConfig> {
     if let Some(path) = flags.config.clone() {
-        return Ok(Arc::new(move || read_policies(&path, limiter.registry())));
+        return Ok(Arc::new(move || read_config(&path, limiter.registry())));
     }
     let rule = default_rule(flags, limiter.registry())?;
-    Ok(Arc::new(move || Ok(PolicyFile::of_one(DEFAULT_POLICY, rule.clone())?)))
+    Ok(Arc::new(move || {
+        let policies = PolicyFile::of_one(DEFAULT_POLICY, rule.clone())?;
+        Ok(ConfigFile { policies, checks: Default::default() })
+    }))
 }
 
 /// `--set` alone adjusts the default strategy's numbers.

@@ -59,6 +59,10 @@ enum Origin {
     Dotted,
     /// As `a` in `a = { b = 1 }`.
     Inline,
+    /// As `a` in `[[a]]`. It is a list, whose items are tables with no names.
+    ListOfHeaders,
+    /// The same, as `a` in `a = [{ b = 1 }]`.
+    InlineList,
 }
 
 /// A name in the file, with its table or value.
@@ -107,6 +111,20 @@ impl<'a> Item<'a> {
 
     /// What it holds, in file order, if it is a table.
     pub(super) fn children(self) -> Option<Vec<Item<'a>>> {
+        self.held().filter(|_| !self.is_list_of_tables())
+    }
+
+    /// Its items, if it is a list that starts with a table.
+    pub(super) fn tables(self) -> Option<Vec<Item<'a>>> {
+        self.held().filter(|_| self.is_list_of_tables())
+    }
+
+    fn is_list_of_tables(self) -> bool {
+        use Origin::*;
+        matches!(self.node.content, Content::Table { origin: ListOfHeaders | InlineList, .. })
+    }
+
+    fn held(self) -> Option<Vec<Item<'a>>> {
         let Content::Table { last_child, .. } = self.node.content else { return None };
         let node = |number| (number != ROOT).then(|| &self.outline.nodes[number as usize]);
         let backwards = std::iter::successors(node(last_child), |it| node(it.previous_sibling));
@@ -152,10 +170,13 @@ impl<'a> Item<'a> {
         Ok(())
     }
 
-    /// Its value. A table comes back empty, since that is read through `children`.
+    /// Its value. Tables come back empty, since those are read through `children` and `tables`.
     pub(super) fn value(self) -> Result<DeValue<'a>, Fault> {
         let Content::Value { start, end } = self.node.content else {
-            return Ok(DeValue::Table(Default::default()));
+            return Ok(match self.is_list_of_tables() {
+                true => DeValue::Array(Default::default()),
+                false => DeValue::Table(Default::default()),
+            });
         };
         if end - start > MAX_VALUE_BYTES {
             return Err(fault(

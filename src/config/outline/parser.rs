@@ -13,6 +13,8 @@ use crate::text::Quoted;
 const MAX_NAMES: usize = 16_000_000;
 /// Of inline tables within each other, which are read by recursion.
 const MAX_DEPTH: usize = 16;
+/// TOML forbids this, though the `toml` crate lets some of it pass.
+pub(super) const INTO_LIST: &str = "a dotted name cannot add to a list of tables";
 
 /// Adds every name in its text to an `outline` that has only its root.
 pub(super) fn fill(outline: Outline) -> Result<Outline, Fault> {
@@ -33,7 +35,7 @@ impl Parser<'_> {
         let mut section = ROOT;
         while self.skip_blank_lines()? != TokenKind::Eof {
             match self.take(TokenKind::LeftSquareBracket) {
-                Some(_) => section = self.header()?,
+                Some(bracket) => section = self.header(bracket)?,
                 None => self.entry(section, 0)?,
             }
             if !matches!(self.peek(), TokenKind::Comment | TokenKind::Newline | TokenKind::Eof) {
@@ -43,14 +45,17 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// Reads what follows the `[` of `[a.b]`. Returns that table.
-    fn header(&mut self) -> Result<u32, Fault> {
-        if self.peek() == TokenKind::LeftSquareBracket {
-            return Err(self.expected("one pair of brackets, as in [policies.NAME]"));
-        }
+    /// Reads what follows the first `bracket` of `[a.b]` or `[[a.b]]`. Returns that table.
+    fn header(&mut self, bracket: Token) -> Result<u32, Fault> {
+        let is_list = self.take_twin(bracket);
         let (parent, name_at) = self.path(ROOT, Origin::Implied)?;
-        self.take(TokenKind::RightSquareBracket).ok_or_else(|| self.expected("`]`"))?;
-        self.table(parent, name_at, Origin::Header)
+        let end = self.take(TokenKind::RightSquareBracket).ok_or_else(|| self.expected("`]`"))?;
+        if !is_list {
+            return self.table(parent, name_at, Origin::Header);
+        }
+        self.take_twin(end).then_some(()).ok_or_else(|| self.expected("`]]`"))?;
+        let list = self.table(parent, name_at, Origin::ListOfHeaders)?;
+        self.add(list, name_at, Content::Table { last_child: ROOT, origin: Origin::Header })
     }
 
     /// Reads `a.b = value` into `table`.
@@ -62,17 +67,43 @@ impl Parser<'_> {
         skip_lines(self)?;
         self.take(TokenKind::Equals).ok_or_else(|| self.expected("`=`"))?;
         skip_lines(self)?;
-        if self.take(TokenKind::LeftCurlyBracket).is_none() {
-            let value = self.value()?;
-            return match self.find_or_add(parent, name_at, value)? {
-                (_, true) => Ok(()),
-                (_, false) => Err(fault(name_at, "duplicate key")),
-            };
+        if self.take(TokenKind::LeftCurlyBracket).is_some() {
+            let inline = self.table(parent, name_at, Origin::Inline)?;
+            return self.inline_table(inline, depth);
         }
+        let (start, bracket) = (self.next_at(), self.take(TokenKind::LeftSquareBracket));
+        if bracket.is_some() && self.skip_blank_lines()? == TokenKind::LeftCurlyBracket {
+            let list = self.table(parent, name_at, Origin::InlineList)?;
+            return self.inline_tables(list, depth);
+        }
+        let value = self.value(start, bracket)?;
+        match self.find_or_add(parent, name_at, value)? {
+            (_, true) => Ok(()),
+            (_, false) => Err(fault(name_at, "duplicate key")),
+        }
+    }
+
+    /// Reads what follows the `[` of `[{ a = 1 }, { a = 2 }]` into `list`.
+    fn inline_tables(&mut self, list: u32, depth: usize) -> Result<(), Fault> {
+        while self.skip_blank_lines()? != TokenKind::RightSquareBracket {
+            let at = self.next_at();
+            self.take(TokenKind::LeftCurlyBracket).ok_or_else(|| self.expected("`{` or `]`"))?;
+            let item =
+                self.add(list, at, Content::Table { last_child: ROOT, origin: Origin::Inline })?;
+            self.inline_table(item, depth)?;
+            if self.skip_blank_lines()? != TokenKind::RightSquareBracket {
+                self.take(TokenKind::Comma).ok_or_else(|| self.expected("`,` or `]`"))?;
+            }
+        }
+        self.tokens.next();
+        Ok(())
+    }
+
+    /// Reads what follows the `{` of `{ a = 1 }` into the table `inline`.
+    fn inline_table(&mut self, inline: u32, depth: usize) -> Result<(), Fault> {
         if depth == MAX_DEPTH {
-            return Err(fault(name_at, "tables are nested too deeply"));
+            return Err(fault(self.next_at(), "tables are nested too deeply"));
         }
-        let inline = self.table(parent, name_at, Origin::Inline)?;
         while self.skip_blank_lines()? != TokenKind::RightCurlyBracket {
             self.entry(inline, depth + 1)?;
             if self.skip_blank_lines()? != TokenKind::RightCurlyBracket {
@@ -97,10 +128,11 @@ impl Parser<'_> {
         }
     }
 
-    /// Passes over a value that is not a table, and gives its place.
-    fn value(&mut self) -> Result<Content, Fault> {
+    /// Passes over any other value, and gives its place. Its opening `bracket`, if any, has been taken.
+    fn value(&mut self, start: usize, bracket: Option<Token>) -> Result<Content, Fault> {
         use TokenKind::*;
-        let (start, mut end, mut open) = (self.next_at(), None, 0usize);
+        let (mut end, mut open) =
+            (bracket.map(|it| it.span().end()), usize::from(bracket.is_some()));
         loop {
             match self.peek() {
                 Comma | RightCurlyBracket | RightSquareBracket | Comment | Newline if open == 0 => {
@@ -126,8 +158,15 @@ impl Parser<'_> {
             _ if is_new => {}
             (Content::Table { origin: Implied | Header | Dotted, .. }, Implied) => {}
             (Content::Table { origin: Dotted, .. }, Dotted) => {}
+            (Content::Table { origin: ListOfHeaders, .. }, ListOfHeaders) => {}
+            (Content::Table { origin: ListOfHeaders, last_child }, Implied) => {
+                return Ok(*last_child);
+            }
             (Content::Table { origin: earlier @ Implied, .. }, Header | Dotted) => {
                 *earlier = origin
+            }
+            (Content::Table { origin: ListOfHeaders, .. }, Dotted) => {
+                return Err(fault(name_at, INTO_LIST));
             }
             _ => return Err(fault(name_at, "duplicate key")),
         }
@@ -141,7 +180,7 @@ impl Parser<'_> {
         name_at: usize,
         content: Content,
     ) -> Result<(u32, bool), Fault> {
-        let (name, outline) = (self.outline.name(name_at)?, &mut self.outline);
+        let (name, outline) = (self.outline.name(name_at)?, &self.outline);
         let hash = Hashed::new(&*name).hash ^ Hashed::new(&parent.to_le_bytes()).hash;
         let is_same = |node: &Node| {
             node.parent == parent && outline.name(node.name_at as usize).is_ok_and(|it| it == name)
@@ -149,7 +188,14 @@ impl Parser<'_> {
         if let Some(found) = self.index.find(hash, |number| is_same(&outline.nodes[number])) {
             return Ok((found as u32, false));
         }
-        let number = outline.nodes.len();
+        let number = self.add(parent, name_at, content)?;
+        self.index.fit(number as usize);
+        self.index.insert(hash, number as usize);
+        Ok((number, true))
+    }
+
+    fn add(&mut self, parent: u32, name_at: usize, content: Content) -> Result<u32, Fault> {
+        let (number, outline) = (self.outline.nodes.len(), &mut self.outline);
         if number > MAX_NAMES {
             return Err(fault(name_at, format!("a file can hold at most {MAX_NAMES} names")));
         }
@@ -158,9 +204,7 @@ impl Parser<'_> {
             Content::Value { .. } => ROOT,
         };
         outline.nodes.push(Node { name_at: name_at as u32, parent, previous_sibling, content });
-        self.index.fit(number);
-        self.index.insert(hash, number);
-        Ok((number as u32, true))
+        Ok(number as u32)
     }
 
     /// Passes over line ends and comments, which must be well formed. Returns what comes next.
@@ -186,6 +230,11 @@ impl Parser<'_> {
 
     fn take(&mut self, kind: TokenKind) -> Option<Token> {
         (self.peek() == kind).then(|| self.tokens.next())?
+    }
+
+    /// Takes a second `bracket`, if one comes straight after it.
+    fn take_twin(&mut self, bracket: Token) -> bool {
+        self.tokens.next_if(|next| next.kind() == bracket.kind()).is_some()
     }
 
     fn next_at(&mut self) -> usize {

@@ -1,5 +1,6 @@
 //! Reading the TOML policy file. Every fault comes with its line.
 
+mod checks;
 mod fields;
 mod keys;
 
@@ -11,6 +12,7 @@ use smol_str::SmolStr;
 use toml::de::DeValue;
 
 use super::outline::{Fault, Item, Outline, fault};
+use crate::check::ChecksByName;
 use crate::error::Error;
 use crate::files;
 use crate::intern::Interner;
@@ -26,7 +28,14 @@ use fields::{expect, fields, integer, number, string, table};
 /// Room for a million overrides.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
-pub(crate) fn read_policies(path: &Path, registry: &Registry) -> anyhow::Result<PolicyFile> {
+pub(crate) struct ConfigFile {
+    /// What a fleet shares.
+    pub(crate) policies: PolicyFile,
+    /// What is only this daemon's.
+    pub(crate) checks: ChecksByName,
+}
+
+pub(crate) fn read_config(path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
     let text = files::read(path, MAX_FILE_BYTES)?;
     let mut reader = Reader { registry, rules: Interner::default() };
     reader.file(&text).map_err(|Fault(at, problem)| {
@@ -41,10 +50,10 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn file(&mut self, text: &str) -> Result<PolicyFile, Fault> {
+    fn file(&mut self, text: &str) -> Result<ConfigFile, Fault> {
         let outline = Outline::parse(text)?;
-        let [policies, block, exempt] =
-            fields("the file", outline.root(), ["policies", "block", "exempt"])?;
+        let [policies, checks, block, exempt] =
+            fields("the file", outline.root(), ["policies", "checks", "block", "exempt"])?;
         let mut read = BTreeMap::new();
         for policy in table("policies", policies)? {
             let name = check_policy(&policy.name()).map_err(|it| fault(policy.at(), it))?.into();
@@ -55,8 +64,9 @@ impl Reader<'_> {
         if read.is_empty() {
             return Err(fault(0, "there are no policies; a policy starts with [policies.NAME]"));
         }
-        PolicyFile::new(read, keys::access(block, exempt, None)?)
-            .map_err(|too_many| fault(0, too_many))
+        let checks = checks::checks(checks, &read)?;
+        let policies = PolicyFile::new(read, keys::access(block, exempt, None)?);
+        Ok(ConfigFile { policies: policies.map_err(|too_many| fault(0, too_many))?, checks })
     }
 
     fn policy(&mut self, item: Item) -> Result<FilePolicy, Fault> {

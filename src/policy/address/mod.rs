@@ -82,6 +82,11 @@ impl Range {
         Self { bits: self.bits & !u128::MAX.unbounded_shr(len.into()), len, ..self }
     }
 
+    /// Whether `other` lies within this one.
+    pub(crate) fn holds(self, other: Self) -> bool {
+        other.len >= self.len && other.widened_to(self.len) == self
+    }
+
     pub(crate) fn bits(self) -> u128 {
         self.bits
     }

@@ -18,7 +18,8 @@ use super::Shared;
 use super::deadline::Deadline;
 use super::framing::sole_message;
 use super::input::Input;
-use super::output::{self, Chunk, Respond};
+use super::output::{self, Respond};
+use crate::server::budget::Chunk;
 use crate::server::router::{ENCODING, Method};
 
 struct Call {
@@ -127,9 +128,7 @@ impl Call {
 }
 
 fn ask_tonic(shared: &Shared, method: &Method, body: Body) -> impl Future<Output = Answer> {
-    let mut request = Request::new(body);
-    *request.uri_mut() = method.path.clone();
-    request.extensions_mut().insert(shared.peer.clone());
+    let mut request = method.request(body, &shared.peer);
     request.extensions_mut().insert(shared.ending.clone());
     (method.tonic)(request).map(|Ok(response)| Answer::Tonic(Box::new(response)))
 }

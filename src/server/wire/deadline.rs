@@ -46,7 +46,11 @@ pub(super) fn hung_up() -> Status {
     Status::cancelled("the caller has hung up")
 }
 
-fn passed() -> Status {
+pub(in crate::server) fn late(patience: Duration) -> Status {
+    Status::deadline_exceeded(format!("a message must arrive whole within {patience:?}"))
+}
+
+pub(in crate::server) fn passed() -> Status {
     Status::deadline_exceeded("the call's deadline has passed")
 }
 

@@ -12,12 +12,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tonic::Status;
 
 use super::Shared;
-use super::deadline::hung_up;
+use super::deadline::{hung_up, late};
 use super::framing::framed_length;
-use crate::server::budget::Held;
+use crate::server::budget::{CALL_BYTES, Held};
 
-/// About what an open call holds before it has sent anything.
-const CALL_BYTES: usize = 4 << 10;
 /// How much of a stream's messages is handed over at a time.
 const PIECE_BYTES: usize = 8 << 10;
 
@@ -138,8 +136,4 @@ impl Input {
         }
         piece
     }
-}
-
-fn late(patience: Duration) -> Status {
-    Status::deadline_exceeded(format!("a message must arrive whole within {patience:?}"))
 }

@@ -1,7 +1,7 @@
 //! One connection of the gRPC port, straight on `h2`: its handshake, its calls and its end.
 
 mod call;
-mod deadline;
+pub(super) mod deadline;
 mod filter;
 pub(super) mod framing;
 mod input;
@@ -20,22 +20,21 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Limits;
-use super::budget::Account;
+use super::budget::{Account, Chunk};
 use super::ending::Ending;
-use super::listener::Io;
+use super::listener::{Io, Port};
 use super::router::Router;
 use crate::grpc::Peer;
 use filter::Filtered;
-use output::Chunk;
 
-const MAX_STREAMS: u32 = 1024;
+pub(super) const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// What a client may send ahead on one stream, and on all of them together. A stream that is not
 /// being read holds one window, so it takes sixteen of them to stall their connection.
-const STREAM_WINDOW: u32 = 256 << 10;
-const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
+pub(super) const STREAM_WINDOW: u32 = 256 << 10;
+pub(super) const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
 /// The answers that may wait for a slow reader on one stream.
-const SEND_BUFFER: usize = 64 << 10;
+pub(super) const SEND_BUFFER: usize = 64 << 10;
 /// How long open streams are still served once their connection has been told to go away. They have
 /// no end of their own to wait for.
 const STREAM_GRACE: Duration = Duration::from_secs(1);
@@ -60,7 +59,7 @@ pub(super) async fn serve(
     // Pings start only after the client's preface, so until then a deadline stands in for them.
     let due = Instant::now() + limits.keep_alive;
     if let Some(tls) = &router.server.tls {
-        let handshake = timeout_at(due, tls.acceptor().accept(stream));
+        let handshake = timeout_at(due, tls.acceptor(Port::Grpc).accept(stream));
         let Some(secured) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
         stream = Box::new(secured??);
     }
@@ -105,7 +104,7 @@ async fn serve_calls(
         biased;
         closed = accept(&mut connection, shared) => return closed,
         () = shared.ending.shutdown() => {}
-        () = grown_old(limits.connection_age) => {}
+        () = grown_old(limits.pick_age()) => {}
     }
     connection.graceful_shutdown();
     match timeout(STREAM_GRACE.min(limits.drain / 2), accept(&mut connection, shared)).await {
@@ -139,10 +138,9 @@ async fn accept(
     .await
 }
 
-/// Each connection's age is off by up to a tenth, so that those made together do not leave together.
 async fn grown_old(age: Option<Duration>) {
     match age {
-        Some(age) => sleep(age.mul_f64(0.9 + 0.2 * fastrand::f64())).await,
+        Some(age) => sleep(age).await,
         None => pending().await,
     }
 }

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
 use h2::SendStream;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
@@ -13,35 +12,9 @@ use tonic::body::Body;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 
 use super::deadline::Deadline;
-use crate::server::budget::{Account, Held};
+use crate::server::budget::{Account, Chunk};
 
 pub(super) type Respond = h2::server::SendResponse<Chunk>;
-
-/// Part of an answer. It is on its connection's account until `h2` has written it.
-pub(super) struct Chunk {
-    bytes: Bytes,
-    _held: Held,
-}
-
-impl Chunk {
-    pub(super) fn new(bytes: Bytes, account: &Arc<Account>) -> Self {
-        Self { _held: account.hold(bytes.len()), bytes }
-    }
-}
-
-impl Buf for Chunk {
-    fn remaining(&self) -> usize {
-        self.bytes.len()
-    }
-
-    fn chunk(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.bytes.advance(count);
-    }
-}
 
 pub(super) fn refuse(respond: &mut Respond, status: Status) -> Result<(), h2::Error> {
     respond.send_response(status.into_http(), true).map(drop)

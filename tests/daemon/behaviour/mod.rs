@@ -4,6 +4,7 @@ mod access;
 mod addresses;
 mod batches;
 mod calendar;
+mod checks;
 mod leases;
 mod lockout;
 mod model;
@@ -59,5 +60,6 @@ suite! {
     leases: a_lease_frees_only_its_own_place, a_killed_holder_frees_its_place, holders_never_pass_the_limit;
     addresses: spellings_and_neighbours_share_a_budget;
     access: the_narrowest_entry_decides, a_block_outlives_a_restart_and_ends_on_time;
+    checks: a_check_decides_its_limits_together;
     model: every_operation_agrees_with_the_reference;
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
 
-use super::{Process, Rpc, Scratch, eventually, http_get};
+use super::{HTTP, Process, Rpc, Scratch, eventually, http_get};
 
 /// The binary, clear of any settings in the environment.
 pub(crate) fn limiterd() -> Command {
@@ -48,6 +48,8 @@ pub(crate) fn run(arguments: &[&str]) -> Finished {
 pub(crate) struct Daemon {
     pub(crate) process: Process,
     pub(crate) address: String,
+    /// Empty without `--http-listen`.
+    pub(crate) http: String,
     scratch: Scratch,
 }
 
@@ -71,13 +73,17 @@ impl Daemon {
         command.arg("serve").args(flags);
         command.env("LIMITERD_LISTEN", "127.0.0.1:0").env("LIMITERD_METRICS_LISTEN", "127.0.0.1:0");
         command.stdout(Stdio::piped()).stderr(File::create(scratch.path("log")).unwrap());
-        let (mut process, mut line) = (Process::spawn(&mut command), String::new());
-        BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        let Some(address) = line.trim().strip_prefix("listening on ") else {
+        let mut process = Process::spawn(&mut command);
+        let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
+        let mut address_after = |words| {
+            Some(lines.next()?.unwrap().strip_prefix(words)?.replace("0.0.0.0", "127.0.0.1"))
+        };
+        let Some(address) = address_after("listening on ") else {
             assert_eq!(process.0.wait().unwrap().code(), Some(2));
             return Err(fs::read_to_string(scratch.path("log")).unwrap());
         };
-        Ok(Self { process, address: address.replace("0.0.0.0", "127.0.0.1"), scratch })
+        let http = flags.contains(&HTTP[0]).then(|| address_after("http on ").unwrap());
+        Ok(Self { process, address, http: http.unwrap_or_default(), scratch })
     }
 
     /// A new connection.

@@ -6,6 +6,7 @@ mod raw;
 mod redis;
 mod relay;
 mod rpc;
+mod web;
 
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -19,6 +20,7 @@ pub(crate) use raw::*;
 pub(crate) use relay::Relay;
 pub(crate) use rpc::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+pub(crate) use web::*;
 
 /// A deadline that a busy test machine does not miss.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(40);

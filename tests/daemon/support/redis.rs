@@ -137,10 +137,15 @@ impl Deployment {
 
     /// Three daemons on a store, or else one. They all have the same config file.
     pub(crate) fn fleet(&self, file: &str) -> Fleet {
+        self.fleet_with(file, &[])
+    }
+
+    pub(crate) fn fleet_with(&self, file: &str, flags: &[&str]) -> Fleet {
         let scratch = Scratch::new();
         let (path, size) =
             (scratch.write("limits.toml", file), if self.url.is_some() { 3 } else { 1 });
-        let daemons: Vec<_> = (0..size).map(|_| self.daemon(&["--config", &path])).collect();
+        let daemons: Vec<_> =
+            (0..size).map(|_| self.daemon(&[&["--config", &path], flags].concat())).collect();
         Fleet {
             rpcs: daemons.iter().map(Daemon::rpc).collect(),
             daemons,

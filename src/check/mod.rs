@@ -1,0 +1,223 @@
+//! Checks: from the request that an end user made of a web site, to a verdict on it.
+//!
+//! A check is a named list of limits in the policy file. Each says which requests it is for, and makes a
+//! key of their parts. Nothing here knows how the request was heard of; `server/web` asks for proxies.
+
+mod named;
+mod part;
+mod path;
+mod template;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
+pub(crate) use named::{Checks, ChecksByName};
+use part::Reading;
+pub(crate) use part::{Part, Visit};
+pub(crate) use path::Prefix;
+pub(crate) use template::Template;
+
+use crate::error::Error;
+use crate::limiter::{Headers, Request, check_tier};
+use crate::policy::Range;
+use crate::service::Service;
+use crate::strategy::Micros;
+
+pub(crate) const DEFAULT_DENY_STATUS: u16 = 429;
+
+/// A list with an item for each limit. Most requests meet only a few.
+type Few<T> = SmallVec<[T; 2]>;
+
+#[derive(Debug)]
+pub(crate) struct Check {
+    pub(crate) deny_status: u16,
+    /// The hops in front of the proxy that asks.
+    pub(crate) trusted_proxies: Vec<Range>,
+    pub(crate) limits: Vec<Limit>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Limit {
+    pub(crate) policy: SmolStr,
+    pub(crate) key: Template,
+    pub(crate) tier: Option<Template>,
+    pub(crate) cost: u64,
+    /// In upper case. With none, it is for every method.
+    pub(crate) methods: Vec<String>,
+    pub(crate) path_prefix: Option<Prefix>,
+    pub(crate) hash: bool,
+    /// Whether a request that lacks a value which this needs goes on without it.
+    pub(crate) skips_missing: bool,
+}
+
+pub(crate) struct Verdict {
+    pub(crate) allowed: bool,
+    /// How long an allowed request must wait for its turn.
+    pub(crate) delay: Micros,
+    pub(crate) headers: Headers,
+}
+
+/// Why a request could not be decided. It is then denied, or the cause would be a way round the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Refusal {
+    MissingValue,
+    RepeatedHeader,
+    InvalidKey,
+    UnknownPolicy,
+    Concurrency,
+    Unavailable,
+}
+
+/// A limit that a request has met, with what it made of that request.
+struct Met<'a> {
+    limit: &'a Limit,
+    key: Cow<'a, str>,
+    tier: Cow<'a, str>,
+}
+
+impl Check {
+    /// What a policy's name means as a check's.
+    fn of_policy(policy: &str) -> Self {
+        let limits = vec![Limit::new(policy.into(), Template::ip())];
+        Self { deny_status: DEFAULT_DENY_STATUS, trusted_proxies: Vec::new(), limits }
+    }
+
+    /// Decides the limits that `visit` meets, all or nothing.
+    pub(crate) async fn decide(
+        &self,
+        service: &Service,
+        visit: &impl Visit,
+    ) -> Result<Verdict, Refusal> {
+        let (reading, mut met) =
+            (Reading { visit, trusted_proxies: &self.trusted_proxies }, Few::new());
+        for limit in &self.limits {
+            match limit.meet(&reading) {
+                Err(Refusal::MissingValue) if limit.skips_missing => {}
+                outcome => met.extend(outcome?),
+            }
+        }
+        let requests: Few<_> = met.iter().map(Met::request).collect();
+        match &*requests {
+            [] => Ok(Verdict { allowed: true, delay: Micros::ZERO, headers: Headers::default() }),
+            // A batch of one would be decided alike, but slower.
+            [request] => {
+                let answer = service.run(request).await?;
+                let headers = Headers::of_answer(request, &answer);
+                Ok(Verdict { allowed: answer.allowed, delay: answer.delay, headers })
+            }
+            _ => {
+                let (batch, mut delay) =
+                    (service.run_all_or_nothing(&requests).await?, Micros::ZERO);
+                for answer in &batch.answers {
+                    delay = delay.max(answer.as_ref().map_err(Error::clone)?.delay);
+                }
+                let headers = Headers::of_batch(&requests, &batch);
+                Ok(Verdict { allowed: batch.allowed(), delay, headers })
+            }
+        }
+    }
+}
+
+impl Limit {
+    /// One that counts every request once.
+    pub(crate) fn new(policy: SmolStr, key: Template) -> Self {
+        Self {
+            policy,
+            key,
+            tier: None,
+            cost: 1,
+            methods: Vec::new(),
+            path_prefix: None,
+            hash: false,
+            skips_missing: false,
+        }
+    }
+
+    fn meet<'a>(&'a self, reading: &Reading<'a, impl Visit>) -> Result<Option<Met<'a>>, Refusal> {
+        let by_method = (!self.methods.is_empty()).then(|| {
+            let method = reading.part(&Part::Method)?;
+            Ok::<_, Refusal>(self.methods.iter().any(|it| it.as_bytes() == &*method))
+        });
+        let by_path =
+            self.path_prefix.as_ref().map(|it| Ok(it.holds(reading.visit.raw(&Part::Path)?)));
+        // If one rules the request out, the value of the other is not needed.
+        if [by_method, by_path].contains(&Some(Ok(false))) {
+            return Ok(None);
+        }
+        by_method.transpose().and(by_path.transpose())?;
+        let key = self.key.key(reading, self.hash)?;
+        let tier = self.tier.as_ref().and_then(|it| it.key(reading, false).ok());
+        let tier = tier.filter(|name| check_tier(name).is_ok()).unwrap_or_default();
+        Ok(Some(Met { limit: self, key, tier }))
+    }
+}
+
+impl Met<'_> {
+    fn request(&self) -> Request<'_> {
+        let Self { limit, key, tier } = self;
+        Request::new(key).policy(&limit.policy).tier(tier).cost(limit.cost).without_lease()
+    }
+}
+
+impl Refusal {
+    const ALL: [Self; 6] = [
+        Self::MissingValue,
+        Self::RepeatedHeader,
+        Self::InvalidKey,
+        Self::UnknownPolicy,
+        Self::Concurrency,
+        Self::Unavailable,
+    ];
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::MissingValue => "missing_value",
+            Self::RepeatedHeader => "repeated_header",
+            Self::InvalidKey => "invalid_key",
+            Self::UnknownPolicy => "unknown_policy",
+            Self::Concurrency => "concurrency",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid { .. } => Self::InvalidKey,
+            Error::UnknownPolicy(_) => Self::UnknownPolicy,
+            Error::OnlyLeases(_) => Self::Concurrency,
+            _ => Self::Unavailable,
+        }
+    }
+}
+
+/// Its settings, and then a line for each limit.
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "deny_status={}", self.deny_status)?;
+        if !self.trusted_proxies.is_empty() {
+            write!(f, " trusted_proxies={}", self.trusted_proxies.iter().format(","))?;
+        }
+        self.limits.iter().try_for_each(|limit| write!(f, "\n  {limit}"))
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings = [
+            self.tier.as_ref().map(|tier| format!("tier={:?}", tier.text())),
+            (self.cost != 1).then(|| format!("cost={}", self.cost)),
+            (!self.methods.is_empty()).then(|| format!("methods={}", self.methods.join(","))),
+            self.path_prefix.as_ref().map(|it| format!("path_prefix={:?}", it.text())),
+            self.hash.then(|| "hash=true".into()),
+            self.skips_missing.then(|| "when_missing=skip".into()),
+        ];
+        write!(f, "{}: key={:?}", self.policy, self.key.text())?;
+        settings.into_iter().flatten().try_for_each(|it| write!(f, " {it}"))
+    }
+}

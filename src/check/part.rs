@@ -1,0 +1,81 @@
+//! The parts of an end user's request, each in the one spelling that keys and matches use.
+
+use std::borrow::Cow;
+
+use http::HeaderName;
+use itertools::Itertools;
+
+use super::{Refusal, path};
+use crate::policy::Range;
+
+/// An end user's request, as someone has reported it.
+pub(crate) trait Visit {
+    /// A part as it was sent, and never empty. For `Path` that is the whole target, query and all.
+    fn raw(&self, part: &Part) -> Result<&[u8], Refusal>;
+
+    /// The addresses that it has passed through, the nearest first. `Part::Ip` is used if there are none.
+    fn hops(&self) -> impl Iterator<Item = &[u8]>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Part {
+    Ip,
+    Method,
+    Host,
+    Path,
+    Header(HeaderName),
+}
+
+/// A visit, with the proxies whose word is taken for where it came from.
+pub(super) struct Reading<'a, V> {
+    pub(super) visit: &'a V,
+    pub(super) trusted_proxies: &'a [Range],
+}
+
+impl<'a, V: Visit> Reading<'a, V> {
+    pub(super) fn part(&self, part: &Part) -> Result<Cow<'a, [u8]>, Refusal> {
+        let raw = || self.visit.raw(part);
+        Ok(match part {
+            Part::Ip => plain_address(self.client().map_or_else(raw, Ok)?),
+            Part::Method => recased(raw()?, u8::to_ascii_uppercase),
+            Part::Host => recased(bare_host(raw()?), u8::to_ascii_lowercase),
+            Part::Path => path::normalise(raw()?),
+            Part::Header(_) => raw()?.into(),
+        })
+    }
+
+    /// The nearest hop that is not trusted, or else the furthest. An end user may have made up any beyond it.
+    fn client(&self) -> Option<&'a [u8]> {
+        let is_trusted = |hop| {
+            self.trusted_proxies.iter().any(|range| address(hop).is_some_and(|it| range.holds(it)))
+        };
+        self.visit.hops().find_or_last(|hop| !is_trusted(hop))
+    }
+}
+
+fn address(text: &[u8]) -> Option<Range> {
+    Range::address(str::from_utf8(text).ok()?)
+}
+
+/// Without brackets, a port or a zone. What is no address is left for its policy to take or to refuse.
+fn plain_address(text: &[u8]) -> Cow<'_, [u8]> {
+    let respelled = address(text).map(Range::text).filter(|plain| plain.as_bytes() != text);
+    respelled.map_or(text.into(), |plain| plain.as_bytes().to_vec().into())
+}
+
+/// Without a port or a final dot.
+fn bare_host(host: &[u8]) -> &[u8] {
+    let end = match host.first() {
+        Some(b'[') => host.iter().position(|byte| *byte == b']').map(|at| at + 1),
+        _ => host.iter().position(|byte| *byte == b':'),
+    };
+    let name = &host[..end.unwrap_or(host.len())];
+    name.strip_suffix(b".").unwrap_or(name)
+}
+
+fn recased(text: &[u8], recase: fn(&u8) -> u8) -> Cow<'_, [u8]> {
+    match text.iter().all(|byte| recase(byte) == *byte) {
+        true => text.into(),
+        false => text.iter().map(recase).collect(),
+    }
+}

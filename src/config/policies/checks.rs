@@ -1,0 +1,129 @@
+//! Reading the checks that proxies ask for.
+
+use std::collections::BTreeMap;
+
+use smol_str::SmolStr;
+use toml::de::DeValue;
+
+use super::fields::{expect, fields, integer, string, table};
+use crate::check::{Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Prefix, Template};
+use crate::config::outline::{Fault, Item, fault};
+use crate::error::Error;
+use crate::limiter::{check_name, check_policy};
+use crate::policy::{FilePolicy, Range};
+use crate::text::{Quoted, did_you_mean};
+
+const MAX_CHECKS: usize = 1000;
+/// A request goes through a check's lists one item at a time.
+const MAX_LIMITS: usize = 100;
+const MAX_LISTED: usize = 1000;
+
+type Policies = BTreeMap<SmolStr, FilePolicy>;
+
+pub(super) fn checks(checks: Option<Item>, policies: &Policies) -> Result<ChecksByName, Fault> {
+    let mut read = ChecksByName::new();
+    for item in table("checks", checks)? {
+        let name = item.name();
+        check_name("a check's name", &name).map_err(|it| fault(item.at(), it))?;
+        if name.is_empty() {
+            return Err(fault(item.at(), "a check's name must not be empty"));
+        }
+        read.insert(name.into(), check(item, policies)?);
+        Error::at_most("checks", MAX_CHECKS, read.len()).map_err(|it| fault(item.at(), it))?;
+    }
+    Ok(read)
+}
+
+fn check(item: Item, policies: &Policies) -> Result<Check, Fault> {
+    let [deny_status, trusted_proxies, limits] =
+        fields("a check", item, ["deny_status", "trusted_proxies", "limits"])?;
+    let status = |it: &DeValue| integer(it)?.try_into().ok().filter(|it| (400..600).contains(it));
+    let deny_status = deny_status.map(|it| expect("deny_status", "from 400 to 599", it, status));
+    let (at, example) = (limits.unwrap_or(item).at(), r#"[{ policy = "api", key = "{ip}" }]"#);
+    let limits = limits.and_then(Item::tables);
+    let limits =
+        limits.ok_or_else(|| fault(at, format!("a check needs limits, such as {example}")))?;
+    Error::at_most("limits", MAX_LIMITS, limits.len()).map_err(|it| fault(at, it))?;
+    Ok(Check {
+        deny_status: deny_status.transpose()?.unwrap_or(DEFAULT_DENY_STATUS),
+        trusted_proxies: list(trusted_proxies, "an address or a range", Range::parse)?,
+        limits: limits.into_iter().map(|it| limit(it, policies)).collect::<Result<_, _>>()?,
+    })
+}
+
+fn limit(item: Item, policies: &Policies) -> Result<Limit, Fault> {
+    let names = ["policy", "key", "tier", "cost", "methods", "path_prefix", "hash", "when_missing"];
+    let [policy, key, tier, cost, methods, path_prefix, hash, when_missing] =
+        fields("a limit", item, names)?;
+    let missing = |name| fault(item.at(), format!("{name} is missing"));
+    let policy = policy_name(policy.ok_or_else(|| missing("policy"))?, policies)?;
+    let mut limit = Limit::new(policy, template(key.ok_or_else(|| missing("key"))?)?);
+    limit.tier = tier.map(template).transpose()?;
+    if let Some(cost) = cost {
+        let count = |it: &DeValue| integer(it)?.try_into().ok();
+        limit.cost = expect("cost", "a whole number from 0 up", cost, count)?;
+    }
+    // A comma or a space is not in any method, so "GET, POST" is refused here.
+    let method = |it: &str| it.to_ascii_uppercase().parse::<http::Method>().ok();
+    limit.methods = list(methods, "a method, such as POST", |it| Some(method(it)?.to_string()))?;
+    if let Some(methods) = methods.filter(|_| limit.methods.is_empty()) {
+        return Err(fault(methods.at(), "methods is empty; leave it out to mean every method"));
+    }
+    let prefix = |it| text(it, "a path that starts with / and has no query", Prefix::new);
+    limit.path_prefix = path_prefix.map(prefix).transpose()?;
+    if let Some(hash) = hash {
+        limit.hash = expect("hash", "true or false", hash, DeValue::as_bool)?;
+    }
+    if let Some(choice) = when_missing {
+        limit.skips_missing = text(choice, "deny or skip", |it| match &*it.to_ascii_lowercase() {
+            "deny" => Some(false),
+            "skip" => Some(true),
+            _ => None,
+        })?;
+    }
+    Ok(limit)
+}
+
+fn policy_name(item: Item, policies: &Policies) -> Result<SmolStr, Fault> {
+    let name = expect("policy", "a string", item, string)?;
+    let name = check_policy(&name).map_err(|it| fault(item.at(), it))?;
+    let problem = match policies.get(name).map(|it| &it.policy.rule) {
+        Some(rule) if !rule.leases() => return Ok(name.into()),
+        Some(rule) => {
+            format!("{name} uses {}, and nobody would release a check's lease", rule.name())
+        }
+        None => {
+            let hint = did_you_mean(name, policies.keys().map(SmolStr::as_str));
+            format!("{}{hint}", Error::UnknownPolicy(name.into()))
+        }
+    };
+    Err(fault(item.at(), problem))
+}
+
+fn template(item: Item) -> Result<Template, Fault> {
+    let parsed = expect(item.name(), "a string", item, string)?.parse();
+    parsed.map_err(|problem| fault(item.at(), format!("{} {problem}", item.name())))
+}
+
+/// A string that `read` accepts.
+fn text<T>(item: Item, accepted: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Fault> {
+    let text = expect(item.name(), "a string", item, string)?;
+    let problem = || format!("{} must be {accepted}, got {}", item.name(), Quoted(&text));
+    read(&text).ok_or_else(|| fault(item.at(), problem()))
+}
+
+/// A list of such strings. One that is left out is empty.
+fn list<T>(
+    item: Option<Item>,
+    accepted: &str,
+    read: impl Fn(&str) -> Option<T>,
+) -> Result<Vec<T>, Fault> {
+    let (Some(item), mut all) = (item, Vec::new()) else { return Ok(Vec::new()) };
+    item.for_each_string(|at, text| {
+        let problem =
+            || format!("each of {} must be {accepted}, got {}", item.name(), Quoted(text));
+        all.push(read(text).ok_or_else(|| fault(at, problem()))?);
+        Error::at_most("this list", MAX_LISTED, all.len()).map_err(|it| fault(at, it))
+    })?;
+    Ok(all)
+}
