@@ -9,9 +9,9 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from processes import ROOT, serving
+from processes import ROOT, free_address, serving
 
-ADDRESS = "127.0.0.1:50051"
+ADDRESS, HTTP_ADDRESS = "127.0.0.1:50051", "127.0.0.1:8080"
 
 
 def built(command: str) -> str:
@@ -23,8 +23,9 @@ def built(command: str) -> str:
 def check(page: Path) -> int:
     text = page.read_text()
     blocks = "".join(re.findall(r"^```console\n(.*?)^```", text, re.M | re.S))
-    grpcurl = re.compile(r"^(?:\$ )?grpcurl ", re.M)
-    assert len(grpcurl.findall(text)) == len(grpcurl.findall(blocks)), f"{page}: one is not run"
+    curl = re.compile(r"^(?:\$ )?(?:grp)?curl ", re.M)
+    assert len(curl.findall(text)) == len(curl.findall(blocks)), f"{page}: one is not run"
+    blocks = blocks.replace(HTTP_ADDRESS, free_address())
     steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", blocks, re.M)
     env = os.environ | {"LIMITERD_LISTEN": "127.0.0.1:0", "LIMITERD_ADDR": "unix:/nonexistent"}
     with ExitStack() as daemon:
@@ -35,7 +36,8 @@ def check(page: Path) -> int:
                 continue
             shell = ["bash", "-c", built(command).replace(ADDRESS, env["LIMITERD_ADDR"])]
             ran = subprocess.run(shell, cwd=ROOT, env=env, capture_output=True, text=True)
-            printed = ran.stdout + ran.stderr
+            # A body that curl prints need not end its line.
+            printed = re.sub(r"(?<=[^\n])\Z", "\n", ran.stdout + ran.stderr)
             pattern = ".*".join(map(re.escape, re.split(r" *\.\.\.\n?(?![.#])", expected)))
             matches = printed == expected or re.fullmatch(pattern, printed, re.S)
             assert matches, f"{page}: {command}\nprinted:\n{printed}\nand not:\n{expected}"

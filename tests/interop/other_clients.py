@@ -1,4 +1,4 @@
-"""Each language's own gRPC library against the real daemon, by every kind of address.
+"""Each language's own gRPC library against the real daemon, by every kind of address; and Connect's.
 
 The daemon must count each call once, so that one that is lost or repeated shows.
 """
@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from itertools import product
 
-from processes import ROOT, serving
+from processes import ROOT, free_address, serving
 
 ISTIO = "outbound|8081||ratelimit.default.svc.cluster.local"
 JARS = (ROOT / "target/clients/java/classpath").read_text()
@@ -59,7 +59,17 @@ def check(folder: str, flags: str, calls: int = 3, ca_file: str = "") -> None:
     print(f"{', '.join(CLIENTS)} call a daemon with {flags}{tls and ' and TLS'}")
 
 
+def check_connect(folder: str) -> None:
+    http, schema = free_address(), f"{folder}/schema.binpb"
+    output(["buf", "build", "-o", schema])
+    rule = "--set capacity=4,refillPerSec=1/day"
+    with serving(f"limiterd serve --listen 127.0.0.1:0 --http-listen {http} {rule}", os.environ):
+        output(["node", "tests/interop/clients/node/connect.js", f"http://{http}", schema])
+    print("Connect's client calls the HTTP port")
+
+
 with tempfile.TemporaryDirectory() as scratch:
+    check_connect(scratch)
     cert = f"{scratch}/cert"
     key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout {cert}.key"
     names = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
