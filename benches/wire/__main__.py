@@ -2,11 +2,11 @@
 
 import sys
 
-from . import abuse, bounds, fleet, peers, production, quotas, release, unary
+from . import abuse, bounds, fleet, peers, production, proxies, quotas, release, unary
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (peers, production, quotas, abuse, fleet, release, unary, bounds)
+    for module in (peers, production, quotas, abuse, proxies, fleet, release, unary, bounds)
     for benchmark in module.BENCHMARKS
 }
 

@@ -59,9 +59,9 @@ class Server:
 
 
 @contextmanager
-def server(command: str, cores: str = SERVER_CORE) -> Iterator[Server]:
-    """Runs `command`, with a free port in place of PORT, until the block ends."""
-    port = free_port()
+def server(command: str, cores: str = SERVER_CORE, port: int = 0) -> Iterator[Server]:
+    """Runs `command` until the block ends, with `port` or else a free one in place of PORT."""
+    port = port or free_port()
     words = ["taskset", "-c", cores, *command.replace("PORT", str(port)).split()]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
