@@ -37,7 +37,7 @@ MICROS = {"us": 1, "ms": 1e3, "s": 1e6}
 
 @contextmanager
 def hook(cores: str) -> Iterator[str]:
-    """The HTTP address of a daemon with the example's checks, under limits that allow everything."""
+    """The HTTP address of a daemon with the example's checks, under limits that allow all."""
     text = (ROOT / "examples/proxies/limits.toml").read_text()
     text = re.sub(r"tiers\..*", "", text).replace("sliding-window-log", "token-bucket")
     text = re.sub(r"config = .*", "config = { capacity = 1e9, refillPerSec = 10 }", text)
@@ -99,7 +99,7 @@ def nginx(name: str, edits: Mapping[str, str]) -> Iterator[Server]:
 
 
 def through_nginx() -> None:
-    """a page behind a check, beside one behind a hook that only returns 200, and behind limit_req"""
+    """a page behind a check, behind a hook that only returns 200, and behind limit_req"""
     with ExitStack() as stack:
         axum = stack.enter_context(server(f"{BARE_AXUM} 127.0.0.1:PORT", BOTH_CORES))
         zone = "limit_req_zone $binary_remote_addr zone=all:1m rate=1000000r/s;"

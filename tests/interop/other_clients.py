@@ -1,4 +1,4 @@
-"""Each language's own gRPC library against the real daemon, by every kind of address; and Connect's.
+"""Each language's gRPC library against the real daemon, by every kind of address; and Connect's.
 
 The daemon must count each call once, so that one that is lost or repeated shows.
 """
