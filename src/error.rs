@@ -85,6 +85,10 @@ impl Error {
         Self::Invalid { field, problem: problem.to_string() }
     }
 
+    pub(crate) fn cut_short(cause: impl std::fmt::Display) -> Self {
+        Self::Unavailable(format!("the work was cut short: {cause}"))
+    }
+
     /// Refuses a call that has the request id of an earlier one, but not its cost.
     pub(crate) fn same_cost(first: u64, cost: u64) -> Result<(), Self> {
         let problem = format_args!("was first sent with a cost of {first}, and now has {cost}");

@@ -42,6 +42,8 @@ mod intern;
 #[cfg(feature = "daemon")]
 mod observe;
 #[cfg(feature = "daemon")]
+mod outlet;
+#[cfg(feature = "daemon")]
 mod pem;
 #[cfg(feature = "daemon")]
 mod seldom;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Client, DeniedKey, Error, ErrorKind, KeyType, OnStoreError, Override, Policy, PolicyUpdate,
-    Strategy, proto,
+    Client, Error, ErrorKind, KeyType, OnStoreError, Override, Policy, PolicyUpdate, Strategy,
+    proto,
 };
 
-const PAGE_SIZE: u32 = 1000;
+pub(crate) const PAGE_SIZE: u32 = 1000;
 
 impl Client {
     /// Creates `policy` or switches it. Every key starts fresh.
@@ -194,19 +194,6 @@ impl Client {
             Ok((page.overrides.into_iter().map(plain), page.next_page_token))
         })
         .await
-    }
-
-    /// Up to `count` of the keys that this daemon denied most of late, under one policy or all.
-    pub async fn list_denied_keys(
-        &self,
-        policy: Option<&str>,
-        count: u32,
-    ) -> Result<Vec<DeniedKey>, Error> {
-        let request = proto::ListDeniedKeysRequest { policy: policy.unwrap_or("").into(), count };
-        let keys =
-            self.call(request, async |mut stub, it| stub.list_denied_keys(it).await).await?.keys;
-        let plain = |proto::DeniedKey { policy, key, denied }| DeniedKey { policy, key, denied };
-        Ok(keys.into_iter().map(plain).collect())
     }
 
     async fn switch(

@@ -27,15 +27,19 @@
 
 mod access;
 mod admin;
+mod backup;
 mod client;
+mod config;
 mod connect;
 mod daemons;
 mod decision;
 mod error;
 mod inspect;
+mod keys;
 #[cfg(feature = "tower")]
 mod layer;
 mod lease;
+mod pieces;
 mod pipeline;
 mod policies;
 mod request;
@@ -45,18 +49,20 @@ mod split;
 mod stream;
 
 pub use access::{Access, AccessEntry};
+pub use backup::{BackupPiece, RestoreOptions, Restored};
 pub use client::Client;
+pub use config::{ConfigChange, ConfigDiff, Fate, UsageLoss};
 pub use connect::Builder;
 pub use decision::{Balance, Batch, Decision, Reason};
 pub use error::{Error, ErrorKind};
 pub use inspect::{HeldLease, KeyView};
+pub use keys::{DeniedKey, KeyPage, KeyUsage, MostDenied};
 #[cfg(feature = "tower")]
 pub use layer::{LeaseLayer, Leased, LeasedBody, OnError, RateLimit, RateLimitLayer};
 pub use lease::Lease;
 pub use pipeline::Pipeline;
 pub use policies::{
-    DeniedKey, KeyType, OnStoreError, Override, Policy, PolicyUpdate, Strategy, StrategyOption,
-    Tier,
+    KeyType, OnStoreError, Override, Policy, PolicyUpdate, Strategy, StrategyOption, Tier,
 };
 pub use request::Request;
 

@@ -135,18 +135,6 @@ pub struct Override {
     pub options: BTreeMap<String, String>,
 }
 
-/// A key that was denied of late.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DeniedKey {
-    /// The policy that denied it.
-    pub policy: String,
-    /// Whoever was limited.
-    pub key: String,
-    /// How often, shadow denials included.
-    pub denied: u64,
-}
-
 impl Strategy {
     pub(crate) fn new(strategy: proto::Strategy) -> Self {
         let proto::Strategy { name, description, parameters, optional_parameters, options } =

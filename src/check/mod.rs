@@ -15,7 +15,7 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-pub(crate) use named::{Checks, ChecksByName};
+pub(crate) use named::{Checks, ChecksByName, differences};
 use part::Reading;
 pub(crate) use part::{Part, Visit};
 pub(crate) use path::Prefix;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
@@ -13,7 +14,9 @@ use super::{Check, Refusal, Verdict, Visit};
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::observe::Output;
+use crate::policy::Difference;
 use crate::service::Service;
+use crate::store::Author;
 
 pub(crate) type ChecksByName = BTreeMap<SmolStr, Check>;
 
@@ -28,12 +31,8 @@ pub(crate) struct Checks {
 }
 
 impl Checks {
-    pub(crate) fn new(checks: ChecksByName) -> Self {
-        Self { in_force: ArcSwap::from_pointee(checks), ..Self::default() }
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.in_force.load().is_empty()
+    pub(crate) fn in_force(&self) -> Arc<ChecksByName> {
+        self.in_force.load_full()
     }
 
     /// Puts a file's `checks` in force, once `load_policies` has done so for its policies.
@@ -41,9 +40,15 @@ impl Checks {
         &self,
         checks: ChecksByName,
         load_policies: impl Future<Output = Result<(), Error>>,
+        by: &Author,
     ) -> Result<(), Error> {
-        let _replacing = self.replacing.lock().await;
-        load_policies.await.map(|()| self.in_force.store(Arc::new(checks)))
+        let (_replacing, checks) = (self.replacing.lock().await, Arc::new(checks));
+        load_policies.await?;
+        let before = self.in_force.swap(checks.clone());
+        if let Some(summary) = Difference::summary(differences(&before, &checks)) {
+            by.log(format_args!("load of {} checks: {summary}", checks.len()));
+        }
+        Ok(())
     }
 
     /// Decides by the check or else the policy of this `name`, if there is one. The outcome
@@ -79,11 +84,20 @@ impl Checks {
         }
     }
 
-    pub(crate) fn export(&self, limiter: &Limiter, out: &mut Output) -> fmt::Result {
+    /// If they `are_served`, each policy is a check too.
+    pub(crate) fn export(
+        &self,
+        limiter: &Limiter,
+        are_served: bool,
+        out: &mut Output,
+    ) -> fmt::Result {
         let (in_force, mut refusals) = (self.in_force.load(), self.refusals.lock());
         refusals.retain(|(name, _), _| in_force.contains_key(name) || is_policy(limiter, name));
         // Each starts at zero, so that the first refusal shows as a rise.
-        for (name, refusal) in itertools::iproduct!(in_force.keys(), Refusal::ALL) {
+        let policies = limiter.memory.in_force();
+        let policies =
+            policies.catalog.policies.iter().filter(|_| are_served).map(|(name, _)| name);
+        for (name, refusal) in itertools::iproduct!(in_force.keys().chain(policies), Refusal::ALL) {
             refusals.entry((name.clone(), refusal)).or_default();
         }
         let series = refusals.iter().map(|((name, refusal), count)| {
@@ -94,6 +108,15 @@ impl Checks {
         let help = "Requests for a name that is neither a check nor a policy.";
         out.counter("unknown_check_requests", help, self.unknown_names.load(Relaxed))
     }
+}
+
+pub(crate) fn differences<'a>(
+    before: &'a ChecksByName,
+    after: &'a ChecksByName,
+) -> impl Iterator<Item = Difference<'a>> {
+    before.keys().merge(after.keys()).dedup().filter_map(move |name| {
+        Difference::new("", "check", name, [before, after].map(|it| it.get(name).map(|it| it as _)))
+    })
 }
 
 /// The catalog leaves out the policies that Envoy's rules keep for themselves.

@@ -17,7 +17,7 @@ impl Prefix {
         is_path.then(|| Self { text: text.into(), normal: normalise(text.as_bytes()).into() })
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 

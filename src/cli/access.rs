@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use limiter_client::{Access, AccessEntry, ErrorKind};
+use limiter_client::{Access, AccessEntry};
 use serde_json::{Value, json};
 
-use super::remote::{Remote, secs};
+use super::remote::{Remote, of_each_policy, secs};
+use super::wait::Wait;
 use crate::config::text;
 use crate::policy::EVERY_POLICY;
 use crate::strategy::Micros;
@@ -65,17 +66,10 @@ impl Delete {
 impl List {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let client = self.remote.connect().await?;
-        let mut entries =
-            client.list_access(self.remote.policy.as_deref().unwrap_or(EVERY_POLICY)).await?;
-        if self.remote.policy.is_none() {
-            for policy in client.list_policies().await? {
-                match client.list_access(&policy.name).await {
-                    // It was deleted after it was listed.
-                    Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    listed => entries.extend(listed?),
-                }
-            }
-        }
+        let (policy, list) =
+            (self.remote.policy.as_deref(), async |name: &str| client.list_access(name).await);
+        let mut entries = if policy.is_none() { list(EVERY_POLICY).await? } else { Vec::new() };
+        entries.extend(of_each_policy(&client, policy, list).await?.into_iter().map(|(_, it)| it));
         Ok(self.remote.print_list("entries", entries.iter().map(row))?)
     }
 }
@@ -91,7 +85,7 @@ pub(super) fn name(access: Access) -> &'static str {
 }
 
 fn describe(access: Access, key: &str, ttl: Option<Duration>) -> String {
-    let time = ttl.map(|ttl| format!(" for {}s", Micros::from(ttl).whole_secs()));
+    let time = ttl.map(|ttl| format!(" for {}", Wait(ttl)));
     format!("{} {key:?}{}", name(access), time.unwrap_or_default())
 }
 

@@ -1,17 +1,13 @@
-//! `allow`, `allow-batch` and `allow-stream`.
-
-use std::io::{self, BufRead, Read};
+//! `allow` and `allow-batch`, and how a decision is printed.
 
 use anyhow::Context;
-use futures_util::StreamExt;
 use limiter_client::{Decision, Reason, Request};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::progress;
 use super::remote::{Amount, Remote, remarks, secs};
-
-/// Far past any key that the daemon accepts, so that its own message names the limit.
-const MAX_LINE_BYTES: u64 = 64 << 10;
+use super::wait::Wait;
 
 #[derive(clap::Args)]
 pub(super) struct One {
@@ -40,13 +36,7 @@ pub(super) struct Batch {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Stream {
-    #[command(flatten)]
-    question: Question,
-}
-
-#[derive(clap::Args)]
-struct Question {
+pub(super) struct Question {
     #[command(flatten)]
     amount: Amount,
     /// Get the answer, and count nothing
@@ -56,11 +46,11 @@ struct Question {
     #[arg(long, alias = "headers")]
     with_headers: bool,
     #[command(flatten)]
-    remote: Remote,
+    pub(super) remote: Remote,
 }
 
 impl Question {
-    fn request(&self, policy: &str, key: &str) -> Request {
+    pub(super) fn request(&self, policy: &str, key: &str) -> Request {
         let request = self.amount.request(policy, key);
         let request = if self.with_headers { request.with_headers() } else { request };
         if self.dry_run { request.dry_run() } else { request }
@@ -75,10 +65,10 @@ impl One {
         let mut decision = client.allow(request.clone()).await?;
         if self.wait {
             while let Some(wait) = decision.retry_after {
-                sleep(wait).await;
+                progress::during("waiting until it is allowed", sleep(wait)).await;
                 decision = client.allow(request.clone()).await?;
             }
-            sleep(decision.delay).await;
+            progress::during("waiting for its turn", sleep(decision.delay)).await;
         }
         // The exit code is the answer, whether or not anyone reads this.
         _ = remote.print(line(&decision), to_json(&decision));
@@ -112,33 +102,6 @@ impl Batch {
     }
 }
 
-impl Stream {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
-        let question = std::sync::Arc::new(self.question);
-        let (sender, requests) = tokio::sync::mpsc::channel(1024);
-        let requests = tokio_stream::wrappers::ReceiverStream::new(requests);
-        let mut answers = question.remote.connect().await?.allow_stream(requests).await?;
-        let asker = question.clone();
-        let reader = tokio::task::spawn_blocking(move || {
-            let mut text = String::new();
-            while io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut text)? > 0 {
-                let whole = text.ends_with('\n') || (text.len() as u64) < MAX_LINE_BYTES;
-                anyhow::ensure!(whole, "a line is far longer than a key may be");
-                let keys = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
-                for key in keys.filter(|key| !key.trim().is_empty()) {
-                    sender.blocking_send(asker.request(asker.remote.policy(), key))?;
-                }
-                text.clear();
-            }
-            Ok(())
-        });
-        while let Some(decision) = answers.next().await.transpose()? {
-            question.remote.print(line(&decision), to_json(&decision))?;
-        }
-        reader.await?.context("cannot read keys from standard input")
-    }
-}
-
 fn reason_name(reason: Reason) -> &'static str {
     match reason {
         Reason::OverLimit => "over_limit",
@@ -163,8 +126,8 @@ pub(super) fn line(decision: &Decision) -> String {
     let left = format!("{} of {} left", decision.remaining, decision.limit);
     let mut parts = vec![if decision.exempt { "exempt".into() } else { left }];
     parts.extend((!decision.lease_id.is_empty()).then(|| format!("lease {}", decision.lease_id)));
-    parts.extend(decision.retry_after.map(|wait| format!("retry in {}s", secs(wait))));
-    parts.extend((!decision.delay.is_zero()).then(|| format!("delay {}s", secs(decision.delay))));
+    parts.extend(decision.retry_after.map(|wait| format!("retry in {}", Wait(wait))));
+    parts.extend((!decision.delay.is_zero()).then(|| format!("delay {}", Wait(decision.delay))));
     let remarks = remarks(&decision.tier, decision.duplicate, decision.degraded);
     format!(
         "{verdict}{reason}: {}{remarks}{}",
@@ -182,7 +145,7 @@ fn header_map(headers: &[(String, String)]) -> Value {
     headers.iter().cloned().collect()
 }
 
-fn to_json(decision: &Decision) -> Value {
+pub(super) fn to_json(decision: &Decision) -> Value {
     json!({
         "allowed": decision.allowed,
         "reason": decision.reason.map(reason_name),

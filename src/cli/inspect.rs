@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::access;
 use super::remote::{Remote, Terms, remarks, secs};
 use super::settings::describe;
+use super::wait::Wait;
 
 #[derive(clap::Args)]
 #[command(mut_arg("domain", |domain| domain.conflicts_with_all(["tier", "options", "now"])))]
@@ -114,8 +115,9 @@ fn row(view: &KeyView, given: Option<&str>) -> (String, Value) {
     let (listed, entry) = view.access.as_ref().map(access::row).unzip();
     let (held, leases): (String, Vec<_>) = view.leases.iter().map(|it| lease_row(it, view)).unzip();
     let text = format!(
-        "{policy}{group}: {used} of {limit} used, {remaining} left{}, as new in {reset}s{}\n  by its {source}: {strategy}{}{}{held}",
-        retry.map(|wait| format!(", retry in {wait}s")).unwrap_or_default(),
+        "{policy}{group}: {used} of {limit} used, {remaining} left{}, as new in {}{}\n  by its {source}: {strategy}{}{}{held}",
+        view.retry_after.map(|wait| format!(", retry in {}", Wait(wait))).unwrap_or_default(),
+        Wait(view.reset_after),
         remarks(tier, false, view.degraded),
         describe(config, options),
         listed.map(|line| format!("\n  by the list of {line}")).unwrap_or_default(),
@@ -143,7 +145,7 @@ fn row(view: &KeyView, given: Option<&str>) -> (String, Value) {
 }
 
 fn lease_row(HeldLease { id, cost, ends_at, .. }: &HeldLease, view: &KeyView) -> (String, Value) {
-    let left = secs(ends_at.saturating_sub(view.decided_at));
+    let left = Wait(ends_at.saturating_sub(view.decided_at));
     let json = json!({ "lease_id": id, "cost": cost, "ends_at_sec": secs(*ends_at) });
-    (format!("\n  lease {id}: cost {cost}, ends in {left}s"), json)
+    (format!("\n  lease {id}: cost {cost}, ends in {left}"), json)
 }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::remote::{Remote, Terms, secs};
+use super::wait::Wait;
 
 #[derive(clap::Args)]
 pub(super) struct Held {
@@ -24,7 +25,7 @@ impl Held {
         let Self { key, lease_id, terms, remote } = self;
         let time =
             remote.connect().await?.renew(terms.request(remote.policy(), &key), &lease_id).await?;
-        let said = time.map_or(ENDED.into(), |time| format!("renewed for {}s", secs(time)));
+        let said = time.map_or(ENDED.into(), |time| format!("renewed for {}", Wait(time)));
         _ = remote.print(said, json!({ "renewed": time.is_some(), "lease_sec": time.map(secs) }));
         Ok(time.is_some())
     }

@@ -2,14 +2,19 @@
 
 mod access;
 mod allow;
+mod allow_stream;
+mod backup;
 mod bench;
 mod check;
+mod config;
 mod envoy_files;
 mod explain;
 mod inspect;
+mod keys;
 mod leases;
 mod overrides;
 mod policies;
+mod progress;
 mod remote;
 mod run;
 mod serve;
@@ -17,6 +22,7 @@ mod settings;
 mod tiers;
 mod top;
 mod usage;
+mod wait;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -46,7 +52,7 @@ enum Command {
     /// Ask for several keys in one call; exit as for allow
     AllowBatch(allow::Batch),
     /// Ask for each key on standard input, one a line
-    AllowStream(allow::Stream),
+    AllowStream(allow_stream::Stream),
     /// Count a cost, even past the limit
     Charge(usage::Charge),
     /// Give a cost back
@@ -79,7 +85,7 @@ enum Command {
     SetOverride(overrides::Set),
     /// Put a key back under its policy
     DeleteOverride(overrides::Delete),
-    /// List a policy's overrides
+    /// List the overrides of one policy, or of all
     ListOverrides(overrides::List),
     /// Deny a key, an address or a range at any cost
     Block(access::Set),
@@ -91,6 +97,16 @@ enum Command {
     ListAccess(access::List),
     /// Show the most denied keys, live on a terminal
     Top(top::Top),
+    /// List every key that has usage, as a table, JSON lines or CSV
+    Keys(keys::Keys),
+    /// Print what is in force as a config file
+    Export(config::Export),
+    /// Show what loading a config file would change; exit 0 if nothing, 1 if something and 2 on an error
+    Diff(config::Diff),
+    /// Copy the policies and usage into a file
+    Backup(backup::Backup),
+    /// Replace the policies and usage by those of a backup
+    Restore(backup::Restore),
     /// Validate a config file and print what it means; exit 0 or 2
     Check(check::Check),
     /// Show which of Envoy's rules a descriptor matches; exit 0 if one does, 1 if none
@@ -139,6 +155,7 @@ impl Command {
             Self::Allow(command) => return command.run().await.map(verdict),
             Self::AllowBatch(command) => return command.run().await.map(verdict),
             Self::Explain(command) => return command.run(&registry).map(verdict),
+            Self::Diff(command) => return command.run().await.map(verdict),
             Self::Run(command) => return command.run().await,
             Self::Renew(lease) => return lease.renew().await.map(verdict),
             Self::Release(lease) => return lease.release().await.map(verdict),
@@ -163,6 +180,10 @@ impl Command {
             Self::DeleteAccess(command) => command.run().await?,
             Self::ListAccess(command) => command.run().await?,
             Self::Top(command) => command.run().await?,
+            Self::Keys(command) => command.run().await?,
+            Self::Export(command) => command.run().await?,
+            Self::Backup(command) => command.run().await?,
+            Self::Restore(command) => command.run().await?,
             Self::Check(command) => command.run(&registry)?,
             Self::Bench(flags) => bench::run(flags).await?,
             Self::Completions { shell } => {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::remote::Remote;
+use super::remote::{Remote, of_each_policy};
 use super::settings::{Setting, describe, setting, values_for};
 
 #[derive(clap::Args)]
@@ -55,10 +55,13 @@ impl Delete {
 
 impl List {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let overrides = self.remote.connect().await?.list_overrides(self.remote.policy()).await?;
-        let rows = overrides.iter().map(|it| {
-            let line = format!("{:?}: {}{}", it.key, it.strategy, describe(&it.config, &it.options));
-            (line, json!({ "key": it.key, "strategy": it.strategy, "config": it.config, "options": it.options }))
+        let (client, only) = (self.remote.connect().await?, self.remote.policy.as_deref());
+        let overrides =
+            of_each_policy(&client, only, async |name| client.list_overrides(name).await).await?;
+        let rows = overrides.iter().map(|(policy, it)| {
+            let start = if only.is_none() { format!("{policy} ") } else { String::new() };
+            let line = format!("{start}{:?}: {}{}", it.key, it.strategy, describe(&it.config, &it.options));
+            (line, json!({ "policy": policy, "key": it.key, "strategy": it.strategy, "config": it.config, "options": it.options }))
         });
         Ok(self.remote.print_list("overrides", rows)?)
     }

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use limiter_client::{Builder, Client, Request};
+use limiter_client::{Builder, Client, Error, ErrorKind, Request};
 use serde_json::Value;
 
+use super::progress;
 use super::settings::{Setting, setting};
 use crate::files::{self, SMALL_FILE_BYTES};
 use crate::strategy::Micros;
@@ -18,7 +19,7 @@ pub(super) struct Remote {
     /// The daemon, as HOST:PORT, https://HOST:PORT or unix:PATH
     #[arg(long, env = "LIMITERD_ADDR", default_value = "127.0.0.1:50051")]
     addr: String,
-    /// The policy; without this it is "default", or all of them in a list, inspect or top
+    /// The policy; without this it is "default", or all of them in a list, inspect, keys or top
     #[arg(long, value_name = "NAME")]
     pub(super) policy: Option<String>,
     /// Print JSON
@@ -44,6 +45,15 @@ pub(super) struct Remote {
 impl Remote {
     pub(super) async fn connect(&self) -> anyhow::Result<Client> {
         Ok(self.builder()?.connect().await?)
+    }
+
+    /// The same for a command that is about every policy at once.
+    pub(super) async fn connect_for_all(&self) -> anyhow::Result<Client> {
+        anyhow::ensure!(
+            self.policy.is_none(),
+            "this command covers every policy, and takes no --policy"
+        );
+        self.connect().await
     }
 
     pub(super) fn builder(&self) -> anyhow::Result<Builder> {
@@ -83,6 +93,35 @@ impl Remote {
             false => io::stdout().write_all(lines.concat().as_bytes()),
         }
     }
+}
+
+/// Keeps a flag out of the help of a command that has no use for it.
+pub(super) fn hidden(flag: clap::Arg) -> clap::Arg {
+    flag.hide(true)
+}
+
+/// The entries of the policy that was asked for, or else of every policy, each with its policy's name.
+pub(super) async fn of_each_policy<T>(
+    client: &Client,
+    policy: Option<&str>,
+    list: impl AsyncFn(&str) -> Result<Vec<T>, Error>,
+) -> Result<Vec<(String, T)>, Error> {
+    let listing = async {
+        let names = match policy {
+            Some(name) => vec![name.into()],
+            None => client.list_policies().await?.into_iter().map(|it| it.name).collect(),
+        };
+        let mut all = Vec::new();
+        for name in names {
+            match list(&name).await {
+                // It was deleted after it was listed.
+                Err(error) if error.kind() == ErrorKind::NotFound && policy.is_none() => {}
+                listed => all.extend(listed?.into_iter().map(|it| (name.clone(), it))),
+            }
+        }
+        Ok(all)
+    };
+    progress::during("listing", listing).await
 }
 
 /// What picks a request's config, besides its key and policy.

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use limiter_client::DeniedKey;
+use limiter_client::{DeniedKey, MostDenied};
 use serde_json::json;
 
 use super::remote::Remote;
@@ -19,6 +19,9 @@ pub(super) struct Top {
     /// Print once, even on a terminal
     #[arg(long)]
     once: bool,
+    /// Cover only this daemon, and not its whole fleet
+    #[arg(long)]
+    local: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -28,14 +31,24 @@ impl Top {
         let client = self.remote.connect().await?;
         let live = io::stdout().is_terminal() && !self.once && !self.remote.json;
         loop {
-            let keys = client.list_denied_keys(self.remote.policy.as_deref(), self.count).await?;
+            let MostDenied { keys, degraded, .. } =
+                client.most_denied(self.remote.policy.as_deref(), self.count, !self.local).await?;
             if live {
                 write!(io::stdout(), "{CLEAR_SCREEN}")?;
             }
             let rows = keys
                 .iter()
                 .map(|it| json!({ "policy": it.policy, "key": it.key, "denied": it.denied }));
-            self.remote.print(table(&keys), json!({ "keys": rows.collect::<Vec<_>>() }))?;
+            self.remote.print(
+                table(&keys),
+                json!({ "keys": rows.collect::<Vec<_>>(), "degraded": degraded }),
+            )?;
+            if degraded {
+                _ = writeln!(
+                    io::stderr(),
+                    "limiterd: the store is down, so this covers one daemon alone"
+                );
+            }
             if !live {
                 return Ok(());
             }

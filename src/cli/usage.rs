@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::access;
 use super::remote::{self, Amount, Remote, remarks, secs};
+use super::wait::Wait;
 
 #[derive(clap::Args)]
 pub(super) struct Charge {
@@ -60,5 +61,8 @@ fn print(remote: &Remote, balance: &Balance) -> anyhow::Result<()> {
             json,
         )?);
     }
-    Ok(remote.print(format_args!("{left} left, as new in {reset}s{remarks}"), json)?)
+    Ok(remote.print(
+        format_args!("{left} left, as new in {}{remarks}", Wait(balance.reset_after)),
+        json,
+    )?)
 }

@@ -1,9 +1,11 @@
 //! The policy file, and noticing when any file changes.
 
+mod export;
 mod outline;
 mod policies;
 pub(crate) mod text;
 mod watch;
 
-pub(crate) use policies::{ConfigFile, read_config};
+pub(crate) use export::export;
+pub(crate) use policies::{ConfigFile, MAX_FILE_BYTES, parse_config, read_config};
 pub(crate) use watch::Watch;

@@ -5,13 +5,12 @@ use smol_str::SmolStr;
 use tonic::Request;
 
 use super::convert::maps;
-use super::{Peer, proto};
+use super::proto;
 use crate::error::Error;
 use crate::limiter::{check_key, check_policy, check_tier};
-use crate::observe::Observer;
 use crate::policy::{CatalogEntry, Change, KeyTypeUpdate, OnStoreError, Update, check_id_ttl};
 use crate::rule::Values;
-use crate::store::{Store, blocking};
+use crate::store::{Author, Store, blocking};
 use crate::strategy::TextOption;
 
 const MAX_PAGE: u32 = 1000;
@@ -168,24 +167,12 @@ pub(super) async fn list_overrides(
     blocking(list).await?
 }
 
-pub(super) fn list_denied_keys(
-    observer: &Observer,
-    request: &proto::ListDeniedKeysRequest,
-) -> proto::ListDeniedKeysResponse {
-    let policy = Some(&*request.policy).filter(|name| !name.is_empty());
-    let denied = observer.most_denied(policy, size(request.count, 10)).into_iter();
-    let keys =
-        denied.map(|it| proto::DeniedKey { policy: it.policy, key: it.key, denied: it.count });
-    proto::ListDeniedKeysResponse { keys: keys.collect() }
-}
-
 /// Who is asking, and what.
-pub(super) fn open<T>(request: Request<T>) -> (String, T) {
-    let by = request.extensions().get::<Peer>().map(|peer| peer.0.to_string());
-    (by.unwrap_or_default(), request.into_inner())
+pub(super) fn open<T>(request: Request<T>) -> (Author, T) {
+    (request.extensions().get().cloned().unwrap_or_default(), request.into_inner())
 }
 
-fn size(asked: u32, default: u32) -> usize {
+pub(super) fn size(asked: u32, default: u32) -> usize {
     (if asked == 0 { default } else { asked.min(MAX_PAGE) }) as usize
 }
 

@@ -55,6 +55,11 @@ impl Counted for proto::SetAccessRequest {}
 impl Counted for proto::DeleteAccessRequest {}
 impl Counted for proto::ListAccessRequest {}
 impl Counted for proto::ListDeniedKeysRequest {}
+impl Counted for proto::ListKeysRequest {}
+impl Counted for proto::ExportConfigRequest {}
+impl Counted for proto::DiffConfigRequest {}
+impl Counted for proto::BackupRequest {}
+impl Counted for proto::RestoreRequest {}
 
 #[derive(prost::Message)]
 struct Requests {

@@ -3,6 +3,7 @@
 use futures_util::future::try_join_all;
 use tonic::Status;
 
+use super::admin::open;
 use super::usage::request;
 use super::{Front, convert, proto};
 use crate::envoy::Counters;
@@ -72,10 +73,14 @@ impl Front {
 
     pub(super) async fn forget_descriptor(
         &self,
-        message: &proto::ResetDescriptorRequest,
+        request: tonic::Request<proto::ResetDescriptorRequest>,
     ) -> Result<proto::ResetDescriptorResponse, Status> {
+        let (by, message) = open(request);
         for request in self.counters(&message.domain, &message.entries)?.requests() {
-            self.service.run(&request.action(Action::Reset)).await?;
+            let reset = request.action(Action::Reset);
+            let (policy, key) = reset.policy_and_key();
+            by.attempt(format!("ResetDescriptor {policy:?} {key:?}"), self.service.run(&reset))
+                .await?;
         }
         Ok(proto::ResetDescriptorResponse {})
     }

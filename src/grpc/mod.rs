@@ -2,10 +2,13 @@
 
 mod access;
 mod admin;
+mod backup;
 pub(crate) mod codec;
+mod config;
 mod convert;
 mod counts;
 mod inspect;
+mod keys;
 #[allow(unreachable_pub, reason = "the generated stubs name it")]
 #[path = "../../proto/rust/split.rs"]
 mod split;
@@ -14,9 +17,13 @@ mod usage;
 
 use std::sync::Arc;
 
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::check::Checks;
 use crate::envoy;
+use crate::error::Error;
 use crate::service::Service;
 use proto::limiter_server::{self, LimiterServer};
 
@@ -44,15 +51,16 @@ pub(crate) const USAGE_METHODS: [&str; 10] = [
     "ListStrategies",
 ];
 
-/// Who made a call, for the log.
-#[derive(Clone)]
-pub(crate) struct Peer(pub(crate) Arc<str>);
+/// The usage calls that are logged, as admin changes are.
+pub(crate) const LOGGED_USAGE_METHODS: [&str; 1] = ["ResetKey"];
 
 #[derive(Clone)]
 pub(crate) struct Front {
     pub(crate) service: Service,
     /// For the admin calls that take a descriptor.
     pub(crate) envoy: Option<Arc<envoy::Rules>>,
+    /// For the admin calls that are about a whole config file.
+    pub(crate) checks: Arc<Checks>,
 }
 
 impl Front {
@@ -67,9 +75,18 @@ fn reply<T>(result: Result<T, impl Into<Status>>) -> Reply<T> {
     result.map(Response::new).map_err(Into::into)
 }
 
+type Pieces<T> = BoxStream<'static, Result<T, Status>>;
+
+fn in_pieces<T>(pieces: impl Stream<Item = Result<T, Error>> + Send + 'static) -> Reply<Pieces<T>> {
+    Ok(Response::new(pieces.map_err(Status::from).boxed()))
+}
+
 #[tonic::async_trait]
 impl limiter_server::Limiter for Front {
     type AllowStreamStream = stream::Answering;
+    type ExportConfigStream = Pieces<proto::ExportConfigResponse>;
+    type DiffConfigStream = Pieces<proto::DiffConfigResponse>;
+    type BackupStream = Pieces<proto::BackupResponse>;
 
     async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
         reply(self.decide(&mut request.into_inner()).await)
@@ -112,7 +129,7 @@ impl limiter_server::Limiter for Front {
         &self,
         request: Request<proto::ResetKeyRequest>,
     ) -> Reply<proto::ResetKeyResponse> {
-        reply(self.forget(request.get_ref()).await)
+        reply(self.forget(request).await)
     }
 
     async fn get_key(
@@ -217,10 +234,7 @@ impl limiter_server::Limiter for Front {
         &self,
         request: Request<proto::ListDeniedKeysRequest>,
     ) -> Reply<proto::ListDeniedKeysResponse> {
-        Ok(Response::new(admin::list_denied_keys(
-            &self.service.recorder.observer,
-            request.get_ref(),
-        )))
+        reply(keys::list_denied(&self.service, request.into_inner()).await)
     }
 
     async fn inspect_key(
@@ -241,6 +255,38 @@ impl limiter_server::Limiter for Front {
         &self,
         request: Request<proto::ResetDescriptorRequest>,
     ) -> Reply<proto::ResetDescriptorResponse> {
-        reply(self.forget_descriptor(request.get_ref()).await)
+        reply(self.forget_descriptor(request).await)
+    }
+
+    async fn list_keys(
+        &self,
+        request: Request<proto::ListKeysRequest>,
+    ) -> Reply<proto::ListKeysResponse> {
+        reply(keys::list(&self.service.store, request.into_inner()).await)
+    }
+
+    async fn export_config(
+        &self,
+        _: Request<proto::ExportConfigRequest>,
+    ) -> Reply<Self::ExportConfigStream> {
+        in_pieces(self.export())
+    }
+
+    async fn diff_config(
+        &self,
+        request: Request<Streaming<proto::DiffConfigRequest>>,
+    ) -> Reply<Self::DiffConfigStream> {
+        in_pieces(self.diff(request.into_inner()))
+    }
+
+    async fn backup(&self, _: Request<proto::BackupRequest>) -> Reply<Self::BackupStream> {
+        in_pieces(backup::back_up(self.service.store.clone()))
+    }
+
+    async fn restore(
+        &self,
+        request: Request<Streaming<proto::RestoreRequest>>,
+    ) -> Reply<proto::RestoreResponse> {
+        reply(backup::restore(&self.service.store, request).await)
     }
 }

@@ -1,8 +1,9 @@
 //! The calls that spend and give back: from protobuf to the service's requests, and back.
 
+use super::admin::open;
 use super::{Front, convert, proto};
 use crate::error::Error;
-use crate::limiter::Request;
+use crate::limiter::{Request, check_key, check_policy};
 use crate::rule::OptionList;
 use crate::step::Action;
 use crate::strategy::Micros;
@@ -102,10 +103,13 @@ impl Front {
 
     pub(super) async fn forget(
         &self,
-        message: &proto::ResetKeyRequest,
+        request: tonic::Request<proto::ResetKeyRequest>,
     ) -> Result<proto::ResetKeyResponse, Error> {
-        let reset = Request::new(&message.key).policy(&message.policy).action(Action::Reset);
-        self.service.run(&reset).await.map(|_| proto::ResetKeyResponse {})
+        let (by, proto::ResetKeyRequest { key, policy }) = open(request);
+        let reset = Request::new(&key).policy(&policy).action(Action::Reset);
+        let change = format!("ResetKey {} {:?}", check_policy(&policy)?, check_key(&key)?);
+        by.attempt(change, self.service.run(&reset)).await?;
+        Ok(proto::ResetKeyResponse {})
     }
 }
 

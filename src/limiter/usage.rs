@@ -128,7 +128,7 @@ impl Limiter {
     }
 
     #[inline(always)]
-    pub(super) fn check<'r, 'a>(&self, request: &'r Request<'a>) -> Result<&'r Call<'a>, Error> {
+    pub(crate) fn check<'r, 'a>(&self, request: &'r Request<'a>) -> Result<&'r Call<'a>, Error> {
         request.check(self.options.caller_time).map(|()| &request.call)
     }
 

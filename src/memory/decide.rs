@@ -71,7 +71,7 @@ impl Tables {
         self.number_of(routed.active.space.group, routed.picked.rule)
     }
 
-    /// Does `work` on the table of this `number`, and notes what it changed.
+    /// Does `work` on the table of this `number`, and notes if it is then due for a sweep sooner.
     #[inline(always)]
     pub(super) fn work_on<T>(
         &mut self,
@@ -82,12 +82,9 @@ impl Tables {
     ) -> T {
         let slot = &mut self.all[number];
         let result = work(&mut *slot.table, cx);
-        if let Some(forget_at) = cx.changed.take() {
-            if forget_at < slot.due {
-                slot.due = forget_at;
-                due.update(self);
-            }
-            self.changed = true;
+        if let Some(forget_at) = cx.changed.take().filter(|forget_at| *forget_at < slot.due) {
+            slot.due = forget_at;
+            due.update(self);
         }
         result
     }

@@ -37,6 +37,8 @@ struct Queue {
     /// How many ids have been dropped, which is the place of the first.
     first: usize,
     len: usize,
+    /// The place of the first that has not been saved.
+    unsaved: usize,
     index: Index,
 }
 
@@ -140,6 +142,19 @@ impl IdLog {
         Some(match chunks.end < queue.chunks.len() {
             true => (queue.class, queue.first + chunks.end * CHUNK),
             false => (queue.class + 1, 0),
+        })
+    }
+
+    /// Shows the live ids among the next few that have not been saved, which then count as saved.
+    /// Returns whether there may be more.
+    pub(super) fn take_new(&mut self, now: Micros, mut show: impl FnMut(&Entry)) -> bool {
+        self.queues.iter_mut().any(|queue| {
+            let from = queue.unsaved.saturating_sub(queue.first);
+            let until = (from + 16 * CHUNK).min(queue.len);
+            let entries = (from..until).map(|at| &queue.chunks[at / CHUNK].entries[at % CHUNK]);
+            entries.filter(|entry| entry.is_live(now)).for_each(&mut show);
+            queue.unsaved = queue.first + until;
+            until < queue.len
         })
     }
 

@@ -7,16 +7,16 @@
 //! if that is less, and past that the oldest go early.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::Memory;
-use super::id_log::{CHUNK as IDS_IN_CHUNK, Cursor, Entry, IdLog};
+use super::id_log::{CHUNK as IDS_IN_CHUNK, Entry, IdLog};
 use super::prefetch::SHARDS_AT_ONCE;
 use super::shard::SHARDS;
-use crate::step::{IdDigest, Receipt, RequestId, Unreadable};
+use crate::step::{IdDigest, Receipt, RequestId};
 use crate::strategy::Micros;
 
 const NO_IDS: u64 = u64::MAX;
@@ -29,8 +29,6 @@ pub(super) struct Ids {
     stamp: AtomicU64,
     bytes: AtomicUsize,
     dropped_early: AtomicU64,
-    /// Whether any has been added or removed since a snapshot last asked.
-    pub(super) changed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -44,10 +42,14 @@ fn shard_of(digest: IdDigest) -> usize {
 
 impl Ids {
     pub(super) fn new() -> Self {
-        let (stamp, bytes, dropped_early, changed) = Default::default();
+        let (stamp, bytes, dropped_early) = Default::default();
         let shards = std::array::from_fn(|_| IdShard::default());
         let oldest = std::array::from_fn(|_| NO_IDS.into());
-        Self { shards, oldest, stamp, bytes, dropped_early, changed }
+        Self { shards, oldest, stamp, bytes, dropped_early }
+    }
+
+    pub(super) fn log(&self, shard: usize) -> Option<&Mutex<IdLog>> {
+        self.shards.get(shard).map(|it| &it.0)
     }
 
     /// Starts loading where these ids would be in the indexes.
@@ -83,7 +85,11 @@ impl Ids {
 
 impl Memory {
     pub(super) fn recall(&self, id: RequestId, now: Micros) -> Option<Receipt> {
-        self.ids.shards[shard_of(id.digest)].0.lock().find(id.digest, now).map(|it| it.receipt)
+        self.find_id(id.digest, now).map(|it| it.receipt)
+    }
+
+    pub(super) fn find_id(&self, digest: IdDigest, now: Micros) -> Option<Entry> {
+        self.ids.shards[shard_of(digest)].0.lock().find(digest, now).copied()
     }
 
     /// Keeps a receipt under `id`, or else removes the one that is there.
@@ -99,9 +105,6 @@ impl Memory {
                 );
             }
         });
-        if !ids.changed.load(Relaxed) {
-            ids.changed.store(true, Relaxed);
-        }
         self.trim_ids(now);
     }
 
@@ -144,41 +147,5 @@ impl Memory {
     /// How many ids have had to go before their time.
     pub(crate) fn ids_dropped_early(&self) -> u64 {
         self.ids.dropped_early.load(Relaxed)
-    }
-
-    /// Shows every live id to `add`, as its digest and its stored form, and calls `between` when no
-    /// lock is held.
-    pub(crate) fn save_ids<S, E>(
-        &self,
-        sink: &mut S,
-        add: impl Fn(&mut S, &[u8], &[u8]),
-        mut between: impl FnMut(&mut S) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let (now, mut stored) = (self.now(), Vec::new());
-        for IdShard(log) in &self.ids.shards {
-            let mut cursor = Some(Cursor::default());
-            while let Some(from) = cursor {
-                cursor = log.lock().walk(from, now, |entry| {
-                    stored.clear();
-                    _ = postcard::to_io(&entry.forget_at, &mut stored);
-                    entry.receipt.encode(&mut stored);
-                    add(sink, &entry.digest.0, &stored);
-                });
-                between(sink)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes in a saved id, unless it has expired since.
-    pub(crate) fn restore_id(&self, digest: &[u8], stored: &[u8]) -> Result<(), Unreadable> {
-        let digest = IdDigest(digest.try_into().map_err(|_| Unreadable)?);
-        let (forget_at, receipt): (Micros, _) =
-            postcard::take_from_bytes(stored).map_err(|_| Unreadable)?;
-        let (receipt, now) = (Receipt::decode(receipt).ok_or(Unreadable)?, self.now());
-        if forget_at > now {
-            self.remember(RequestId { digest, ttl: forget_at - now }, Some(receipt), now);
-        }
-        Ok(())
     }
 }

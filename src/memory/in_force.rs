@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use super::SavedKey;
 use crate::error::Error;
 use crate::policy::{Call, Catalog, CatalogEntry, DEFAULT_POLICY, KeyMap, Picked};
 use crate::rule::{KnownOptions, Rule};
@@ -17,7 +18,7 @@ pub(crate) struct InForce {
     pub(crate) catalog: Catalog,
     /// The policies that a front door such as Envoy's keeps for itself. They belong to one daemon, so
     /// they are neither listed nor stored, and their names hold an `@`, which no caller's name can.
-    pub(super) internal: Catalog,
+    pub(crate) internal: Catalog,
     /// The policies of both catalogs, by name.
     pub(super) active: KeyMap<ActivePolicy>,
     /// The commonest of `active` again, to be found without a lookup.
@@ -30,6 +31,13 @@ pub(crate) struct InForce {
 pub(crate) struct ActivePolicy {
     pub(crate) entry: Arc<CatalogEntry>,
     pub(super) space: Arc<KeySpace>,
+}
+
+impl ActivePolicy {
+    /// Its keys in memory, with those that have expired and wait to be swept.
+    pub(crate) fn key_count(&self) -> usize {
+        self.space.key_count()
+    }
 }
 
 impl InForce {
@@ -65,8 +73,13 @@ impl InForce {
         Ok(self.pick(call, Hashed::new(call.key), &OnceCell::new())?.1.rule.clone())
     }
 
+    /// Whether this is the label that the key's usage has here.
+    pub(crate) fn owns(&self, saved: &SavedKey) -> bool {
+        self.get(saved.policy).is_ok_and(|it| it.entry.usage_label(saved.key) == saved.label)
+    }
+
     /// The keys that each policy holds in memory, in no order.
     pub(crate) fn key_counts(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.active.iter().map(|(name, active)| (name.as_str(), active.space.key_count()))
+        self.active.iter().map(|(name, active)| (name.as_str(), active.key_count()))
     }
 }

@@ -5,13 +5,17 @@
 //! ids, in their own order.
 
 mod batch;
+mod changes;
 mod decide;
 mod id_log;
 mod ids;
 mod in_force;
 mod once;
+mod pacer;
 mod prefetch;
 mod publish;
+mod restore;
+mod saved_ids;
 mod shard;
 mod sweep;
 mod walk;
@@ -22,10 +26,13 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 pub(crate) use in_force::{ActivePolicy, InForce};
-pub(crate) use walk::SavedKey;
+pub(crate) use pacer::Pacer;
+pub(crate) use saved_ids::IdCursor;
+pub(crate) use walk::{Cursor, SavedKey};
 
-use crate::clock::{Clock, Timekeeper};
+use crate::clock::{Clock, Reading, Timekeeper};
 use crate::rule::KnownOptions;
+use crate::step::Now;
 use crate::strategy::Micros;
 use crate::table::{Budget, Spaces};
 use ids::Ids;
@@ -94,6 +101,11 @@ impl Memory {
 
     pub(crate) fn now(&self) -> Micros {
         self.clock.read().time
+    }
+
+    pub(crate) fn now_for_a_step(&self) -> Now {
+        let Reading { time, last_step_back, .. } = self.clock.read();
+        Now { time, replay_grace: self.replay_grace, last_step_back }
     }
 
     /// The bytes that keys, their usage and request ids take.

@@ -49,7 +49,11 @@ impl Memory {
         hashes
     }
 
-    fn prefetch_keys(&self, ActivePolicy { entry, space }: &ActivePolicy, keys: &[Hashed]) {
+    pub(super) fn prefetch_keys(
+        &self,
+        ActivePolicy { entry, space }: &ActivePolicy,
+        keys: &[Hashed],
+    ) {
         let overrides = entry.overrides.prefetch(keys);
         // An entry may span two cache lines, so it is touched at both ends.
         overrides

@@ -127,28 +127,23 @@ impl Memory {
             spaces.open(name.clone(), group)
         };
         let Some(ActivePolicy { entry: old, space: from }) = was else { return open(None) };
-        let carries = |key: &&SmolStr| old.carries_over_to(new, key);
         let mut add_move = |key: &SmolStr, to: Option<&Arc<KeySpace>>| {
             let moved = Move { key: key.clone(), from: from.clone(), to: to.cloned() };
             plan.moves[shard_of(Hashed::new(&**key))].push(moved);
         };
 
-        let is_same_epoch = old.record.epoch == new.record.epoch;
-        if is_same_epoch && old.record.generation == new.record.generation {
-            let changed = old.overrides.changes_to(&new.overrides).map(|(key, ..)| key);
-            changed.filter(|key| !carries(key)).for_each(|key| add_move(key, None));
+        if !old.starts_fresh_as(new) {
+            old.exceptions(new).for_each(|key| add_move(key, None));
             return from.clone();
         }
         plan.retired.push(from.clone());
-        if !is_same_epoch || old.overrides.len() + new.overrides.len() == 0 {
+        if old.record.epoch != new.record.epoch || old.overrides.len() + new.overrides.len() == 0 {
             return open(None);
         }
         // Only keys with an override, before or after, can outlive the policy's own generation. They
         // move within their table, so the group stays.
         let to = open(Some(from.group));
-        let added = new.overrides.iter().filter(|(key, _)| old.overrides.get(key).is_none());
-        let overridden = old.overrides.iter().chain(added).map(|(key, _)| key);
-        overridden.filter(carries).for_each(|key| add_move(key, Some(&to)));
+        old.exceptions(new).for_each(|key| add_move(key, Some(&to)));
         to
     }
 
@@ -161,8 +156,6 @@ impl Memory {
                 slot.table.move_key(Hashed::new(&**key), from, to.as_deref(), &mut account);
             }
         }
-        // A snapshot labels each key by its policy or override, so it is out of date too.
-        state.tables.changed = true;
         state.in_force = pending.next;
     }
 

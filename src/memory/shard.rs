@@ -92,8 +92,8 @@ impl Memory {
 pub(super) struct Tables {
     /// The first is held inline, which saves most calls a cache miss.
     pub(super) all: SmallVec<[TableSlot; 1]>,
-    /// Whether usage has changed since a snapshot last asked.
-    pub(super) changed: bool,
+    /// Whether there is a state folder, which must hear of the keys that are removed.
+    pub(super) are_saved: bool,
 }
 
 /// A table, and what it is found by.
@@ -111,15 +111,17 @@ impl Tables {
     pub(super) fn number_of(&mut self, group: usize, rule: &Rule) -> usize {
         let strategy = rule.strategy();
         let found = self.all.iter().position(|it| it.group == group && it.strategy == strategy);
-        found.unwrap_or_else(|| {
-            self.all.push(TableSlot {
-                group,
-                strategy,
-                table: rule.new_table(),
-                due: Micros::NEVER,
-            });
-            self.all.len() - 1
-        })
+        found.unwrap_or_else(|| self.add(group, rule))
+    }
+
+    #[cold]
+    fn add(&mut self, group: usize, rule: &Rule) -> usize {
+        let mut table = rule.new_table();
+        if self.are_saved {
+            table.take_removed();
+        }
+        self.all.push(TableSlot { group, strategy: rule.strategy(), table, due: Micros::NEVER });
+        self.all.len() - 1
     }
 
     /// The tables of one group, or of all.

@@ -1,17 +1,13 @@
 //! Freeing the keys that are the same as new ones, a chunk at a time so that no lock is held for long.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
-use super::Memory;
 use super::shard::{Shard, shard_of};
+use super::{Memory, Pacer};
 use crate::strategy::Micros;
 use crate::table::{CHUNK, Hashed, Shortage, Swept};
-
-/// A sweep that never paused would be descheduled on a busy core with a shard's lock held.
-const PAUSE: Duration = Duration::from_micros(100);
 
 /// One call's search for room. It looks at a bounded number of keys, about a millisecond's work, so
 /// that no caller pays for a backlog that is the background sweep's to clear.
@@ -30,16 +26,9 @@ impl Memory {
     /// with pauses for the sake of callers.
     pub(crate) fn sweep(&self) {
         self.mend_after_step_back();
-        let mut since_pause = 0;
-        let mut after_chunk = |looked_at| {
-            since_pause += looked_at;
-            if since_pause >= CHUNK {
-                since_pause = 0;
-                std::thread::sleep(PAUSE);
-            }
-        };
-        self.sweep_all(|swept| after_chunk(swept.looked_at));
-        self.sweep_ids(after_chunk);
+        let mut pacer = Pacer::default();
+        self.sweep_all(|swept| pacer.after(swept.looked_at));
+        self.sweep_ids(|ids| pacer.after(ids));
     }
 
     /// Frees at once the keys that a change has started fresh, for a limiter that may never be swept.

@@ -1,79 +1,74 @@
-//! Going through every live key, a chunk at a time: to save it, or to mend it after the clock has
-//! stepped back. And taking saved keys in again.
-
-use std::cell::OnceCell;
-use std::convert::Infallible;
-use std::sync::atomic::Ordering::Relaxed;
+//! Going through every live key, a piece at a time: to save or list it, or to mend it after the clock has
+//! stepped back.
 
 use parking_lot::MutexGuard;
+use serde::{Deserialize, Serialize};
 
-use super::Memory;
 use super::in_force::ActivePolicy;
-use super::shard::{ShardState, shard_of};
+use super::shard::ShardState;
+use super::{Memory, Pacer};
 use crate::policy::{Call, Generation};
-use crate::step::{Ask, Now, Unreadable};
-use crate::table::{AnyUsage, Hashed, SpaceId};
+use crate::step::{Ask, Now};
+use crate::strategy::Micros;
+use crate::table::{AnyUsage, CHUNK, Index, SpaceId, Table, Visit};
 
-/// One key's usage on its way to or from a snapshot.
+/// One key's usage on its way to or from a file or a store.
+#[derive(Clone, Copy)]
 pub(crate) struct SavedKey<'a> {
     pub(crate) policy: &'a str,
     /// The [label](crate::policy::CatalogEntry::usage_label) of its usage.
     pub(crate) label: Generation,
     pub(crate) key: &'a [u8],
+    /// Empty for a key that has become new.
     pub(crate) usage: &'a [u8],
 }
 
-/// A live key, met on a walk.
-struct LiveKey<'a> {
+/// How far a walk has got. It has no meaning in another process, whose hashes differ.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    shard: usize,
+    table: usize,
+    below: u64,
+}
+
+impl Cursor {
+    pub(crate) const START: Self = Self { shard: 0, table: 0, below: Index::HASHES };
+}
+
+/// A key that a walk has met.
+pub(super) struct MetKey<'a> {
     active: &'a ActivePolicy,
     key: &'a [u8],
     usage: &'a dyn AnyUsage,
     now: Now,
 }
 
-impl Memory {
-    /// Whether usage has changed since this was last asked.
-    pub(crate) fn take_changed(&self) -> bool {
-        let changed =
-            self.shards.iter().map(|it| std::mem::take(&mut it.state.lock().tables.changed));
-        self.ids.changed.swap(false, Relaxed) | (changed.filter(|changed| *changed).count() > 0)
-    }
-
-    /// Shows every live key to `add`, under its lock, and calls `between` when no lock is held.
-    pub(crate) fn save<S, E>(
-        &self,
-        sink: &mut S,
-        add: impl Fn(&mut S, SavedKey),
-        between: impl FnMut(&mut S) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut stored = Vec::new();
-        let show = |sink: &mut S, LiveKey { active, key, usage, .. }: LiveKey| {
-            stored.clear();
-            if usage.encode(&mut stored).is_some() {
-                let (policy, label) = (&active.space.policy, active.entry.usage_label(key));
-                add(sink, SavedKey { policy, label, key, usage: &stored });
-            }
-        };
-        self.walk(sink, show, between)
-    }
-
-    /// Takes in a saved key, unless its policy has gone or has started it fresh since.
-    pub(crate) fn restore(&self, saved: &SavedKey) -> Result<(), Unreadable> {
-        let key = Hashed::new(saved.key);
-        let shard = &self.shards[shard_of(key)];
-        let (mut state, now) = self.lock(shard);
-        let ShardState { in_force, tables, .. } = &mut *state;
-        let call = look_at(saved.policy, str::from_utf8(saved.key).map_err(|_| Unreadable)?);
-        let made = OnceCell::new();
-        match (in_force.get(saved.policy), in_force.route(&call, key, &made)) {
-            (Ok(active), Ok(routed)) if active.entry.usage_label(saved.key) == saved.label => {
-                let (table, mut cx) = (tables.number_for(&routed), self.context(now));
-                tables.work_on(table, &shard.due, &mut cx, |it, cx| {
-                    it.restore(&routed.for_table(), saved.usage, cx)
-                })
-            }
-            _ => Ok(()),
+/// Shows each key that is met to `show`, in its saved form.
+pub(super) fn saving(mut show: impl FnMut(SavedKey)) -> impl FnMut(MetKey) {
+    let mut stored = Vec::new();
+    move |MetKey { active, key, usage, .. }| {
+        stored.clear();
+        if usage.encode(&mut stored).is_some() {
+            let (policy, label) = (&active.space.policy, active.entry.usage_label(key));
+            show(SavedKey { policy, label, key, usage: &stored });
         }
+    }
+}
+
+impl Memory {
+    /// Shows about `count` more keys, under their lock. Returns where to go on from, if anywhere. A whole
+    /// walk shows each key that is live throughout exactly once.
+    pub(crate) fn walk(
+        &self,
+        at: Cursor,
+        count: usize,
+        show: impl FnMut(SavedKey),
+    ) -> Option<Cursor> {
+        self.visit_piece(
+            at,
+            |it, below, now, visit| it.walk(below, count, now, visit),
+            saving(show),
+        )
     }
 
     /// After a large step back, looks at each key that is ahead of the clock. Any call mends its own
@@ -83,59 +78,62 @@ impl Memory {
         if std::mem::replace(&mut *mended_for, steps_back) == steps_back {
             return;
         }
-        let note = |ahead: &mut Vec<_>, LiveKey { active, key, usage, now }: LiveKey| {
-            if usage.is_ahead_of(now) {
-                ahead
-                    .push((active.space.policy.clone(), String::from_utf8_lossy(key).into_owned()));
-            }
-        };
-        _ = self.walk::<_, Infallible>(&mut Vec::new(), note, |ahead| {
-            ahead.drain(..).for_each(|(policy, key)| _ = self.run(&look_at(&policy, &key)));
-            Ok(())
-        });
+        let (mut cursor, mut pacer) = (Some(Cursor::START), Pacer::default());
+        while let Some(at) = cursor {
+            let (mut ahead, mut met) = (Vec::new(), 0);
+            let note = |MetKey { active, key, usage, now }: MetKey| {
+                met += 1;
+                if usage.is_ahead_of(now) {
+                    ahead.push((
+                        active.space.policy.clone(),
+                        String::from_utf8_lossy(key).into_owned(),
+                    ));
+                }
+            };
+            cursor = self.visit_piece(
+                at,
+                |it, below, now, visit| it.walk(below, CHUNK, now, visit),
+                note,
+            );
+            ahead.iter().for_each(|(policy, key)| _ = self.run(&look_at(policy, key)));
+            pacer.after(met);
+        }
     }
 
-    /// Shows every key that is live throughout to `show`, under its lock, and calls `between` after
-    /// each chunk.
-    fn walk<S, E>(
+    /// Locks the table at the cursor, and shows the keys that `piece` visits there, unless their policy
+    /// has started fresh.
+    pub(super) fn visit_piece(
         &self,
-        sink: &mut S,
-        mut show: impl FnMut(&mut S, LiveKey),
-        mut between: impl FnMut(&mut S) -> Result<(), E>,
-    ) -> Result<(), E> {
-        for shard in self.shards.iter() {
-            let (mut table, mut below) = (0, usize::MAX);
-            loop {
-                let (state, now) = self.lock(shard);
-                let Some(slot) = state.tables.all.get(table) else { break };
-                let spaces = self.spaces.read();
-                let owner_of = |id: SpaceId| {
-                    let active = state.in_force.get(&spaces.get(id)?.policy).ok();
-                    active.filter(|active| active.space.id == id)
-                };
-                // Keys come a space at a time, so most need no lookup.
-                let mut owner = None;
-                below = slot.table.walk(below, now.time, &mut |space, key, usage| {
-                    owner = owner
-                        .filter(|it: &&ActivePolicy| it.space.id == space)
-                        .or_else(|| owner_of(space));
-                    owner
-                        .into_iter()
-                        .for_each(|active| show(sink, LiveKey { active, key, usage, now }));
-                });
-                drop(spaces);
-                MutexGuard::unlock_fair(state);
-                between(sink)?;
-                if below == 0 {
-                    (table, below) = (table + 1, usize::MAX);
-                }
-            }
-        }
-        Ok(())
+        at: Cursor,
+        piece: impl FnOnce(&mut dyn Table, u64, Micros, Visit) -> u64,
+        mut show: impl FnMut(MetKey),
+    ) -> Option<Cursor> {
+        let (mut state, now) = self.lock(self.shards.get(at.shard)?);
+        let ShardState { in_force, tables, .. } = &mut *state;
+        let Some(slot) = tables.all.get_mut(at.table) else {
+            return Some(Cursor { shard: at.shard + 1, ..Cursor::START });
+        };
+        let spaces = self.spaces.read();
+        let owner_of = |id: SpaceId| {
+            let active = in_force.get(&spaces.get(id)?.policy).ok();
+            active.filter(|active| active.space.id == id)
+        };
+        // Keys come a space at a time, so most need no lookup.
+        let (mut owner, below) = (None::<&ActivePolicy>, at.below.min(Index::HASHES));
+        let below = piece(&mut *slot.table, below, now.time, &mut |space, key, usage| {
+            owner = owner.filter(|it| it.space.id == space).or_else(|| owner_of(space));
+            owner.into_iter().for_each(|active| show(MetKey { active, key, usage, now }));
+        });
+        drop(spaces);
+        MutexGuard::unlock_fair(state);
+        Some(match below {
+            0 => Cursor { table: at.table + 1, below: Index::HASHES, ..at },
+            _ => Cursor { below, ..at },
+        })
     }
 }
 
 /// The call that reports a key as it stands.
-fn look_at<'a>(policy: &'a str, key: &'a str) -> Call<'a> {
+pub(super) fn look_at<'a>(policy: &'a str, key: &'a str) -> Call<'a> {
     Call::new(policy, key, Ask::allow(0))
 }

@@ -1,5 +1,7 @@
 //! One policy's decisions, counted by the labels that the metrics show.
 
+use itertools::iproduct;
+
 use crate::step::{Answer, Reason};
 
 const REASON_LABELS: &[&str] = &[
@@ -15,26 +17,34 @@ const REASON_LABELS: &[&str] = &[
 
 type ByReason = [u64; REASON_LABELS.len()];
 
-/// A new [`Reason`] does not compile until it has an arm here. Its arm does not compile until it has a
-/// label, since the compiler checks a constant index against the array's length.
-#[forbid(unconditional_panic)]
-fn count_of(counts: &mut ByReason, reason: Option<Reason>) -> &mut u64 {
-    match reason {
-        None => &mut counts[0],
-        Some(Reason::OverLimit) => &mut counts[1],
-        Some(Reason::CostExceedsLimit) => &mut counts[2],
-        Some(Reason::BatchDenied) => &mut counts[3],
-        Some(Reason::MemoryFull) => &mut counts[4],
-        Some(Reason::StoreDown) => &mut counts[5],
-        Some(Reason::Overloaded) => &mut counts[6],
-        Some(Reason::Blocked) => &mut counts[7],
+/// A new [`Reason`] does not compile until it has an arm here, and that arm until it has a label.
+fn place_of(reason: Option<Reason>) -> usize {
+    const fn labelled(place: usize) -> usize {
+        assert!(place < REASON_LABELS.len());
+        place
     }
+    match reason {
+        None => const { labelled(0) },
+        Some(Reason::OverLimit) => const { labelled(1) },
+        Some(Reason::CostExceedsLimit) => const { labelled(2) },
+        Some(Reason::BatchDenied) => const { labelled(3) },
+        Some(Reason::MemoryFull) => const { labelled(4) },
+        Some(Reason::StoreDown) => const { labelled(5) },
+        Some(Reason::Overloaded) => const { labelled(6) },
+        Some(Reason::Blocked) => const { labelled(7) },
+    }
+}
+
+pub(super) fn reason_label(reason: Option<Reason>) -> &'static str {
+    REASON_LABELS[place_of(reason)]
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Counts {
     /// By whether it was a shadow, and then by whether it was allowed.
     decisions: [[ByReason; 2]; 2],
+    /// Whether the policy is a shadow, if it is in force.
+    pub(super) is_shadow: Option<bool>,
     pub(super) degraded: u64,
     pub(super) exempt: u64,
     pub(super) duplicates: u64,
@@ -45,7 +55,7 @@ impl Counts {
     pub(super) fn add(&mut self, answer: &Answer) {
         let by_reason =
             &mut self.decisions[usize::from(answer.shadow)][usize::from(answer.allowed)];
-        *count_of(by_reason, answer.reason) += 1;
+        by_reason[place_of(answer.reason)] += 1;
         self.degraded += u64::from(answer.degraded);
         self.exempt += u64::from(answer.exempt);
         self.add_call(answer);
@@ -66,14 +76,18 @@ impl Counts {
         self.unknown_tiers += other.unknown_tiers;
     }
 
-    /// The `allowed` label, the `reason` label and the count, of the shadow decisions or the others.
+    /// The `allowed` label, the `reason` label and the count, of the shadow decisions or the others. Only
+    /// the two usual outcomes are given at zero, since all would be 32 series for each policy.
     pub(super) fn series(
         &self,
         shadow: bool,
     ) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
-        let by_verdict = ["false", "true"].into_iter().zip(self.decisions[usize::from(shadow)]);
-        by_verdict.flat_map(|(allowed, counts)| {
-            REASON_LABELS.iter().zip(counts).map(move |(reason, count)| (allowed, *reason, count))
+        let usual = [(true, place_of(None)), (shadow, place_of(Some(Reason::OverLimit)))];
+        let is_usual = move |outcome| self.is_shadow == Some(shadow) && usual.contains(&outcome);
+        iproduct!([false, true], 0..REASON_LABELS.len()).filter_map(move |(allowed, place)| {
+            let count = self.decisions[usize::from(shadow)][usize::from(allowed)][place];
+            let labels = (if allowed { "true" } else { "false" }, REASON_LABELS[place]);
+            (count > 0 || is_usual((allowed, place))).then_some((labels.0, labels.1, count))
         })
     }
 }

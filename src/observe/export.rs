@@ -49,7 +49,15 @@ impl Collector for Scrape {
 
 impl Scrape {
     fn decisions(&self, out: &mut Output) -> fmt::Result {
-        let mut policies = BTreeMap::<String, Counts>::new();
+        // Each series starts at zero, so that its first count shows as a rise.
+        let (mut policies, in_force) =
+            (BTreeMap::<String, Counts>::new(), self.1.limiter.memory.in_force());
+        for (name, entry) in
+            in_force.catalog.policies.iter().chain(in_force.internal.policies.iter())
+        {
+            policies.entry(name.to_string()).or_default().is_shadow =
+                Some(entry.record.policy.shadow);
+        }
         let (mut unknown, mut invalid, mut nanos) = (0, 0, 0u64);
         let mut latency: Vec<_> =
             (0..LATENCY_BUCKETS).map(|it| (f64::from(1 << it) / 1e6, 0)).collect();
@@ -73,8 +81,7 @@ impl Scrape {
         ];
         for (shadow, (name, help)) in [false, true].into_iter().zip(families) {
             let series = policies.iter().flat_map(|(policy, counts)| {
-                let seen = counts.series(shadow).filter(|(.., count)| *count > 0);
-                seen.map(|(allowed, reason, count)| {
+                counts.series(shadow).map(|(allowed, reason, count)| {
                     (vec![("policy", &**policy), ("allowed", allowed), ("reason", reason)], count)
                 })
             });
@@ -94,6 +101,11 @@ impl Scrape {
         let refused = [("unknown_policy", unknown), ("invalid", invalid)];
         let refused = refused.map(|(reason, count)| (vec![("reason", reason)], count));
         out.counters("refused_requests", "Requests that got no decision.", refused)?;
+        out.counter(
+            "unlogged_denials",
+            "Denials beyond --log-denials.",
+            self.0.unlogged_denials(),
+        )?;
 
         let help = "Time from reading a request to having its answer.";
         let count = latency.iter().map(|(_, count)| count).sum();
@@ -141,9 +153,18 @@ impl Scrape {
         let health = &self.1.health;
         match &self.1.backing {
             Backing::Memory => Ok(()),
-            Backing::Folder(_) => {
-                let age = health.saved_at.lock().map_or(0.0, |then| then.elapsed().as_secs_f64());
+            Backing::Folder(folder) => {
+                let figures = folder.figures();
+                let age = figures.saved_at.elapsed().as_secs_f64();
                 out.gauge("snapshot_age_seconds", "How far the saved usage may be behind.", age)?;
+                out.gauge("state_bytes", "The size of the saved usage.", figures.bytes as f64)?;
+                let help = "Bytes of usage written, with those that compaction copies.";
+                out.counter("state_written_bytes", help, figures.bytes_written)?;
+                out.counter("state_compactions", "Compactions finished.", figures.compactions)?;
+                let help = "1 while a compaction is under way.";
+                out.gauge("state_compacting", help, figures.is_compacting.into())?;
+                let help = "Times that state files were found deleted or replaced.";
+                out.counter("state_repairs", help, health.repairs.count())?;
                 let failed = health.failed_writes.count();
                 out.counter("state_write_failures", "Failed writes to the state folder.", failed)
             }

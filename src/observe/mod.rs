@@ -3,7 +3,9 @@
 //! Each thread records into a tally of its own, and readers add the tallies up.
 
 mod counts;
+mod denial_log;
 mod export;
+mod most_denied;
 mod sketch;
 
 use std::collections::BTreeMap;
@@ -14,7 +16,6 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 pub(crate) use export::{Output, metrics};
-pub(crate) use sketch::Denied;
 
 use crate::error::Error;
 use crate::limiter::{Limiter, Request};
@@ -22,6 +23,7 @@ use crate::policy::Range;
 use crate::step::{Action, Answer, Reason};
 use crate::strategy::Micros;
 use counts::Counts;
+use denial_log::DenialLog;
 use sketch::Sketch;
 
 /// Powers of two, from a microsecond to about a second.
@@ -31,6 +33,7 @@ pub(crate) struct Observer {
     limiter: Arc<Limiter>,
     /// Whether anything reads the metrics. Denied keys are always recorded.
     counting: bool,
+    denial_log: Option<DenialLog>,
     tallies: Mutex<Vec<Arc<Mutex<Tally>>>>,
     /// Successes and failures, by what was reloaded.
     reloads: Mutex<BTreeMap<&'static str, Reloads>>,
@@ -51,6 +54,7 @@ struct Tally {
     latency: [u64; LATENCY_BUCKETS + 1],
     latency_nanos: u64,
     denied: Sketch,
+    unlogged_denials: u64,
 }
 
 /// One thread's way to record.
@@ -61,8 +65,16 @@ pub(crate) struct Recorder {
 }
 
 impl Observer {
-    pub(crate) fn new(limiter: Arc<Limiter>, counting: bool) -> Arc<Self> {
-        Arc::new(Self { limiter, counting, tallies: Mutex::default(), reloads: Mutex::default() })
+    /// It logs up to `denials_a_second`, if that is above 0.
+    pub(crate) fn new(limiter: Arc<Limiter>, counting: bool, denials_a_second: u32) -> Arc<Self> {
+        let denial_log = (denials_a_second > 0).then(|| DenialLog::new(denials_a_second));
+        Arc::new(Self {
+            limiter,
+            counting,
+            denial_log,
+            tallies: Mutex::default(),
+            reloads: Mutex::default(),
+        })
     }
 
     pub(crate) fn recorder(self: &Arc<Self>) -> Recorder {
@@ -83,24 +95,13 @@ impl Observer {
         reloads.failing = !succeeded;
     }
 
-    /// The `count` most denied keys of late, under `policy` or under all.
-    pub(crate) fn most_denied(&self, policy: Option<&str>, count: usize) -> Vec<Denied> {
-        let (now, mut sums) = (self.limiter.memory.now(), BTreeMap::<_, u64>::new());
-        for tally in self.tallies.lock().iter() {
-            for it in tally
-                .lock()
-                .denied
-                .recent(now)
-                .filter(|it| policy.is_none_or(|name| it.policy == name))
-            {
-                *sums.entry((it.policy, it.key)).or_default() += it.count;
-            }
-        }
-        let sums = sums.into_iter().map(|((policy, key), count)| Denied { policy, key, count });
-        let mut denied: Vec<_> = sums.collect();
-        denied.sort_by_key(|it| std::cmp::Reverse(it.count));
-        denied.truncate(count);
-        denied
+    /// Starts the next second of `--log-denials`.
+    pub(crate) fn next_second(&self) {
+        self.denial_log.iter().for_each(|log| log.next_second(self.unlogged_denials()));
+    }
+
+    fn unlogged_denials(&self) -> u64 {
+        self.tallies.lock().iter().map(|tally| tally.lock().unlogged_denials).sum()
     }
 
     /// Drops the counts of deleted policies, so that the series do not pile up.
@@ -147,6 +148,9 @@ impl Recorder {
                             .group_prefix
                             .and_then(|len| Some(Range::address(key)?.widened_to(len).text()));
                         tally.denied.add(policy, group.as_deref().unwrap_or(key), now);
+                        if let Some(log) = &self.observer.denial_log {
+                            tally.unlogged_denials += u64::from(!log.try_log(policy, key, answer));
+                        }
                     }
                     if started.is_some() {
                         tally.policies.entry_ref(policy).or_default().add(answer);

@@ -5,6 +5,8 @@
 
 use std::hash::BuildHasher;
 
+use serde::{Deserialize, Serialize};
+
 use crate::strategy::Micros;
 
 const SETS: usize = 256;
@@ -12,6 +14,8 @@ const WAYS: usize = 4;
 /// Counts cover the present period and the one before it.
 const PERIOD: Micros = Micros::from_secs(60);
 
+/// Daemons report these to each other, so its fields must stay as they are.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Denied {
     pub(crate) policy: String,
     pub(crate) key: String,

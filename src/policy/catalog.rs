@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use itertools::Either;
+use smol_str::SmolStr;
+
 use super::access::AccessList;
 use super::by_policy::ByPolicy;
 use super::tier::Tier;
@@ -55,10 +58,28 @@ impl CatalogEntry {
             && self.rule_for(key).0.carries_over_to(next.rule_for(key).0)
     }
 
+    /// Whether its keys start fresh when it becomes `next`, but for the [exceptions](Self::exceptions).
+    pub(crate) fn starts_fresh_as(&self, next: &Self) -> bool {
+        let (old, new) = (&self.record, &next.record);
+        (old.epoch, old.generation) != (new.epoch, new.generation)
+    }
+
+    /// The keys whose usage then does not go the way of the rest. Each has an override, before or after.
+    pub(crate) fn exceptions<'a>(&'a self, next: &'a Self) -> impl Iterator<Item = &'a SmolStr> {
+        let (old, new, starts_fresh) =
+            (&self.overrides, &next.overrides, self.starts_fresh_as(next));
+        let added = new.iter().filter(|(key, _)| old.get(key).is_none());
+        let candidates = match starts_fresh {
+            true => Either::Left(old.iter().chain(added).map(|(key, _)| key)),
+            false => Either::Right(old.changes_to(new).map(|(key, ..)| key)),
+        };
+        candidates.filter(move |key| self.carries_over_to(next, key) == starts_fresh)
+    }
+
     /// The label that a state folder or a store puts on the usage of `key`.
     #[inline]
     pub(crate) fn usage_label(&self, key: &[u8]) -> Generation {
-        // A snapshot asks this for every key, so it is hashed only if there are overrides.
+        // A save asks this for every key, so it is hashed only if there are overrides.
         let own = (self.overrides.len() > 0).then(|| self.overrides.find(Hashed::new(key)));
         Generation(self.record.epoch.0 ^ self.rule_given(own.flatten()).1.0)
     }

@@ -8,11 +8,14 @@ mod address;
 mod by_policy;
 mod catalog;
 #[cfg(feature = "daemon")]
+mod difference;
+#[cfg(feature = "daemon")]
 mod file;
 mod key_map;
 mod key_type;
 mod pick;
 mod plan;
+mod restore;
 mod settings;
 mod tier;
 
@@ -26,12 +29,15 @@ pub(crate) use access::{EVERY_POLICY, Listing, MAX_ACCESS_ENTRIES, Match};
 pub(crate) use address::{Range, RangeText};
 pub(crate) use catalog::{Catalog, CatalogEntry};
 #[cfg(feature = "daemon")]
+pub(crate) use difference::{Difference, Fate, Loss};
+#[cfg(feature = "daemon")]
 pub(crate) use file::{FileAccess, FilePolicy, PolicyFile, Section};
 pub(crate) use key_map::KeyMap;
 pub use key_type::KeyType;
 pub(crate) use key_type::KeyTypeUpdate;
 pub(crate) use pick::{Call, Picked};
 pub(crate) use plan::Change;
+pub(crate) use restore::Restored;
 pub use settings::Policy;
 pub(crate) use settings::{DEFAULT_ID_TTL, MAX_ID_TTL, OnStoreError, Update, check_id_ttl};
 pub(crate) use tier::check_tier_count;

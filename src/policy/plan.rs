@@ -1,12 +1,13 @@
 //! From an operator's change to the edits that carry it out.
 
 use std::fmt;
+use std::sync::Arc;
 
 use smol_str::SmolStr;
 
 use super::access::MAX_ACCESS_ENTRIES;
 use super::{Catalog, Edit, Generation, Listing, MAX_OVERRIDES, MAX_POLICIES, Override};
-use super::{Policy, PolicyRecord, Update};
+use super::{Policy, PolicyRecord, Restored, Update};
 use crate::error::Error;
 use crate::rule::{Rule, Values};
 use crate::strategy::Micros;
@@ -62,7 +63,9 @@ pub(crate) enum Change {
         now: Micros,
     },
     #[cfg(feature = "daemon")]
-    LoadFile(std::sync::Arc<super::PolicyFile>),
+    LoadFile(Arc<super::PolicyFile>),
+    /// Replaces every policy, and starts every key fresh.
+    Restore(Arc<Restored>),
 }
 
 impl Catalog {
@@ -137,6 +140,7 @@ impl Catalog {
             }
             #[cfg(feature = "daemon")]
             Change::LoadFile(file) => self.plan_file(file, edit),
+            Change::Restore(restored) => self.plan_restore(restored, edit),
         }
         Ok(())
     }
@@ -217,6 +221,7 @@ impl fmt::Display for Change {
             }
             #[cfg(feature = "daemon")]
             Self::LoadFile(file) => write!(f, "load of {} policies", file.policies().len()),
+            Self::Restore(it) => write!(f, "Restore of {} policies", it.catalog.policies.len()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::key_map::Same;
 use super::{Catalog, CatalogEntry};
 use crate::error::Error;
 use crate::rule::{Rule, Values};
@@ -16,6 +17,12 @@ pub(crate) struct Tier {
     /// Those laid over the policy's rule. A change that would make this an error is refused, but
     /// mending a store can join two changes that do. The tier then counts as unknown.
     pub(super) rule: Result<Rule, Box<ConfigError>>,
+}
+
+impl Same for Tier {
+    fn is_same(&self, other: &Self) -> bool {
+        self.values.is_same(&other.values)
+    }
 }
 
 impl Tier {

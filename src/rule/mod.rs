@@ -150,12 +150,6 @@ impl Rule {
         self.varied(changes).map(|_| changes.tidied(self.algorithm.info().names))
     }
 
-    /// Whether it has anything that the first release lacks, and so format 1 of the state folder.
-    pub(crate) fn is_newer_than_format_1(&self) -> bool {
-        let names = self.algorithm.info().names;
-        !names.options.is_empty() || !names.optional.is_empty() || self.leases()
-    }
-
     pub(crate) fn paces(&self) -> bool {
         self.algorithm.info().paces
     }

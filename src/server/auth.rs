@@ -10,6 +10,7 @@ use subtle::{Choice, ConstantTimeEq};
 use tonic::Status;
 
 use crate::files;
+use crate::store::Fingerprint;
 
 pub(crate) struct Access {
     pub(crate) callers: Option<Arc<Tokens>>,
@@ -27,6 +28,13 @@ impl Access {
     pub(super) fn admits_caller<'a>(&self, token: impl FnOnce() -> Option<&'a str>) -> bool {
         let lists = |callers| [callers].into_iter().chain(&self.admins);
         self.callers.as_ref().is_none_or(|callers| is_known(token(), lists(callers)))
+    }
+
+    /// That of the call's token, if it is one of this daemon's.
+    pub(super) fn fingerprint(&self, headers: &HeaderMap) -> Option<Fingerprint> {
+        let lists = self.callers.iter().chain(&self.admins);
+        let token = bearer(headers).filter(|token| is_known(Some(token), lists))?;
+        digest(&SHA256, token.as_bytes()).as_ref().first_chunk().copied().map(Fingerprint)
     }
 
     pub(super) fn check_admin(&self, headers: &HeaderMap) -> Result<(), Status> {

@@ -1,5 +1,6 @@
 //! Listening on TCP or on a Unix socket.
 
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -11,8 +12,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
-use crate::grpc::Peer;
-use crate::store::Faults;
+use crate::store::{Author, Faults};
 
 /// The pause after a failed accept. Out of file descriptors, trying again at once would only spin.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -50,14 +50,21 @@ pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 impl Accepted {
+    pub(super) fn descriptor(&self) -> RawFd {
+        match self {
+            Self::Tcp(it, _) => it.as_raw_fd(),
+            Self::Unix(it) => it.as_raw_fd(),
+        }
+    }
+
     /// Puts the connection on the calling thread's runtime.
-    pub(super) fn register(self) -> io::Result<(Box<dyn Io>, Peer)> {
+    pub(super) fn register(self) -> io::Result<(Box<dyn Io>, Author)> {
         use tokio::net::{TcpStream, UnixStream};
         Ok(match self {
             Self::Tcp(it, peer) => {
-                (Box::new(TcpStream::from_std(it)?), Peer(peer.to_string().into()))
+                (Box::new(TcpStream::from_std(it)?), Author::new(&peer.to_string()))
             }
-            Self::Unix(it) => (Box::new(UnixStream::from_std(it)?), Peer("unix".into())),
+            Self::Unix(it) => (Box::new(UnixStream::from_std(it)?), Author::new("unix")),
         })
     }
 }

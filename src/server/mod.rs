@@ -2,7 +2,9 @@
 
 mod auth;
 mod budget;
+mod chores;
 mod client_names;
+mod descriptors;
 mod direct;
 mod ending;
 mod health;
@@ -20,13 +22,13 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use auth::{Access, Tokens};
 pub(crate) use budget::Budget;
 pub(crate) use client_names::ClientName;
+pub(crate) use descriptors::raise_descriptor_limit;
 pub(crate) use listener::{Listener, Listeners};
 pub(crate) use reload::Reloader;
 pub(crate) use tls::{Tls, TlsFiles};
@@ -35,10 +37,8 @@ use crate::check::Checks;
 use crate::envoy;
 use crate::limiter::Limiter;
 use crate::observe::Observer;
-use crate::store::{Backing, Folder, Store, blocking};
-use workers::Workers;
-
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
+use crate::store::{Store, blocking};
+use workers::{Refusals, Workers};
 
 /// Serves `limiter` over gRPC until `shutdown` completes, with the daemon's default settings.
 ///
@@ -66,6 +66,7 @@ pub(crate) struct Server {
     pub(crate) checks: Arc<Checks>,
     pub(crate) limits: Limits,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) refusals: Arc<Refusals>,
 }
 
 #[derive(Clone, Copy)]
@@ -105,7 +106,7 @@ impl Server {
     /// With the default settings. `local` says whether only this machine can connect.
     fn plain(limiter: Arc<Limiter>, local: bool) -> Self {
         Self {
-            observer: Observer::new(limiter.clone(), false),
+            observer: Observer::new(limiter.clone(), false, 0),
             store: Store::in_memory(limiter),
             access: Access { callers: None, admins: None, local },
             tls: None,
@@ -113,6 +114,7 @@ impl Server {
             checks: Arc::default(),
             limits: Limits::default(),
             budget: Arc::default(),
+            refusals: Arc::default(),
         }
     }
 
@@ -123,9 +125,9 @@ impl Server {
     ) -> anyhow::Result<()> {
         let (server, draining) = (Arc::new(self), CancellationToken::new());
         let workers = Workers::start(&server, http.is_some(), &draining)?;
-        let mut chores = server.start_chores();
+        let mut chores = chores::start(&server);
         if let Some(metrics) = metrics {
-            chores.spawn(probes::serve(metrics, server.clone(), draining.clone()));
+            chores.spawn(probes::serve(metrics, server.clone(), http.is_some(), draining.clone()));
         }
 
         let outcome = tokio::select! {
@@ -144,34 +146,8 @@ impl Server {
             tracing::warn!("closing the connections that are still open at --drain-timeout");
         }
         blocking(move || workers.stop()).await?;
-        if let Backing::Folder(folder) = server.store.backing.clone() {
-            blocking(move || folder.save_usage()).await??;
-        }
+        server.observer.next_second();
+        server.store.save().await?;
         outcome
-    }
-
-    fn start_chores(&self) -> JoinSet<()> {
-        let (mut chores, limiter, observer) =
-            (JoinSet::new(), self.store.limiter.clone(), self.observer.clone());
-        chores.spawn(every(SWEEP_EVERY, move || {
-            limiter.sweep();
-            observer.prune();
-            // Left alone, an idle allocator keeps all that the sweep has freed.
-            mimalloc::collect(true);
-        }));
-        if let Backing::Folder(folder) = self.store.backing.clone() {
-            // A failure is logged and counted where it happens, and the next save tries again.
-            chores.spawn(every(Folder::SAVE_EVERY, move || _ = folder.save_usage()));
-        }
-        chores
-    }
-}
-
-async fn every(period: Duration, chore: impl FnOnce() + Clone + Send + 'static) {
-    let mut ticks = interval(period);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        _ = blocking(chore.clone()).await;
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Listener, Server};
+use super::{Listener, Server, descriptors};
 use crate::observe::{self, Output};
 use crate::store::blocking;
 
@@ -27,6 +27,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 struct Probes {
     server: Arc<Server>,
+    has_http: bool,
     draining: CancellationToken,
     /// Held while the metrics are gathered, so that a crowd of scrapes takes one thread.
     gathering: Mutex<()>,
@@ -39,13 +40,20 @@ struct Connection {
 
 /// A probe that is kept waiting gets a healthy daemon killed. So a new connection never waits for a
 /// place: it takes that of the oldest, and first of those that have asked nothing.
-pub(super) async fn serve(listener: Listener, server: Arc<Server>, draining: CancellationToken) {
-    let probes = Arc::new(Probes { server, draining, gathering: Mutex::default() });
+pub(super) async fn serve(
+    listener: Listener,
+    server: Arc<Server>,
+    has_http: bool,
+    draining: CancellationToken,
+) {
+    let probes = Arc::new(Probes { server, has_http, draining, gathering: Mutex::default() });
     let mut open = VecDeque::<Connection>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await.register() else { continue };
+        let accepted = listener.accept().await;
+        let lacks_descriptor = !descriptors::can_spare_for_probe(accepted.descriptor());
+        let Ok((stream, _)) = accepted.register() else { continue };
         open.retain(|it| !it.task.is_finished());
-        if open.len() >= MAX_CONNECTIONS {
+        if open.len() >= MAX_CONNECTIONS || lacks_descriptor {
             let older_half = open.iter().take(MAX_CONNECTIONS / 2);
             let idle = older_half.map(|it| it.has_asked.load(Relaxed)).position(|asked| !asked);
             open.remove(idle.unwrap_or(0));
@@ -73,9 +81,10 @@ async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, I
     let (status, content_type, body) = match &*path {
         "/metrics" => {
             let _turn = probes.gathering.lock().await;
-            let doors = server.clone();
+            let (doors, has_http) = (server.clone(), probes.has_http);
             let more = Box::new(move |out: &mut Output| {
-                doors.checks.export(&doors.store.limiter, out)?;
+                doors.refusals.export(out)?;
+                doors.checks.export(&doors.store.limiter, has_http, out)?;
                 doors.envoy.iter().try_for_each(|it| it.export(out))
             });
             match blocking(move || observe::metrics(&server.observer, &server.store, more)).await {

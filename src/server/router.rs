@@ -15,10 +15,11 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::pb::{v1, v1alpha};
 use tonic_reflection::server::Builder;
 
-use super::Server;
 use super::direct::{self, Direct};
 use super::health::Health;
+use super::{Access, Server};
 use crate::service::Service;
+use crate::store::{Author, Fingerprint};
 use crate::{envoy, grpc};
 
 pub(super) const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
@@ -37,6 +38,8 @@ pub(super) struct Router {
 pub(super) struct Method {
     pub(super) path: Uri,
     open_to: Audience,
+    /// Whether the log may have to say who called it.
+    is_logged: bool,
     /// Whether the client sends any number of messages, and not just one.
     pub(super) takes_stream: bool,
     pub(super) tonic: Handler,
@@ -45,11 +48,27 @@ pub(super) struct Method {
 
 impl Method {
     /// A request for its `tonic`.
-    pub(super) fn request(&self, body: Body, peer: &grpc::Peer) -> Request<Body> {
+    pub(super) fn request(
+        &self,
+        body: Body,
+        peer: &Author,
+        token: Option<Fingerprint>,
+    ) -> Request<Body> {
         let mut request = Request::new(body);
         *request.uri_mut() = self.path.clone();
-        request.extensions_mut().insert(peer.clone());
+        if self.is_logged {
+            request.extensions_mut().insert(Author { token, ..peer.clone() });
+        }
         request
+    }
+
+    /// The token to name in the log, for a call with these `headers`.
+    pub(super) fn token(&self, access: &Access, headers: &HeaderMap) -> Option<Fingerprint> {
+        self.is_logged.then(|| access.fingerprint(headers))?
+    }
+
+    pub(super) fn is_admin(&self) -> bool {
+        matches!(self.open_to, Audience::Admins)
     }
 }
 
@@ -77,6 +96,7 @@ fn declared(descriptor: &[u8], tonic: Handler) -> anyhow::Result<Vec<Method>> {
                 methods.push(Method {
                     path: path.parse()?,
                     open_to: Audience::Anyone,
+                    is_logged: false,
                     takes_stream: method.client_streaming(),
                     tonic: tonic.clone(),
                     direct: None,
@@ -93,6 +113,7 @@ fn limiter_methods(front: grpc::Front) -> anyhow::Result<Vec<Method>> {
         let name = method.path.path().rsplit('/').next().unwrap_or_default();
         let is_usage = grpc::USAGE_METHODS.contains(&name);
         method.open_to = if is_usage { Audience::Callers } else { Audience::Admins };
+        method.is_logged = !is_usage || grpc::LOGGED_USAGE_METHODS.contains(&name);
         method.direct = (name == "Allow").then(|| Box::new(front.clone()) as _);
     }
     Ok(methods)
@@ -126,8 +147,8 @@ fn standard_methods(health: Health, descriptors: &[&[u8]]) -> anyhow::Result<Vec
 impl Router {
     pub(super) fn new(server: Arc<Server>) -> anyhow::Result<Self> {
         let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
-        let mut methods =
-            limiter_methods(grpc::Front { service: service.clone(), envoy: server.envoy.clone() })?;
+        let (envoy, checks) = (server.envoy.clone(), server.checks.clone());
+        let mut methods = limiter_methods(grpc::Front { service: service.clone(), envoy, checks })?;
         let (mut services, mut descriptors) =
             (vec!["", grpc::SERVICE_NAME], vec![grpc::DESCRIPTOR]);
         if let Some(rules) = server.envoy.clone() {

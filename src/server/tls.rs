@@ -8,6 +8,10 @@ use arc_swap::ArcSwap;
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use webpki::EndEntityCert;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 use super::client_names::{ClientName, NamedClients};
 use super::listener::Port;
@@ -40,6 +44,18 @@ impl Tls {
     pub(super) fn acceptor(&self, port: Port) -> TlsAcceptor {
         self.configs.load()[port as usize].clone().into()
     }
+}
+
+/// Whom the client's certificate names, if it showed one. One with no subject, as SPIFFE's have, goes by its
+/// first alternative name.
+pub(super) fn subject<S>(connection: &TlsStream<S>) -> Option<Arc<str>> {
+    let certificate = connection.get_ref().1.peer_certificates()?.first()?;
+    let subject =
+        Certificate::from_der(certificate).map(|it| it.tbs_certificate().subject().to_string());
+    subject.ok().filter(|it| !it.is_empty()).map(Into::into).or_else(|| {
+        let names = EndEntityCert::try_from(certificate).ok()?;
+        names.valid_uri_names().chain(names.valid_dns_names()).next().map(Into::into)
+    })
 }
 
 impl TlsFiles {

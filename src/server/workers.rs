@@ -3,6 +3,7 @@
 //! A connection stays on its thread, so a call is never handed between cores.
 
 use std::convert::Infallible;
+use std::fmt;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -15,13 +16,30 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::listener::{Accepted, Listener, Port};
 use super::router::Router;
-use super::{Server, web, wire};
+use super::{Server, descriptors, web, wire};
+use crate::observe::Output;
 use crate::store::Faults;
 
 pub(super) struct Workers {
     workers: Vec<Worker>,
     max_connections: usize,
-    refusals: Faults,
+    refusals: Arc<Refusals>,
+}
+
+/// The connections that were closed at once.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    too_many: Faults,
+    no_descriptor: Faults,
+}
+
+impl Refusals {
+    pub(super) fn export(&self, out: &mut Output) -> fmt::Result {
+        let series =
+            [("max_connections", &self.too_many), ("file_descriptors", &self.no_descriptor)];
+        let series = series.map(|(reason, faults)| (vec![("reason", reason)], faults.count()));
+        out.counters("refused_connections", "Connections that were closed at once.", series)
+    }
 }
 
 struct Worker {
@@ -68,7 +86,7 @@ impl Workers {
         Ok(Self {
             workers,
             max_connections: server.limits.connections,
-            refusals: Faults::default(),
+            refusals: server.refusals.clone(),
         })
     }
 
@@ -81,7 +99,11 @@ impl Workers {
             let open: usize = self.workers.iter().map(|it| it.connections.len()).sum();
             if open >= self.max_connections {
                 self.refusals
+                    .too_many
                     .report(format_args!("refused a connection: --max-connections is {open}"));
+            } else if !descriptors::can_spare(accepted.descriptor()) {
+                let cause = "the last file descriptors are kept for files, so raise their limit";
+                self.refusals.no_descriptor.report(format_args!("refused a connection: {cause}"));
             } else if let Some(idlest) = self.workers.iter().min_by_key(|it| it.connections.len()) {
                 _ = idlest.inbox.send((accepted, port, idlest.connections.token()));
             }

@@ -16,7 +16,7 @@ pub(crate) use atomic::{Ask, BatchRole, Storage, passes, run_one};
 pub use decision::{Decision, Reason};
 pub(crate) use receipt::Receipt;
 pub(crate) use request_id::{IdDigest, IdStorage, IdUse, RequestId, by_key, run_batch, run_once};
-pub(crate) use usage::{Effect, Unreadable, Usage};
+pub(crate) use usage::{Effect, Unreadable, Usage, forget_at_of};
 
 use crate::strategy::{Algorithm, Fit, Lease, LeaseId, Leasing, Micros, Moment};
 

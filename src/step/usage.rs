@@ -53,6 +53,11 @@ pub(crate) enum Effect {
 #[error("it is not usage of this strategy")]
 pub(crate) struct Unreadable;
 
+/// When stored usage is forgotten, whatever its strategy.
+pub(crate) fn forget_at_of(stored: &[u8]) -> Option<Micros> {
+    postcard::take_from_bytes(stored).ok().map(|(forget_at, _)| forget_at)
+}
+
 impl<S> Usage<S> {
     #[inline(always)]
     pub(crate) fn is_live(&self, now: Micros) -> bool {

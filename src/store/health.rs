@@ -2,9 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
+use std::time::Duration;
 
 use crate::seldom::Seldom;
 
@@ -12,9 +10,9 @@ const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Health {
-    /// When the saved usage was last known to be current.
-    pub(crate) saved_at: Mutex<Option<Instant>>,
     pub(crate) failed_writes: Faults,
+    /// Of state files that were deleted or replaced.
+    pub(crate) repairs: Faults,
     pub(crate) store_errors: Faults,
     pub(crate) unreadable_values: Faults,
     pub(crate) overloads: Faults,

@@ -1,24 +1,34 @@
 //! Where usage and policies live: this daemon's memory, backed by a state folder or not, or Redis.
 
+mod audit;
+mod backup;
 mod folder;
+mod hand_over;
 mod health;
+mod listing;
+mod losses;
 mod record;
 mod redis;
+mod scan;
 
 use std::sync::Arc;
 
 pub(crate) use self::redis::{
     CredentialFiles, Credentials, Fleet, FleetOptions, LinkOptions, StoreClock, StoreUrl,
 };
+pub(crate) use audit::{Author, Fingerprint};
+pub(crate) use backup::{BackupPiece, RestoreError, RestoreTerms};
 pub(crate) use folder::Folder;
 pub(crate) use health::{Faults, Health};
+pub(crate) use listing::KeyRow;
 
 #[cfg(test)]
 pub(crate) use self::redis::testing::Server as TestServer;
 use crate::error::Error;
 use crate::limiter::{Batch, Limiter, Request};
-use crate::policy::Change;
+use crate::policy::{Catalog, Change};
 use crate::step::Answer;
+use audit::Applied;
 
 #[derive(Clone)]
 pub(crate) struct Store {
@@ -68,21 +78,44 @@ impl Store {
 
     /// Makes a change, durably if there is anywhere to keep it, and logs it. Once begun it runs to
     /// its end, even if its caller goes away.
-    pub(crate) async fn change(&self, change: Change, by: String) -> Result<(), Error> {
+    pub(crate) async fn change(&self, change: Change, by: Author) -> Result<(), Error> {
         let store = self.clone();
         let task = tokio::spawn(async move {
-            let described = change.to_string();
-            let edited = match store.backing {
-                Backing::Memory => blocking(move || store.limiter.change(&change)).await?,
-                Backing::Folder(folder) => blocking(move || folder.change(&change)).await?,
-                Backing::Redis(fleet) => fleet.change(change).await,
-            };
-            if edited? {
-                tracing::info!(by, "admin change: {described}");
+            match &store.backing {
+                Backing::Redis(fleet) => fleet.change(change, by).await,
+                _ => blocking(move || store.change_here(change, &by)).await?,
             }
-            Ok(())
         });
-        task.await.map_err(stopped)?
+        task.await.map_err(Error::cut_short)?
+    }
+
+    fn change_here(&self, change: Change, by: &Author) -> Result<(), Error> {
+        let (memory, mut made) = (&self.limiter.memory, None);
+        // Once the change is in force, the keys that it loses can no longer be counted.
+        let mut note = |after: &Catalog| {
+            let applied =
+                Applied { change: change.clone(), before: memory.in_force(), after: after.clone() };
+            let mut losses = applied.losses_to_warn_of();
+            losses::count_in_memory(memory, &applied.before, after, &mut losses);
+            made = Some((applied, losses));
+        };
+        match &self.backing {
+            Backing::Folder(folder) => folder.change(&change, note),
+            _ => memory.update_catalog(|it| Ok(it.after(&change, |_| {})?.inspect(&mut note))),
+        }?;
+        if let Some((applied, losses)) = made {
+            by.log(&applied);
+            by.warn_of(&losses);
+        }
+        Ok(())
+    }
+
+    /// Completes when the state folder, if there is one, has all usage so far.
+    pub(crate) async fn save(&self) -> Result<(), Error> {
+        match self.backing.clone() {
+            Backing::Folder(folder) => blocking(move || folder.save()).await?,
+            _ => Ok(()),
+        }
     }
 
     /// Completes if the store can no longer work, with the reason. The daemon must then stop.
@@ -113,9 +146,5 @@ impl Store {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(stopped)
-}
-
-fn stopped(error: tokio::task::JoinError) -> Error {
-    Error::Unavailable(format!("the work was cut short: {error}"))
+    tokio::task::spawn_blocking(work).await.map_err(Error::cut_short)
 }

@@ -3,6 +3,8 @@
 //! hashbrown keeps its tags apart from its values, which is a second cache miss on every lookup.
 //! Here one word holds both, and holds enough of the hash that resizing never visits a key.
 
+use std::ops::Range;
+
 /// Linear probing. A slot is 0 if empty, and else the hash's low half above the place plus one.
 #[derive(Clone, Default)]
 pub(crate) struct Index {
@@ -10,6 +12,9 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    /// How many values the part of a hash that it goes by can have.
+    pub(crate) const HASHES: u64 = 1 << 32;
+
     /// The place for which `is_key` holds, among those whose key has this `hash`.
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, mut is_key: impl FnMut(usize) -> bool) -> Option<usize> {
@@ -22,6 +27,19 @@ impl Index {
             }
             at = self.after(at);
         }
+    }
+
+    /// The places whose keys have that part of their hash within `hashes`.
+    pub(crate) fn places_within(&self, hashes: Range<u64>) -> impl Iterator<Item = usize> {
+        let [first, last] =
+            [hashes.start, hashes.end.saturating_sub(1)].map(|it| self.home(it << 32));
+        let (before, from_first) = self.slots.split_at(first);
+        // Past the last home, they can only be in the run that goes on from there.
+        let slots = (first..).zip(from_first.iter().chain(before));
+        let slots = slots.take_while(move |(at, slot)| *at <= last || **slot != 0).map(|it| *it.1);
+        slots
+            .filter(move |slot| *slot != 0 && hashes.contains(&(slot >> 32)))
+            .map(|slot| slot as u32 as usize - 1)
     }
 
     /// Starts loading the slot where a search for `hash` begins.

@@ -5,6 +5,7 @@
 //! rule, which is how all the policies and overrides of one strategy can share it.
 
 mod budget;
+mod changes;
 mod entries;
 mod index;
 mod key;
@@ -15,6 +16,7 @@ mod typed;
 use std::any::Any;
 
 pub(crate) use budget::{Account, Budget};
+pub(crate) use changes::Removed;
 pub(crate) use entries::CHUNK;
 pub(crate) use index::Index;
 pub(crate) use key::{Hashed, same_bytes};
@@ -66,6 +68,14 @@ pub(crate) struct Context<'a> {
     pub(crate) shortage: Option<Shortage>,
 }
 
+/// Where usage that is being taken in comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// It need not be saved again.
+    StateFolder,
+    Elsewhere,
+}
+
 /// One key's usage, whatever its strategy.
 pub(crate) trait AnyUsage {
     fn is_ahead_of(&self, now: Now) -> bool;
@@ -100,13 +110,18 @@ pub(crate) trait Table: Send {
     /// Frees the place that `step` reserved for a new key, if nothing was counted there.
     fn free_unused(&mut self, call: &KeyCall, cx: &mut Context);
 
-    /// Takes in the key's stored usage, even past the caps: a live key is never forgotten.
+    /// Takes in the key's stored usage, even past the caps: a live key is never forgotten. Usage that is
+    /// empty or has expired makes it a new key.
     fn restore(
         &mut self,
         call: &KeyCall,
         stored: &[u8],
+        origin: Origin,
         cx: &mut Context,
     ) -> Result<(), Unreadable>;
+
+    /// The usage of a key that is live.
+    fn usage_of(&self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage>;
 
     /// Moves a key, if it is here, to the space `to`. With none, it is forgotten.
     fn move_key(
@@ -123,9 +138,15 @@ pub(crate) trait Table: Send {
     /// Starts loading the entries that the index has under these hashes.
     fn prefetch_entries(&self, hashes: &[u64]);
 
-    /// Visits the live keys among a [`CHUNK`] of places under `below`, a space at a time. Returns the
-    /// place to go on from, which is 0 at the end.
-    fn walk(&self, below: usize, now: Micros, visit: Visit) -> usize;
+    /// Visits about `count` more live keys, a space at a time, of a walk that began at [`Index::HASHES`]
+    /// and has got down to `below`. Returns where to go on from, which is 0 at the end.
+    fn walk(&self, below: u64, count: usize, now: Micros, visit: Visit) -> u64;
+
+    /// The same for about a [`CHUNK`] of the keys that have changed, which then count as saved.
+    fn take_changed(&mut self, below: u64, now: Micros, visit: Visit) -> u64;
+
+    /// Starts to remember which keys are removed, or starts again. Returns those that it had remembered.
+    fn take_removed(&mut self) -> Removed;
 
     /// Frees the keys of one chunk that have expired by `now` or whose space is retired.
     fn sweep_chunk(&mut self, now: Micros, spaces: &Spaces, account: &mut Account) -> Swept;

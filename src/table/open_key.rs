@@ -1,6 +1,6 @@
 //! Applying effects in memory: one key of a table, under the memory cap.
 
-use super::{Account, Context, KeyCall, Room, Shortage, TypedTable};
+use super::{Account, Context, KeyCall, Origin, Room, Shortage, TypedTable};
 use crate::step::{Decision, Effect, Op, Reason, Storage, Usage, leases, step};
 use crate::strategy::{Algorithm, Lease, Micros};
 
@@ -32,13 +32,22 @@ impl<'a, 'b, A: Algorithm> OpenKey<'a, 'b, A> {
     }
 
     /// Gives the key this usage, whatever the caps.
-    pub(super) fn replace(&mut self, mut usage: Usage<A::State>) {
+    pub(super) fn replace(&mut self, mut usage: Usage<A::State>, origin: Origin) {
+        let (stored_time, &KeyCall { space, key, .. }) = (usage.last, self.call);
         usage.follow_clock(self.rule, self.cx.now);
+        let is_saved = origin == Origin::StateFolder && usage.last == stored_time;
+        if !usage.is_live(self.cx.now.time) {
+            let Some(place) = self.place.take() else { return };
+            return self.table.remove(place, space, !is_saved, &mut self.cx.account);
+        }
         let place = self.place.unwrap_or_else(|| {
-            self.call.space.add_key();
-            self.table.insert(self.call.space, self.call.key, &mut self.cx.account)
+            space.add_key();
+            self.table.insert(space, key, &mut self.cx.account)
         });
         self.table.change(place, self.cx, |held| *held = usage);
+        if is_saved {
+            self.table.entries.mark_saved(place);
+        }
     }
 
     pub(super) fn leases(&self, at: Micros) -> Vec<Lease> {
@@ -121,8 +130,8 @@ impl<A: Algorithm> Storage for OpenKey<'_, '_, A> {
         match effect {
             Effect::None => {}
             Effect::Forget => {
-                self.table.remove(place, self.call.space, &mut self.cx.account);
-                (self.place, self.cx.changed) = (None, Some(Micros::NEVER));
+                self.table.remove(place, self.call.space, true, &mut self.cx.account);
+                self.place = None;
             }
             _ => self.table.change(
                 place,

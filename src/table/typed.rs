@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::entries::Entries;
+use super::entries::{Entries, Taken};
 use super::open_key::OpenKey;
 use super::{
-    Account, AnyUsage, CHUNK, Context, Hashed, KeyCall, KeySpace, SpaceId, Spaces, Swept, Table,
-    Visit,
+    Account, AnyUsage, CHUNK, Context, Hashed, KeyCall, KeySpace, Origin, Removed, SpaceId, Spaces,
+    Swept, Table, Visit,
 };
 use crate::step::{self, Action, Decision, Effect, Now, Op, Storage, Unreadable, Usage};
 use crate::strategy::{Algorithm, Lease, Micros};
@@ -14,11 +14,13 @@ use crate::strategy::{Algorithm, Lease, Micros};
 /// Every change to the entries goes through here, which keeps the counts of bytes and keys right.
 pub(crate) struct TypedTable<A: Algorithm> {
     pub(super) entries: Entries<A::State>,
+    /// It is kept only once a state folder has asked for it.
+    removed: Option<Box<Removed>>,
 }
 
 impl<A: Algorithm> TypedTable<A> {
     pub(crate) fn new() -> Self {
-        Self { entries: Entries::default() }
+        Self { entries: Entries::default(), removed: None }
     }
 
     /// Adds a key with no usage, which `space` has already counted. Returns its place.
@@ -49,11 +51,31 @@ impl<A: Algorithm> TypedTable<A> {
         cx.changed = Some(forget_at);
     }
 
-    pub(super) fn remove(&mut self, place: usize, space: &KeySpace, account: &mut Account) {
+    /// A key `is_cut_short` if it goes before its time, as at a reset.
+    pub(super) fn remove(
+        &mut self,
+        place: usize,
+        space: &KeySpace,
+        is_cut_short: bool,
+        account: &mut Account,
+    ) {
         let before = self.entries.bytes();
-        let usage = self.entries.remove(place);
+        let Some(Taken { key, usage, was_shortened }) = self.entries.remove(place) else { return };
         account.record(before + A::heap_bytes(&usage.state), self.entries.bytes());
         space.remove_keys(1);
+        if let Some(removed) = self.removed.as_mut().filter(|_| is_cut_short || was_shortened) {
+            removed.add(&space.policy, key.parts().1);
+        }
+    }
+
+    /// Visits the keys at `places`, a space at a time.
+    fn visit(&self, places: Vec<usize>, visit: Visit) {
+        let mut keys: Vec<_> =
+            places.into_iter().map(|place| (self.entries.key(place), place)).collect();
+        keys.sort_unstable_by_key(|((space, _), _)| *space);
+        for ((space, key), place) in keys {
+            visit(space, key, self.entries.usage(place));
+        }
     }
 
     #[inline(never)]
@@ -92,7 +114,7 @@ impl<A: Algorithm> Table for TypedTable<A> {
     fn free_unused(&mut self, call: &KeyCall, cx: &mut Context) {
         let place = self.entries.find(call.space.id, call.key);
         if let Some(unused) = place.filter(|at| !self.entries.usage(*at).is_live(cx.now.time)) {
-            self.remove(unused, call.space, &mut cx.account);
+            self.remove(unused, call.space, false, &mut cx.account);
         }
     }
 
@@ -100,10 +122,17 @@ impl<A: Algorithm> Table for TypedTable<A> {
         &mut self,
         call: &KeyCall,
         stored: &[u8],
+        origin: Origin,
         cx: &mut Context,
     ) -> Result<(), Unreadable> {
-        OpenKey::new(self, call, cx).replace(Usage::decode(stored)?);
+        let usage = if stored.is_empty() { Usage::default() } else { Usage::decode(stored)? };
+        OpenKey::new(self, call, cx).replace(usage, origin);
         Ok(())
+    }
+
+    fn usage_of(&self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage> {
+        let usage = self.entries.usage(self.entries.find(space, key)?);
+        usage.is_live(now).then_some(usage)
     }
 
     fn move_key(
@@ -114,7 +143,7 @@ impl<A: Algorithm> Table for TypedTable<A> {
         account: &mut Account,
     ) {
         let Some(place) = self.entries.find(from.id, key) else { return };
-        let Some(to) = to else { return self.remove(place, from, account) };
+        let Some(to) = to else { return self.remove(place, from, true, account) };
         let before = self.entries.bytes();
         self.entries.move_to(place, to.id, key);
         account.record(before, self.entries.bytes());
@@ -130,19 +159,23 @@ impl<A: Algorithm> Table for TypedTable<A> {
         hashes.iter().for_each(|hash| self.entries.prefetch_entry(*hash));
     }
 
-    fn walk(&self, below: usize, now: Micros, visit: Visit) -> usize {
-        let places = self.entries.places_below(below, CHUNK);
-        let (mut first_space, mut others) = (None, Vec::new());
-        for place in places.clone().filter(|place| self.entries.usage(*place).is_live(now)) {
-            let (space, key) = self.entries.key(place);
-            match *first_space.get_or_insert(space) == space {
-                true => visit(space, key, self.entries.usage(place)),
-                false => others.push((space, key, self.entries.usage(place))),
-            }
-        }
-        others.sort_unstable_by_key(|(space, ..)| *space);
-        others.into_iter().for_each(|(space, key, usage)| visit(space, key, usage));
-        places.start
+    fn walk(&self, below: u64, count: usize, now: Micros, visit: Visit) -> u64 {
+        let mut places = Vec::new();
+        let below = self.entries.walk(below, count, |place| places.push(place));
+        places.retain(|place| self.entries.usage(*place).is_live(now));
+        self.visit(places, visit);
+        below
+    }
+
+    fn take_changed(&mut self, below: u64, now: Micros, visit: Visit) -> u64 {
+        let mut places = Vec::new();
+        let below = self.entries.take_changed(below, now, |place| places.push(place));
+        self.visit(places, visit);
+        below
+    }
+
+    fn take_removed(&mut self) -> Removed {
+        std::mem::take(self.removed.get_or_insert_default())
     }
 
     fn sweep_chunk(&mut self, now: Micros, spaces: &Spaces, account: &mut Account) -> Swept {
@@ -152,9 +185,15 @@ impl<A: Algorithm> Table for TypedTable<A> {
             |space, usage| {
                 !usage.is_live(now) || spaces.get(space).is_none_or(KeySpace::is_retired)
             },
-            |space, usage| {
+            |Taken { key, usage, was_shortened }| {
+                let (space, key) = key.parts();
                 account.record(A::heap_bytes(&usage.state), 0);
                 freed.push(space);
+                if was_shortened
+                    && let Some((removed, space)) = self.removed.as_mut().zip(spaces.get(space))
+                {
+                    removed.add(&space.policy, key);
+                }
             },
         );
         account.record(bytes_before, self.entries.bytes());

@@ -13,10 +13,10 @@ const SESSION: &[(&str, i32, &str)] = &[
         "policy default now uses token-bucket",
     ),
     ("allow alice --now 0 --cost 2", 0, "allowed: 0 of 2 left\n"),
-    ("allow alice --now 0.1", 1, "denied (over_limit): 0 of 2 left, retry in 3599.9s\n"),
-    ("refund alice --now 0", 0, "1 left, as new in 3600s\n"),
+    ("allow alice --now 0.1", 1, "denied (over_limit): 0 of 2 left, retry in 1h\n"),
+    ("refund alice --now 0", 0, "1 left, as new in 1h\n"),
     ("allow alice --now 0 --dry-run --json", 0, "\"remaining\":0"),
-    ("charge alice --now 0 --cost 9", 0, "0 left, as new in 36000s\n"),
+    ("charge alice --now 0 --cost 9", 0, "0 left, as new in 10h\n"),
     ("use-strategy token-bucket capacity=20 refillPerSec=1 --keep-usage", 0, "capacity=20"),
     ("allow alice --now 0 --cost 0", 0, "10 of 20 left"),
     ("reset-key alice", 0, "reset \"alice\"\n"),
@@ -35,6 +35,8 @@ const SESSION: &[(&str, i32, &str)] = &[
     ),
     ("set-override vip limit=3 windowSec=5 --policy shut", 0, "vip"),
     ("list-overrides --policy shut", 0, "\"vip\": fixed-window limit=3 windowSec=5\n"),
+    ("list-overrides", 0, "shut \"vip\": fixed-window limit=3 windowSec=5\n"),
+    ("list-overrides --policy nope", 2, "unknown policy"),
     ("delete-override vip --policy shut --json", 0, "{}\n"),
     ("delete-policy --policy shut", 0, "deleted policy shut\n"),
     ("list-policies", 0, "default: token-bucket capacity=20 refillPerSec=1\n"),
@@ -56,9 +58,9 @@ const SESSION: &[(&str, i32, &str)] = &[
     (
         "charge bo --policy m --tier pro --request-id 7 --now 0",
         0,
-        "49 left, as new in 2646000s, tier pro\n",
+        "49 left, as new in 30d 15h, tier pro\n",
     ),
-    ("charge bo --policy m --request-id 7 --now 0", 0, "4 left, as new in 2646000s, duplicate\n"),
+    ("charge bo --policy m --request-id 7 --now 0", 0, "4 left, as new in 30d 15h, duplicate\n"),
     (
         "allow bo --policy m --now 0 --dry-run --with-headers",
         0,
@@ -67,7 +69,7 @@ const SESSION: &[(&str, i32, &str)] = &[
     (
         "inspect bo --now 0 --tier pro",
         0,
-        "m: 1 of 50 used, 49 left, as new in 2646000s, tier pro\n  by its tier: ",
+        "m: 1 of 50 used, 49 left, as new in 30d 15h, tier pro\n  by its tier: ",
     ),
     ("inspect bo --policy m --option anchor=2026-01-31 --json", 0, "\"anchor\":\"2026-01-31\""),
     ("inspect nobody", 0, "no policy has usage, an override or an access entry for \"nobody\"\n"),
@@ -93,12 +95,12 @@ const SESSION: &[(&str, i32, &str)] = &[
     (
         "block 10.1.2.3/8 --policy net --for 1h --note a\u{1b}b",
         0,
-        "net: block \"10.0.0.0/8\" for 3600s\n",
+        "net: block \"10.0.0.0/8\" for 1h\n",
     ),
     ("exempt bo --policy *", 0, "*: exempt \"bo\"\n"),
-    ("list-access", 0, "*: exempt \"bo\"\nnet: block \"10.0.0.0/8\" for 3"),
-    ("inspect 10.0.0.1", 0, "s, note \"a\\u{1b}b\"\n"),
-    ("allow 10.0.0.1 --policy net", 1, "denied (blocked): 0 of 1 left, retry in 3"),
+    ("list-access", 0, "*: exempt \"bo\"\nnet: block \"10.0.0.0/8\" for "),
+    ("inspect 10.0.0.1", 0, ", note \"a\\u{1b}b\"\n"),
+    ("allow 10.0.0.1 --policy net", 1, "denied (blocked): 0 of 1 left, retry in "),
     ("allow bo", 0, "allowed: exempt\n"),
     ("charge bo", 0, "nothing changed"),
     ("delete-access bo --policy *", 0, "deleted the access entry for \"bo\"\n"),
@@ -136,12 +138,17 @@ fn wait_blocks_until_allowed() {
 #[test]
 fn keys_stream_from_standard_input() {
     let daemon = Daemon::start(&[]);
-    let mut command = limiterd();
-    command.args(["allow-stream", "--now", "0", "--addr", &daemon.address]);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all("\u{feff}a\r\n \r\na\rb".as_bytes()).unwrap();
-    let out = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
-    assert_eq!(out, "allowed: 9 of 10 left\nallowed: 8 of 10 left\nallowed: 9 of 10 left\n");
+    let answers = |flags: &[&str]| {
+        let mut command = limiterd();
+        command.args(["allow-stream", "--now", "0", "--addr", &daemon.address]).args(flags);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all("\u{feff}a\r\n \r\n\na\rb".as_bytes()).unwrap();
+        String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
+    };
+    let (first, blank) = ("allowed: 9 of 10 left\n", "denied (invalid): the line is blank\n");
+    assert_eq!(answers(&[]), [first, blank, blank, "allowed: 8 of 10 left\n", first].concat());
+    let key = |line: &str| serde_json::from_str::<Value>(line).unwrap()["key"].take();
+    assert_eq!(answers(&["--json"]).lines().map(key).collect::<Vec<_>>(), ["a", " ", "", "a", "b"]);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
 mod access;
+mod audit;
+mod backups;
 mod behaviour;
 mod calendar;
 mod client;

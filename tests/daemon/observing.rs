@@ -36,6 +36,33 @@ async fn metrics_count_by_policy_and_reason_and_never_by_key() {
 }
 
 #[tokio::test]
+async fn every_series_that_the_manual_alerts_on_is_there_from_the_start() {
+    let scratch = Scratch::new();
+    let path = scratch.write("limits.toml", crate::config_file::policy("api", 1));
+    let daemon = Daemon::start(
+        &[&HTTP[..], &["--config", &path, "--state-dir", &scratch.path("state")]].concat(),
+    );
+    daemon.rpc().switch("later", HUNDREDS[0]).await;
+    let (page, manual) = (daemon.get("/metrics").await, include_str!("../../docs/operations.md"));
+    let words = manual
+        .split("| alert on |")
+        .nth(1)
+        .unwrap()
+        .split(|it: char| it != '_' && !it.is_alphanumeric());
+    let names: Vec<_> =
+        words.filter(|it| it.starts_with("limiterd_") && !it.contains("_store_")).collect();
+    assert!(names.len() > 10);
+    names.iter().for_each(|name| assert_has(&page, &format!("\n{name}")));
+    for policy in ["api", "later"] {
+        let labels = [
+            "degraded_decisions_total{policy=\"P\"}",
+            "decisions_total{policy=\"P\",allowed=\"false\",reason=\"over_limit\"}",
+        ];
+        labels.iter().for_each(|it| assert_eq!(series(&page, &it.replace('P', policy)), Some(0.0)));
+    }
+}
+
+#[tokio::test]
 async fn top_says_who_is_limited_and_by_which_policy() {
     let daemon = Daemon::start(&["--set", "capacity=0", "--threads", "2"]);
     let (rpc, hostile) = (daemon.rpc(), "\x1b[2J\nevil");

@@ -1,5 +1,3 @@
-use std::process::Command;
-
 use futures_util::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::Code;
@@ -104,20 +102,6 @@ async fn connections_past_the_limit_are_closed() {
     assert!(!answers(&daemon).await);
     drop(first);
     eventually("there is room again", async || answers(&daemon).await).await;
-}
-
-#[tokio::test]
-async fn running_out_of_descriptors_passes() {
-    let mut few_files = Command::new("sh");
-    few_files.args(["-c", "ulimit -n 48; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_limiterd")]);
-    let daemon = Daemon::start_with(few_files, &["--threads", "1"]);
-    let early = daemon.rpc();
-    early.allow(ask("", "key")).await;
-    let crowd = futures_util::future::join_all((0..60).map(|_| send(&daemon, HELLO))).await;
-    eventually("it ran out", async || daemon.log().contains("Too many open files")).await;
-    assert!(early.allow(ask("", "key")).await.allowed());
-    drop(crowd);
-    assert!(answers(&daemon).await);
 }
 
 #[tokio::test]

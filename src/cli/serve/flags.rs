@@ -193,6 +193,15 @@ pub(in crate::cli) struct Flags {
         help_heading = "Running"
     )]
     pub(super) log_format: LogFormat,
+    /// Log up to this many denials a second, with their keys, and count the rest
+    #[arg(
+        long,
+        env = "LIMITERD_LOG_DENIALS",
+        value_name = "N",
+        default_value_t = 0,
+        help_heading = "Running"
+    )]
+    pub(super) log_denials: u32,
     /// Connections beyond this many are closed at once
     #[arg(long, env = "LIMITERD_MAX_CONNECTIONS", value_name = "N", default_value_t = Limits::default().connections, help_heading = "Running")]
     pub(super) max_connections: usize,

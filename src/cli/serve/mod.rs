@@ -16,12 +16,16 @@ use crate::config::Watch;
 use crate::limiter::{Limiter, Options};
 use crate::observe::Observer;
 use crate::rule::Registry;
-use crate::server::{Access, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, Tokens};
+use crate::server::{
+    Access, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, Tokens,
+    raise_descriptor_limit,
+};
 use crate::store::StoreClock;
 use flags::{LogFormat, WhenFull};
 
 pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     start_log(flags.log_format);
+    raise_descriptor_limit();
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Left alone, these would end the daemon: SIGHUP with no file to reload, SIGXFSZ on a file size limit.
@@ -35,7 +39,8 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
         max_memory: usize::try_from(flags.max_memory.as_u64()).unwrap_or(usize::MAX),
         allow_when_full: flags.when_full == WhenFull::Allow,
     }));
-    let observer = Observer::new(limiter.clone(), flags.metrics_listen.is_some());
+    let observer =
+        Observer::new(limiter.clone(), flags.metrics_listen.is_some(), flags.log_denials);
 
     // All that can refuse the start comes before anything is written to a store.
     let tls = tls(&flags, &observer)?;
@@ -45,7 +50,7 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
     let listener = Listener::bind(&flags.listen).await?;
     let (http, metrics) = (bind(&flags.http_listen).await?, bind(&flags.metrics_listen).await?);
     let (store, checks) = store::open(&flags, limiter, store_clock, &observer).await?;
-    if http.is_none() && !checks.is_empty() {
+    if http.is_none() && !checks.in_force().is_empty() {
         tracing::warn!("the config file has checks, but nothing serves them without --http-listen");
     }
 
@@ -59,6 +64,7 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
             connection_age: flags.max_connection_age,
         },
         budget: Arc::default(),
+        refusals: Arc::default(),
         store,
         observer,
         tls,

@@ -13,7 +13,7 @@ use crate::observe::Observer;
 use crate::policy::{Change, DEFAULT_POLICY, PolicyFile};
 use crate::rule::{Registry, Rule, Values};
 use crate::store::{
-    Backing, CredentialFiles, Credentials, Fleet, FleetOptions, Folder, LinkOptions, Store,
+    Author, Backing, CredentialFiles, Credentials, Fleet, FleetOptions, Folder, LinkOptions, Store,
     StoreClock, StoreUrl,
 };
 use crate::strategy::{Algorithm, TokenBucket};
@@ -28,14 +28,15 @@ pub(super) async fn open(
     let reloader = flags.config.clone().map(|path| reloader("config", vec![path])).transpose()?;
     let read_file = file_reader(flags, limiter.clone())?;
     let ConfigFile { policies, checks } = read_file()?;
-    let (file, checks) = (Arc::new(policies), Arc::new(Checks::new(checks)));
+    let (file, in_force) = (Arc::new(policies), Arc::new(Checks::default()));
+    let is_given = flags.config.is_some() || flags.strategy.is_some() || !flags.set.is_empty();
+    let by = Author::new(if flags.config.is_some() { "start" } else { "start with no --config" });
     let mut store = Store::in_memory(limiter.clone());
     if let Some(path) = &flags.state_dir {
         store.backing =
             Backing::Folder(Arc::new(Folder::open(path, limiter.clone(), store.health.clone())?));
     }
     if let Some(url) = &flags.store {
-        let is_given = flags.config.is_some() || flags.strategy.is_some() || !flags.set.is_empty();
         let read_file = read_file.clone();
         let options = FleetOptions {
             link: link_options(flags, url, observer)?,
@@ -48,18 +49,19 @@ pub(super) async fn open(
         let fleet = Fleet::join(options, limiter, store.health.clone()).await?;
         store.backing = Backing::Redis(Arc::new(fleet));
     } else {
-        store.change(Change::LoadFile(file), "start".into()).await?;
+        store.change(Change::LoadFile(file), by.clone()).await?;
     }
+    in_force.replace(checks, async { Ok(()) }, &by).await?;
     if let Some(reloader) = reloader {
-        let (store, checks, runtime) =
-            (store.clone(), checks.clone(), tokio::runtime::Handle::current());
+        let (store, in_force, runtime) =
+            (store.clone(), in_force.clone(), tokio::runtime::Handle::current());
         reloader.start(observer.clone(), move || {
-            let file = read_file()?;
-            let load = store.change(Change::LoadFile(Arc::new(file.policies)), "reload".into());
-            Ok(runtime.block_on(checks.replace(file.checks, load))?)
+            let (file, by) = (read_file()?, Author::new("reload"));
+            let load = store.change(Change::LoadFile(Arc::new(file.policies)), by.clone());
+            Ok(runtime.block_on(in_force.replace(file.checks, load, &by))?)
         });
     }
-    Ok((store, checks))
+    Ok((store, in_force))
 }
 
 type ReadConfig = Arc<dyn Fn() -> anyhow::Result<ConfigFile> + Send + Sync>;

@@ -5,6 +5,7 @@ mod fields;
 mod keys;
 
 use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::anyhow;
@@ -26,7 +27,7 @@ use crate::text::Quoted;
 use fields::{expect, fields, integer, number, string, table};
 
 /// Room for a million overrides.
-const MAX_FILE_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 256 << 20;
 
 pub(crate) struct ConfigFile {
     /// What a fleet shares.
@@ -36,11 +37,19 @@ pub(crate) struct ConfigFile {
 }
 
 pub(crate) fn read_config(path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
-    let text = files::read(path, MAX_FILE_BYTES)?;
+    parse_config(path.display(), &files::read(path, MAX_FILE_BYTES)?, registry)
+}
+
+/// A fault is given under the file's `name`.
+pub(crate) fn parse_config(
+    name: impl Display,
+    text: &str,
+    registry: &Registry,
+) -> anyhow::Result<ConfigFile> {
     let mut reader = Reader { registry, rules: Interner::default() };
-    reader.file(&text).map_err(|Fault(at, problem)| {
+    reader.file(text).map_err(|Fault(at, problem)| {
         let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
-        anyhow!("{}:{line}: {problem}", path.display())
+        anyhow!("{name}:{line}: {problem}")
     })
 }
 

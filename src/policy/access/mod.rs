@@ -15,6 +15,7 @@ use smol_str::SmolStr;
 pub(crate) use list::AccessList;
 
 use super::address::Range;
+use super::key_map::Same;
 use super::{Catalog, CatalogEntry, KeyType};
 use crate::error::Error;
 use crate::strategy::Micros;
@@ -52,7 +53,7 @@ pub struct AccessEntry {
 }
 
 /// What a list holds under a key. It is stored as it is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Listing {
     pub(crate) access: Access,
     ends_at: Micros,
@@ -120,6 +121,10 @@ impl Listing {
         Some(self.ends_at).filter(|end| *end < Micros::NEVER)
     }
 
+    pub(crate) fn note(&self) -> Option<&str> {
+        self.note.as_deref()
+    }
+
     pub(crate) fn is_live(&self, now: Micros) -> bool {
         now < self.ends_at
     }
@@ -128,6 +133,12 @@ impl Listing {
         let (policy, key, note) =
             (policy.into(), key.into(), self.note.as_deref().unwrap_or_default().into());
         AccessEntry { policy, key, access: self.access, ends_at: self.ends_at(), note }
+    }
+}
+
+impl Same for Listing {
+    fn is_same(&self, other: &Self) -> bool {
+        self == other
     }
 }
 

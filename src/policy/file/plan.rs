@@ -99,9 +99,12 @@ impl Planner<'_> {
     }
 
     fn set_access(&mut self, policy: &SmolStr, wanted: &FileAccess, sets: Sets) {
-        let section = Section::Access.of(policy);
+        let (section, list) = (Section::Access.of(policy), self.catalog.access_list(policy).ok());
         for (key, access) in wanted {
-            if sets.includes(self.note(&section, key, access.name())) {
+            // A file has no notes, so an entry that already does what it says keeps its own.
+            let listed = list.and_then(|list| list.entries.get(key));
+            let is_so = listed.is_some_and(|it| it.access == *access && it.ends_at().is_none());
+            if sets.includes(self.note(&section, key, access.name())) && !is_so {
                 let to = Some(Listing::lasting(*access));
                 (self.edit)(Edit::Access { policy: policy.clone(), key: key.clone(), to });
             }

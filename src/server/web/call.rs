@@ -71,8 +71,11 @@ impl Unary {
             Format::Proto => frame_encoded(&body),
         };
         drop(body);
-        let request =
-            self.method.request(tonic::body::Body::new(Full::new(framed)), &connection.peer);
+        let (body, token) = (
+            tonic::body::Body::new(Full::new(framed)),
+            self.method.token(&connection.server.access, headers),
+        );
+        let request = self.method.request(body, &connection.peer, token);
         let Ok(response) = (self.method.tonic)(request).await;
         let (head, body) = response.into_parts();
         let body = body.collect().await?;

@@ -19,10 +19,11 @@ use tower::Service;
 
 use super::lingering::Lingering;
 use super::{Routes, checks, plain};
-use crate::grpc::Peer;
 use crate::server::budget::{Account, CALL_BYTES};
 use crate::server::listener::{Io, Port};
+use crate::server::tls::subject;
 use crate::server::{Limits, Server, wire};
+use crate::store::Author;
 
 /// A proxy passes on all of an end user's headers, cookies too.
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -36,7 +37,7 @@ const GRACE: Duration = Duration::from_secs(1);
 pub(super) struct Connection {
     pub(super) server: Arc<Server>,
     routes: Routes,
-    pub(super) peer: Peer,
+    pub(super) peer: Author,
     pub(super) account: Arc<Account>,
     /// Whether the latest request has a body that has not been read to its end.
     pub(super) has_unread_body: AtomicBool,
@@ -56,7 +57,7 @@ struct InProgress<'a>(&'a Mutex<Activity>);
 
 pub(in crate::server) async fn serve(
     mut stream: Box<dyn Io>,
-    peer: Peer,
+    mut peer: Author,
     routes: Routes,
     closing: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -65,7 +66,8 @@ pub(in crate::server) async fn serve(
     if let Some(tls) = &server.tls {
         let handshake = timeout(limits.keep_alive, tls.acceptor(Port::Http).accept(stream));
         let Some(secured) = closing.run_until_cancelled(handshake).await else { return Ok(()) };
-        stream = Box::new(secured??);
+        let secured = secured??;
+        (peer.subject, stream) = (subject(&secured), Box::new(secured) as _);
     }
     let connection = Arc::new(Connection {
         account: Account::open(server.budget.clone()),
@@ -131,7 +133,7 @@ impl Connection {
             plain(StatusCode::SERVICE_UNAVAILABLE, full.message())
         } else if head.uri.path().starts_with(checks::PATH) {
             drop(body);
-            checks::answer(&self.routes.router, &self.peer.0, &mut head).await
+            checks::answer(&self.routes.router, &self.peer.from, &mut head).await
         } else {
             head.extensions.insert(self.clone());
             let answering = self.routes.others.clone().call(Request::from_parts(head, body));

@@ -21,6 +21,7 @@ use super::input::Input;
 use super::output::{self, Respond};
 use crate::server::budget::Chunk;
 use crate::server::router::{ENCODING, Method};
+use crate::store::Fingerprint;
 
 struct Call {
     shared: Arc<Shared>,
@@ -28,6 +29,7 @@ struct Call {
     /// A call that names its encoding is left to tonic, even if that is `identity`. That lets tests and
     /// benchmarks compare the two ways in one daemon.
     is_direct: bool,
+    token: Option<Fingerprint>,
     deadline: Deadline,
     respond: Respond,
 }
@@ -49,11 +51,17 @@ pub(super) fn start(
     let headers = request.headers();
     let is_plain = !headers.contains_key(ENCODING);
     let routed = shared.router.route(request.uri().path(), headers);
-    let admitted = routed.and_then(|method| Ok((method.clone(), Deadline::of(headers)?)));
+    let admitted = routed.and_then(|method| {
+        Ok((
+            method.clone(),
+            method.token(&shared.router.server.access, headers),
+            Deadline::of(headers)?,
+        ))
+    });
     match admitted.and_then(|it| Ok((it, Input::open(request.into_body(), shared)?))) {
-        Ok(((method, deadline), input)) => {
+        Ok(((method, token, deadline), input)) => {
             let is_direct = is_plain && method.direct.is_some();
-            let call = Call { shared: shared.clone(), method, is_direct, deadline, respond };
+            let call = Call { shared: shared.clone(), method, is_direct, token, deadline, respond };
             match (is_direct, call.method.takes_stream) {
                 (true, _) => return Some(Box::pin(call.answer_message(input))),
                 (false, false) => tokio::spawn(call.answer_message(input)),
@@ -78,7 +86,7 @@ impl Call {
                 },
                 None => body.freeze(),
             };
-            Ok(ask_tonic(shared, method, Body::new(Full::new(body))).await)
+            Ok(ask_tonic(shared, method, self.token, Body::new(Full::new(body))).await)
         };
         let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
         self.send(answer.flatten()).await
@@ -86,11 +94,13 @@ impl Call {
 
     async fn answer_stream(mut self, input: Input) -> Result<(), h2::Error> {
         let (shared, (messages, taken)) = (self.shared.clone(), mpsc::channel(1));
+        // An admin call sends a file, which has an end of its own to wait for.
+        let is_endless = !self.method.is_admin();
         let read = async {
             let mut input = input;
             let outcome = tokio::select! {
                 biased;
-                end = shared.ending.of_streams() => Err(end),
+                end = shared.ending.of_streams(), if is_endless => Err(end),
                 outcome = input.forward(&messages) => outcome,
             };
             drop(input);
@@ -102,7 +112,7 @@ impl Call {
         };
         let answer = async {
             let body = Body::new(StreamBody::new(ReceiverStream::new(taken).map_ok(Frame::data)));
-            let answer = ask_tonic(&self.shared, &self.method, body).await;
+            let answer = ask_tonic(&self.shared, &self.method, self.token, body).await;
             self.send(Ok(answer)).await
         };
         let mut answer = std::pin::pin!(answer);
@@ -127,8 +137,13 @@ impl Call {
     }
 }
 
-fn ask_tonic(shared: &Shared, method: &Method, body: Body) -> impl Future<Output = Answer> {
-    let mut request = method.request(body, &shared.peer);
+fn ask_tonic(
+    shared: &Shared,
+    method: &Method,
+    token: Option<Fingerprint>,
+    body: Body,
+) -> impl Future<Output = Answer> {
+    let mut request = method.request(body, &shared.peer, token);
     request.extensions_mut().insert(shared.ending.clone());
     (method.tonic)(request).map(|Ok(response)| Answer::Tonic(Box::new(response)))
 }

@@ -24,7 +24,8 @@ use super::budget::{Account, Chunk};
 use super::ending::Ending;
 use super::listener::{Io, Port};
 use super::router::Router;
-use crate::grpc::Peer;
+use super::tls::subject;
+use crate::store::Author;
 use filter::Filtered;
 
 pub(super) const MAX_STREAMS: u32 = 1024;
@@ -44,14 +45,14 @@ const LINGER: Duration = Duration::from_secs(1);
 /// What the calls of one connection share.
 struct Shared {
     router: Arc<Router>,
-    peer: Peer,
+    peer: Author,
     account: Arc<Account>,
     ending: Ending,
 }
 
 pub(super) async fn serve(
     mut stream: Box<dyn Io>,
-    peer: Peer,
+    mut peer: Author,
     router: Arc<Router>,
     draining: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -61,7 +62,8 @@ pub(super) async fn serve(
     if let Some(tls) = &router.server.tls {
         let handshake = timeout_at(due, tls.acceptor(Port::Grpc).accept(stream));
         let Some(secured) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
-        stream = Box::new(secured??);
+        let secured = secured??;
+        (peer.subject, stream) = (subject(&secured), Box::new(secured) as _);
     }
     let handshake = timeout_at(due, settings().handshake(Filtered::new(&mut stream)));
     let Some(connection) = draining.run_until_cancelled(handshake).await else { return Ok(()) };

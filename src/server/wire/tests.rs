@@ -13,7 +13,7 @@ fn connect(limits: Limits) -> (DuplexStream, JoinHandle<anyhow::Result<()>>) {
     let server = Server::plain(Arc::new(Limiter::with_options(Options::default())), true);
     let router = Arc::new(Router::new(Arc::new(Server { limits, ..server })).unwrap());
     let (near, far) = tokio::io::duplex(1 << 16);
-    let serving = serve(Box::new(far), Peer("test".into()), router, CancellationToken::new());
+    let serving = serve(Box::new(far), Author::new("test"), router, CancellationToken::new());
     (near, tokio::spawn(serving))
 }
 

@@ -1,26 +1,33 @@
-//! The container that both state files use: a header, then frames.
+//! The container that every state file uses: a header, then frames.
 //!
 //! The header holds the length and checksum of all the frames, and is written after they are on
 //! disk. So a crash leaves bytes past that length, which were never acknowledged and are ignored,
 //! while a file that is too short has been damaged.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
+use tempfile::TempPath;
 
-/// The first release reads only format 1, so a file has that until it holds something newer.
+use super::stamp::Stamp;
+
 const FIRST_FORMAT: u8 = 1;
 const LATEST_FORMAT: u8 = 2;
 const MAGIC: &[u8; 8] = b"limiterd";
 /// The version, the magic, the frames' length and checksum, and a checksum of all that.
 const HEADER: usize = 1 + 8 + 8 + 4 + 4;
+/// What a file's name ends in until it is whole.
+pub(super) const UNFINISHED: &str = "unfinished";
 
 pub(super) struct StateFile {
     file: File,
     header: Header,
+    /// Set while the header on disk may take in a frame that was not acknowledged.
+    is_header_unsure: bool,
+    pub(super) stamp: Stamp,
 }
 
 #[derive(Clone, Copy)]
@@ -31,61 +38,38 @@ struct Header {
     checksum: u32,
 }
 
-/// Some records, end to end.
-#[derive(Default)]
-pub(super) struct Frame {
-    pub(super) bytes: Vec<u8>,
-    /// Whether any of them is one that format 1 does not have.
-    pub(super) is_newer: bool,
-}
-
-/// A file that is being written beside the one that it will replace.
-pub(super) struct Draft {
-    file: StateFile,
-    scratch: Scratch,
-    target: PathBuf,
-}
-
-/// Removed when dropped, so that a failed write gives its disk space back.
-struct Scratch(PathBuf);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        _ = fs::remove_file(&self.0);
+impl StateFile {
+    /// Puts a file with one `frame` at `path`, durably and atomically.
+    pub(super) fn create(path: &Path, frame: &[u8]) -> io::Result<Self> {
+        // It is removed if the write fails, which gives its disk space back.
+        let draft = TempPath::try_from_path(path.with_added_extension(UNFINISHED))?;
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        let empty = Header { format: LATEST_FORMAT, length: 0, checksum: 0 };
+        let header = write_frame(&file, empty, frame)?;
+        write_header(&file, header)?;
+        draft.persist(path)?;
+        sync_name(path)?;
+        Ok(Self { stamp: Stamp::of(path, &file)?, file, header, is_header_unsure: false })
     }
-}
 
-impl Draft {
-    pub(super) fn new(target: &Path) -> io::Result<Self> {
-        let scratch = Scratch(target.with_extension("new"));
-        let mut options = File::options();
-        let file = options.write(true).create(true).truncate(true).mode(0o600).open(&scratch.0)?;
-        Ok(Self {
-            file: StateFile {
-                file,
-                header: Header { format: FIRST_FORMAT, length: 0, checksum: 0 },
-            },
-            scratch,
-            target: target.into(),
+    /// Checks the whole file, and then shows each frame. A file that is not there has none. An error
+    /// tells the operator what to do about it, and what `contents` are at stake.
+    pub(super) fn read(
+        path: &Path,
+        contents: &str,
+        show: impl FnMut(&[u8]) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Option<Self>> {
+        Self::try_read(path, show).map_err(|cause| {
+            anyhow!(
+                "cannot load {}: {cause:#}. It was left as it is: put a good copy in its place, run the \
+                 limiterd that wrote it, or move it away to start without {contents}",
+                path.display()
+            )
         })
     }
 
-    pub(super) fn add(&mut self, frame: &Frame) -> io::Result<()> {
-        self.file.header = self.file.write_frame(frame)?;
-        Ok(())
-    }
-
-    pub(super) fn finish(self) -> io::Result<StateFile> {
-        self.file.write_header(self.file.header)?;
-        fs::rename(&self.scratch.0, &self.target)?;
-        File::open(self.target.parent().unwrap_or(Path::new(".")))?.sync_all()?;
-        Ok(self.file)
-    }
-}
-
-impl StateFile {
-    /// Checks the whole file, and then shows each frame. A file that is not there has none.
-    pub(super) fn read(
+    fn try_read(
         path: &Path,
         mut show: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<Option<Self>> {
@@ -103,39 +87,69 @@ impl StateFile {
             (&mut frames).take(u64::from_le_bytes(size)).read_to_end(&mut frame)?;
             show(&frame)?;
         }
-        Ok(Some(Self { file, header }))
+        Ok(Some(Self { stamp: Stamp::of(path, &file)?, file, header, is_header_unsure: false }))
     }
 
-    /// Adds a frame, durably and atomically.
-    pub(super) fn append(&mut self, frame: &Frame) -> io::Result<()> {
-        let header = self.write_frame(frame)?;
-        self.file.sync_data()?;
-        // The header lies within one sector, which a disk writes whole or not at all.
-        if let Err(error) = self.write_header(header) {
-            _ = self.write_header(self.header);
-            return Err(error);
+    pub(super) fn has_first_format(&self) -> bool {
+        self.header.format == FIRST_FORMAT
+    }
+
+    /// Adds a frame, durably and atomically. It fails if the file is not, or is no longer, the one at its path.
+    pub(super) fn append(&mut self, frame: &[u8]) -> io::Result<()> {
+        self.stamp.check()?;
+        let appended = self.try_append(frame);
+        if appended.is_err() && self.undo().is_ok() {
+            self.is_header_unsure = false;
         }
-        self.header = header;
+        self.stamp.renew(&self.file)?;
+        appended.and_then(|()| self.stamp.check())
+    }
+
+    fn try_append(&mut self, frame: &[u8]) -> io::Result<()> {
+        if self.is_header_unsure {
+            self.undo()?;
+        }
+        let header = write_frame(&self.file, self.header, frame)?;
+        self.file.sync_data()?;
+        self.is_header_unsure = true;
+        write_header(&self.file, header)?;
+        (self.header, self.is_header_unsure) = (header, false);
         Ok(())
     }
 
-    /// Returns the header that takes the frame in.
-    fn write_frame(&self, Frame { bytes, is_newer }: &Frame) -> io::Result<Header> {
-        let Header { format, mut length, checksum } = self.header;
-        let mut checksum = crc32fast::Hasher::new_with_initial(checksum);
-        for part in [&(bytes.len() as u64).to_le_bytes()[..], bytes] {
-            self.file.write_all_at(part, HEADER as u64 + length)?;
-            checksum.update(part);
-            length += part.len() as u64;
+    /// Takes back what a failed append has written.
+    fn undo(&self) -> io::Result<()> {
+        if self.is_header_unsure {
+            write_header(&self.file, self.header)?;
         }
-        let format = if *is_newer { LATEST_FORMAT } else { format };
-        Ok(Header { format, length, checksum: checksum.finalize() })
+        self.file.set_len(HEADER as u64 + self.header.length)
     }
+}
 
-    fn write_header(&self, header: Header) -> io::Result<()> {
-        self.file.write_all_at(&header.encode(), 0)?;
-        self.file.sync_data()
+/// Makes it durable that `path` was made, renamed or removed.
+pub(super) fn sync_name(path: &Path) -> io::Result<()> {
+    File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
+}
+
+/// Returns the header that takes the frame in.
+fn write_frame(
+    file: &File,
+    Header { format, mut length, checksum }: Header,
+    frame: &[u8],
+) -> io::Result<Header> {
+    let mut checksum = crc32fast::Hasher::new_with_initial(checksum);
+    for part in [&(frame.len() as u64).to_le_bytes()[..], frame] {
+        file.write_all_at(part, HEADER as u64 + length)?;
+        checksum.update(part);
+        length += part.len() as u64;
     }
+    Ok(Header { format, length, checksum: checksum.finalize() })
+}
+
+/// The header lies within one sector, which a disk writes whole or not at all.
+fn write_header(file: &File, header: Header) -> io::Result<()> {
+    file.write_all_at(&header.encode(), 0)?;
+    file.sync_data()
 }
 
 impl Header {

@@ -1,15 +1,17 @@
-//! The stored form of catalog edits, shared by the state folder and Redis.
+//! The stored form of catalog edits, shared by the state folder, backups and Redis.
 //!
 //! Postcard stores fields and variants by position, so these must stay as they are. A daemon cannot
 //! skip a variant that it does not know, so a new kind of record goes inside [`Record::Newer`].
 
 mod reader;
+mod usage;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use smol_str::{SmolStr, format_smolstr};
 
 pub(super) use reader::Reader;
+pub(super) use usage::{IDS, UsageRecords, read_usage};
 
 use crate::policy::{
     DEFAULT_ID_TTL, Edit, FileDigest, Generation, KeyType, OnStoreError, PolicyRecord,
@@ -94,23 +96,6 @@ impl From<StoredValues> for Values {
             text.split_once('=').map(|(name, it)| (name.into(), it.into()))
         };
         Self { options: options.filter_map(split).collect(), numbers }
-    }
-}
-
-/// Whether the first release would refuse the records of `edit`.
-pub(super) fn is_newer(edit: &Edit) -> bool {
-    match edit {
-        Edit::Policy { to: Some(PolicyRecord { policy, .. }), .. } => {
-            policy.id_ttl != DEFAULT_ID_TTL
-                || policy.key_type != KeyType::TEXT
-                || policy.rule.is_newer_than_format_1()
-        }
-        Edit::Override { to: Some(own), .. } => own.rule.is_newer_than_format_1(),
-        Edit::Tier { .. } | Edit::Access { .. } | Edit::Newer { .. } => true,
-        Edit::Policy { .. }
-        | Edit::Override { .. }
-        | Edit::FileEntry { .. }
-        | Edit::FileHistory(_) => false,
     }
 }
 

@@ -3,10 +3,13 @@
 //! `link` reaches the servers, `usage` decides calls through it, and `policies` keeps every daemon's
 //! catalog the same. Each has one task, and the daemon cannot go on without any of them.
 
+mod audit;
 mod clock;
 mod link;
 mod names;
 mod policies;
+mod reports;
+mod scan;
 #[cfg(test)]
 pub(crate) mod testing;
 mod usage;
@@ -21,10 +24,11 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use clock::StoreClock;
+pub(super) use link::ScanPlace;
 pub(crate) use link::{CredentialFiles, Credentials, LinkOptions, StoreUrl};
 pub(crate) use policies::ReadFile;
 
-use super::Health;
+use super::{Author, Health};
 use crate::clock::Timekeeper;
 use crate::error::Error;
 use crate::limiter::Limiter;
@@ -53,6 +57,8 @@ pub(crate) struct Fleet {
     shared: Arc<Shared>,
     member: Arc<Mutex<Member>>,
     tasks: Mutex<JoinSet<()>>,
+    /// Tells this daemon's report from the others'.
+    id: u64,
 }
 
 /// What the fleet's tasks and its callers all need.
@@ -81,9 +87,11 @@ impl Shared {
         (MAX_WAITING - self.room.available_permits()) as u32
     }
 
-    async fn poll(&self, member: &mut Member) -> Result<(), Trouble> {
+    /// The only change that a poll makes is to apply the file that the daemon started with.
+    async fn poll(self: &Arc<Self>, member: &mut Member) -> Result<(), Trouble> {
         let polled = member.poll(self).await;
         self.joined.store(member.has_joined(), Relaxed);
+        self.log_changes(member, Author::new("start")).await;
         polled
     }
 }
@@ -133,7 +141,8 @@ impl Fleet {
             Some(cause) if can_start_alone => {
                 tracing::warn!("starting without the store, to join it later: {cause:#}");
                 shared.clock.correct(Timekeeper::new(None).read().time, Instant::now());
-                shared.limiter.change(&Change::LoadFile(file))?;
+                member.start_alone(file).await?;
+                shared.log_changes(&mut member, Author::new("start")).await;
             }
             Some(cause) => {
                 return Err(
@@ -147,7 +156,7 @@ impl Fleet {
         tasks.spawn(async move { match linking.link.keep_open(finder, &linking.names).await {} });
         tasks.spawn(async move { usage::scheduler::run(&deciding, jobs).await });
         tasks.spawn(keep_polling(shared.clone(), member.clone()));
-        Ok(Self { shared, member, tasks: Mutex::new(tasks) })
+        Ok(Self { shared, member, tasks: Mutex::new(tasks), id: fastrand::u64(..) })
     }
 
     /// Whether the store decides every call: this daemon has joined, and every primary takes writes.
@@ -172,8 +181,11 @@ impl Fleet {
         self.shared.batches_in_parts.wait().await;
     }
 
-    pub(super) async fn change(&self, change: Change) -> Result<bool, Error> {
-        Ok(self.member().await?.change(&self.shared, &change).await?)
+    pub(super) async fn change(&self, change: Change, by: Author) -> Result<(), Error> {
+        let mut member = self.member().await?;
+        let changed = member.change(&self.shared, &change).await;
+        self.shared.log_changes(&mut member, by).await;
+        Ok(changed.map(drop)?)
     }
 
     pub(super) async fn catch_up(&self) -> Result<(), Error> {

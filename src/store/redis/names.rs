@@ -1,10 +1,13 @@
 //! The names of the Redis keys.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use anyhow::ensure;
+use percent_encoding::percent_decode_str;
 
+use crate::memory::SavedKey;
 use crate::policy::{FileDigest, Generation};
 use crate::step::IdDigest;
 
@@ -15,6 +18,19 @@ pub(super) struct Names {
     prefix: String,
     /// No user's key can make this tag, since its `%` would be escaped.
     pub(super) policies: String,
+}
+
+/// The parts of the name of a key that holds usage.
+pub(super) struct UsageName<'a> {
+    pub(super) policy: &'a str,
+    label: Generation,
+    pub(super) key: Cow<'a, str>,
+}
+
+impl UsageName<'_> {
+    pub(super) fn with<'a>(&'a self, usage: &'a [u8]) -> SavedKey<'a> {
+        SavedKey { policy: self.policy, label: self.label, key: self.key.as_bytes(), usage }
+    }
 }
 
 impl Names {
@@ -30,6 +46,22 @@ impl Names {
 
     pub(super) fn usage(&self, policy: &str, generation: Generation, key: &str) -> Arc<str> {
         self.beside(key, format_args!("{policy}:{:x}", generation.0), policy.len() + 17)
+    }
+
+    /// What `usage` made `name` of, if it did.
+    pub(super) fn parse_usage<'a>(&self, name: &'a str) -> Option<UsageName<'a>> {
+        let (key, rest) = name.strip_prefix(&self.prefix)?.strip_prefix(":{")?.split_once("}:")?;
+        let (policy, label) = rest.rsplit_once(':')?;
+        let key = percent_decode_str(key).decode_utf8().ok()?;
+        let label = Generation(u64::from_str_radix(label, 16).ok()?);
+        (*self.usage(policy, label, &key) == *name).then_some(UsageName { policy, label, key })
+    }
+
+    /// A pattern for `SCAN` that matches at least the usage of one `policy`, or of all.
+    pub(super) fn usage_pattern(&self, policy: Option<&str>) -> String {
+        let escaped =
+            |text: &str| text.chars().flat_map(|letter| ['\\', letter]).collect::<String>();
+        format!("{}:{{*}}:{}*", escaped(&self.prefix), policy.map(escaped).unwrap_or_default())
     }
 
     /// No policy's name has a `%`.
@@ -62,6 +94,15 @@ impl Names {
     /// Holds the latest version of the policies.
     pub(super) fn version(&self) -> String {
         format!("{}:version", self.policies)
+    }
+
+    /// Lists the daemons that have a report of the keys that they deny.
+    pub(super) fn reporters(&self) -> String {
+        format!("{}:denied", self.policies)
+    }
+
+    pub(super) fn report(&self, daemon: &str) -> String {
+        format!("{}:{daemon}", self.reporters())
     }
 
     /// Exists while some daemon runs with that config file.

@@ -2,9 +2,12 @@
 
 mod access;
 mod addresses;
+mod backups;
 mod batches;
 mod calendar;
 mod checks;
+mod edits;
+mod keys;
 mod leases;
 mod lockout;
 mod model;
@@ -61,5 +64,8 @@ suite! {
     addresses: spellings_and_neighbours_share_a_budget;
     access: the_narrowest_entry_decides, a_block_outlives_a_restart_and_ends_on_time;
     checks: a_check_decides_its_limits_together;
+    keys: every_live_key_is_listed_once, hostile_keys_stay_text, top_covers_the_fleet;
+    edits: an_export_loads_as_it_was, diff_foretells_a_load_and_the_load_warns;
+    backups: usage_moves_in_and_out_of_any_storage, a_restore_spares_usage_unless_told;
     model: every_operation_agrees_with_the_reference;
 }

@@ -99,3 +99,26 @@ fn explain_names_the_rule_or_the_entry_that_failed() {
         assert_eq!(said.code, code, "{asked}");
     }
 }
+
+#[tokio::test]
+async fn a_backup_holds_the_usage_of_the_rules_that_its_target_has() {
+    let rules = "  - { key: user, 5/y }";
+    let (source, target) = (Gateway::start(rules, &[]), Gateway::start(rules, &[]));
+    source.expect(&[("user=ann x2", "OK 3/5")]).await;
+    target.expect(&[("user=bo x2", "OK 3/5")]).await;
+    let file = source.scratch.path("backup");
+    source.daemon.command(&format!("backup {file}"));
+    assert_has(&target.daemon.command(&format!("restore {file}")).err, "--replace");
+    assert_eq!(
+        target.daemon.command(&format!("restore {file} --replace")).out,
+        "restored 1 policies and 1 keys\n"
+    );
+    target.expect(&[("user=ann", "OK 2/5"), ("user=bo", "OK 4/5")]).await;
+    assert_has(
+        &Daemon::start(&[]).command(&format!("restore {file}")).out,
+        "left out 1 of Envoy rules",
+    );
+
+    target.daemon.command("reset-key --domain test user=ann");
+    assert_has(&target.daemon.logged("ResetDescriptor").await, "\"user=ann\"");
+}

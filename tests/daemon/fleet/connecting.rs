@@ -167,3 +167,25 @@ async fn a_forbidden_command_fails_only_what_needs_it() {
     assert!(!rpc.allow(ask("deny", "key")).await.degraded);
     rpc.switch("other", HUNDREDS[0]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn without_scan_only_what_needs_it_fails_and_top_outlasts_the_store() {
+    let (mut server, scratch) = (Redis::start(&acl_of(MANUAL)).await, Scratch::new());
+    let (url, path) =
+        (format!("redis://limiterd:hunter2@{}", server.address()), config(&scratch, 0));
+    let daemons = [(); 2].map(|()| Daemon::start(&["--store", &url, "--config", &path]));
+    assert!(!daemons[1].rpc().allow(ask("deny", "abuser")).await.degraded);
+    eventually("it reported", async || daemons[0].command("top").out.contains("abuser")).await;
+    let other = scratch.write("other.toml", crate::config_file::policy("api", 1));
+    assert_has(&daemons[0].command(&format!("diff {other}")).out, "an unknown number of keys");
+    assert_has(&daemons[0].command("keys").err, "'scan'");
+    assert!(!daemons[0].rpc().allow(ask("deny", "key")).await.degraded);
+    server.ask::<()>("ACL SETUSER limiterd +scan");
+    assert_eq!(daemons[0].command("keys").err, "");
+
+    server.process.kill();
+    let top = daemons[1].command("top");
+    assert!(top.out.contains("abuser") && top.err.contains("one daemon alone") && top.code == 0);
+    assert_eq!(daemons[1].command("export").code, 0);
+}

@@ -132,6 +132,8 @@ async fn in_an_outage_lists_and_blocks_hold_and_no_lease_is_called_ended() {
     ] {
         assert_eq!(outcome.unwrap_err().code(), tonic::Code::Unavailable);
     }
+    rpc.reset("local", "other").await.unwrap_err();
+    daemon.logged("ResetKey local \"other\" (its outcome is unknown)").await;
     for (policy, key, reason, degraded) in [
         ("allow", "mallory", Reason::Blocked, false),
         ("deny", "admin", Reason::Unspecified, false),

@@ -40,9 +40,10 @@ async fn an_unreadable_value_is_reported_and_never_taken_for_a_new_key() {
             );
         }
         assert!(!rpc.allow(ask("local", "other").dry()).await.degraded);
+        assert!(rpc.used("local").await.is_empty());
         rpc.reset("local", "key").await.unwrap();
     }
-    assert_eq!(daemon.metric("store_unreadable_values_total").await, 8.0);
+    assert_eq!(daemon.metric("store_unreadable_values_total").await, 12.0);
     assert_has(&daemon.log(), "cannot be read at \"limiterd:{key}:local:");
 
     server.ask::<()>("LSET limiterd:{%policies} 0 \x02");
@@ -59,5 +60,5 @@ async fn format_1_still_opens() {
     eventually("it has loaded", async || server.try_send::<()>(&redis::cmd("DBSIZE")).is_ok())
         .await;
     let daemon = Daemon::start(&["--store", &server.url()]);
-    crate::state_folder::assert_holds_format_1(&daemon.rpc()).await;
+    crate::state_folder::formats::assert_holds_format_1(&daemon.rpc()).await;
 }

@@ -1,4 +1,7 @@
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    SanType,
+};
 
 pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -23,7 +26,9 @@ impl Authority {
         // The only curve that Envoy accepts by default.
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let mut params = CertificateParams::new([name.into()]).unwrap();
+        params.distinguished_name.push(DnType::CommonName, name);
         if name.contains("://") {
+            params.distinguished_name = DistinguishedName::new();
             params.subject_alt_names = vec![SanType::URI(name.try_into().unwrap())];
         }
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use super::{HTTP, Process, Rpc, Scratch, eventually, http_get};
 
@@ -120,10 +121,21 @@ impl Daemon {
 
     /// The value of one series, such as `keys{policy="api"}`; 0 if there is none.
     pub(crate) async fn metric(&self, series: &str) -> f64 {
-        let (page, start) = (self.get("/metrics").await, format!("limiterd_{series} "));
-        page.lines()
-            .find_map(|line| line.strip_prefix(&start))
-            .map_or(0.0, |it| it.parse().unwrap())
+        super::series(&self.get("/metrics").await, series).unwrap_or(0.0)
+    }
+
+    /// Waits until the state folder has all that was counted before now.
+    pub(crate) async fn saved(&self) {
+        let asked = Instant::now();
+        let is_saved =
+            async || asked.elapsed().as_secs_f64() > self.metric("snapshot_age_seconds").await;
+        eventually("usage was saved", is_saved).await;
+    }
+
+    /// Waits for a line of the log that has `part`, and gives it.
+    pub(crate) async fn logged(&self, part: &str) -> String {
+        eventually(&format!("it logged {part:?}"), async || self.log().contains(part)).await;
+        self.log().lines().find(|line| line.contains(part)).unwrap().into()
     }
 
     /// Makes a change to `file`, and waits until the daemon has `succeeded` or failed at reloading it.

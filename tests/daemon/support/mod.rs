@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::redis::{Deployment, Redis};
 pub(crate) use certificates::Authority;
-pub(crate) use daemon::{Daemon, example, limiterd, released_limiterd, run};
+pub(crate) use daemon::{Daemon, Finished, example, limiterd, released_limiterd, run};
 pub(crate) use raw::*;
 pub(crate) use relay::Relay;
 pub(crate) use rpc::*;
@@ -51,6 +51,12 @@ pub(crate) async fn within(time: Duration, what: &str, mut holds: impl AsyncFnMu
 /// The library that gives a program another time of day.
 pub(crate) fn libfaketime() -> String {
     std::env::var("LIBFAKETIME").expect("LIBFAKETIME must be the path of libfaketime.so.1")
+}
+
+/// The value of one series on a `page` of metrics, if it is there.
+pub(crate) fn series(page: &str, series: &str) -> Option<f64> {
+    let start = format!("limiterd_{series} ");
+    page.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
 }
 
 #[track_caller]

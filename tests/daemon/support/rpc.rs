@@ -304,9 +304,26 @@ impl Rpc {
     }
 
     pub(crate) async fn most_denied(&self, policy: &str) -> Vec<(String, String, u64)> {
-        let request = pb::ListDeniedKeysRequest { policy: policy.into(), count: 0 };
+        let request = pb::ListDeniedKeysRequest { policy: policy.into(), count: 0, fleet: false };
         let keys = self.stub().list_denied_keys(request).await.unwrap().into_inner().keys;
         keys.into_iter().map(|it| (it.policy, it.key, it.denied)).collect()
+    }
+
+    /// What each key of `policy` has used. No key may be listed twice.
+    pub(crate) async fn used(&self, policy: &str) -> BTreeMap<String, u64> {
+        let mut request =
+            pb::ListKeysRequest { policy: policy.into(), page_size: 1000, ..Default::default() };
+        let mut used = BTreeMap::new();
+        loop {
+            let page = self.stub().list_keys(request.clone()).await.unwrap().into_inner();
+            page.keys
+                .iter()
+                .for_each(|it| assert_eq!(used.insert(it.key.clone(), it.used()), None));
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                return used;
+            }
+        }
     }
 
     /// The limit in force for `key`, if its policy exists.

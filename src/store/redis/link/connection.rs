@@ -61,6 +61,27 @@ impl Connection {
         self.wait_for(last_reply, patience).await
     }
 
+    /// Sends `commands` in one trip. A key of the wrong type fails no other, and reads as empty.
+    pub(super) async fn ask_all<T: FromRedisValue>(
+        &self,
+        commands: Vec<Cmd>,
+        patience: Duration,
+    ) -> RedisResult<Vec<T>> {
+        let mut all = redis::pipe();
+        commands.into_iter().for_each(|command| _ = all.add_command(command));
+        let replies = async {
+            let replies = self.commands.clone().send_packed_commands(&all, 0, all.len()).await?;
+            let replies = replies.into_iter().map(|reply| match reply {
+                Value::ServerError(error) if error.code() == "WRONGTYPE" => {
+                    Value::BulkString(Vec::new())
+                }
+                reply => reply,
+            });
+            Ok(Value::Array(replies.collect()))
+        };
+        self.wait_for(replies, patience).await
+    }
+
     pub(in crate::store::redis) fn round_trip(&self) -> Duration {
         self.silence.round_trip()
     }

@@ -1,6 +1,7 @@
 //! The way to the store: which primary holds which keys, and whether each is up.
 
 mod breaker;
+mod bulk;
 mod cluster;
 mod connection;
 mod credentials;
@@ -23,6 +24,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(crate) use self::url::StoreUrl;
+pub(in crate::store) use bulk::ScanPlace;
 pub(super) use connection::Connection;
 pub(crate) use credentials::{CredentialFiles, Credentials};
 pub(super) use script::Script;

@@ -46,6 +46,10 @@ impl Down {
     pub(in crate::store::redis) fn already() -> Self {
         Self("it does not answer, or refuses writes".into())
     }
+
+    pub(super) fn no_primary() -> Self {
+        Self("no primary is known".into())
+    }
 }
 
 impl From<Down> for Error {
@@ -74,7 +78,7 @@ impl Link {
     ) -> Result<Replied<T>, Down> {
         let home = || {
             let found = keys.first().and_then(|key| self.with_home_of(key, Arc::clone));
-            found.ok_or_else(|| Down("no primary is known".into()))
+            found.ok_or_else(Down::no_primary)
         };
         let (mut node, mut sent_as, mut importing) = (home()?, SentAs::Hash, false);
         let (started, mut redirected) = (Instant::now(), false);
@@ -90,9 +94,7 @@ impl Link {
                 Purpose::Decisions { backlog } => {
                     ask(self.timeout + MOST_TIME_FOR_CALLS.min(TIME_FOR_A_CALL * backlog)).await
                 }
-                Purpose::Policies => {
-                    node.while_primary(ask(POLICY_PATIENCE.max(self.timeout))).await
-                }
+                Purpose::Policies => node.while_primary(ask(self.side_patience())).await,
             };
             let error = match asked {
                 Ok(reply) => {
@@ -125,7 +127,11 @@ impl Link {
         }
     }
 
-    async fn connection_to(
+    pub(super) fn side_patience(&self) -> Duration {
+        POLICY_PATIENCE.max(self.timeout)
+    }
+
+    pub(super) async fn connection_to(
         &self,
         node: &Arc<Node>,
         purpose: Purpose,
@@ -144,7 +150,7 @@ impl Link {
         connection.map_err(|cause| self.report_failure(node, format_args!("{cause:#}")))
     }
 
-    fn fail(
+    pub(super) fn fail(
         &self,
         node: &Node,
         connection: &Arc<Connection>,

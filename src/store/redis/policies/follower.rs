@@ -7,13 +7,13 @@ use super::draft::Draft;
 use super::list::EditList;
 use super::mark::Version;
 use super::merge;
-use super::plan::{Planned, plan};
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::memory::InForce;
 use crate::policy::{Catalog, Change, PolicyFile};
+use crate::store::audit::Applied;
 use crate::store::redis::link::Down;
-use crate::store::{Health, blocking, record};
+use crate::store::{Health, blocking, hand_over, record};
 
 #[derive(Debug)]
 pub(in crate::store::redis) enum Trouble {
@@ -56,11 +56,13 @@ pub(in crate::store::redis) struct Follower {
     cursor: Cursor,
     /// How often the catalog has been taken whole from the list.
     pub(super) times_replaced: u64,
+    /// The changes that this daemon has made and not yet logged.
+    pub(super) applied: Vec<Applied>,
 }
 
 impl Follower {
     pub(in crate::store::redis) fn new(limiter: Arc<Limiter>, health: Arc<Health>) -> Self {
-        Self { limiter, health, cursor: Cursor::default(), times_replaced: 0 }
+        Self { limiter, health, cursor: Cursor::default(), times_replaced: 0, applied: Vec::new() }
     }
 
     pub(super) fn in_force(&self) -> Arc<InForce> {
@@ -107,24 +109,40 @@ impl Follower {
     ) -> Result<bool, Trouble> {
         loop {
             self.catch_up(list, None).await?;
-            let (in_force, change) = (self.in_force(), change.clone());
-            if !is_wanted(&in_force.catalog) {
+            let before = self.in_force();
+            if !is_wanted(&before.catalog) {
                 return Ok(false);
             }
-            let is_bloated = record::is_bloated(self.cursor.edits, in_force.catalog.entry_count());
-            let (draft, current) = self.start_draft(is_bloated).await?;
-            let planned = blocking(move || plan(&in_force.catalog, &change, draft)).await??;
-            let Some(Planned { next, mut draft, hand_overs }) = planned else { return Ok(false) };
+            let is_bloated = record::is_bloated(self.cursor.edits, before.catalog.entry_count());
+            let (mut draft, current) = self.start_draft(is_bloated).await?;
+            let (in_force, planned_change) = (before.clone(), change.clone());
+            let planning = blocking(move || {
+                (hand_over::plan(&in_force.catalog, &planned_change, |edit| draft.add(edit)), draft)
+            });
+            let (planned, mut draft) = planning.await?;
+            let Some((next, hand_overs)) = planned? else { return Ok(false) };
             draft.end_change(current.next(self.cursor.now()));
             for hand_over in &hand_overs {
                 list.hand_over(hand_over).await?;
             }
             if self.cursor.write(list, draft).await? {
                 let limiter = self.limiter.clone();
+                self.applied.push(Applied { change: change.clone(), before, after: next.clone() });
                 blocking(move || limiter.memory.install_catalog(next)).await?;
                 return Ok(true);
             }
         }
+    }
+
+    /// Applies `file` to this daemon, and not to the list.
+    pub(super) async fn load_alone(&mut self, file: Arc<PolicyFile>) -> Result<(), Error> {
+        let (limiter, before, change) =
+            (self.limiter.clone(), self.in_force(), Change::LoadFile(file));
+        let loading = change.clone();
+        if blocking(move || limiter.change(&loading)).await?? {
+            self.applied.push(Applied { change, before, after: self.in_force().catalog.clone() });
+        }
+        Ok(())
     }
 
     async fn apply(&mut self, unread: Unread) -> Result<(), Error> {
@@ -162,8 +180,7 @@ impl Follower {
         let is_given = seed.is_none_or(|seed| seed.is_given);
         let own = known.unwrap_or_else(|| Version::first(is_given.into(), self.cursor.now()));
         if let Some(file) = seed.filter(|_| known.is_none()).map(|seed| seed.file.clone()) {
-            let limiter = limiter.clone();
-            blocking(move || limiter.change(&Change::LoadFile(file))).await??;
+            self.load_alone(file).await?;
         }
         let drafted = blocking(move || {
             merge::mend(&limiter.memory.in_force().catalog, own, &whole.changes())

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use redis::{Cmd, FromRedisValue};
 use tokio::time::Instant;
 
-use super::plan::HandOver;
 use crate::policy::FileDigest;
+use crate::store::hand_over::HandOver;
 use crate::store::redis::Shared;
 use crate::store::redis::link::{Down, Purpose, Script};
 use crate::strategy::Micros;

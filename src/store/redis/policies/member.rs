@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::follower::{Follower, Seed, Trouble};
 use super::list::{EditList, StoredList};
+use crate::error::Error;
 use crate::policy::{Catalog, Change, FileDigest, PolicyFile};
+use crate::store::audit::Applied;
 use crate::store::blocking;
 use crate::store::redis::Shared;
 
@@ -72,6 +74,19 @@ impl Member {
             self.own_file = Some(file.digest());
         }
         self.change_list(&StoredList::new(shared, self.own_file), change).await
+    }
+
+    /// Runs on `file` until the store can be reached.
+    pub(in crate::store::redis) async fn start_alone(
+        &mut self,
+        file: Arc<PolicyFile>,
+    ) -> Result<(), Error> {
+        self.follower.load_alone(file).await
+    }
+
+    /// The changes that this daemon has made since this was last asked.
+    pub(in crate::store::redis) fn take_applied(&mut self) -> Vec<Applied> {
+        std::mem::take(&mut self.follower.applied)
     }
 
     /// A poll was left out, so nothing is known of which files are in use.

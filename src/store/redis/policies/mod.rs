@@ -11,7 +11,6 @@ mod list;
 mod mark;
 mod member;
 mod merge;
-mod plan;
 
 pub(super) use follower::{Follower, Trouble};
 pub(crate) use member::ReadFile;

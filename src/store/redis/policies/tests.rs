@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 use super::list::{Append, EditList, End, Page, Place};
 use super::mark::Mark;
-use super::plan::HandOver;
 use super::*;
 use crate::limiter::{Limiter, Options};
 use crate::policy::{Change, Edit, FilePolicy, Policy, PolicyFile};
 use crate::rule::Rule;
+use crate::store::hand_over::HandOver;
 use crate::store::record;
 use crate::store::redis::link::Down;
 use crate::strategy::{Micros, TokenBucket};

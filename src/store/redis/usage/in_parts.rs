@@ -14,7 +14,6 @@ use crate::error::Error;
 use crate::policy::Call;
 use crate::rule::{OwnOptions, Rule};
 use crate::step::{self, Action, Answer, Ask, BatchRole, Decision, IdUse, Op};
-use crate::store::stopped;
 
 /// The places in the batch of each part's calls.
 pub(super) type Parts = Vec<Vec<usize>>;
@@ -47,7 +46,7 @@ pub(super) async fn run(
         try_count_and_undo(&Admitted { shared: &in_task, room, in_force }, &calls, parts, vetoed)
             .await
     });
-    task.await.unwrap_or_else(|cause| vec![Err(stopped(cause)); calls.len()])
+    task.await.unwrap_or_else(|cause| vec![Err(Error::cut_short(cause)); calls.len()])
 }
 
 /// A call that can outlive its caller.

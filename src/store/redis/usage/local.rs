@@ -13,6 +13,7 @@ use crate::rule::Rule;
 use crate::step::{Action, Ask, Now, Op};
 use crate::store::redis::Shared;
 use crate::strategy::Micros;
+use crate::table::Origin;
 
 /// Tells memory what the store has counted for the call's key since memory was last told.
 pub(super) fn catch_up(shared: &Shared, entry: &CatalogEntry, call: &Call, rule: &Rule) {
@@ -28,7 +29,8 @@ pub(super) fn catch_up(shared: &Shared, entry: &CatalogEntry, call: &Call, rule:
     if in_memory.reset_after == Micros::ZERO {
         if let Some(held) = latest.as_ref().and_then(Stored::contents) {
             let (policy, key) = (call.policy, call.key.as_bytes());
-            _ = memory.restore(&SavedKey { policy, label, key, usage: held.usage });
+            _ = memory
+                .restore(&SavedKey { policy, label, key, usage: held.usage }, Origin::Elsewhere);
         }
         return;
     }

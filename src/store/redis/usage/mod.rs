@@ -22,3 +22,4 @@ mod value;
 
 pub(super) use job::Job;
 pub(super) use last_seen::LastSeen;
+pub(super) use value::{Contents, Stored};

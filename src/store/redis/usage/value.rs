@@ -15,25 +15,25 @@ use crate::strategy::Micros;
 const FORMAT: u8 = 1;
 const HEADER: usize = 33;
 
-pub(super) type Token = [u8; 8];
+pub(in crate::store::redis) type Token = [u8; 8];
 
 /// What a Redis key holds, readable or not.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Stored(pub(super) Arc<[u8]>);
+pub(in crate::store::redis) struct Stored(pub(in crate::store::redis) Arc<[u8]>);
 
-pub(super) struct Contents<'a> {
-    pub(super) token: Token,
-    pub(super) forget_at: Micros,
-    pub(super) usage: &'a [u8],
+pub(in crate::store::redis) struct Contents<'a> {
+    pub(in crate::store::redis) token: Token,
+    pub(in crate::store::redis) forget_at: Micros,
+    pub(in crate::store::redis) usage: &'a [u8],
 }
 
 impl Stored {
-    pub(super) fn new(Contents { token, forget_at, usage }: Contents) -> Self {
+    pub(in crate::store::redis) fn new(Contents { token, forget_at, usage }: Contents) -> Self {
         let (forget_at, no_claim) = (forget_at.get() as f64, [0; 16]);
         Self([&[FORMAT][..], &token, &forget_at.to_le_bytes(), &no_claim, usage].concat().into())
     }
 
-    pub(super) fn contents(&self) -> Option<Contents<'_>> {
+    pub(in crate::store::redis) fn contents(&self) -> Option<Contents<'_>> {
         let (rest, usage) = (self.0.strip_prefix(&[FORMAT])?, self.0.get(HEADER..)?);
         let (token, rest) = rest.split_first_chunk()?;
         let forget_at = Micros::new(f64::from_le_bytes(*rest.first_chunk()?) as u64);

@@ -1,37 +1,29 @@
-//! From an operator's change to what must be written for it.
+//! The keys whose stored usage needs another label when a change is made.
 
 use smol_str::SmolStr;
 
-use super::draft::Draft;
 use crate::error::Error;
 use crate::policy::{Catalog, Change, Edit, Generation};
 
-/// A change, ready to be written.
-pub(super) struct Planned {
-    pub(super) next: Catalog,
-    pub(super) draft: Draft,
-    pub(super) hand_overs: Vec<HandOver>,
-}
-
-/// A key that loses its override, and whose usage therefore gets another Redis key.
+/// A key that loses its override, and whose usage therefore gets its policy's label.
 pub(super) struct HandOver {
     pub(super) policy: SmolStr,
     pub(super) key: SmolStr,
     /// Before and after.
     pub(super) labels: [Generation; 2],
-    /// Whether the usage goes along. If not, whatever is under the new name must go.
+    /// Whether the usage goes along. If not, whatever is stored under the new label must go.
     pub(super) carries: bool,
 }
 
-/// Adds the edits of `change` to `draft`. Gives nothing if it changes nothing.
+/// As [`Catalog::after`], with the hand-overs that must be stored before the edits are.
 pub(super) fn plan(
     catalog: &Catalog,
     change: &Change,
-    mut draft: Draft,
-) -> Result<Option<Planned>, Error> {
+    mut record: impl FnMut(&Edit),
+) -> Result<Option<(Catalog, Vec<HandOver>)>, Error> {
     let mut deleted = Vec::new();
     let next = catalog.after(change, |edit| {
-        draft.add(edit);
+        record(edit);
         if let Edit::Override { policy, key, to: None } = edit {
             deleted.push((policy.clone(), key.clone()));
         }
@@ -43,5 +35,6 @@ pub(super) fn plan(
         let carries = old.carries_over_to(new, &key);
         (labels[0] != labels[1]).then_some(HandOver { policy, key, labels, carries })
     });
-    Ok(Some(Planned { hand_overs: hand_overs.collect(), next, draft }))
+    let hand_overs = hand_overs.collect();
+    Ok(Some((next, hand_overs)))
 }

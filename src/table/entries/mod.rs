@@ -4,8 +4,9 @@
 //! has gaps. Removal moves the last entry into the gap, so memory shrinks with the keys, and a place
 //! stays valid only until the next removal.
 
-use std::ops::Range;
+use std::mem::take;
 
+use super::changes::Marks;
 use super::index::Index;
 use super::key::Key;
 use super::{Hashed, SpaceId};
@@ -14,16 +15,41 @@ use crate::strategy::Micros;
 
 /// Large enough that the list of chunks stays in the cache, and small enough to sweep at one go.
 pub(crate) const CHUNK: usize = 256;
+/// The marks of an entry that has not changed since it was saved.
+const SAVED: (bool, bool) = (false, false);
 
 struct Entry<S> {
     key: Key,
     usage: Usage<S>,
 }
 
+/// In this order, what every counted call touches is together.
+#[repr(C)]
 struct Chunk<S> {
     entries: Vec<Entry<S>>,
     /// Nothing here is forgotten before this, so a sweep can pass over the chunk.
     due: Micros,
+    /// The entries that have changed since they were saved.
+    changed: Marks,
+    /// Those of them that may now be forgotten sooner than their saved usage says, as after a refund.
+    shortened: Marks,
+}
+
+/// An entry that has been removed.
+pub(super) struct Taken<S> {
+    pub(super) key: Key,
+    pub(super) usage: Usage<S>,
+    pub(super) was_shortened: bool,
+}
+
+impl<S> Chunk<S> {
+    /// Gives the entry at `place` these marks, and returns those that it had.
+    fn swap_marks(&mut self, place: usize, (changed, shortened): (bool, bool)) -> (bool, bool) {
+        let old = (self.changed.has(place), self.shortened.has(place));
+        self.changed.set(place, changed);
+        self.shortened.set(place, shortened);
+        old
+    }
 }
 
 #[derive(Default)]
@@ -69,11 +95,20 @@ impl<S: Default> Entries<S> {
     pub(super) fn change(&mut self, place: usize, change: impl FnOnce(&mut Usage<S>)) -> Micros {
         let chunk = &mut self.chunks[place / CHUNK];
         let usage = &mut chunk.entries[place % CHUNK].usage;
+        let before = usage.forget_at;
         change(usage);
+        chunk.changed.set(place, true);
+        if usage.forget_at < before {
+            chunk.shortened.set(place, true);
+        }
         if usage.forget_at < chunk.due {
             chunk.due = usage.forget_at;
         }
         usage.forget_at
+    }
+
+    pub(super) fn mark_saved(&mut self, place: usize) {
+        self.chunks[place / CHUNK].swap_marks(place, SAVED);
     }
 
     /// The most that `insert` adds to [`bytes`](Self::bytes).
@@ -94,7 +129,8 @@ impl<S: Default> Entries<S> {
             if self.chunks.len() == self.chunks.capacity() {
                 self.chunks.reserve_exact(self.chunks.len().max(1));
             }
-            self.chunks.push(Chunk { entries: Vec::new(), due: Micros::NEVER });
+            let (entries, changed, shortened) = Default::default();
+            self.chunks.push(Chunk { entries, due: Micros::NEVER, changed, shortened });
         }
         let entries = &mut self.chunks[place / CHUNK].entries;
         entries.reserve_exact(growth);
@@ -106,17 +142,19 @@ impl<S: Default> Entries<S> {
         place
     }
 
-    pub(super) fn remove(&mut self, place: usize) -> Usage<S> {
+    pub(super) fn remove(&mut self, place: usize) -> Option<Taken<S>> {
         self.unlist(place);
-        let Some(mut entry) = self.pop() else { return Usage::default() };
+        let mut marks = self.chunks.last_mut()?.swap_marks(self.len - 1, SAVED);
+        let mut entry = self.pop()?;
         if place != self.len {
             self.index.relocate(entry.key.hash(), self.len, place);
             let chunk = &mut self.chunks[place / CHUNK];
             chunk.due = chunk.due.min(entry.usage.forget_at);
             std::mem::swap(&mut chunk.entries[place % CHUNK], &mut entry);
+            marks = chunk.swap_marks(place, marks);
         }
         self.index.fit(self.len);
-        entry.usage
+        Some(Taken { key: entry.key, usage: entry.usage, was_shortened: marks.1 })
     }
 
     /// Puts the `key` at `place` into another space, which must not have it. Its place stays the same.
@@ -135,14 +173,14 @@ impl<S: Default> Entries<S> {
         &mut self,
         now: Micros,
         dead: impl Fn(SpaceId, &Usage<S>) -> bool,
-        mut removed: impl FnMut(SpaceId, Usage<S>),
+        mut removed: impl FnMut(Taken<S>),
     ) -> usize {
         let Some(number) = self.chunks.iter().rposition(|chunk| chunk.due <= now) else { return 0 };
         let (first, count) = (number * CHUNK, self.chunks[number].entries.len());
         for place in (first..first + count).rev() {
             let (space, _) = self.key(place);
             if dead(space, self.usage(place)) {
-                removed(space, self.remove(place));
+                self.remove(place).into_iter().for_each(&mut removed);
             }
         }
         if let Some(chunk) = self.chunks.get_mut(number) {
@@ -162,11 +200,41 @@ impl<S: Default> Entries<S> {
         self.chunks.iter_mut().for_each(|chunk| chunk.due = Micros::ZERO);
     }
 
-    /// The next `count` places of a walk that has got down to `below`. Entries only ever move to lower
-    /// places, so such a walk sees every key that is there throughout.
-    pub(super) fn places_below(&self, below: usize, count: usize) -> Range<usize> {
-        let end = below.min(self.len);
-        end.saturating_sub(count)..end
+    /// Shows about `count` more places of a walk that has got down to the hash `below`. Returns the hash
+    /// to go on from. A key's hash never changes, so a key that is there throughout is met exactly once.
+    pub(super) fn walk(&self, below: u64, count: usize, show: impl FnMut(usize)) -> u64 {
+        let width = (count as u64 * Index::HASHES).div_ceil(self.len.max(1) as u64);
+        let from = below.saturating_sub(width);
+        self.index.places_within(from..below).for_each(show);
+        from
+    }
+
+    /// Marks as saved the changed entries of the next few chunks under the number `below`, and shows
+    /// those that need saving. Returns the number to go on from. Entries only ever move to lower places,
+    /// so going down misses none.
+    pub(super) fn take_changed(
+        &mut self,
+        below: u64,
+        now: Micros,
+        mut show: impl FnMut(usize),
+    ) -> u64 {
+        let (mut number, mut taken) = (below.min(self.chunks.len() as u64) as usize, 0);
+        while number > 0 && taken < CHUNK {
+            number -= 1;
+            let chunk = &mut self.chunks[number];
+            if chunk.changed.is_empty() {
+                continue;
+            }
+            let (changed, shortened) = (take(&mut chunk.changed), take(&mut chunk.shortened));
+            for at in (0..chunk.entries.len()).filter(|at| changed.has(*at)) {
+                taken += 1;
+                // Else it has expired, and so has whatever was saved of it.
+                if chunk.entries[at].usage.is_live(now) || shortened.has(at) {
+                    show(number * CHUNK + at);
+                }
+            }
+        }
+        number as u64
     }
 
     /// All the memory held here, apart from what the states have on the heap.
@@ -216,65 +284,4 @@ impl<S: Default> Entries<S> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::{HashMap, HashSet};
-
-    use super::*;
-    use crate::strategy::{Algorithm, TokenBucket};
-
-    fn sweep(table: &mut Entries<u64>, now: u64) {
-        let now = Micros::new(now);
-        while table.sweep_chunk(now, |_, usage| !usage.is_live(now), |_, _| {}) > 0 {}
-    }
-
-    #[test]
-    fn a_bucket_key_fills_one_cache_line() {
-        assert_eq!(size_of::<Entry<<TokenBucket as Algorithm>::State>>(), 64);
-    }
-
-    #[test]
-    fn agrees_with_a_plain_map_and_ends_up_empty() {
-        let mut random = fastrand::Rng::with_seed(3);
-        let (mut table, mut plain) = (Entries::<u64>::default(), HashMap::new());
-        for now in 1..20_000 {
-            let name = "k".repeat(random.usize(..40)) + &random.u8(..).to_string();
-            let key = Hashed::new(&name);
-            let [mut space, other] = [(); 2].map(|()| SpaceId(random.u32(..3) * 40_000));
-            let found = table.find(space, key);
-            let expected = plain.remove(&(space.0, name.clone()));
-            assert_eq!(found.map(|at| table.usage(at).forget_at), expected);
-            let granted = table.bytes() + table.growth(space, key);
-            let place = found.unwrap_or_else(|| table.insert(space, key));
-            assert!(table.bytes() <= granted);
-            if now % 5 == 0 && table.find(other, key).is_none() {
-                table.move_to(place, other, key);
-                space = other;
-            }
-            let forget_at = Micros::new(now + random.u64(1..900));
-            table.change(place, |usage| usage.forget_at = forget_at);
-            plain.insert((space.0, name), forget_at);
-            if now % 97 == 0 {
-                sweep(&mut table, now);
-                plain.retain(|_, forget_at| forget_at.get() > now);
-                assert_eq!(table.len, plain.len());
-            }
-        }
-        sweep(&mut table, 30_000);
-        assert_eq!((table.len, table.bytes()), (0, 0));
-    }
-
-    #[test]
-    fn a_walk_misses_no_key_while_others_are_removed() {
-        let (mut table, space) = (Entries::<u64>::default(), SpaceId(0));
-        (0..1000).for_each(|number| _ = table.insert(space, Hashed::new(&number.to_string())));
-        let (mut below, mut seen) = (usize::MAX, HashSet::new());
-        for doomed in (0..1000).step_by(10) {
-            let places = table.places_below(below, 10);
-            below = places.start;
-            seen.extend(places.map(|place| table.key(place).1.to_vec()));
-            table.remove(table.find(space, Hashed::new(&doomed.to_string())).unwrap());
-        }
-        assert_eq!(below, 0);
-        assert!((0..1000).all(|n| n % 10 == 0 || seen.contains(n.to_string().as_bytes())));
-    }
-}
+mod tests;

@@ -1,0 +1,106 @@
+//! The admin calls that are about a whole config file.
+
+use tokio_stream::{Stream, StreamExt};
+
+use crate::pieces::PIECE_BYTES;
+use crate::{Client, Error, proto};
+
+/// What loading a config file would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConfigDiff {
+    /// By policy, and then the checks.
+    pub changes: Vec<ConfigChange>,
+    /// One for each policy that would lose usage.
+    pub losses: Vec<UsageLoss>,
+}
+
+/// An entry that would be added, changed or removed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConfigChange {
+    /// Empty for a check, and `*` for the access list of every policy.
+    pub policy: String,
+    /// `policy`, `tier`, `override`, `access` or `check`.
+    pub kind: String,
+    /// That of the tier, the key or the check.
+    pub name: String,
+    /// The entry as it is, for people to read.
+    pub before: Option<String>,
+    /// The entry as it would be.
+    pub after: Option<String>,
+    /// Set if the policy's keys, or the override's, would lose their usage.
+    pub fate: Option<Fate>,
+}
+
+/// How a change loses usage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It cannot carry over, so the keys are as new.
+    StartedFresh,
+    /// It goes with its policy.
+    Dropped,
+}
+
+/// The usage that one policy would lose.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UsageLoss {
+    /// The policy's name.
+    pub policy: String,
+    /// How it would be lost.
+    pub fate: Fate,
+    /// How many keys would lose theirs, unless the shared store could not be scanned.
+    pub keys: Option<u64>,
+}
+
+impl Client {
+    /// The policies, tiers, overrides, checks and lasting access entries, as the parts of a config file.
+    pub async fn export_config(
+        &self,
+    ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
+        let request = proto::ExportConfigRequest {};
+        let pieces =
+            self.call_for_pieces(request, async |mut stub, it| stub.export_config(it).await);
+        Ok(pieces.await?.map(|piece| Ok(piece?.text)))
+    }
+
+    /// What loading a config file with this `text` would change. A fault in it is given under its `name`.
+    pub async fn diff_config(
+        &self,
+        name: &str,
+        text: impl Into<String>,
+    ) -> Result<ConfigDiff, Error> {
+        let (text, mut name, mut sent) = (text.into(), Some(name.to_owned()), 0);
+        let requests = tokio_stream::iter(std::iter::from_fn(move || {
+            let piece = &text[sent..text.floor_char_boundary(sent + PIECE_BYTES)];
+            sent += piece.len();
+            let name = name.take().or_else(|| (!piece.is_empty()).then(String::new))?;
+            Some(proto::DiffConfigRequest { text: piece.into(), name })
+        }));
+        let pieces =
+            self.call_for_pieces(requests, async |mut stub, it| stub.diff_config(it).await);
+        let (mut pieces, mut diff) = (pieces.await?, ConfigDiff::default());
+        while let Some(proto::DiffConfigResponse { changes, losses }) = pieces.try_next().await? {
+            diff.changes.extend(changes.into_iter().map(|it| {
+                let (fate, proto::ConfigChange { policy, kind, name, before, after, .. }) =
+                    (fate(it.fate), it);
+                ConfigChange { policy, kind, name, before, after, fate }
+            }));
+            diff.losses.extend(losses.into_iter().filter_map(|it| {
+                Some(UsageLoss { fate: fate(it.fate)?, policy: it.policy, keys: it.keys })
+            }));
+        }
+        Ok(diff)
+    }
+}
+
+/// One that is newer than this client still loses usage.
+fn fate(number: i32) -> Option<Fate> {
+    match proto::Fate::try_from(number) {
+        Ok(proto::Fate::Unspecified) => None,
+        Ok(proto::Fate::Dropped) => Some(Fate::Dropped),
+        Ok(proto::Fate::StartedFresh) | Err(_) => Some(Fate::StartedFresh),
+    }
+}

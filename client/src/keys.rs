@@ -1,0 +1,128 @@
+//! The admin calls that list keys: those that have usage, and those that are denied most.
+
+use std::time::Duration;
+
+use crate::admin::PAGE_SIZE;
+use crate::decision::duration;
+use crate::{Client, Error, ErrorKind, proto};
+
+/// Some of the keys that have usage.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyPage {
+    /// In no order. There may be none on a page that is not the last.
+    pub keys: Vec<KeyUsage>,
+    /// What to ask for the next page with, unless this is the last.
+    pub next: Option<String>,
+}
+
+/// How a key stands under its override, or else its policy's own config.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyUsage {
+    /// The policy's name.
+    pub policy: String,
+    /// Whoever is being limited.
+    pub key: String,
+    /// What it has used, rounded up.
+    pub used: u64,
+    /// The limit or capacity, rounded down.
+    pub limit: u64,
+    /// What its usage leaves of that.
+    pub remaining: u64,
+    /// The time until it is the same as a new key.
+    pub reset_after: Duration,
+}
+
+/// A key that was denied of late.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeniedKey {
+    /// The policy that denied it.
+    pub policy: String,
+    /// Whoever was limited.
+    pub key: String,
+    /// How often, shadow denials included.
+    pub denied: u64,
+}
+
+/// Who is being limited.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MostDenied {
+    /// The most denied first.
+    pub keys: Vec<DeniedKey>,
+    /// The shared store failed, and these are one daemon's keys alone.
+    pub degraded: bool,
+}
+
+impl Client {
+    /// A page of the keys of `policy`, or with `*` of every policy. They are as of the daemon's time, or
+    /// else `at` this time since the Unix epoch. For any but the first, give the `next` of the one before.
+    pub async fn list_keys(
+        &self,
+        policy: &str,
+        at: Option<Duration>,
+        page: Option<String>,
+    ) -> Result<KeyPage, Error> {
+        let request = proto::ListKeysRequest {
+            policy: policy.into(),
+            page_size: PAGE_SIZE,
+            page_token: page.unwrap_or_default(),
+            now_sec: at.map(|time| time.as_secs_f64()),
+        };
+        let page = self.call(request, async |mut stub, it| stub.list_keys(it).await).await?;
+        let keys = page.keys.into_iter().map(|it| KeyUsage {
+            used: it.used(),
+            limit: it.limit,
+            remaining: it.remaining(),
+            reset_after: duration(it.reset_after_sec),
+            policy: it.policy,
+            key: it.key,
+        });
+        Ok(KeyPage {
+            keys: keys.collect(),
+            next: Some(page.next_page_token).filter(|it| !it.is_empty()),
+        })
+    }
+
+    /// Up to `count` of the keys that this daemon denied most of late, under one policy or all.
+    pub async fn list_denied_keys(
+        &self,
+        policy: Option<&str>,
+        count: u32,
+    ) -> Result<Vec<DeniedKey>, Error> {
+        Ok(self.ask_denied(policy, count, false).await?.0.keys)
+    }
+
+    /// The same for this daemon or its whole `fleet`. Here a policy that does not exist is an error.
+    pub async fn most_denied(
+        &self,
+        policy: Option<&str>,
+        count: u32,
+        fleet: bool,
+    ) -> Result<MostDenied, Error> {
+        match self.ask_denied(policy, count, fleet).await? {
+            (denied, false) => Ok(denied),
+            (_, true) => Err(Error::new(
+                ErrorKind::NotFound,
+                format!("unknown policy {:?}", policy.unwrap_or("")),
+            )),
+        }
+    }
+
+    /// It also gives whether the policy is unknown.
+    async fn ask_denied(
+        &self,
+        policy: Option<&str>,
+        count: u32,
+        fleet: bool,
+    ) -> Result<(MostDenied, bool), Error> {
+        let request =
+            proto::ListDeniedKeysRequest { policy: policy.unwrap_or("").into(), count, fleet };
+        let proto::ListDeniedKeysResponse { keys, unknown_policy, degraded } =
+            self.call(request, async |mut stub, it| stub.list_denied_keys(it).await).await?;
+        let plain = |proto::DeniedKey { policy, key, denied }| DeniedKey { policy, key, denied };
+        Ok((MostDenied { keys: keys.into_iter().map(plain).collect(), degraded }, unknown_policy))
+    }
+}

@@ -1,0 +1,46 @@
+//! `Backup` and `Restore`.
+
+use std::pin::pin;
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tonic::{Request, Status, Streaming};
+
+use super::admin::open;
+use super::proto;
+use crate::error::Error;
+use crate::outlet::pieces_of;
+use crate::store::{BackupPiece, RestoreError, RestoreTerms, Store};
+
+pub(super) fn back_up(store: Store) -> impl Stream<Item = Result<proto::BackupResponse, Error>> {
+    pieces_of(|outlet| store.back_up(outlet)).map_ok(|BackupPiece { bytes, policies, keys }| {
+        proto::BackupResponse { data: bytes, policies: policies as u32, keys }
+    })
+}
+
+pub(super) async fn restore(
+    store: &Store,
+    request: Request<Streaming<proto::RestoreRequest>>,
+) -> Result<proto::RestoreResponse, Status> {
+    let (by, mut messages) = open(request);
+    let proto::RestoreRequest { data, replace, dry_run } =
+        messages.message().await?.unwrap_or_default();
+    let rest = messages.map_ok(|it| it.data).map_err(|status| Error::cut_short(status.message()));
+    let pieces = pin!(stream::iter([Ok(data)]).chain(rest));
+    let totals = store.restore(pieces, RestoreTerms { replace, dry_run }, by).await?;
+    Ok(proto::RestoreResponse {
+        policies: totals.policies as u32,
+        keys: totals.keys,
+        expired_keys: totals.expired,
+        left_out_keys: totals.left_out,
+    })
+}
+
+impl From<RestoreError> for Status {
+    fn from(error: RestoreError) -> Self {
+        match error {
+            RestoreError::HasUsage => Status::failed_precondition(error.to_string()),
+            RestoreError::TooLarge(_) => Status::resource_exhausted(error.to_string()),
+            RestoreError::Other(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The calls that list keys: those that have usage, and those that are denied most.
+
+use super::admin::size;
+use super::proto;
+use crate::error::Error;
+use crate::limiter::{Request, check_list_name};
+use crate::policy::EVERY_POLICY;
+use crate::service::Service;
+use crate::store::{Backing, KeyRow, Store, blocking};
+
+pub(super) async fn list(
+    store: &Store,
+    request: proto::ListKeysRequest,
+) -> Result<proto::ListKeysResponse, Error> {
+    let proto::ListKeysRequest { policy, page_size, page_token, now_sec } = request;
+    let policy = Some(check_list_name(&policy)?).filter(|name| *name != EVERY_POLICY);
+    // The time is checked as that of any key would be.
+    let time = store.limiter.check(&Request::new("key").at_secs(now_sec))?.ask.op.caller_time;
+    let (rows, next_page_token) =
+        store.list_keys(policy, time, size(page_size, 100), &page_token).await?;
+    let convert = |KeyRow { policy, key, used, limit, remaining, reset_after }| proto::KeyUsage {
+        policy: policy.into(),
+        key: key.into(),
+        used: Some(used),
+        limit,
+        remaining: Some(remaining),
+        reset_after_sec: reset_after.as_secs_f64(),
+    };
+    Ok(proto::ListKeysResponse {
+        keys: blocking(move || rows.into_iter().map(convert).collect()).await?,
+        next_page_token,
+    })
+}
+
+/// An outage is when this is most wanted, so it then answers for this daemon alone.
+pub(super) async fn list_denied(
+    Service { store, recorder }: &Service,
+    proto::ListDeniedKeysRequest { policy, count, fleet }: proto::ListDeniedKeysRequest,
+) -> Result<proto::ListDeniedKeysResponse, Error> {
+    let reports = match &store.backing {
+        Backing::Redis(store) if fleet => store.others_reports().await,
+        _ => Ok(Vec::new()),
+    };
+    let (observer, degraded) = (recorder.observer.clone(), reports.is_err());
+    let policy = Some(policy).filter(|name| !name.is_empty());
+    let is_known =
+        policy.as_ref().is_none_or(|name| store.limiter.memory.in_force().get(name).is_ok());
+    let denied =
+        blocking(move || observer.most_denied(policy.as_deref(), &reports.unwrap_or_default()));
+    let denied = denied.await?.into_iter().take(size(count, 10));
+    let keys: Vec<_> = denied
+        .map(|it| proto::DeniedKey { policy: it.policy, key: it.key, denied: it.count })
+        .collect();
+    // Another daemon may have Envoy rules that this one lacks.
+    Ok(proto::ListDeniedKeysResponse {
+        unknown_policy: !is_known && keys.is_empty(),
+        keys,
+        degraded,
+    })
+}
