@@ -2,13 +2,22 @@
 
 import sys
 
-from . import abuse, bounds, fleet, peers, production, proxies, quotas, release, unary
+from . import (
+    abuse,
+    bounds,
+    copies,
+    fleet,
+    folder,
+    peers,
+    production,
+    proxies,
+    quotas,
+    release,
+    unary,
+)
 
-BENCHMARKS = {
-    benchmark.__name__: benchmark
-    for module in (peers, production, quotas, abuse, proxies, fleet, release, unary, bounds)
-    for benchmark in module.BENCHMARKS
-}
+MODULES = (peers, production, folder, copies, quotas, abuse, proxies, fleet, release, unary, bounds)
+BENCHMARKS = {it.__name__: it for module in MODULES for it in module.BENCHMARKS}
 
 names = sys.argv[1:] or list(BENCHMARKS)
 if unknown := [name for name in names if name not in BENCHMARKS]:

@@ -1,28 +1,23 @@
-"""What overrides, metrics, the memory cap, sweeping and snapshots cost."""
+"""What overrides, metrics, the memory cap and sweeping cost."""
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from urllib.request import urlopen
 
 from .rig import (
     ROOMY,
     SCRATCH,
     Server,
     ask,
-    bench,
     fill,
-    find,
-    free_port,
     in_turn,
     limiterd,
-    load,
     rate,
     ratio,
     redis,
     show,
+    steady_p99,
     write,
 )
 
@@ -164,50 +159,26 @@ def flood() -> None:
         show("and 7 s after they expired", [(daemon.memory() - idle) / MIB], "MiB")
 
 
-def upkeep() -> None:
+def sweeping() -> None:
     """p99 of 5,000 calls a second, with 5,000,000 keys"""
 
     def p99(flags: str, settle: float = 0) -> float:
-        load(["rm", "-rf", str(SCRATCH / "state")])
         with limiterd(flags) as daemon:
             started = time.monotonic()
             fill(daemon, 5_000_000)
             time.sleep(max(0, started + settle - time.monotonic()))
-            report = bench(daemon, "--rate 5000 --keys 5000000 --duration 5s")
-            return float(report["latency_us"]["p99"])
+            return steady_p99(daemon, 5_000_000)
 
-    quiet, swept, saved = in_turn(
+    quiet, swept = in_turn(
         "µs",
         {
-            "nothing to sweep or save": partial(p99, ROOMY),
+            "nothing to sweep": partial(p99, ROOMY),
             "all the keys expire meanwhile": partial(
                 p99, "--set capacity=1000000,refillPerSec=0.15", 6
             ),
-            "snapshots": partial(p99, f"{ROOMY} --state-dir {SCRATCH / 'state'}"),
         },
     )
-    ratio("sweeping", swept / quiet, at_most=2)
-    ratio("snapshots", saved / quiet, at_most=2)
+    ratio("ratio", swept / quiet, at_most=2)
 
 
-def snapshot_lag() -> None:
-    """how much usage a crash could lose, with 5,000,000 keys under load"""
-    port = free_port()
-    flags = f"{ROOMY} --state-dir {SCRATCH / 'lag'} --metrics-listen 127.0.0.1:{port}"
-    with limiterd(flags) as daemon, ThreadPoolExecutor() as pool:
-        fill(daemon, 5_000_000)
-        time.sleep(5)
-        calls = pool.submit(bench, daemon, "--rate 5000 --keys 5000000 --duration 12s")
-        ages = []
-        while not calls.done():
-            with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
-                ages.append(
-                    float(find(r"\nlimiterd_snapshot_age_seconds (.*)", page.read().decode()))
-                )
-            time.sleep(0.05)
-        calls.result()
-        show("the snapshot", [(SCRATCH / "lag/usage").stat().st_size / MIB], "MiB")
-        ratio("its greatest age, in seconds", max(ages), at_most=5)
-
-
-BENCHMARKS = (overrides, loading, loading_peak, metrics, key_size, flood, upkeep, snapshot_lag)
+BENCHMARKS = (overrides, loading, loading_peak, metrics, key_size, flood, sweeping)

@@ -52,6 +52,11 @@ class Server:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(find(rf"{field}:\s+(\d+) kB", status)) * 1024
 
+    def reset_peak(self) -> int:
+        """Has VmHWM start again from the present memory, which it returns."""
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+        return self.memory()
+
     def processor_time(self) -> float:
         """In seconds, for all of its threads."""
         threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
@@ -116,6 +121,11 @@ def bench(daemon: Server, flags: str, cores: str = LOAD_CORE, strict: bool = Tru
 
 def rate(daemon: Server, flags: str) -> float:
     return float(bench(daemon, flags)["decisions_per_sec"])
+
+
+def steady_p99(daemon: Server, keys: int) -> float:
+    """In microseconds, of 5,000 calls a second for 5 s."""
+    return float(bench(daemon, f"--rate 5000 --keys {keys} --duration 5s")["latency_us"]["p99"])
 
 
 def fill(daemon: Server, keys: int, strict: bool = True) -> Any:
