@@ -165,10 +165,13 @@ impl Display for Difference<'_> {
             [None, after] => ("add", after.unwrap_or_default()),
         };
         match (policy.is_empty(), name.is_empty()) {
-            (_, true) => write!(f, "{verb} {kind} {policy}: {text}"),
-            (true, _) => write!(f, "{verb} {kind} {name}: {text}"),
-            _ => write!(f, "{verb} {kind} {name:?} of {policy}: {text}"),
+            (_, true) => write!(f, "{verb} {kind} {policy}"),
+            (true, _) => write!(f, "{verb} {kind} {name}"),
+            _ => write!(f, "{verb} {kind} {name:?} of {policy}"),
         }?;
+        if !text.is_empty() {
+            write!(f, ": {text}")?;
+        }
         f.write_str(match self.fate {
             None => "",
             Some(Fate::Dropped) => " [drops its keys]",
