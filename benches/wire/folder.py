@@ -29,7 +29,7 @@ from .rig import (
 
 KEYS = 5_000_000
 # No key expires during a run.
-LASTING = "--set capacity=1000000,refillPerSec=0.0001"
+LASTING = "--set capacity=10000,refillPerSec=0.0001"
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Saving:
 
     def start_compacting(self) -> None:
         """Changes keys until a compaction is just under way."""
-        fill(self.daemon, KEYS * 2 // 5)
+        fill(self.daemon, KEYS // 8)
         while not self.metric("state_compacting"):
             fill(self.daemon, KEYS // 50)
             time.sleep(1.5)
@@ -138,10 +138,12 @@ def folder_start() -> None:
     with filled("largest") as saving:
         live = saving.size()
         saving.start_compacting()
-        while saving.size() < 2.6 * live:
-            assert saving.metric("state_compacting")
+        # The same few keys change, so the folder grows until the others have all been copied.
+        while saving.metric("state_written_bytes_total") < 2.4 * live:
             fill(saving.daemon, KEYS // 100)
             time.sleep(1)
+        assert saving.metric("state_compacting")
+        show("the folder at its largest, beside the live data", [saving.size() / live], "")
 
     def start(name: str, program: str = LIMITERD) -> float:
         copy = SCRATCH / "copy"
@@ -157,12 +159,12 @@ def folder_start() -> None:
         {
             "the release": partial(start, "released", release),
             "each key saved once": partial(start, "new"),
-            "near the end of a compaction": partial(start, "largest"),
+            "at its largest": partial(start, "largest"),
             "migrating the release's folder": partial(start, "released"),
         },
     )
     ratio("saved once, beside the release", others[0] / released, at_most=1.5)
-    ratio("compacting, beside the release", others[1] / released, at_most=1.5)
+    ratio("at its largest, beside the release", others[1] / released, at_most=1.5)
 
 
 BENCHMARKS = (folder_writes, folder_latency, folder_flood, folder_start)

@@ -1,9 +1,10 @@
-//! What has changed since the state folder last asked.
+//! What the state folder asks of memory: the keys that have changed, and those that compaction must keep.
 
 use super::shard::{ShardState, shard_of};
 use super::walk::saving;
 use super::{Cursor, Memory, SavedKey};
-use crate::table::Hashed;
+use crate::strategy::Micros;
+use crate::table::{AnyUsage, Hashed, SpaceId, Table};
 
 impl Memory {
     /// Makes memory remember the keys that it removes. It must come before there are any keys.
@@ -44,14 +45,51 @@ impl Memory {
 
     /// Shows one key under its lock, with no usage if it is new. If there is no such policy, it shows nothing.
     pub(crate) fn look_up(&self, policy: &str, key: &[u8], show: impl FnOnce(SavedKey)) {
-        let (hashed, mut stored) = (Hashed::new(key), Vec::new());
+        let find: Find = |table, space, key, now| table.usage_of(space, key, now);
+        self.show_found(policy, key, find, &mut Vec::new(), show);
+    }
+
+    /// Lets `copy_once` show every key again.
+    pub(crate) fn forget_copies(&self) {
+        for shard in self.shards.iter() {
+            shard.state.lock().tables.within(None).for_each(|it| it.table.forget_copies());
+        }
+    }
+
+    /// Shows each of these `keys` as it stands now, unless it is new or has been shown before.
+    pub(crate) fn copy_once(&self, keys: &[SavedKey], mut show: impl FnMut(SavedKey)) {
+        let find: Find = |table, space, key, now| table.usage_to_copy(space, key, now);
+        let mut stored = Vec::new();
+        self.prefetch_saved(keys);
+        for SavedKey { policy, key, .. } in keys {
+            self.show_found(policy, key, find, &mut stored, |it| {
+                if !it.usage.is_empty() {
+                    show(it);
+                }
+            });
+        }
+    }
+
+    /// `stored` is room for the usage, which a caller with many keys can reuse.
+    fn show_found(
+        &self,
+        policy: &str,
+        key: &[u8],
+        find: Find,
+        stored: &mut Vec<u8>,
+        show: impl FnOnce(SavedKey),
+    ) {
+        let hashed = Hashed::new(key);
         let (mut state, now) = self.lock(&self.shards[shard_of(hashed)]);
         let ShardState { in_force, tables, .. } = &mut *state;
         let Ok(active) = in_force.get(policy) else { return };
         let mut tables = tables.within(Some(active.space.group));
-        let usage = tables.find_map(|it| it.table.usage_of(active.space.id, hashed, now.time));
-        if usage.is_none_or(|usage| usage.encode(&mut stored).is_some()) {
-            show(SavedKey { policy, label: active.entry.usage_label(key), key, usage: &stored });
+        let usage = tables.find_map(|it| find(&mut *it.table, active.space.id, hashed, now.time));
+        stored.clear();
+        if usage.is_none_or(|usage| usage.encode(stored).is_some()) {
+            show(SavedKey { policy, label: active.entry.usage_label(key), key, usage: stored });
         }
     }
 }
+
+type Find = for<'a> fn(&'a mut dyn Table, SpaceId, Hashed, Micros) -> Option<&'a dyn AnyUsage>;

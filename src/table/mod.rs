@@ -123,6 +123,11 @@ pub(crate) trait Table: Send {
     /// The usage of a key that is live.
     fn usage_of(&self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage>;
 
+    /// The same, but only once for each key, until `forget_copies`.
+    fn usage_to_copy(&mut self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage>;
+
+    fn forget_copies(&mut self);
+
     /// Moves a key, if it is here, to the space `to`. With none, it is forgotten.
     fn move_key(
         &mut self,

@@ -135,6 +135,16 @@ impl<A: Algorithm> Table for TypedTable<A> {
         usage.is_live(now).then_some(usage)
     }
 
+    fn usage_to_copy(&mut self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage> {
+        let place = self.entries.find(space, key)?;
+        let is_wanted = self.entries.usage(place).is_live(now) && self.entries.mark_copied(place);
+        is_wanted.then(|| self.entries.usage(place) as _)
+    }
+
+    fn forget_copies(&mut self) {
+        self.entries.forget_copies();
+    }
+
     fn move_key(
         &mut self,
         key: Hashed,

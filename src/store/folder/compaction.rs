@@ -1,121 +1,172 @@
-//! When to compact, and how fast.
+//! Getting rid of the segments from before some moment, once the live keys in them have been appended again.
 //!
-//! A compaction appends every live key again, and then removes the segments from before it began. It
-//! begins when one more save would take the segments past 1.5 times the live data, and copies 4 bytes for
-//! each that changes. So at its end they hold 1.5 + 1 + ¼ times as much, and a daemon that counts nothing
-//! writes nothing.
+//! It takes the oldest segment, copies from memory each key that is named there, and removes it. No key is
+//! copied twice, so the folder shrinks as it goes, and a restart loses little of the work. A rewrite is for
+//! segments that cannot be trusted: it copies all of memory, and then removes them together.
 
-use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
 
-const START_AT: f64 = 1.5;
-const COPIED_FOR_EACH_CHANGED: u64 = 4;
-/// What is copied in a second that has any change, so that a quiet daemon's compaction ends too.
-const LEAST_COPIED: u64 = 256 << 10;
-/// A compaction that would end above this goes at full speed. That happens when many keys expire.
-const HURRY_AT: f64 = 2.85;
-/// A folder this small is not worth compacting.
-const SLACK: f64 = (256 << 10) as f64;
+use itertools::Itertools;
 
-/// The bytes of live data for each byte of memory, as the last compaction found it. Knowing the live data
-/// exactly would take a walk through all of it.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Density(f64);
+use super::pace::{Density, Pace, Sizes};
+use super::usage_log::UsageLog;
+use crate::memory::{Cursor, IdCursor, Memory, Pacer, SavedKey};
+use crate::step::forget_at_of;
+use crate::store::record::{IDS, UsageRecords, read_usage};
+use crate::table::CHUNK;
 
-impl Default for Density {
-    /// That of token buckets with short keys.
-    fn default() -> Self {
-        Self(0.6)
-    }
+/// How long a compaction may keep the next second's changes waiting.
+const LONGEST_TURN: Duration = Duration::from_millis(800);
+
+pub(super) struct Compaction {
+    /// The first that stays.
+    first_segment: u64,
+    stage: Stage,
+    pub(super) is_rewrite: bool,
+    has_hurried: bool,
+    /// The bytes that its pace still allows. A frame is taken whole, which can leave a debt.
+    credit: i64,
+    copied: u64,
+    memory_at_start: usize,
 }
 
-impl Density {
-    pub(super) fn of(live_bytes: u64, memory_bytes: usize) -> Self {
-        if memory_bytes == 0 {
-            Self::default()
-        } else {
-            Self(live_bytes as f64 / memory_bytes as f64)
+enum Stage {
+    /// Request ids are all copied first, since memory marks none of them as copied.
+    Ids(IdCursor),
+    AllKeys(Cursor),
+    NextSegment,
+    /// Its number, and the frames that are left.
+    Segment(u64, VecDeque<Vec<u8>>),
+    Copied,
+}
+
+impl UsageLog {
+    /// Does the share of compaction that goes with a save of this many `changed` bytes.
+    pub(super) fn compact(&mut self, memory: &Memory, changed: u64) -> io::Result<()> {
+        let (on_disk, is_compacting) = (self.segments.bytes(), self.compaction.is_some());
+        let live = self.segments.density.live_bytes(memory.bytes_used());
+        let pace = Sizes { on_disk, live, changed, is_compacting }.pace();
+        if pace == Pace::Rest {
+            return Ok(());
         }
-    }
-
-    pub(super) fn live_bytes(self, memory_bytes: usize) -> u64 {
-        (self.0 * memory_bytes as f64) as u64
-    }
-}
-
-/// How things stand after one second's changes have been saved, in bytes.
-pub(super) struct Sizes {
-    pub(super) on_disk: u64,
-    pub(super) live: u64,
-    pub(super) changed: u64,
-    /// By the compaction that is under way, if one is.
-    pub(super) copied: Option<u64>,
-}
-
-impl Sizes {
-    /// How much to copy in this second.
-    pub(super) fn allowance(&self) -> u64 {
-        let Self { on_disk, live, changed, copied } = *self;
-        let is_above = |bytes: u64, times: f64| bytes as f64 > times * live as f64 + SLACK;
-        let at_the_end = on_disk.saturating_add(live.saturating_sub(copied.unwrap_or(0)));
-        // New keys leave no garbage, so the next save is taken to add no more of it than there is.
-        let after_next_save = on_disk + changed.min(on_disk.saturating_sub(live));
-        if is_above(at_the_end, HURRY_AT) {
-            u64::MAX
-        } else if changed > 0 && (copied.is_some() || is_above(after_next_save, START_AT)) {
-            (changed * COPIED_FOR_EACH_CHANGED).max(LEAST_COPIED)
-        } else {
-            0
+        if !is_compacting {
+            self.start_compaction(memory, false)?;
         }
+        if let Some(compaction) = &mut self.compaction {
+            compaction.has_hurried |= pace == Pace::Hurry;
+            compaction.credit = match pace {
+                Pace::Steady(bytes) => compaction.credit.min(0).saturating_add_unsigned(bytes),
+                _ => i64::MAX,
+            };
+        }
+        let started = Instant::now();
+        // With the usual pauses, a flood of calls on the same core would leave it too little time.
+        let speed = if pace == Pace::Hurry { 8 } else { 1 };
+        self.compact_while(memory, speed, |it| it.credit > 0 && started.elapsed() < LONGEST_TURN)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    pub(super) fn start_compaction(&mut self, memory: &Memory, is_rewrite: bool) -> io::Result<()> {
+        let first_segment = self.segments.start_next()?;
+        memory.forget_copies();
+        self.compaction = Some(Compaction {
+            first_segment,
+            stage: Stage::Ids(IdCursor::default()),
+            is_rewrite,
+            has_hurried: is_rewrite,
+            credit: 0,
+            copied: 0,
+            memory_at_start: memory.bytes_used(),
+        });
+        Ok(())
+    }
 
-    const LIVE: u64 = 200 << 20;
-
-    /// The most that is on disk in a day, and all that is written.
-    fn day_of(changed: u64) -> (u64, u64) {
-        let (mut sizes, mut most, mut written) =
-            (Sizes { on_disk: LIVE, live: LIVE, changed, copied: None }, 0, 0);
-        let mut at_its_start = 0;
-        for _ in 0..86_400 {
-            sizes.on_disk += changed;
-            let copy = sizes.allowance().min(LIVE - sizes.copied.unwrap_or(0));
-            if copy > 0 && sizes.copied.is_none() {
-                (at_its_start, sizes.copied) = (sizes.on_disk, Some(0));
+    /// Goes on with the compaction, if there is one, while it `may_go_on`. At a `speed` of 2 it pauses half
+    /// as often.
+    pub(super) fn compact_while(
+        &mut self,
+        memory: &Memory,
+        speed: usize,
+        may_go_on: impl Fn(&Compaction) -> bool,
+    ) -> io::Result<()> {
+        let mut pacer = Pacer::default();
+        while let Some(compaction) = self.compaction.as_mut().filter(|it| may_go_on(it)) {
+            let records = &mut self.unwritten;
+            let (count, bytes, mut read) = (records.count(), records.bytes().len(), 0);
+            match &mut compaction.stage {
+                Stage::Ids(at) => {
+                    let next = memory.walk_ids(*at, |digest, it| records.add_id(digest, it));
+                    compaction.stage =
+                        next.map(Stage::Ids).unwrap_or(match compaction.is_rewrite {
+                            true => Stage::AllKeys(Cursor::START),
+                            false => Stage::NextSegment,
+                        });
+                    pacer.after((records.count() - count) / speed);
+                }
+                Stage::AllKeys(at) => {
+                    let next = memory.walk(*at, CHUNK, |saved| records.add(saved));
+                    compaction.stage = next.map_or(Stage::Copied, Stage::AllKeys);
+                    pacer.after((records.count() - count) / speed);
+                }
+                Stage::NextSegment => {
+                    let oldest = self.segments.read_oldest(compaction.first_segment);
+                    self.needs_rewrite |= oldest.is_err();
+                    let unread =
+                        |cause| io::Error::other(format!("an old segment is lost: {cause:#}"));
+                    compaction.stage = oldest
+                        .map_err(unread)?
+                        .map_or(Stage::Copied, |(number, frames)| Stage::Segment(number, frames));
+                }
+                Stage::Segment(number, frames) => {
+                    let Some(frame) = frames.pop_front() else {
+                        let next = *number + 1;
+                        self.commit(memory)?;
+                        self.segments.keep_from(next)?;
+                        self.compaction.iter_mut().for_each(|it| it.stage = Stage::NextSegment);
+                        continue;
+                    };
+                    copy_keys_of(&frame, memory, records, |keys| pacer.after(keys / speed));
+                    read = frame.len();
+                }
+                Stage::Copied => return self.end_compaction(memory),
             }
-            (sizes.on_disk, sizes.copied) =
-                (sizes.on_disk + copy, sizes.copied.map(|it| it + copy));
-            (most, written) = (most.max(sizes.on_disk), written + changed + copy);
-            if sizes.copied.take_if(|copied| *copied == LIVE).is_some() {
-                sizes.on_disk -= at_its_start;
-            }
+            let copied = records.bytes().len() - bytes;
+            compaction.copied += copied as u64;
+            compaction.credit -= copied.max(read) as i64;
+            self.commit_if_full(memory)?;
         }
-        (most, written)
+        if self.unwritten.count() > 0 { self.commit(memory) } else { Ok(()) }
     }
 
-    #[test]
-    fn the_folder_and_the_writes_stay_in_proportion_at_any_rate() {
-        for changed in [0, 50, 50_000, 5_000_000, LIVE / 4, LIVE * 2 / 5, LIVE * 9 / 10] {
-            let (most, written) = day_of(changed);
-            assert!(
-                most < 3 * LIVE && written <= 5 * changed * 86_400,
-                "{changed}: {most} {written}"
-            );
-        }
+    fn end_compaction(&mut self, memory: &Memory) -> io::Result<()> {
+        self.commit(memory)?;
+        let Some(ended) = &self.compaction else { return Ok(()) };
+        // A slow one has not copied the keys that came while it ran, and those may be most of them. At its
+        // pace, what changed meanwhile is at most a fifth of what is left.
+        let least = if ended.has_hurried { 0 } else { self.segments.bytes() / 5 * 4 };
+        let memory_bytes = ended.memory_at_start.midpoint(memory.bytes_used());
+        self.segments.density = Density::of(ended.copied.max(least), memory_bytes);
+        self.segments.keep_from(ended.first_segment)?;
+        (self.compaction, self.compactions) = (None, self.compactions + 1);
+        Ok(())
     }
+}
 
-    #[test]
-    fn new_keys_start_no_compaction() {
-        assert_eq!(Sizes { on_disk: LIVE, live: LIVE, changed: LIVE, copied: None }.allowance(), 0);
-    }
-
-    #[test]
-    fn an_idle_daemon_copies_only_when_the_folder_is_too_large() {
-        let idle = |on_disk, copied| Sizes { on_disk, live: LIVE, changed: 0, copied }.allowance();
-        assert_eq!([idle(LIVE * 7 / 4, None), idle(LIVE * 9 / 4, Some(LIVE / 2))], [0, 0]);
-        assert_eq!(idle(3 * LIVE, None), u64::MAX);
+/// Adds to `records` the keys that a saved `frame` names, as they stand now. It tells `after` of each few.
+fn copy_keys_of(
+    frame: &[u8],
+    memory: &Memory,
+    records: &mut UsageRecords,
+    mut after: impl FnMut(usize),
+) {
+    let now = memory.now();
+    // If the key of a record that has expired is live again, a later record has it, or will.
+    let matters = |it: &SavedKey| it.policy != IDS && forget_at_of(it.usage) > Some(now);
+    for some in &read_usage(frame).map_while(Result::ok).chunks(CHUNK) {
+        let keys: Vec<_> = some.filter(matters).collect();
+        memory.copy_once(&keys, |saved| records.add(saved));
+        // Passing over a record is about an eighth of the work.
+        after(keys.len().max(CHUNK / 8));
     }
 }

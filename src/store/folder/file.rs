@@ -69,7 +69,8 @@ impl StateFile {
         })
     }
 
-    fn try_read(
+    /// The same, with only the cause in its error.
+    pub(super) fn try_read(
         path: &Path,
         mut show: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<Option<Self>> {

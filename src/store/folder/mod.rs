@@ -8,6 +8,7 @@ mod file;
 mod journal;
 mod lock;
 mod migration;
+mod pace;
 mod segments;
 mod stamp;
 mod usage_log;

@@ -3,15 +3,17 @@
 //! Only the last is written to. They are small, since the kernel holds up other work while it syncs or frees
 //! a large file. The list tells a segment that has gone missing from one that compaction has removed.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use anyhow::Context;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::compaction::Density;
 use super::file::{StateFile, UNFINISHED};
+use super::pace::Density;
 use super::stamp::Stamp;
 
 pub(super) const LIST: &str = "segments";
@@ -107,6 +109,17 @@ impl Segments {
         }
         self.make_open(number, file);
         Ok(number)
+    }
+
+    /// The number and the frames of the oldest segment, if it comes before the number `end`.
+    pub(super) fn read_oldest(&self, end: u64) -> anyhow::Result<Option<(u64, VecDeque<Vec<u8>>)>> {
+        let Some((number, _)) = self.all().next().filter(|it| it.0 < end) else { return Ok(None) };
+        let mut frames = VecDeque::new();
+        let file = StateFile::try_read(&self.path_of(number), |frame| {
+            frames.push_back(frame.to_vec());
+            Ok(())
+        });
+        file?.context("it is missing").map(|_| Some((number, frames)))
     }
 
     /// Lists the segments from the number `first` on, and removes all others.

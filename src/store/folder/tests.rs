@@ -8,18 +8,54 @@ fn open(path: &Path) -> Folder {
     Folder::open(path, limiter, Arc::default()).unwrap()
 }
 
+fn open_with_a_policy(path: &Path) -> Folder {
+    let (folder, to) = (open(path), Policy::new(TokenBucket::new(100.0, 0.00001).unwrap()));
+    folder.change(&Change::SetPolicy { policy: "default".into(), to }, |_| {}).unwrap();
+    folder
+}
+
+fn long_key(number: usize) -> String {
+    format!("{number:01000}")
+}
+
+fn spend(folder: &Folder, numbers: std::ops::Range<usize>) {
+    numbers.for_each(|it| assert!(folder.limiter.allow(&long_key(it), None).unwrap().allowed));
+}
+
 /// No caller could make so many in one second, but they pile up while the disk is full.
 #[test]
 fn more_resets_than_memory_keeps_a_list_of_are_saved_all_the_same() {
     let scratch = tempfile::tempdir().unwrap();
-    let (folder, keys) = (open(scratch.path()), (0..25_000).map(|it| format!("{it:01000}")));
-    let to = Policy::new(TokenBucket::new(5.0, 0.001).unwrap());
-    folder.change(&Change::SetPolicy { policy: "default".into(), to }, |_| {}).unwrap();
-    keys.clone().for_each(|key| _ = folder.limiter.decide(Request::new(&key)).unwrap());
+    let folder = open_with_a_policy(scratch.path());
+    spend(&folder, 0..25_000);
     folder.save().unwrap();
-    keys.skip(1).for_each(|key| folder.limiter.reset_key("", &key).unwrap());
+    (1..25_000).for_each(|key| folder.limiter.reset_key("", &long_key(key)).unwrap());
     folder.save().unwrap();
     assert_eq!(folder.figures().compactions, 1);
     drop(folder);
     assert_eq!(open(scratch.path()).limiter.key_count(), 1);
+}
+
+#[test]
+fn a_compaction_frees_segments_as_it_goes_and_restarts_leave_no_duplicates() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut folder = open_with_a_policy(scratch.path());
+    spend(&folder, 0..40_000);
+    folder.save().unwrap();
+    let (live, mut most) = (folder.figures().bytes, 0);
+    for round in 0..30 {
+        spend(&folder, 0..1000);
+        folder.save_and_compact().unwrap();
+        most = most.max(folder.figures().bytes);
+        if round < 10 && round % 3 == 2 {
+            assert!(folder.figures().is_compacting);
+            drop(folder);
+            folder = open(scratch.path());
+        }
+    }
+    assert!(folder.figures().compactions > 0 && most < 2 * live, "{most} of {live}");
+    drop(folder);
+    let limiter = open(scratch.path()).limiter;
+    let left = |key| limiter.decide(Request::new(&long_key(key)).cost(0)).unwrap().remaining;
+    assert_eq!((limiter.key_count(), [0, 1000, 39_999].map(left)), (40_000, [69, 99, 99]));
 }

@@ -1,48 +1,29 @@
 //! Saving usage: the keys that have changed are appended to the segments, where a key's last record holds.
 
 use std::io;
-use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use itertools::Itertools;
 
-use super::compaction::{Density, Sizes};
+use super::compaction::Compaction;
 use super::segments::Segments;
-use crate::memory::{Cursor, IdCursor, Memory, Pacer, SavedKey};
+use crate::memory::{Cursor, Memory, Pacer, SavedKey};
 use crate::store::hand_over::HandOver;
 use crate::store::record::{IDS, UsageRecords, read_usage};
 use crate::table::{CHUNK, Origin};
 
 /// About the most that is synced at once.
 const FRAME_BYTES: usize = 1 << 20;
-/// How long a compaction may keep the next second's changes waiting.
-const LONGEST_TURN: Duration = Duration::from_millis(800);
 
 pub(super) struct UsageLog {
     pub(super) segments: Segments,
     /// Taken from memory, and not yet on disk. If a write fails they stay here, and no more are taken.
-    unwritten: UsageRecords,
+    pub(super) unwritten: UsageRecords,
     /// Whether the segments may be wrong in some way that only writing all of memory can mend.
     pub(super) needs_rewrite: bool,
-    compaction: Option<Compaction>,
+    pub(super) compaction: Option<Compaction>,
     pub(super) bytes_written: u64,
     pub(super) compactions: u64,
-}
-
-struct Compaction {
-    first_segment: u64,
-    stage: Stage,
-    copied: u64,
-    memory_at_start: usize,
-    /// Whether it is for a rewrite, and so cannot wait.
-    is_urgent: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Stage {
-    Keys(Cursor),
-    Ids(IdCursor),
-    Copied,
 }
 
 /// Takes a saved frame into memory.
@@ -96,23 +77,8 @@ impl UsageLog {
         self.commit(memory)?;
         let changed = self.bytes_written - before;
         self.start_rewrite_if_needed(memory)?;
-        if self.compaction.as_ref().is_some_and(|it| it.is_urgent) {
-            self.copy_while(memory, |_| true)?;
-        }
+        self.compact_while(memory, 1, |it| it.is_rewrite)?;
         Ok(changed)
-    }
-
-    /// Does the share of compaction that goes with a save of this many `changed` bytes.
-    pub(super) fn compact(&mut self, memory: &Memory, changed: u64) -> io::Result<()> {
-        let (on_disk, live) =
-            (self.segments.bytes(), self.segments.density.live_bytes(memory.bytes_used()));
-        let copied = self.compaction.as_ref().map(|it| it.copied);
-        let allowance = Sizes { on_disk, live, changed, copied }.allowance();
-        if allowance > 0 && copied.is_none() {
-            self.start_compaction(memory, false)?;
-        }
-        let (until, started) = (allowance.saturating_add(copied.unwrap_or(0)), Instant::now());
-        self.copy_while(memory, |copied| copied < until && started.elapsed() < LONGEST_TURN)
     }
 
     /// Saves these keys under the labels that they are about to get. Nothing else may be saved until they
@@ -137,53 +103,12 @@ impl UsageLog {
         Ok(())
     }
 
-    fn start_compaction(&mut self, memory: &Memory, is_urgent: bool) -> io::Result<()> {
-        self.compaction = Some(Compaction {
-            first_segment: self.segments.start_next()?,
-            stage: Stage::Keys(Cursor::START),
-            copied: 0,
-            memory_at_start: memory.bytes_used(),
-            is_urgent,
-        });
-        Ok(())
-    }
-
-    /// Goes on with the compaction, if there is one, while it `may_go_on` with the bytes that it has copied.
-    fn copy_while(&mut self, memory: &Memory, may_go_on: impl Fn(u64) -> bool) -> io::Result<()> {
-        let mut pacer = Pacer::default();
-        while let Some(compaction) = self.compaction.as_mut().filter(|it| may_go_on(it.copied)) {
-            let records = &mut self.unwritten;
-            let (count, bytes) = (records.count(), records.bytes().len());
-            compaction.stage = match compaction.stage {
-                Stage::Keys(at) => memory
-                    .walk(at, CHUNK, |saved| records.add(saved))
-                    .map_or(Stage::Ids(IdCursor::default()), Stage::Keys),
-                Stage::Ids(at) => memory
-                    .walk_ids(at, |digest, stored| records.add_id(digest, stored))
-                    .map_or(Stage::Copied, Stage::Ids),
-                Stage::Copied => {
-                    let Compaction { first_segment, copied, memory_at_start, .. } = *compaction;
-                    self.commit(memory)?;
-                    self.segments.density =
-                        Density::of(copied, memory_at_start.midpoint(memory.bytes_used()));
-                    self.segments.keep_from(first_segment)?;
-                    (self.compaction, self.compactions) = (None, self.compactions + 1);
-                    return Ok(());
-                }
-            };
-            compaction.copied += (records.bytes().len() - bytes) as u64;
-            pacer.after(records.count() - count);
-            self.commit_if_full(memory)?;
-        }
-        if self.unwritten.count() > 0 { self.commit(memory) } else { Ok(()) }
-    }
-
-    fn commit_if_full(&mut self, memory: &Memory) -> io::Result<()> {
+    pub(super) fn commit_if_full(&mut self, memory: &Memory) -> io::Result<()> {
         if self.unwritten.bytes().len() >= FRAME_BYTES { self.commit(memory) } else { Ok(()) }
     }
 
     /// The new request ids go along, so that no count is saved without the id that stops it being counted again.
-    fn commit(&mut self, memory: &Memory) -> io::Result<()> {
+    pub(super) fn commit(&mut self, memory: &Memory) -> io::Result<()> {
         let mut pacer = Pacer::default();
         memory.take_new_ids(
             |digest, stored| self.unwritten.add_id(digest, stored),

@@ -15,8 +15,8 @@ use crate::strategy::Micros;
 
 /// Large enough that the list of chunks stays in the cache, and small enough to sweep at one go.
 pub(crate) const CHUNK: usize = 256;
-/// The marks of an entry that has not changed since it was saved.
-const SAVED: (bool, bool) = (false, false);
+/// The marks of an entry that is as it was loaded.
+const SAVED: [bool; 3] = [false; 3];
 
 struct Entry<S> {
     key: Key,
@@ -33,6 +33,8 @@ struct Chunk<S> {
     changed: Marks,
     /// Those of them that may now be forgotten sooner than their saved usage says, as after a refund.
     shortened: Marks,
+    /// The entries that the state folder's latest compaction has copied.
+    copied: Marks,
 }
 
 /// An entry that has been removed.
@@ -44,11 +46,13 @@ pub(super) struct Taken<S> {
 
 impl<S> Chunk<S> {
     /// Gives the entry at `place` these marks, and returns those that it had.
-    fn swap_marks(&mut self, place: usize, (changed, shortened): (bool, bool)) -> (bool, bool) {
-        let old = (self.changed.has(place), self.shortened.has(place));
-        self.changed.set(place, changed);
-        self.shortened.set(place, shortened);
-        old
+    fn swap_marks(&mut self, place: usize, mut new: [bool; 3]) -> [bool; 3] {
+        let all = [&mut self.changed, &mut self.shortened, &mut self.copied];
+        for (marks, is_marked) in all.into_iter().zip(&mut new) {
+            let was_marked = marks.has(place);
+            marks.set(place, std::mem::replace(is_marked, was_marked));
+        }
+        new
     }
 }
 
@@ -111,6 +115,18 @@ impl<S: Default> Entries<S> {
         self.chunks[place / CHUNK].swap_marks(place, SAVED);
     }
 
+    /// Returns whether it was not marked so already.
+    pub(super) fn mark_copied(&mut self, place: usize) -> bool {
+        let copied = &mut self.chunks[place / CHUNK].copied;
+        let is_first = !copied.has(place);
+        copied.set(place, true);
+        is_first
+    }
+
+    pub(super) fn forget_copies(&mut self) {
+        self.chunks.iter_mut().for_each(|chunk| chunk.copied = Marks::default());
+    }
+
     /// The most that `insert` adds to [`bytes`](Self::bytes).
     pub(super) fn growth(&self, space: SpaceId, key: Hashed) -> usize {
         let mut bytes = Key::heap_bytes(space, key.bytes)
@@ -129,8 +145,8 @@ impl<S: Default> Entries<S> {
             if self.chunks.len() == self.chunks.capacity() {
                 self.chunks.reserve_exact(self.chunks.len().max(1));
             }
-            let (entries, changed, shortened) = Default::default();
-            self.chunks.push(Chunk { entries, due: Micros::NEVER, changed, shortened });
+            let (entries, changed, shortened, copied) = Default::default();
+            self.chunks.push(Chunk { entries, due: Micros::NEVER, changed, shortened, copied });
         }
         let entries = &mut self.chunks[place / CHUNK].entries;
         entries.reserve_exact(growth);
@@ -154,7 +170,8 @@ impl<S: Default> Entries<S> {
             marks = chunk.swap_marks(place, marks);
         }
         self.index.fit(self.len);
-        Some(Taken { key: entry.key, usage: entry.usage, was_shortened: marks.1 })
+        let [_, was_shortened, _] = marks;
+        Some(Taken { key: entry.key, usage: entry.usage, was_shortened })
     }
 
     /// Puts the `key` at `place` into another space, which must not have it. Its place stays the same.
