@@ -70,6 +70,15 @@ impl Memory {
         }
     }
 
+    /// Shows some more of the keys that `copy_once` has not. Returns where to go on from, if anywhere.
+    pub(crate) fn copy_rest(&self, at: Cursor, show: impl FnMut(SavedKey)) -> Option<Cursor> {
+        self.visit_piece(
+            at,
+            |it, below, now, visit| it.take_uncopied(below, now, visit),
+            saving(show),
+        )
+    }
+
     /// `stored` is room for the usage, which a caller with many keys can reuse.
     fn show_found(
         &self,

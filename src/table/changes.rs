@@ -26,6 +26,11 @@ impl Marks {
     pub(super) fn is_empty(&self) -> bool {
         self.0 == Self::default().0
     }
+
+    /// Marks every place. Returns those that were not marked.
+    pub(super) fn fill(&mut self) -> Self {
+        Self(std::mem::replace(&mut self.0, [u64::MAX; CHUNK / 64]).map(|word| !word))
+    }
 }
 
 /// The keys that have gone while their saved usage may still be live. Unless that is overwritten, a

@@ -150,6 +150,9 @@ pub(crate) trait Table: Send {
     /// The same for about a [`CHUNK`] of the keys that have changed, which then count as saved.
     fn take_changed(&mut self, below: u64, now: Micros, visit: Visit) -> u64;
 
+    /// The same for the keys that `usage_to_copy` would still give.
+    fn take_uncopied(&mut self, below: u64, now: Micros, visit: Visit) -> u64;
+
     /// Starts to remember which keys are removed, or starts again. Returns those that it had remembered.
     fn take_removed(&mut self) -> Removed;
 

@@ -184,6 +184,13 @@ impl<A: Algorithm> Table for TypedTable<A> {
         below
     }
 
+    fn take_uncopied(&mut self, below: u64, now: Micros, visit: Visit) -> u64 {
+        let mut places = Vec::new();
+        let below = self.entries.take_uncopied(below, now, |place| places.push(place));
+        self.visit(places, visit);
+        below
+    }
+
     fn take_removed(&mut self) -> Removed {
         std::mem::take(self.removed.get_or_insert_default())
     }

@@ -1,8 +1,9 @@
 //! Getting rid of the segments from before some moment, once the live keys in them have been appended again.
 //!
 //! It takes the oldest segment, copies from memory each key that is named there, and removes it. No key is
-//! copied twice, so the folder shrinks as it goes, and a restart loses little of the work. A rewrite is for
-//! segments that cannot be trusted: it copies all of memory, and then removes them together.
+//! copied twice, so the folder does not grow by it, and a restart loses little of the work. In a hurry it
+//! copies the other keys straight from memory, which is several times as quick, and then removes the segments
+//! together. A rewrite does that from the start, for segments that cannot be trusted.
 
 use std::collections::VecDeque;
 use std::io;
@@ -35,10 +36,10 @@ pub(super) struct Compaction {
 enum Stage {
     /// Request ids are all copied first, since memory marks none of them as copied.
     Ids(IdCursor),
-    AllKeys(Cursor),
     NextSegment,
     /// Its number, and the frames that are left.
     Segment(u64, VecDeque<Vec<u8>>),
+    OtherKeys(Cursor),
     Copied,
 }
 
@@ -62,9 +63,7 @@ impl UsageLog {
             };
         }
         let started = Instant::now();
-        // With the usual pauses, a flood of calls on the same core would leave it too little time.
-        let speed = if pace == Pace::Hurry { 8 } else { 1 };
-        self.compact_while(memory, speed, |it| it.credit > 0 && started.elapsed() < LONGEST_TURN)
+        self.compact_while(memory, |it| it.credit > 0 && started.elapsed() < LONGEST_TURN)
     }
 
     pub(super) fn start_compaction(&mut self, memory: &Memory, is_rewrite: bool) -> io::Result<()> {
@@ -82,32 +81,29 @@ impl UsageLog {
         Ok(())
     }
 
-    /// Goes on with the compaction, if there is one, while it `may_go_on`. At a `speed` of 2 it pauses half
-    /// as often.
+    /// Goes on with the compaction, if there is one, while it `may_go_on`.
     pub(super) fn compact_while(
         &mut self,
         memory: &Memory,
-        speed: usize,
         may_go_on: impl Fn(&Compaction) -> bool,
     ) -> io::Result<()> {
-        let mut pacer = Pacer::default();
+        let mut pacer = Pacer::keeping_up();
         while let Some(compaction) = self.compaction.as_mut().filter(|it| may_go_on(it)) {
             let records = &mut self.unwritten;
             let (count, bytes, mut read) = (records.count(), records.bytes().len(), 0);
             match &mut compaction.stage {
                 Stage::Ids(at) => {
                     let next = memory.walk_ids(*at, |digest, it| records.add_id(digest, it));
-                    compaction.stage =
-                        next.map(Stage::Ids).unwrap_or(match compaction.is_rewrite {
-                            true => Stage::AllKeys(Cursor::START),
-                            false => Stage::NextSegment,
-                        });
-                    pacer.after((records.count() - count) / speed);
+                    compaction.stage = next.map_or(Stage::NextSegment, Stage::Ids);
+                    pacer.after(records.count() - count);
                 }
-                Stage::AllKeys(at) => {
-                    let next = memory.walk(*at, CHUNK, |saved| records.add(saved));
-                    compaction.stage = next.map_or(Stage::Copied, Stage::AllKeys);
-                    pacer.after((records.count() - count) / speed);
+                Stage::NextSegment | Stage::Segment(..) if compaction.has_hurried => {
+                    compaction.stage = Stage::OtherKeys(Cursor::START);
+                }
+                Stage::OtherKeys(at) => {
+                    let next = memory.copy_rest(*at, |saved| records.add(saved));
+                    compaction.stage = next.map_or(Stage::Copied, Stage::OtherKeys);
+                    pacer.after(records.count() - count);
                 }
                 Stage::NextSegment => {
                     let oldest = self.segments.read_oldest(compaction.first_segment);
@@ -126,7 +122,7 @@ impl UsageLog {
                         self.compaction.iter_mut().for_each(|it| it.stage = Stage::NextSegment);
                         continue;
                     };
-                    copy_keys_of(&frame, memory, records, |keys| pacer.after(keys / speed));
+                    copy_keys_of(&frame, memory, records, &mut pacer);
                     read = frame.len();
                 }
                 Stage::Copied => return self.end_compaction(memory),
@@ -153,13 +149,8 @@ impl UsageLog {
     }
 }
 
-/// Adds to `records` the keys that a saved `frame` names, as they stand now. It tells `after` of each few.
-fn copy_keys_of(
-    frame: &[u8],
-    memory: &Memory,
-    records: &mut UsageRecords,
-    mut after: impl FnMut(usize),
-) {
+/// Adds to `records` the keys that a saved `frame` names, as they stand now.
+fn copy_keys_of(frame: &[u8], memory: &Memory, records: &mut UsageRecords, pacer: &mut Pacer) {
     let now = memory.now();
     // If the key of a record that has expired is live again, a later record has it, or will.
     let matters = |it: &SavedKey| it.policy != IDS && forget_at_of(it.usage) > Some(now);
@@ -167,6 +158,6 @@ fn copy_keys_of(
         let keys: Vec<_> = some.filter(matters).collect();
         memory.copy_once(&keys, |saved| records.add(saved));
         // Passing over a record is about an eighth of the work.
-        after(keys.len().max(CHUNK / 8));
+        pacer.after(keys.len().max(CHUNK / 8));
     }
 }

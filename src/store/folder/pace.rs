@@ -10,8 +10,9 @@ const START_AT: f64 = 1.3;
 const BYTES_FOR_EACH_CHANGED: u64 = 6;
 /// For a second that has any change, so that a quiet daemon's compaction ends too.
 const LEAST_BYTES: u64 = 256 << 10;
-/// Above this, compaction goes at full speed. That happens when many keys expire, or under a flood.
-const HURRY_AT: f64 = 2.0;
+/// Above this, as when many keys expire or under a flood, compaction copies what is left at full speed.
+/// That adds up to the live data again, and leaves room for what changes meanwhile.
+const HURRY_AT: f64 = 1.6;
 /// A folder this small is not worth compacting.
 const SLACK: f64 = (256 << 10) as f64;
 
@@ -64,7 +65,7 @@ impl Sizes {
         let is_above = |bytes: u64, times: f64| bytes as f64 > times * live as f64 + SLACK;
         // New keys leave no garbage, so the next save is taken to add no more of it than there is.
         let after_next_save = on_disk + changed.min(on_disk.saturating_sub(live));
-        if is_above(on_disk, HURRY_AT) {
+        if is_above(after_next_save, HURRY_AT) {
             Pace::Hurry
         } else if changed > 0 && (is_compacting || is_above(after_next_save, START_AT)) {
             Pace::Steady((changed * BYTES_FOR_EACH_CHANGED).max(LEAST_BYTES))
@@ -87,8 +88,9 @@ mod tests {
             (120, 20, false, Pace::Steady(120 << 20)),
             (131, 1, false, Pace::Steady(6 << 20)),
             (110, 1, true, Pace::Steady(6 << 20)),
-            (190, 0, true, Pace::Rest),
-            (201, 0, false, Pace::Hurry),
+            (155, 0, true, Pace::Rest),
+            (150, 20, true, Pace::Hurry),
+            (161, 0, false, Pace::Hurry),
         ] {
             let [on_disk, live, changed] = [on_disk, 100, changed].map(|it: u64| it << 20);
             assert_eq!(Sizes { on_disk, live, changed, is_compacting }.pace(), pace, "{on_disk}");

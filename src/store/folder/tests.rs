@@ -40,22 +40,27 @@ fn more_resets_than_memory_keeps_a_list_of_are_saved_all_the_same() {
 fn a_compaction_frees_segments_as_it_goes_and_restarts_leave_no_duplicates() {
     let scratch = tempfile::tempdir().unwrap();
     let mut folder = open_with_a_policy(scratch.path());
-    spend(&folder, 0..40_000);
+    spend(&folder, 0..30_000);
     folder.save().unwrap();
-    let (live, mut most) = (folder.figures().bytes, 0);
-    for round in 0..30 {
-        spend(&folder, 0..1000);
+    // A rewrite learns how large the keys are on disk.
+    folder.usage.lock().needs_rewrite = true;
+    folder.save().unwrap();
+    let (live, mut most, mut restarts) = (folder.figures().bytes, 0, 0);
+    for round in 0..40 {
+        spend(&folder, 0..700);
         folder.save_and_compact().unwrap();
         most = most.max(folder.figures().bytes);
-        if round < 10 && round % 3 == 2 {
-            assert!(folder.figures().is_compacting);
+        if folder.figures().is_compacting && restarts < 2 && round % 3 == 0 {
             drop(folder);
-            folder = open(scratch.path());
+            (folder, restarts) = (open(scratch.path()), restarts + 1);
         }
     }
-    assert!(folder.figures().compactions > 0 && most < 2 * live, "{most} of {live}");
+    assert!(
+        restarts == 2 && folder.figures().compactions > 0 && most < 2 * live,
+        "{most} of {live}"
+    );
     drop(folder);
     let limiter = open(scratch.path()).limiter;
     let left = |key| limiter.decide(Request::new(&long_key(key)).cost(0)).unwrap().remaining;
-    assert_eq!((limiter.key_count(), [0, 1000, 39_999].map(left)), (40_000, [69, 99, 99]));
+    assert_eq!((limiter.key_count(), [0, 700, 29_999].map(left)), (30_000, [59, 99, 99]));
 }

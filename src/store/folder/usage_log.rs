@@ -13,7 +13,7 @@ use crate::store::record::{IDS, UsageRecords, read_usage};
 use crate::table::{CHUNK, Origin};
 
 /// About the most that is synced at once.
-const FRAME_BYTES: usize = 1 << 20;
+const FRAME_BYTES: usize = 2 << 20;
 
 pub(super) struct UsageLog {
     pub(super) segments: Segments,
@@ -60,7 +60,7 @@ impl UsageLog {
 
     /// Brings the segments up to the moment at which this was called. Returns the bytes that had changed.
     pub(super) fn save(&mut self, memory: &Memory) -> io::Result<u64> {
-        let (before, mut pacer) = (self.bytes_written, Pacer::default());
+        let (before, mut pacer) = (self.bytes_written, Pacer::keeping_up());
         // Segments that need a rewrite may include the open one, and have a wrong list.
         self.start_rewrite_if_needed(memory)?;
         self.write()?;
@@ -68,8 +68,7 @@ impl UsageLog {
         while let Some(at) = cursor {
             let count = self.unwritten.count();
             cursor = memory.take_changed(at, |saved| self.unwritten.add(saved));
-            // Far fewer pauses than other work takes, or a flood of changes would be saved too late.
-            pacer.after((self.unwritten.count() - count) / 4);
+            pacer.after(self.unwritten.count() - count);
             self.commit_if_full(memory)?;
         }
         // After the changed keys, since a sweep may remove one of those before its turn.
@@ -77,7 +76,7 @@ impl UsageLog {
         self.commit(memory)?;
         let changed = self.bytes_written - before;
         self.start_rewrite_if_needed(memory)?;
-        self.compact_while(memory, 1, |it| it.is_rewrite)?;
+        self.compact_while(memory, |it| it.is_rewrite)?;
         Ok(changed)
     }
 
@@ -109,10 +108,10 @@ impl UsageLog {
 
     /// The new request ids go along, so that no count is saved without the id that stops it being counted again.
     pub(super) fn commit(&mut self, memory: &Memory) -> io::Result<()> {
-        let mut pacer = Pacer::default();
+        let mut pacer = Pacer::keeping_up();
         memory.take_new_ids(
             |digest, stored| self.unwritten.add_id(digest, stored),
-            || pacer.after(CHUNK / 4),
+            || pacer.after(CHUNK),
         );
         self.write()
     }

@@ -254,6 +254,24 @@ impl<S: Default> Entries<S> {
         number as u64
     }
 
+    /// The same for the live entries that have not been copied, which it marks as copied.
+    pub(super) fn take_uncopied(
+        &mut self,
+        below: u64,
+        now: Micros,
+        show: impl FnMut(usize),
+    ) -> u64 {
+        let Some(number) = (below.min(self.chunks.len() as u64) as usize).checked_sub(1) else {
+            return 0;
+        };
+        let Chunk { entries, copied, .. } = &mut self.chunks[number];
+        let uncopied = copied.fill();
+        let places =
+            (0..entries.len()).filter(|at| uncopied.has(*at) && entries[*at].usage.is_live(now));
+        places.map(|at| number * CHUNK + at).for_each(show);
+        number as u64
+    }
+
     /// All the memory held here, apart from what the states have on the heap.
     pub(super) fn bytes(&self) -> usize {
         self.entry_capacity() * size_of::<Entry<S>>()
