@@ -1,21 +1,21 @@
 """What `backup`, `restore` and `keys` cost, and what they cost other callers."""
 
 import subprocess
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 from .folder import LASTING
-from .production import MIB, millis
+from .production import MIB
 from .rig import (
     LIMITERD,
     LOAD_CORE,
+    ROUNDS,
     SCRATCH,
     Server,
     fill,
     find,
-    in_turn,
     limiterd,
     ratio,
     redis,
@@ -34,23 +34,35 @@ def command_for(daemon: Server, command: str) -> list[str]:
     return [*place, LIMITERD, *words, "--addr", daemon.address]
 
 
-def run(daemon: Server, command: str) -> None:
-    subprocess.run(command_for(daemon, command), stdout=subprocess.DEVNULL, check=True)
-
-
-def peak_of(daemon: Server, command: str) -> int:
-    """The command's own memory, in bytes."""
+def run(daemon: Server, command: str) -> int:
+    """Returns the command's peak memory, in bytes."""
     timed = ["/usr/bin/time", "-f", "peak %M", *command_for(daemon, command)]
     report = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
     return int(find(r"peak (\d+)", report.stderr.decode())) * 1024
 
 
-def p99_during(daemon: Server, keys: int, command: str) -> float:
+def one_round(small: Server, large: Server, keys: int, command: str) -> dict[str, float]:
+    def timed(daemon: Server) -> tuple[int, float]:
+        started = time.perf_counter()
+        return run(daemon, command), time.perf_counter() - started
+
+    before = large.reset_peak()
+    (small_peak, small_time), (large_peak, large_time) = timed(small), timed(large)
+    daemon_peak = large.memory("VmHWM") - before
+    alone = steady_p99(large, keys)
     with ThreadPoolExecutor() as pool:
-        p99 = pool.submit(steady_p99, daemon, keys)
-        while not p99.done():
-            run(daemon, command)
-        return p99.result()
+        again = pool.submit(run, large, command)
+        meanwhile = steady_p99(large, keys, max(1, int(large_time)))
+        again.result()
+    return {
+        "seconds for a tenth of the keys": small_time,
+        "seconds for all": large_time,
+        "µs at p99 for others, alone": alone,
+        "µs meanwhile": meanwhile,
+        "MiB for the command, for a tenth": small_peak / MIB,
+        "MiB for all": large_peak / MIB,
+        "MiB more for the daemon": daemon_peak / MIB,
+    }
 
 
 @contextmanager
@@ -65,22 +77,11 @@ def holding(keys: int, on_a_store: bool) -> Iterator[Server]:
 def measure(keys: int, on_a_store: bool) -> None:
     with holding(keys // 10, on_a_store) as small, holding(keys, on_a_store) as large:
         for command in COMMANDS:
-            name, sizes = command.split()[0], {keys // 10: small, keys: large}
-            for count, daemon in sizes.items():
-                before = daemon.reset_peak()
-                show(f"{name} of {count:,}: its peak", [peak_of(daemon, command) / MIB], "MiB")
-                show("the daemon's, above before", [(daemon.memory("VmHWM") - before) / MIB], "MiB")
-            runs = {f"{k:,} keys": partial(run, v, command) for k, v in sizes.items()}
-            few, many = in_turn("ms", {k: partial(millis, v) for k, v in runs.items()})
-            ratio("ratio", many / few, at_most=13)
-            alone, beside = in_turn(
-                "µs",
-                {
-                    "other callers' p99 alone": partial(steady_p99, large, keys),
-                    f"during {name}": partial(p99_during, large, keys, command),
-                },
-            )
-            ratio("ratio", beside / alone, at_most=3)
+            print(f" {command.split()[0]}")
+            rounds = [one_round(small, large, keys, command) for _ in range(ROUNDS)]
+            medians = [show(name, [it[name] for it in rounds], "") for name in rounds[0]]
+            ratio("time beside a tenth's", medians[1] / medians[0], at_most=13)
+            ratio("p99 beside that alone", medians[3] / medians[2], at_most=3)
 
 
 def copies() -> None:

@@ -123,9 +123,10 @@ def rate(daemon: Server, flags: str) -> float:
     return float(bench(daemon, flags)["decisions_per_sec"])
 
 
-def steady_p99(daemon: Server, keys: int) -> float:
-    """In microseconds, of 5,000 calls a second for 5 s."""
-    return float(bench(daemon, f"--rate 5000 --keys {keys} --duration 5s")["latency_us"]["p99"])
+def steady_p99(daemon: Server, keys: int, seconds: int = 5) -> float:
+    """In microseconds, of 5,000 calls a second."""
+    report = bench(daemon, f"--rate 5000 --keys {keys} --duration {seconds}s")
+    return float(report["latency_us"]["p99"])
 
 
 def fill(daemon: Server, keys: int, strict: bool = True) -> Any:

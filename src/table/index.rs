@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+/// A walk has 4,096 blocks, so one holds 19 keys when a daemon has 5,000,000.
+const BLOCK_BITS: u32 = 12;
+
 /// Linear probing. A slot is 0 if empty, and else the hash's low half above the place plus one.
 #[derive(Clone, Default)]
 pub(crate) struct Index {
@@ -29,8 +32,22 @@ impl Index {
         }
     }
 
+    /// The places on a `stretch` of a walk through all hashes.
+    ///
+    /// The walk takes blocks of hashes in bit-reversed order. Keys that were listed in the order of their
+    /// hashes, and then inserted again as a restore does, would pile up in one run and take quadratic time.
+    pub(crate) fn places_along(&self, stretch: Range<u64>) -> impl Iterator<Item = usize> {
+        let is_whole = stretch == (0..Self::HASHES);
+        let size = if is_whole { Self::HASHES } else { Self::HASHES >> BLOCK_BITS };
+        (stretch.start / size..stretch.end.div_ceil(size)).flat_map(move |number| {
+            let block = (number.reverse_bits() >> (u64::BITS - BLOCK_BITS)) * size;
+            let within = |at: u64| block + at.saturating_sub(number * size).min(size);
+            self.places_within(within(stretch.start)..within(stretch.end))
+        })
+    }
+
     /// The places whose keys have that part of their hash within `hashes`.
-    pub(crate) fn places_within(&self, hashes: Range<u64>) -> impl Iterator<Item = usize> {
+    fn places_within(&self, hashes: Range<u64>) -> impl Iterator<Item = usize> {
         let [first, last] =
             [hashes.start, hashes.end.saturating_sub(1)].map(|it| self.home(it << 32));
         let (before, from_first) = self.slots.split_at(first);

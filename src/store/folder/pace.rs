@@ -2,7 +2,7 @@
 //!
 //! A compaction begins when one more save would take the segments past 1.3 times the live data. It goes
 //! through 6 bytes of them for each that changes, and frees at least as much as it copies. So they stay
-//! under about 1.5 times as much, which keeps a start quick, and a daemon that counts nothing writes nothing.
+//! under 1.5 times as much, which keeps a start quick, and a daemon that counts nothing writes nothing.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ const BYTES_FOR_EACH_CHANGED: u64 = 6;
 const LEAST_BYTES: u64 = 256 << 10;
 /// Above this, as when many keys expire or under a flood, compaction copies what is left at full speed.
 /// That adds up to the live data again, and leaves room for what changes meanwhile.
-const HURRY_AT: f64 = 1.6;
+const HURRY_AT: f64 = 1.5;
 /// A folder this small is not worth compacting.
 const SLACK: f64 = (256 << 10) as f64;
 
@@ -88,9 +88,9 @@ mod tests {
             (120, 20, false, Pace::Steady(120 << 20)),
             (131, 1, false, Pace::Steady(6 << 20)),
             (110, 1, true, Pace::Steady(6 << 20)),
-            (155, 0, true, Pace::Rest),
-            (150, 20, true, Pace::Hurry),
-            (161, 0, false, Pace::Hurry),
+            (145, 0, true, Pace::Rest),
+            (140, 20, true, Pace::Hurry),
+            (151, 0, false, Pace::Hurry),
         ] {
             let [on_disk, live, changed] = [on_disk, 100, changed].map(|it: u64| it << 20);
             assert_eq!(Sizes { on_disk, live, changed, is_compacting }.pace(), pace, "{on_disk}");

@@ -217,12 +217,13 @@ impl<S: Default> Entries<S> {
         self.chunks.iter_mut().for_each(|chunk| chunk.due = Micros::ZERO);
     }
 
-    /// Shows about `count` more places of a walk that has got down to the hash `below`. Returns the hash
-    /// to go on from. A key's hash never changes, so a key that is there throughout is met exactly once.
+    /// Shows about `count` more places of a walk that has got down to `below`, in the index's order for
+    /// walks. Returns where to go on from. A key's hash never changes, so a key that is there throughout is
+    /// met exactly once.
     pub(super) fn walk(&self, below: u64, count: usize, show: impl FnMut(usize)) -> u64 {
         let width = (count as u64 * Index::HASHES).div_ceil(self.len.max(1) as u64);
         let from = below.saturating_sub(width);
-        self.index.places_within(from..below).for_each(show);
+        self.index.places_along(from..below).for_each(show);
         from
     }
 

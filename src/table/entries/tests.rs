@@ -97,3 +97,13 @@ fn marks_follow_their_entries() {
         }
     }
 }
+
+#[test]
+fn a_walk_spreads_over_the_hashes_so_that_its_keys_can_be_inserted_in_that_order() {
+    let (mut table, mut sixteenths) = (Entries::<u64>::default(), HashSet::new());
+    (0..20_000).for_each(|number| _ = table.insert(SPACE, Hashed::new(&number.to_string())));
+    table.walk(Index::HASHES, 1000, |place| {
+        sixteenths.insert(table.entry(place).key.hash() as u32 >> 28);
+    });
+    assert_eq!(sixteenths.len(), 16);
+}
