@@ -34,10 +34,11 @@ impl Mixed {
     fn assert_nothing_was_forbidden(&self) {
         for server in &self.store.servers {
             let denied = format!("{:?}", server.ask::<Vec<redis::Value>>("ACL LOG 1000"));
-            // The release sends CLIENT SETINFO, and does not mind the answer.
+            // The release sends CLIENT SETINFO, and does not mind the answer. A load goes on without SCAN,
+            // which only counts the keys that it drops.
             assert_eq!(
                 denied.matches("\"object\"").count(),
-                denied.matches("\"client|setinfo\"").count(),
+                denied.matches("\"client|setinfo\"").count() + denied.matches("\"scan\"").count(),
                 "{denied}"
             );
         }

@@ -90,9 +90,10 @@ async fn call(raw: &Raw, path: &str, headers: &[(&str, &str)], body: [&[u8]; 2])
 }
 
 async fn counts(daemon: &Daemon) -> Vec<String> {
-    let is_count = |line: &&str| line.contains("decisions_total") || line.contains("refused_");
-    // The release has no exempt keys to count.
-    let is_count = |line: &&str| is_count(line) && !line.contains("exempt_");
+    let is_count =
+        |line: &&str| line.contains("decisions_total") || line.contains("refused_requests");
+    // The release starts no series at 0, and has no exempt keys to count.
+    let is_count = |line: &&str| is_count(line) && !line.starts_with('#') && !line.ends_with(" 0");
     let mut counts: Vec<_> =
         daemon.get("/metrics").await.lines().filter(is_count).map(Into::into).collect();
     counts.sort();
