@@ -14,8 +14,6 @@ use crate::store::record::UsageRecords;
 use crate::text::Quoted;
 
 const KEYS_IN_A_TRIP: usize = 64;
-/// A value outlives its usage by this, as the values that decisions write do.
-const SLACK: Duration = Duration::from_secs(1);
 
 impl Fleet {
     /// As [`Store::scan`](crate::store::Store::scan). A key can be met twice, if the store shrinks its table.
@@ -41,7 +39,7 @@ impl Fleet {
                         Some(forget_at) => {
                             let Stored(value) = Stored::new(Contents { token, forget_at, usage });
                             let lifetime =
-                                (Duration::from(forget_at - now) + SLACK).as_millis() as u64;
+                                (Duration::from(forget_at - now) + link.slack()).as_millis() as u64;
                             redis::cmd("SET")
                                 .arg(&*name)
                                 .arg(&*value)

@@ -127,6 +127,11 @@ impl Link {
         }
     }
 
+    /// How long a stored value outlives its usage, so that a call which is on its way still finds it.
+    pub(in crate::store::redis) fn slack(&self) -> Duration {
+        self.timeout + Duration::from_secs(1)
+    }
+
     pub(super) fn side_patience(&self) -> Duration {
         POLICY_PATIENCE.max(self.timeout)
     }

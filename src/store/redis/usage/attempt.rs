@@ -19,7 +19,7 @@ use crate::strategy::Micros;
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
     pub(super) now: Now,
-    /// How long Redis keeps a key past the time it is new, to cover an exchange in flight.
+    /// How long Redis keeps a key past the time it is new.
     pub(super) slack: Duration,
     /// For every value that is written. One exchange writes a key once, so they can share it.
     pub(super) token: Token,

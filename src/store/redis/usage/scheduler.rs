@@ -1,7 +1,5 @@
 //! The one task that takes jobs to the store, and answers them from what comes back.
 
-use std::time::Duration;
-
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use itertools::Itertools;
@@ -78,7 +76,7 @@ impl Scheduler<'_> {
         let replay_grace = limiter.options().replay_grace;
         Terms {
             now: Now { time: clock.now(), replay_grace, last_step_back: Micros::ZERO },
-            slack: link.timeout + Duration::from_secs(1),
+            slack: link.slack(),
             token: fastrand::u64(..).to_le_bytes(),
         }
     }
