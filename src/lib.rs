@@ -52,6 +52,8 @@ mod server;
 #[cfg(feature = "daemon")]
 mod service;
 #[cfg(feature = "daemon")]
+mod simulate;
+#[cfg(feature = "daemon")]
 mod store;
 
 #[cfg(feature = "daemon")]

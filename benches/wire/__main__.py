@@ -13,10 +13,14 @@ from . import (
     proxies,
     quotas,
     release,
+    simulate,
     unary,
 )
 
-MODULES = (peers, production, folder, copies, quotas, abuse, proxies, fleet, release, unary, bounds)
+MODULES = (
+    *(peers, production, folder, copies, quotas, abuse, proxies),
+    *(fleet, release, unary, bounds, simulate),
+)
 BENCHMARKS = {it.__name__: it for module in MODULES for it in module.BENCHMARKS}
 
 names = sys.argv[1:] or list(BENCHMARKS)

@@ -1,7 +1,8 @@
 //! Checks: from the request that an end user made of a web site, to a verdict on it.
 //!
 //! A check is a named list of limits in the policy file. Each says which requests it is for, and makes a
-//! key of their parts. Nothing here knows how the request was heard of; `server/web` asks for proxies.
+//! key of their parts. Nothing here knows how the request was heard of: `server/web` asks for proxies, and
+//! `simulate` for the lines of a log.
 
 mod named;
 mod part;
@@ -17,7 +18,7 @@ use smol_str::SmolStr;
 
 pub(crate) use named::{Checks, ChecksByName, differences};
 use part::Reading;
-pub(crate) use part::{Part, Visit};
+pub(crate) use part::{FORWARDED_FOR, Part, Visit, hops_in};
 pub(crate) use path::Prefix;
 pub(crate) use template::Template;
 
@@ -30,7 +31,7 @@ use crate::strategy::Micros;
 pub(crate) const DEFAULT_DENY_STATUS: u16 = 429;
 
 /// A list with an item for each limit. Most requests meet only a few.
-type Few<T> = SmallVec<[T; 2]>;
+pub(crate) type Few<T> = SmallVec<[T; 2]>;
 
 #[derive(Debug)]
 pub(crate) struct Check {
@@ -73,17 +74,40 @@ pub(crate) enum Refusal {
 }
 
 /// A limit that a request has met, with what it made of that request.
-struct Met<'a> {
+pub(crate) struct Met<'a> {
+    /// The limit's place in its check.
+    pub(crate) place: usize,
     limit: &'a Limit,
-    key: Cow<'a, str>,
-    tier: Cow<'a, str>,
+    pub(crate) key: Cow<'a, str>,
+    pub(crate) tier: Cow<'a, str>,
 }
 
 impl Check {
-    /// What a policy's name means as a check's.
-    fn of_policy(policy: &str) -> Self {
-        let limits = vec![Limit::new(policy.into(), Template::ip())];
+    /// What a policy's name means as a check's, with [`Template::ip`] as the `key`.
+    pub(crate) fn of_policy(policy: &str, key: Template) -> Self {
+        let limits = vec![Limit::new(policy.into(), key)];
         Self { deny_status: DEFAULT_DENY_STATUS, trusted_proxies: Vec::new(), limits }
+    }
+
+    /// The parts of a request that it may read. One can come more than once.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = Part> {
+        let hops = (!self.trusted_proxies.is_empty()).then_some(Part::Header(FORWARDED_FOR));
+        self.limits.iter().flat_map(Limit::parts).chain(hops)
+    }
+
+    /// The limits that are for `visit`, each with its key.
+    pub(crate) fn meet<'a>(&'a self, visit: &'a impl Visit) -> Result<Few<Met<'a>>, Refusal> {
+        let (reading, mut met) =
+            (Reading { visit, trusted_proxies: &self.trusted_proxies }, Few::new());
+        for (place, limit) in self.limits.iter().enumerate() {
+            match limit.meet(place, &reading) {
+                Ok(Some(it)) => met.push(it),
+                Ok(None) => {}
+                Err(Refusal::MissingValue) if limit.skips_missing => {}
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        Ok(met)
     }
 
     /// Decides the limits that `visit` meets, all or nothing.
@@ -92,14 +116,7 @@ impl Check {
         service: &Service,
         visit: &impl Visit,
     ) -> Result<Verdict, Refusal> {
-        let (reading, mut met) =
-            (Reading { visit, trusted_proxies: &self.trusted_proxies }, Few::new());
-        for limit in &self.limits {
-            match limit.meet(&reading) {
-                Err(Refusal::MissingValue) if limit.skips_missing => {}
-                outcome => met.extend(outcome?),
-            }
-        }
+        let met = self.meet(visit)?;
         let requests: Few<_> = met.iter().map(Met::request).collect();
         match &*requests {
             [] => Ok(Verdict { allowed: true, delay: Micros::ZERO, headers: Headers::default() }),
@@ -137,7 +154,18 @@ impl Limit {
         }
     }
 
-    fn meet<'a>(&'a self, reading: &Reading<'a, impl Visit>) -> Result<Option<Met<'a>>, Refusal> {
+    fn parts(&self) -> impl Iterator<Item = Part> {
+        let method = (!self.methods.is_empty()).then_some(Part::Method);
+        let path = self.path_prefix.is_some().then_some(Part::Path);
+        let templates = self.tier.iter().chain([&self.key]);
+        templates.flat_map(Template::parts).cloned().chain(method).chain(path)
+    }
+
+    fn meet<'a>(
+        &'a self,
+        place: usize,
+        reading: &Reading<'a, impl Visit>,
+    ) -> Result<Option<Met<'a>>, Refusal> {
         let by_method = (!self.methods.is_empty()).then(|| {
             let method = reading.part(&Part::Method)?;
             Ok::<_, Refusal>(self.methods.iter().any(|it| it.as_bytes() == &*method))
@@ -152,13 +180,13 @@ impl Limit {
         let key = self.key.key(reading, self.hash)?;
         let tier = self.tier.as_ref().and_then(|it| it.key(reading, false).ok());
         let tier = tier.filter(|name| check_tier(name).is_ok()).unwrap_or_default();
-        Ok(Some(Met { limit: self, key, tier }))
+        Ok(Some(Met { place, limit: self, key, tier }))
     }
 }
 
 impl Met<'_> {
-    fn request(&self) -> Request<'_> {
-        let Self { limit, key, tier } = self;
+    pub(crate) fn request(&self) -> Request<'_> {
+        let Self { limit, key, tier, .. } = self;
         Request::new(key).policy(&limit.policy).tier(tier).cost(limit.cost).without_lease()
     }
 }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use super::{Check, Refusal, Verdict, Visit};
+use super::{Check, Refusal, Template, Verdict, Visit};
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::observe::Output;
@@ -63,7 +63,9 @@ impl Checks {
             let in_force = self.in_force.load();
             let check = match in_force.get(name) {
                 Some(check) => check,
-                None if is_policy(&service.store.limiter, name) => &Check::of_policy(name),
+                None if is_policy(&service.store.limiter, name) => {
+                    &Check::of_policy(name, Template::ip())
+                }
                 None => {
                     self.unknown_names.fetch_add(1, Relaxed);
                     return None;

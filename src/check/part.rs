@@ -1,12 +1,15 @@
 //! The parts of an end user's request, each in the one spelling that keys and matches use.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use http::HeaderName;
 use itertools::Itertools;
 
 use super::{Refusal, path};
 use crate::policy::Range;
+
+pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// An end user's request, as someone has reported it.
 pub(crate) trait Visit {
@@ -24,6 +27,37 @@ pub(crate) enum Part {
     Host,
     Path,
     Header(HeaderName),
+}
+
+impl Part {
+    pub(crate) const NAMES: [&str; 5] = ["ip", "method", "host", "path", "header.NAME"];
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        match name.strip_prefix("header.") {
+            Some(header) => header.parse().ok().map(Self::Header),
+            None => [Self::Ip, Self::Method, Self::Host, Self::Path]
+                .into_iter()
+                .find(|it| it.to_string() == name),
+        }
+    }
+}
+
+/// Its name.
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip => f.write_str("ip"),
+            Self::Method => f.write_str("method"),
+            Self::Host => f.write_str("host"),
+            Self::Path => f.write_str("path"),
+            Self::Header(name) => write!(f, "header.{name}"),
+        }
+    }
+}
+
+/// The addresses in one line of `X-Forwarded-For`, the nearest first.
+pub(crate) fn hops_in(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.rsplit(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty())
 }
 
 /// A visit, with the proxies whose word is taken for where it came from.

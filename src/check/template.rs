@@ -12,16 +12,10 @@ use super::{Part, Refusal, Visit};
 use crate::limiter::MAX_KEY_BYTES;
 use crate::text::{Quoted, did_you_mean};
 
-const NAMED: [(&str, Part); 4] = [
-    ("{ip}", Part::Ip),
-    ("{method}", Part::Method),
-    ("{host}", Part::Host),
-    ("{path}", Part::Path),
-];
 /// What stands in for a value that cannot be a key starts with this, and then has its digest.
 const STAND_IN: &str = "#sha256:";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Template {
     text: Cow<'static, str>,
     start: String,
@@ -57,12 +51,9 @@ impl FromStr for Template {
 }
 
 fn placeholder(name: &str) -> Result<Part, String> {
-    let written = format!("{{{name}}}");
-    let header = || Some(Part::Header(name.strip_prefix("header.")?.parse().ok()?));
-    let named = NAMED.into_iter().find(|(name, _)| *name == written).map(|(_, part)| part);
-    named.or_else(header).ok_or_else(|| {
-        let known = [&NAMED.map(|(name, _)| name)[..], &["{header.NAME}"]].concat();
-        let hint = did_you_mean(&written, known.iter().copied());
+    Part::named(name).ok_or_else(|| {
+        let (written, known) = (format!("{{{name}}}"), Part::NAMES.map(|it| format!("{{{it}}}")));
+        let hint = did_you_mean(&written, known.iter().map(String::as_str));
         format!(
             "has the unknown placeholder {}{hint}; there are {}",
             Quoted(&written),
@@ -73,13 +64,17 @@ fn placeholder(name: &str) -> Result<Part, String> {
 
 impl Template {
     /// The key that is the end user's address.
-    pub(super) fn ip() -> Self {
+    pub(crate) fn ip() -> Self {
         Self { text: "{ip}".into(), start: String::new(), pieces: vec![(Part::Ip, String::new())] }
     }
 
     /// As it was written.
     pub(crate) fn text(&self) -> &str {
         &self.text
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.pieces.iter().map(|(part, _)| part)
     }
 
     /// It is always a valid key of a text policy, whatever the values are.

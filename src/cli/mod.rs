@@ -19,6 +19,7 @@ mod remote;
 mod run;
 mod serve;
 mod settings;
+mod simulate;
 mod tiers;
 mod top;
 mod usage;
@@ -28,6 +29,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use itertools::Itertools;
 use limiter_client::Access;
 
 use crate::rule::Registry;
@@ -111,6 +113,8 @@ enum Command {
     Check(check::Check),
     /// Show which of Envoy's rules a descriptor matches; exit 0 if one does, 1 if none
     Explain(explain::Explain),
+    /// Try limits on an access log, with no daemon: who would have been denied, and when?
+    Simulate(Box<simulate::Simulate>),
     /// Load a daemon, and print decisions a second and latency
     Bench(bench::Flags),
     /// Print a shell's completion script
@@ -143,7 +147,10 @@ pub fn run_cli(registry: Registry) -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        _ = writeln!(io::stderr(), "limiterd: {error:#}");
+        // Some errors end with their cause, and also give it as their source.
+        let causes =
+            error.chain().map(ToString::to_string).dedup_by(|outer, it| outer.ends_with(it));
+        _ = writeln!(io::stderr(), "limiterd: {}", causes.format(": "));
         ExitCode::from(EXIT_ERROR)
     })
 }
@@ -185,6 +192,7 @@ impl Command {
             Self::Backup(command) => command.run().await?,
             Self::Restore(command) => command.run().await?,
             Self::Check(command) => command.run(&registry)?,
+            Self::Simulate(command) => command.run(&registry)?,
             Self::Bench(flags) => bench::run(flags).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -20,6 +20,11 @@ pub(super) fn bytes(doing: &'static str, total: u64) -> ProgressBar {
     start(doing, "{msg} {wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left", Some(total))
 }
 
+/// Counts bytes that have no known end.
+pub(super) fn endless_bytes(doing: &'static str) -> ProgressBar {
+    start(doing, "{spinner} {msg}: {binary_bytes}, {elapsed}", None)
+}
+
 /// For work whose size is not known.
 pub(super) async fn during<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);

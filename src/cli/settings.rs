@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Context;
 use limiter_client::Client;
 
 use crate::config::text::number;
 use crate::error::Error;
-use crate::rule::Values;
-use crate::strategy::spells;
+use crate::rule::{Registry, Rule, Values};
+use crate::strategy::{Algorithm, TokenBucket, spells};
+
+pub(super) const DEFAULT_STRATEGY: &str = TokenBucket::NAME;
 
 /// A name, and its value as it was typed.
 pub(super) type Setting = (String, String);
@@ -42,6 +45,20 @@ pub(super) async fn values_for(
     strategies.retain(|it| strategy.is_none_or(|name| it.name == name));
     let options = || strategies.iter().flat_map(|it| &it.options);
     Ok(values(settings, |name| options().any(|option| spells(name, &option.name)))?)
+}
+
+/// The rule that `--strategy` and `--set` give. `--set` alone adjusts the default strategy's numbers.
+pub(super) fn rule(
+    strategy: Option<&str>,
+    settings: &[Setting],
+    registry: &Registry,
+) -> anyhow::Result<Rule> {
+    let default = Rule::new(TokenBucket::new(10.0, 1.0)?);
+    let name = strategy.unwrap_or(DEFAULT_STRATEGY);
+    let base = if name == default.name() { default.values() } else { Values::default() };
+    values(settings, |it| registry.has_option(name, it))
+        .and_then(|given| registry.rule_of(name, &given.over(base)))
+        .context("--strategy and --set")
 }
 
 /// Each value after a space.

@@ -22,6 +22,7 @@ pub(crate) use headers::Headers;
 pub use inspect::KeyView;
 pub use request::Request;
 pub(crate) use request::{MAX_KEY_BYTES, check_key, check_name, check_policy, check_tier};
+pub(crate) use screen::group_of;
 pub(crate) use screened::Screened;
 pub(crate) use usage::{MAX_BATCH, check_batch_size};
 

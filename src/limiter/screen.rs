@@ -30,6 +30,11 @@ pub(super) fn normalise(
     Ok((Some(located.range), group))
 }
 
+/// The name of the group that `key` was counted under for this `answer`, unless it is that name already.
+pub(crate) fn group_of(key: &str, answer: &Answer) -> Option<RangeText> {
+    answer.group_prefix.and_then(|len| Some(Range::address(key)?.widened_to(len).text()))
+}
+
 /// The call as a storage takes it.
 #[inline(always)]
 pub(super) fn in_group<'a>(call: &Call<'a>, group: &'a Option<Group>) -> Call<'a> {

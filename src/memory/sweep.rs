@@ -31,10 +31,15 @@ impl Memory {
         self.sweep_ids(|ids| pacer.after(ids));
     }
 
+    /// Frees the same keys with no pause, for a limiter whose only caller is the one that sweeps.
+    pub(crate) fn sweep_at_once(&self) {
+        self.sweep_all(|_| {});
+    }
+
     /// Frees at once the keys that a change has started fresh, for a limiter that may never be swept.
     pub(crate) fn free_retired_keys(&self) {
         if self.spaces.write().recycle() {
-            self.sweep_all(|_| {});
+            self.sweep_at_once();
         }
     }
 

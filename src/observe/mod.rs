@@ -18,9 +18,8 @@ use parking_lot::Mutex;
 pub(crate) use export::{Output, metrics};
 
 use crate::error::Error;
-use crate::limiter::{Limiter, Request};
-use crate::policy::Range;
-use crate::step::{Action, Answer, Reason};
+use crate::limiter::{Limiter, Request, group_of};
+use crate::step::{Action, Answer};
 use crate::strategy::Micros;
 use counts::Counts;
 use denial_log::DenialLog;
@@ -142,11 +141,9 @@ impl Recorder {
             decided += 1;
             match answer {
                 Ok(answer) => {
-                    if is_limited(answer) {
+                    if answer.is_limited() {
                         let now = *now.get_or_insert_with(|| self.observer.limiter.memory.now());
-                        let group = answer
-                            .group_prefix
-                            .and_then(|len| Some(Range::address(key)?.widened_to(len).text()));
+                        let group = group_of(key, answer);
                         tally.denied.add(policy, group.as_deref().unwrap_or(key), now);
                         if let Some(log) = &self.observer.denial_log {
                             tally.unlogged_denials += u64::from(!log.try_log(policy, key, answer));
@@ -166,13 +163,5 @@ impl Recorder {
             tally.latency[bucket.min(LATENCY_BUCKETS)] += decided;
             tally.latency_nanos = tally.latency_nanos.wrapping_add(nanos.saturating_mul(decided));
         }
-    }
-}
-
-/// A key whose batch was denied for another's sake is not being limited.
-fn is_limited(answer: &Answer) -> bool {
-    match answer.reason {
-        None | Some(Reason::BatchDenied) => false,
-        Some(_) => !answer.allowed || answer.shadow,
     }
 }

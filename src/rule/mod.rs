@@ -154,6 +154,11 @@ impl Rule {
         self.algorithm.info().paces
     }
 
+    /// See [`Algorithm::LIMIT_ONLY_CAPS`].
+    pub(crate) fn limit_only_caps(&self) -> bool {
+        self.algorithm.info().limit_only_caps
+    }
+
     /// Whether it can put a key in a block, where even a cost of 0 is denied.
     pub(crate) fn blocks(&self) -> bool {
         self.algorithm.blocks()

@@ -13,6 +13,7 @@ pub(crate) struct StrategyInfo {
     pub(crate) description: &'static str,
     pub(crate) names: ConfigNames,
     pub(super) paces: bool,
+    pub(super) limit_only_caps: bool,
     build: fn(&Config) -> Result<Rule, ConfigError>,
 }
 
@@ -23,6 +24,7 @@ impl StrategyInfo {
             description: A::DESCRIPTION,
             names: ConfigNames::of::<A>(),
             paces: A::PACES,
+            limit_only_caps: A::LIMIT_ONLY_CAPS,
             build: |config| A::from_config(config).map(Rule::new),
         }
     }
@@ -88,6 +90,11 @@ impl Registry {
 
     pub(crate) fn rule_of(&self, name: &str, values: &Values) -> Result<Rule, Error> {
         self.rule_with_options(name, values.numbers(), values.options())
+    }
+
+    /// What the strategy `name` calls its limit, if it has such a number.
+    pub(crate) fn limit_name(&self, name: &str) -> Option<&'static str> {
+        self.0.get(name)?.names.numbers().find(|it| ["limit", "capacity"].contains(it))
     }
 
     /// Whether the strategy `name` has an option that is spelled so.

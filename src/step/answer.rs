@@ -69,6 +69,15 @@ impl Answer {
         !self.allowed && self.reason != Some(Reason::BatchDenied)
     }
 
+    /// Whether its key is held back, or would be but for shadow. One whose batch was denied for another's sake
+    /// is not.
+    pub(crate) fn is_limited(&self) -> bool {
+        match self.reason {
+            None | Some(Reason::BatchDenied) => false,
+            Some(_) => !self.allowed || self.shadow,
+        }
+    }
+
     /// Adds to an inspection's answer the leases that `list` gives for the time of its decision.
     #[cold]
     pub(crate) fn add_leases(&mut self, list: impl FnOnce(Micros) -> Vec<Lease>) {

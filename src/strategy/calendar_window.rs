@@ -164,6 +164,7 @@ impl Algorithm for CalendarWindow {
             .with_default("2001-01-01")
             .per_request(|local| anchor(local).map(drop)),
     ];
+    const LIMIT_ONLY_CAPS: bool = true;
     const SCRIPT: Option<Script<Self>> = Some(Script {
         source: include_str!("calendar_window.lua"),
         numbers: |it, time| {

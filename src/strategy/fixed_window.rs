@@ -23,6 +23,7 @@ impl Algorithm for FixedWindow {
     const NAME: &str = "fixed-window";
     const DESCRIPTION: &str = "Allows limit in each windowSec, aligned to Unix time 0; twice that can pass around a boundary.";
     const PARAMETERS: &[&str] = window::PARAMETERS;
+    const LIMIT_ONLY_CAPS: bool = true;
     const SCRIPT: Option<Script<Self>> = Some(Script {
         source: include_str!("fixed_window.lua"),
         numbers: |it, _| it.0.script_numbers(),

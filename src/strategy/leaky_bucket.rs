@@ -17,6 +17,7 @@ impl Algorithm for LeakyBucket {
     const DESCRIPTION: &str = "Paces: queues up to capacity, and gives each request the delay that spaces them at leakPerSec.";
     const PARAMETERS: &[&str] = &["capacity", "leakPerSec"];
     const PACES: bool = true;
+    const LIMIT_ONLY_CAPS: bool = true;
     const SCRIPT: Option<Script<Self>> =
         Some(Script { source: include_str!("bucket.lua"), numbers: |it, _| it.0.script_numbers() });
 

@@ -74,6 +74,10 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     const OPTIONS: &'static [TextOption] = &[];
     /// Whether it hands out time slots. Such an algorithm refuses refunds.
     const PACES: bool = false;
+    /// Whether its limit is only a cap, with no say in how usage is counted. The most that a key ever used is
+    /// then the least limit that never denies it, which `simulate` can find in one pass.
+    #[doc(hidden)]
+    const LIMIT_ONLY_CAPS: bool = false;
     /// Its counting in Lua, for a shared store. Only built-in algorithms can have this.
     #[doc(hidden)]
     const SCRIPT: Option<Script<Self>> = None;

@@ -46,6 +46,7 @@ impl Algorithm for SlidingWindowCounter {
     const NAME: &str = "sliding-window-counter";
     const DESCRIPTION: &str = "Allows about limit in any windowSec, by weighing the previous fixed window; two counts a key.";
     const PARAMETERS: &[&str] = window::PARAMETERS;
+    const LIMIT_ONLY_CAPS: bool = true;
     const SCRIPT: Option<Script<Self>> = Some(Script {
         source: include_str!("sliding_window_counter.lua"),
         numbers: |it, _| it.0.script_numbers(),

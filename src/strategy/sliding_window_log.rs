@@ -79,6 +79,7 @@ impl Algorithm for SlidingWindowLog {
     const DESCRIPTION: &str =
         "Allows limit in any windowSec, exactly; memory grows with the requests in the window.";
     const PARAMETERS: &[&str] = window::PARAMETERS;
+    const LIMIT_ONLY_CAPS: bool = true;
     const SCRIPT: Option<Script<Self>> = Some(Script {
         source: include_str!("sliding_window_log.lua"),
         numbers: |it, _| it.0.script_numbers(),

@@ -16,6 +16,7 @@ impl Algorithm for TokenBucket {
     const NAME: &str = "token-bucket";
     const DESCRIPTION: &str = "Allows a burst of capacity, then refillPerSec each second.";
     const PARAMETERS: &[&str] = &["capacity", "refillPerSec"];
+    const LIMIT_ONLY_CAPS: bool = true;
     const SCRIPT: Option<Script<Self>> =
         Some(Script { source: include_str!("bucket.lua"), numbers: |it, _| it.0.script_numbers() });
 

@@ -24,6 +24,7 @@ mod retries;
 mod robustness;
 mod run;
 mod security;
+mod simulate;
 mod state_folder;
 mod support;
 mod web;

@@ -10,13 +10,11 @@ use crate::cli::settings;
 use crate::config::{ConfigFile, read_config};
 use crate::limiter::Limiter;
 use crate::observe::Observer;
-use crate::policy::{Change, DEFAULT_POLICY, PolicyFile};
-use crate::rule::{Registry, Rule, Values};
+use crate::policy::Change;
 use crate::store::{
     Author, Backing, CredentialFiles, Credentials, Fleet, FleetOptions, Folder, LinkOptions, Store,
     StoreClock, StoreUrl,
 };
-use crate::strategy::{Algorithm, TokenBucket};
 
 /// Opens the store, and applies the config file or the flags that stand in for one.
 pub(super) async fn open(
@@ -70,22 +68,8 @@ fn file_reader(flags: &Flags, limiter: Arc<Limiter>) -> anyhow::Result<ReadConfi
     if let Some(path) = flags.config.clone() {
         return Ok(Arc::new(move || read_config(&path, limiter.registry())));
     }
-    let rule = default_rule(flags, limiter.registry())?;
-    Ok(Arc::new(move || {
-        let policies = PolicyFile::of_one(DEFAULT_POLICY, rule.clone())?;
-        Ok(ConfigFile { policies, checks: Default::default() })
-    }))
-}
-
-/// `--set` alone adjusts the default strategy's numbers.
-fn default_rule(flags: &Flags, registry: &Registry) -> anyhow::Result<Rule> {
-    let default = Rule::new(TokenBucket::new(10.0, 1.0)?);
-    let name = flags.strategy.as_deref().unwrap_or(TokenBucket::NAME);
-    let base = if name == default.name() { default.values() } else { Values::default() };
-    let given = settings::values(&flags.set, |it| registry.has_option(name, it));
-    given
-        .and_then(|given| registry.rule_of(name, &given.over(base)))
-        .context("--strategy and --set")
+    let rule = settings::rule(flags.strategy.as_deref(), &flags.set, limiter.registry())?;
+    Ok(Arc::new(move || Ok(ConfigFile::of_one(rule.clone())?)))
 }
 
 fn link_options(flags: &Flags, url: &str, observer: &Arc<Observer>) -> anyhow::Result<LinkOptions> {

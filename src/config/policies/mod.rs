@@ -19,7 +19,8 @@ use crate::files;
 use crate::intern::Interner;
 use crate::limiter::{check_key, check_policy, check_tier};
 use crate::policy::{
-    FilePolicy, KeyType, OnStoreError, Policy, PolicyFile, check_id_ttl, check_tier_count,
+    DEFAULT_POLICY, FilePolicy, KeyType, OnStoreError, Policy, PolicyFile, check_id_ttl,
+    check_tier_count,
 };
 use crate::rule::{Registry, Rule, Values};
 use crate::strategy::ConfigError;
@@ -34,6 +35,16 @@ pub(crate) struct ConfigFile {
     pub(crate) policies: PolicyFile,
     /// What is only this daemon's.
     pub(crate) checks: ChecksByName,
+}
+
+impl ConfigFile {
+    /// What flags stand for: only the default policy, with this `rule`.
+    pub(crate) fn of_one(rule: Rule) -> Result<Self, Error> {
+        Ok(Self {
+            policies: PolicyFile::of_one(DEFAULT_POLICY, rule)?,
+            checks: ChecksByName::new(),
+        })
+    }
 }
 
 pub(crate) fn read_config(path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {

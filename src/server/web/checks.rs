@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use super::plain;
-use crate::check::{Part, Refusal, Verdict, Visit};
+use crate::check::{FORWARDED_FOR, Part, Refusal, Verdict, Visit, hops_in};
 use crate::limiter::Headers;
 use crate::policy::Range;
 use crate::server::router::Router;
@@ -23,7 +23,6 @@ pub(super) const PATH: &str = "/check/";
 /// `Authorization` is the end user's.
 const TOKEN: HeaderName = HeaderName::from_static("x-limiterd-token");
 const REFUSAL: HeaderName = HeaderName::from_static("x-limiterd-refusal");
-const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
@@ -60,9 +59,8 @@ impl Visit for Forwarded<'_> {
     }
 
     fn hops(&self) -> impl Iterator<Item = &[u8]> {
-        let lines = self.headers.get_all(FOR).into_iter().rev();
-        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
-        entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty())
+        let lines = self.headers.get_all(FORWARDED_FOR).into_iter().rev();
+        lines.flat_map(|line| hops_in(line.as_bytes()))
     }
 }
 

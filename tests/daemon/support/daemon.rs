@@ -1,7 +1,7 @@
 use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
@@ -37,7 +37,19 @@ pub(crate) struct Finished {
 }
 
 pub(crate) fn run(arguments: &[&str]) -> Finished {
-    let output = limiterd().args(arguments).output().unwrap();
+    run_with_input(arguments, b"")
+}
+
+pub(crate) fn run_with_input(arguments: &[&str], input: &[u8]) -> Finished {
+    let mut command = limiterd();
+    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        // The command may end without reading it all.
+        scope.spawn(move || _ = pipe.write_all(input));
+        child.wait_with_output().unwrap()
+    });
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished {
         code: output.status.code().unwrap(),

@@ -15,7 +15,9 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::redis::{Deployment, Redis};
 pub(crate) use certificates::Authority;
-pub(crate) use daemon::{Daemon, Finished, example, limiterd, released_limiterd, run};
+pub(crate) use daemon::{
+    Daemon, Finished, example, limiterd, released_limiterd, run, run_with_input,
+};
 pub(crate) use raw::*;
 pub(crate) use relay::Relay;
 pub(crate) use rpc::*;

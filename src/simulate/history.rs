@@ -1,0 +1,43 @@
+//! One key's requests, tried again under other rules with the same step that the limiter takes.
+
+use super::replay::When;
+use crate::limiter::Options;
+use crate::rule::Rule;
+use crate::step::{Ask, Now, Op};
+use crate::strategy::Micros;
+
+pub(super) type History = Vec<Request>;
+
+pub(super) struct Request {
+    pub(super) when: When,
+    /// The place of its rule among a policy's own and its tiers'.
+    pub(super) rule: usize,
+}
+
+/// A policy's rules under one limit.
+pub(super) struct Retrial {
+    rules: Vec<Rule>,
+    cost: u64,
+    replay_grace: Micros,
+}
+
+impl Retrial {
+    pub(super) fn new(rules: Vec<Rule>, cost: u64) -> Self {
+        Self { rules, cost, replay_grace: Options::default().replay_grace }
+    }
+
+    pub(super) fn denies_any(&self, history: &History) -> bool {
+        let mut usage = self.rules[0].new_value();
+        history.iter().any(|Request { when, rule }| {
+            let op = Op { caller_time: when.caller_time(), ..Ask::allow(self.cost).op };
+            let now = Now {
+                time: when.clock,
+                replay_grace: self.replay_grace,
+                last_step_back: Micros::ZERO,
+            };
+            let (decision, effect) = usage.step(&self.rules[*rule], op, now);
+            usage.apply(&self.rules[*rule], effect);
+            !decision.allowed
+        })
+    }
+}
