@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
+use maud::DOCTYPE;
 
 use super::progress;
 use crate::rule::Registry;
@@ -114,7 +115,9 @@ impl Simulate {
             .is_some_and(|it| ["html", "htm"].iter().any(|page| it.eq_ignore_ascii_case(page)));
         let is_input =
             self.files.iter().any(|it| fs::canonicalize(it).ok() == fs::canonicalize(path).ok());
-        let is_expendable = is_named_as_page || fs::metadata(path)?.len() == 0;
+        let mut start = Vec::new();
+        File::open(path)?.take(DOCTYPE.0.len() as u64).read_to_end(&mut start)?;
+        let is_expendable = is_named_as_page || DOCTYPE.0.as_bytes().starts_with(&start);
         ensure!(
             is_expendable && !is_input,
             "--html would write over {}, which is not a page",

@@ -115,6 +115,9 @@ fn the_page_is_never_written_over_a_log() {
     assert_has(&refusal(&format!("--html {first} {second}"), ""), "would write over");
     assert_eq!(std::fs::read_to_string(first).unwrap(), text);
 
+    let again = format!("--html {} {second}", scratch.path("report"));
+    assert_eq!([(); 2].map(|()| simulate(&again, "").code), [0, 0]);
+
     let unwritable = simulate(&format!("--html {} {second}", scratch.path("none/report.html")), "");
     assert_eq!(unwritable.code, 2);
     assert_has(&unwritable.err, "cannot write");
