@@ -107,7 +107,7 @@ impl Job {
     /// One for each of the plan's limits whose number is to be varied.
     fn probes(&self, registry: &Registry) -> anyhow::Result<Vec<Probe>> {
         let limits = self.plan.check.limits.len();
-        let mut probes = (0..limits).map(|place| Probe::new(&self.plan, place, registry));
+        let probes = (0..limits).map(|place| Probe::new(&self.plan, place, registry));
         if self.goal.is_some() {
             ensure!(
                 limits == 1,
@@ -116,7 +116,7 @@ impl Job {
             return probes.try_collect().context("--suggest");
         }
         // A limit with no number to vary has no curve.
-        Ok(if self.wants_curves { probes.by_ref().flatten().collect() } else { Vec::new() })
+        Ok(if self.wants_curves { probes.flatten().collect() } else { Vec::new() })
     }
 }
 

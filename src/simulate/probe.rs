@@ -17,12 +17,10 @@ use crate::limiter::group_of;
 use crate::policy::Policy;
 use crate::rule::{Registry, Rule, Values};
 use crate::step::{Reason, Source};
-use crate::strategy::ConfigError;
+use crate::strategy::{ConfigError, MAX_COUNT};
 
 /// The need of a key that no number would spare, such as one that is blocked.
 pub(super) const UNMEETABLE: u64 = u64::MAX;
-/// No built-in strategy takes a larger limit.
-const LARGEST: u64 = 1_000_000_000_000_000;
 
 /// A policy whose limit can be turned up and down.
 pub(super) struct Dial {
@@ -60,7 +58,8 @@ impl Dial {
     }
 
     fn largest(&self) -> u64 {
-        first_where(self.rule.limit() + 1..LARGEST + 1, |limit| self.rules_at(limit).is_err()) - 1
+        let higher = self.rule.limit() + 1..MAX_COUNT as u64 + 1;
+        first_where(higher, |limit| self.rules_at(limit).is_err()) - 1
     }
 }
 

@@ -5,7 +5,8 @@ use smol_str::SmolStr;
 use super::{Algorithm, Micros, TextOption};
 use crate::text::{Quoted, did_you_mean};
 
-const MAX_COUNT: f64 = 1e15;
+/// The largest limit or capacity.
+pub(crate) const MAX_COUNT: f64 = 1e15;
 pub(crate) const MAX_OPTION_BYTES: usize = 256;
 
 /// A value for each of an algorithm's numbers and options, with the defaults filled in.

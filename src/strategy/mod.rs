@@ -27,7 +27,7 @@ pub(crate) use blocking::Blocking;
 pub use calendar_window::CalendarWindow;
 pub use concurrency::Concurrency;
 pub use config::{Config, ConfigError};
-pub(crate) use config::{ConfigNames, MAX_OPTION_BYTES, spells};
+pub(crate) use config::{ConfigNames, MAX_COUNT, MAX_OPTION_BYTES, spells};
 pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;
 pub(crate) use leasing::Leasing;
