@@ -6,7 +6,7 @@ use anyhow::Context;
 use limiter_client::{Access, AccessEntry};
 use serde_json::{Value, json};
 
-use super::remote::{Remote, of_each_policy, secs};
+use super::remote::{Remote, of_each_policy, or_every_policy, secs};
 use super::wait::Wait;
 use crate::config::text;
 use crate::policy::EVERY_POLICY;
@@ -39,6 +39,7 @@ pub(super) struct Delete {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("policy", or_every_policy))]
 pub(super) struct List {
     #[command(flatten)]
     remote: Remote,

@@ -5,11 +5,12 @@ use limiter_client::{HeldLease, KeyView};
 use serde_json::{Value, json};
 
 use super::access;
-use super::remote::{Remote, Terms, remarks, secs};
+use super::remote::{Remote, Terms, or_every_policy, remarks, secs};
 use super::settings::describe;
 use super::wait::Wait;
 
 #[derive(clap::Args)]
+#[command(mut_arg("policy", or_every_policy))]
 #[command(mut_arg("domain", |domain| domain.conflicts_with_all(["tier", "options", "now"])))]
 pub(super) struct Inspect {
     #[command(flatten)]

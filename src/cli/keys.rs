@@ -7,7 +7,7 @@ use limiter_client::KeyUsage;
 use serde::Serialize;
 
 use super::progress;
-use super::remote::{self, Remote, secs};
+use super::remote::{self, Remote, or_every_policy, secs};
 use super::wait::Wait;
 use crate::policy::EVERY_POLICY;
 
@@ -16,6 +16,7 @@ const COLUMNS: [&str; 6] = ["key", "policy", "used", "limit", "remaining", "rese
 const POLICY_WIDTH: usize = 16;
 
 #[derive(clap::Args)]
+#[command(mut_arg("policy", or_every_policy))]
 #[command(mut_arg("json", |json| json.help("Print a line of JSON for each key")))]
 pub(super) struct Keys {
     /// Print CSV, with a ' before any key that a spreadsheet would take for a formula

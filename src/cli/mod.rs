@@ -15,6 +15,8 @@ mod leases;
 mod overrides;
 mod policies;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod remote;
 mod run;
 mod serve;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::remote::{Remote, of_each_policy};
+use super::remote::{Remote, of_each_policy, or_every_policy};
 use super::settings::{Setting, describe, setting, values_for};
 
 #[derive(clap::Args)]
@@ -28,6 +28,7 @@ pub(super) struct Delete {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("policy", or_every_policy))]
 pub(super) struct List {
     #[command(flatten)]
     remote: Remote,

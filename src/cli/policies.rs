@@ -6,12 +6,13 @@ use anyhow::ensure;
 use limiter_client::{KeyType, OnStoreError, Policy, PolicyUpdate, Strategy};
 use serde_json::{Value, json};
 
-use super::remote::{Remote, secs};
+use super::remote::{Remote, hidden, or_every_policy, secs};
 use super::settings::{Setting, describe, setting, values_for};
 use crate::config::text;
 use crate::policy::{DEFAULT_ID_TTL, check_id_ttl};
 
 #[derive(clap::Args)]
+#[command(mut_arg("policy", hidden))]
 pub(super) struct ListStrategies {
     #[command(flatten)]
     remote: Remote,
@@ -21,7 +22,7 @@ pub(super) struct ListStrategies {
 pub(super) struct UseStrategy {
     /// A name from list-strategies
     strategy: String,
-    /// Its config, such as limit=100 windowSec=15m
+    /// The strategy's config, such as limit=100 windowSec=15m
     #[arg(value_name = "NAME=VALUE", value_parser = setting)]
     config: Vec<Setting>,
     /// Keep what keys have used; otherwise every key starts fresh
@@ -32,6 +33,7 @@ pub(super) struct UseStrategy {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("policy", or_every_policy))]
 pub(super) struct List {
     #[command(flatten)]
     remote: Remote,
@@ -54,7 +56,7 @@ pub(super) struct Update {
     /// IPv4 addresses share a budget if they have this many bits in common
     #[arg(long, value_name = "BITS")]
     ipv4_prefix: Option<u32>,
-    /// The same for IPv6
+    /// IPv6 addresses share a budget if they have this many bits in common
     #[arg(long, value_name = "BITS")]
     ipv6_prefix: Option<u32>,
     #[command(flatten)]

@@ -19,7 +19,7 @@ pub(super) struct Remote {
     /// The daemon, as HOST:PORT, https://HOST:PORT or unix:PATH
     #[arg(long, env = "LIMITERD_ADDR", default_value = "127.0.0.1:50051")]
     addr: String,
-    /// The policy; without this it is "default", or all of them in a list, inspect, keys or top
+    /// The policy; without this it is "default"
     #[arg(long, value_name = "NAME")]
     pub(super) policy: Option<String>,
     /// Print JSON
@@ -37,7 +37,7 @@ pub(super) struct Remote {
     /// Use mutual TLS, with this PEM certificate
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// That certificate's PEM key
+    /// The PEM key of --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 }
@@ -100,6 +100,11 @@ pub(super) fn hidden(flag: clap::Arg) -> clap::Arg {
     flag.hide(true)
 }
 
+/// Words the help of `--policy` for a command that covers every policy without it.
+pub(super) fn or_every_policy(flag: clap::Arg) -> clap::Arg {
+    flag.help("Cover only this policy; without this, every policy")
+}
+
 /// The entries of the policy that was asked for, or else of every policy, each with its policy's name.
 pub(super) async fn of_each_policy<T>(
     client: &Client,
@@ -127,7 +132,7 @@ pub(super) async fn of_each_policy<T>(
 /// What picks a request's config, besides its key and policy.
 #[derive(Clone, clap::Args)]
 pub(super) struct Plan {
-    /// The tier of the policy
+    /// The tier of the policy to decide by
     #[arg(long, value_name = "NAME")]
     tier: Option<String>,
     /// An option of the request's own, such as timeZone=Asia/Tokyo or anchor=2026-01-31
@@ -166,7 +171,7 @@ pub(super) struct Amount {
     /// The cost; 0 reports the key as it stands
     #[arg(long, default_value_t = 1)]
     cost: u64,
-    /// Count once for each key, however often this is sent
+    /// An id that makes it count once for each key, however often it is sent
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
     #[command(flatten)]

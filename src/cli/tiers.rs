@@ -18,7 +18,7 @@ pub(super) struct Set {
 
 #[derive(clap::Args)]
 pub(super) struct Delete {
-    /// Its name
+    /// The tier's name
     tier: String,
     #[command(flatten)]
     remote: Remote,

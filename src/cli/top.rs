@@ -6,12 +6,13 @@ use std::time::Duration;
 use limiter_client::{DeniedKey, MostDenied};
 use serde_json::json;
 
-use super::remote::Remote;
+use super::remote::{Remote, or_every_policy};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
+#[command(mut_arg("policy", or_every_policy))]
 pub(super) struct Top {
     /// How many keys to show
     #[arg(long, default_value_t = 20)]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use limiter_client::{Client, Decision, Error, Lease, Request};
 use tokio::time::{Instant, sleep};
 
-use super::remote::{Plan, Remote};
+use super::remote::{Plan, Remote, hidden};
 use super::{EXIT_DENIED, allow, period};
 use child::Child;
 
@@ -18,6 +18,7 @@ use child::Child;
 const ASK_AGAIN_MILLIS: std::ops::Range<u64> = 100..300;
 
 #[derive(clap::Args)]
+#[command(mut_arg("json", hidden))]
 pub(super) struct Run {
     /// Whoever is being limited
     key: String,

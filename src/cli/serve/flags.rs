@@ -35,17 +35,17 @@ pub(in crate::cli) struct Flags {
     /// The strategy of the default policy [default: token-bucket, capacity=10, refillPerSec=1]
     #[arg(long, env = "LIMITERD_STRATEGY", value_name = "NAME", help_heading = "Policies")]
     pub(super) strategy: Option<String>,
-    /// Its config; repeat the flag, or join with commas
+    /// The config of --strategy, such as limit=100,windowSec=1m; repeat the flag, or join with commas
     #[arg(long, env = "LIMITERD_SET", value_name = "NAME=VALUE", value_parser = setting, value_delimiter = ',', help_heading = "Policies")]
     pub(super) set: Vec<Setting>,
-    /// How long past its reset a key counted at a caller's own time is kept
+    /// How long to keep a key past its reset, if its last request brought its own time
     #[arg(long, env = "LIMITERD_REPLAY_GRACE", value_name = "TIME", default_value = "1h", value_parser = grace, help_heading = "Policies")]
     pub(super) replay_grace: Duration,
     /// Refuse requests that bring their own time
     #[arg(long, env = "LIMITERD_NO_CALLER_TIME", value_parser = BoolishValueParser::new(), help_heading = "Policies")]
     pub(super) no_caller_time: bool,
 
-    /// The memory for keys and their usage
+    /// The most memory that keys, their usage and request ids may take
     #[arg(
         long,
         env = "LIMITERD_MAX_MEMORY",
@@ -54,7 +54,7 @@ pub(in crate::cli) struct Flags {
         help_heading = "State"
     )]
     pub(super) max_memory: ByteSize,
-    /// The answer for a key that does not fit
+    /// The answer for a new key when memory is full
     #[arg(
         long,
         env = "LIMITERD_WHEN_FULL",
@@ -108,7 +108,7 @@ pub(in crate::cli) struct Flags {
     /// Show the store this PEM client certificate chain
     #[arg(long, env = "LIMITERD_STORE_CERT", value_name = "FILE", requires_all = ["store", "store_key"], help_heading = "State")]
     pub(super) store_cert: Option<PathBuf>,
-    /// That certificate's PEM key
+    /// The PEM key of --store-cert
     #[arg(
         long,
         env = "LIMITERD_STORE_KEY",
@@ -145,7 +145,7 @@ pub(in crate::cli) struct Flags {
         help_heading = "Security"
     )]
     pub(super) tls_cert: Option<PathBuf>,
-    /// That certificate's PEM key
+    /// The PEM key of --tls-cert
     #[arg(
         long,
         env = "LIMITERD_TLS_KEY",

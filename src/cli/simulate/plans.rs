@@ -21,10 +21,10 @@ pub(super) struct Limits {
     /// The strategy to try [default: token-bucket]
     #[arg(long, value_name = "NAME", conflicts_with = "config")]
     strategy: Option<String>,
-    /// Its config; repeat the flag, or join with commas
+    /// The config of --strategy, such as limit=100,windowSec=1m; repeat the flag, or join with commas
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting, value_delimiter = ',', conflicts_with = "config")]
     set: Vec<Setting>,
-    /// A TOML policy file to try, in place of those two
+    /// A TOML policy file to try, in place of --strategy and --set
     #[arg(long, value_name = "FILE", group = "configs")]
     config: Option<PathBuf>,
     /// The file's check to run
