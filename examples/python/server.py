@@ -1,45 +1,37 @@
-"""A web service that limits each x-user, and serves everyone if limiterd is unreachable."""
+"""A web service that limits each x-user with the middleware in ratelimit.py."""
 
-import logging
 import os
-import time
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Iterable
+from socketserver import ThreadingMixIn
+from wsgiref.simple_server import WSGIServer, make_server
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from limiter.v1.limiter_pb2 import AllowRequest
-from limiter.v1.limiter_pb2_grpc import LimiterStub
-
-import grpc
-
-DEADLINE_SEC = 0.25
-limiter = LimiterStub(grpc.insecure_channel(os.environ.get("LIMITERD_ADDR", "127.0.0.1:50051")))
+from ratelimit import RateLimit
 
 
-def judge(user: str) -> tuple[HTTPStatus, dict[str, str]]:
-    try:
-        answer = limiter.Allow(AllowRequest(key=user, with_headers=True), timeout=DEADLINE_SEC)
-    except grpc.RpcError as error:
-        # A key that is too long must not be a way around the limit.
-        if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-            return HTTPStatus.BAD_REQUEST, {}
-        # This fails open. For a login page, answer 503 here instead.
-        logging.warning("serving without a limit: %s", error.code())
-        return HTTPStatus.OK, {}
-    time.sleep(answer.delay_sec)
-    return HTTPStatus.OK if answer.allowed else HTTPStatus.TOO_MANY_REQUESTS, dict(answer.headers)
+class ThreadingServer(ThreadingMixIn, WSGIServer):
+    """A request that waits for its turn must not hold up the others."""
+
+    daemon_threads = True
+    request_queue_size = 128
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self) -> None:
-        status, fields = judge(self.headers.get("x-user", "anonymous"))
-        self.send_response(status)
-        for name, value in fields.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(b"hello\n" if status == HTTPStatus.OK else b"")
+def hello(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    start_response("200 OK", [("content-type", "text/plain")])
+    return [b"hello\n"]
+
+
+def user(environ: WSGIEnvironment) -> str:
+    """A real service takes the user from its own authentication."""
+    # WSGI reads a header as Latin-1, and keys are UTF-8.
+    header: str = environ.get("HTTP_X_USER", "")
+    return header.encode("latin-1").decode(errors="replace") or "anonymous"
 
 
 if __name__ == "__main__":
-    server = ThreadingHTTPServer(("127.0.0.1", int(os.environ.get("PORT", "8080"))), Handler)
+    addresses = os.environ.get("LIMITERD_ADDR", "127.0.0.1:50051").split(",")
+    # When no daemon answers, serve everyone. A login page should refuse everyone instead.
+    app = RateLimit(hello, addresses, user, fail_open=os.environ.get("FAIL_CLOSED") != "1")
+    server = make_server("127.0.0.1", int(os.environ.get("PORT", "8080")), app, ThreadingServer)
     print(f"listening on 127.0.0.1:{server.server_port}", flush=True)
     server.serve_forever()

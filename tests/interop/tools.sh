@@ -11,7 +11,7 @@ debian() {
     ((${#missing[@]})) || return 0
     ((EUID == 0)) || sudo=sudo
     $sudo apt-get update -qq
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # conda FOLDER PACKAGE...
@@ -21,6 +21,14 @@ conda() {
     [[ -d $folder/bin ]] && return 0
     command -v micromamba >/dev/null || { echo "installing $* needs micromamba" >&2; return 1; }
     micromamba create -y -q -p "$folder" -c conda-forge "$@"
+}
+
+# Puts Python, Java, Go and Node on the PATH. Debian's Go and Node are too old for the examples.
+toolchains() {
+    debian javac:default-jdk-headless mvn:maven
+    python3 -c 'import ensurepip' 2>/dev/null || debian /nonexistent:python3-venv
+    command -v go >/dev/null || { conda go-toolchain 'go-nocgo>=1.26' && PATH+=":$TOOLS/go-toolchain/bin"; }
+    command -v npm >/dev/null || { conda node-toolchain nodejs && PATH="$TOOLS/node-toolchain/bin:$PATH"; }
 }
 
 # Other copies of our crates are all built here, so that their dependencies are built once.

@@ -15,7 +15,9 @@ const client = new grpc.Client(target, credentials, {
 
 /** @type {(bytes: Buffer) => Buffer} */
 const asIs = (bytes) => bytes;
-const allow = promisify(client.makeUnaryRequest.bind(client, "/limiter.v1.Limiter/Allow", asIs, asIs));
+const allow = promisify(
+  client.makeUnaryRequest.bind(client, "/limiter.v1.Limiter/Allow", asIs, asIs),
+);
 for (let call = 0; call < Number(calls); call++) {
   await allow(Buffer.from("\x0a\x03key"), { deadline: Date.now() + 30_000 });
 }

@@ -15,13 +15,24 @@ const service = registry.getService("limiter.v1.Limiter");
 let left = 4n;
 for (const httpVersion of ["1.1", "2"]) {
   for (const useBinaryFormat of [false, true]) {
-    const transport = createConnectTransport({ baseUrl, httpVersion, useBinaryFormat, defaultTimeoutMs: 30_000 });
+    const transport = createConnectTransport({
+      baseUrl,
+      httpVersion,
+      useBinaryFormat,
+      defaultTimeoutMs: 30_000,
+    });
     const client = createClient(service, transport);
     const answer = await client.allow({ key: "ann", withHeaders: true });
     left -= 1n;
-    assert.deepEqual([answer.allowed, answer.remaining, answer.headers["x-ratelimit-limit"]], [true, left, "4"]);
+    assert.deepEqual(
+      [answer.allowed, answer.remaining, answer.headers["x-ratelimit-limit"]],
+      [true, left, "4"],
+    );
     assert.equal((await client.allow({ key: "ann", cost: 4n })).allowed, false);
-    await assert.rejects(client.allow({ key: "ann", policy: "nope" }), { code: Code.NotFound, message: /nope/ });
+    await assert.rejects(client.allow({ key: "ann", policy: "nope" }), {
+      code: Code.NotFound,
+      message: /nope/,
+    });
     await assert.rejects(client.listPolicies({}), { code: Code.Unimplemented });
   }
 }
