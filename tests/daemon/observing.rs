@@ -36,21 +36,18 @@ async fn metrics_count_by_policy_and_reason_and_never_by_key() {
 }
 
 #[tokio::test]
-async fn every_series_that_the_manual_alerts_on_is_there_from_the_start() {
+async fn every_series_that_an_alert_uses_is_there_from_the_start() {
     let scratch = Scratch::new();
     let path = scratch.write("limits.toml", crate::config_file::policy("api", 1));
     let daemon = Daemon::start(
         &[&HTTP[..], &["--config", &path, "--state-dir", &scratch.path("state")]].concat(),
     );
     daemon.rpc().switch("later", HUNDREDS[0]).await;
-    let (page, manual) = (daemon.get("/metrics").await, include_str!("../../docs/operations.md"));
-    let words = manual
-        .split("| alert on |")
-        .nth(1)
-        .unwrap()
-        .split(|it: char| it != '_' && !it.is_alphanumeric());
-    let names: Vec<_> =
-        words.filter(|it| it.starts_with("limiterd_") && !it.contains("_store_")).collect();
+    let page = daemon.get("/metrics").await;
+    let alerts = include_str!("../../deploy/prometheus/alerts.yml");
+    let words = alerts.split(|it: char| it != '_' && !it.is_alphanumeric());
+    let needs_more = |name: &str| name.contains("_store_") || name.contains("_envoy_");
+    let names: Vec<_> = words.filter(|it| it.starts_with("limiterd_") && !needs_more(it)).collect();
     assert!(names.len() > 10);
     names.iter().for_each(|name| assert_has(&page, &format!("\n{name}")));
     for policy in ["api", "later"] {
