@@ -124,7 +124,7 @@ async fn the_manuals_way_back_to_the_release_works_and_so_does_coming_again() {
     assert_eq!(spend_and_stop(folder.start_as(limiterd()).unwrap(), 10).await, 50);
     assert_has(&folder.start_as(released_limiterd()).err().unwrap(), "it has format 2");
 
-    let mut manual = include_str!("../../../docs/storage.md").lines();
+    let mut manual = include_str!("../../../docs/upgrading.md").lines();
     let go_back = manual
         .find(|line| line.starts_with("cp "))
         .unwrap()
