@@ -26,7 +26,10 @@ async fn main() {
     for _ in 0..CONNECTIONS {
         let stream = tokio::net::TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
-        let (sender, connection) = h2::client::handshake(stream).await.unwrap();
+        // With the default window, `h2` closes a connection on which 150 small answers wait.
+        let mut settings = h2::client::Builder::new();
+        let handshake = settings.initial_connection_window_size(1 << 30).handshake(stream);
+        let (sender, connection) = handshake.await.unwrap();
         tokio::spawn(connection);
         senders.push(sender);
     }

@@ -139,7 +139,7 @@ def folder_start() -> None:
         live = saving.size()
         saving.start_compacting()
         # The same few keys change, so the folder grows until the others have all been copied.
-        while saving.metric("state_written_bytes_total") < 2.4 * live:
+        while saving.metric("state_written_bytes_total") < 2.3 * live:
             fill(saving.daemon, KEYS // 100)
             time.sleep(1)
         assert saving.metric("state_compacting")

@@ -1,6 +1,6 @@
 use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tonic::Code;
 
@@ -162,13 +162,16 @@ async fn a_message_that_is_never_finished_times_out() {
     assert_eq!(outcome.messages::<AllowResponse>()[0].remaining, Some(8));
 }
 
+/// The start of a connection on which the daemon may send as much as it likes.
+fn wide_open_hello() -> Vec<u8> {
+    let window = ((u32::MAX >> 1) - 65_535).to_be_bytes();
+    [HELLO, &frame(4, 0, 0, &[&[0, 4][..], &window].concat()), &frame(8, 0, 0, &window)].concat()
+}
+
 #[tokio::test]
 async fn a_client_that_stops_reading_is_dropped_even_if_it_goes_on_sending() {
     let daemon = Daemon::start(&["--keep-alive", "500ms"]);
-    let wide_open = (u32::MAX >> 1) - 65_535;
-    let settings = frame(4, 0, 0, &[&[0, 4][..], &wide_open.to_be_bytes()].concat());
-    let start = [HELLO, &settings, &frame(8, 0, 0, &wide_open.to_be_bytes())].concat();
-    let mut stream = send(&daemon, &start).await;
+    let mut stream = send(&daemon, &wide_open_hello()).await;
     // Reflection answers these with megabytes, which fill the socket.
     let path = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
     let asks = framed_bytes(b"\x22\x12limiter.v1.Limiter").repeat(600);
@@ -176,4 +179,26 @@ async fn a_client_that_stops_reading_is_dropped_even_if_it_goes_on_sending() {
     let ignored = frame(0xee, 0, 0, &[]);
     let dropped = eventually("it was dropped", async || stream.write_all(&ignored).await.is_err());
     timeout(PATIENCE, dropped).await.unwrap();
+}
+
+/// grpc-go and grpc-java give each message of a stream a frame of its own.
+#[tokio::test]
+async fn a_whole_window_of_tiny_frames_is_answered() {
+    let daemon = Daemon::start(&["--set", "capacity=1e6,refillPerSec=0.004"]);
+    let (message, streams) = (framed(&ask("", "k")), [1, 3, 5, 7, 9, 11, 13, 15]);
+    let each = (256 << 10) / message.len() as u64;
+    let (mut answers, mut requests) = send(&daemon, &wide_open_hello()).await.into_split();
+    // The daemon's windows are open once it has sent its settings and a window update.
+    let mut head = [0; 9];
+    while head[3] != 8 {
+        answers.read_exact(&mut head).await.unwrap();
+        answers.read_exact(&mut vec![0; head[2].into()]).await.unwrap();
+    }
+    tokio::spawn(async move { tokio::io::copy(&mut answers, &mut tokio::io::sink()).await });
+
+    let opening = streams.map(|id| headers(id, b"test", ALLOW_STREAM)).concat();
+    let frames = streams.map(|id| frame(0, 0, id, &message)).concat().repeat(each as usize);
+    requests.write_all(&[frame(4, 1, 0, &[]), opening, frames].concat()).await.unwrap();
+    let left = async || daemon.rpc().allow(ask("", "k").costing(0)).await.remaining();
+    eventually("all were counted", async || left().await == 1_000_000 - 8 * each).await;
 }

@@ -24,6 +24,7 @@ pub(super) struct Filter {
     table: Table,
     /// How many of the next bytes need no look.
     passing: usize,
+    passed_frames: usize,
     /// The start of a frame's head or of a header block, whose rest has not come yet.
     unfinished: Vec<u8>,
     /// Room for one block, before and after it is stripped.
@@ -37,6 +38,7 @@ impl Filter {
         Self {
             table: Table::default(),
             passing: PREFACE_BYTES,
+            passed_frames: 0,
             unfinished: Vec::new(),
             block: Vec::new(),
             stripped: Vec::new(),
@@ -45,9 +47,10 @@ impl Filter {
     }
 
     /// Takes the client's next bytes, cut anywhere, and appends what `h2` may now read to `out`.
-    pub(super) fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
+    /// Returns how many frames began in them, not counting those of header blocks.
+    pub(super) fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> usize {
         if self.has_failed {
-            return;
+            return 0;
         }
         let mut input = mem::take(&mut self.unfinished);
         input.extend_from_slice(bytes);
@@ -62,6 +65,7 @@ impl Filter {
                 Head { length: 0, kind: CONTINUATION, flags: END_HEADERS, stream: 0 }.put(out);
             }
         }
+        mem::take(&mut self.passed_frames)
     }
 
     /// Returns how many bytes at the end must wait for more.
@@ -74,6 +78,7 @@ impl Filter {
             // `h2` refuses an oversized frame by its head.
             if head.kind != HEADERS || head.length > MAX_FRAME_BYTES {
                 self.passing = HEAD_BYTES + head.length;
+                self.passed_frames += 1;
                 continue;
             }
             let Some(rest) = self.gather_block(head.stream, input)? else { return Ok(input.len()) };

@@ -12,6 +12,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop;
 
 use frames::Filter;
 
@@ -41,12 +42,24 @@ impl<T: AsyncRead + Unpin> AsyncRead for Filtered<T> {
             if buf.filled().len() == start {
                 break;
             }
-            filter.push(&buf.filled()[start..], filtered);
+            let frames = filter.push(&buf.filled()[start..], filtered);
             buf.set_filled(start);
+            shorten_turn(frames, cx);
         }
         let length = filtered.len().min(buf.remaining());
         buf.put_slice(filtered.drain(..length).as_slice());
         Poll::Ready(Ok(()))
+    }
+}
+
+/// Makes a connection that reads many frames yield sooner, so that its calls can take them.
+///
+/// `h2` closes a connection that holds over about 8,000 small frames, and grpc-go and grpc-java send
+/// one for each message of a stream. tokio gives a task 128 units a turn, so this ends it by 4,096.
+fn shorten_turn(frames: usize, cx: &mut Context<'_>) {
+    for _ in 0..frames / 32 {
+        let Poll::Ready(unit) = coop::poll_proceed(cx) else { return };
+        unit.made_progress();
     }
 }
 
