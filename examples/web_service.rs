@@ -26,9 +26,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A real service takes the user from its own authentication.
     let limit = RateLimitLayer::new(&client, on_error, |request| {
         let user = request.headers.get("x-user").filter(|user| !user.is_empty());
-        Some(Request::new(
-            user.map_or("anonymous".into(), |it| String::from_utf8_lossy(it.as_bytes())),
-        ))
+        let key = user.map_or("anonymous".into(), |it| String::from_utf8_lossy(it.as_bytes()));
+        Some(Request::new(key))
     });
     let app = Router::new().fallback(async || "hello\n").layer(limit);
 

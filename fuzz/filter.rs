@@ -21,7 +21,7 @@ fn cutting_changes_nothing(bytes: &[u8], step: usize) {
     let filtered = |step| {
         let (mut filter, mut out) = (frames::Filter::new(), Vec::new());
         filter.push(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &mut Vec::new());
-        bytes.chunks(step).for_each(|piece| filter.push(piece, &mut out));
+        bytes.chunks(step).for_each(|piece| _ = filter.push(piece, &mut out));
         out
     };
     let whole = filtered(usize::MAX);

@@ -14,7 +14,7 @@ use crate::files;
 use crate::policy::{Difference, Fate, Loss};
 
 #[derive(clap::Args)]
-#[command(mut_arg("policy", hidden), mut_arg("json", hidden))]
+#[command(mut_arg("policy", hidden), mut_arg("json", |json| json.hide(true)))]
 pub(super) struct Export {
     #[command(flatten)]
     remote: Remote,

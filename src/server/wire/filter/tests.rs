@@ -207,7 +207,7 @@ fn damaged_input_gives_one_output_however_it_is_cut() {
         }
         let filtered = |step| {
             let (mut filter, mut out) = (Filter::new(), Vec::new());
-            bytes.chunks(step).for_each(|piece| filter.push(piece, &mut out));
+            bytes.chunks(step).for_each(|piece| _ = filter.push(piece, &mut out));
             out
         };
         let whole = filtered(bytes.len());
