@@ -24,6 +24,7 @@ from processes import (
     eventually,
     fetch,
     free_address,
+    free_port,
     running,
     shell,
     store,
@@ -61,7 +62,7 @@ def api_server(scratch: Path) -> Iterator[str]:
     etcd, peers, port = (
         f"http://{free_address()}",
         f"http://{free_address()}",
-        free_address().split(":")[1],
+        free_port(),
     )
     shell(f"openssl genrsa -out {scratch}/accounts.key")
     (scratch / "tokens.csv").write_text("test,admin,admin,system:masters\n")

@@ -5,15 +5,13 @@ Given a folder, it runs only the README's first verdict, there, with the limiter
 
 import os
 import re
-import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
-from processes import ROOT, eventually, free_address, running, shell
+from processes import ROOT, built, free_port, running, shell, wait_for_port
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PORTS = ("50051", "50052", "8080", "9464", "6379", "3000")
@@ -38,11 +36,6 @@ def prose(text: str) -> str:
     return re.sub(r"^```.*?^```", "", text, flags=re.M | re.S)
 
 
-def built(command: str) -> str:
-    """The program that `cargo run` would build, which has been built already."""
-    return re.sub(r"^cargo run --example (\w+)( --)?", r"target/debug/examples/\1", command)
-
-
 def compare(command: str, printed: str, expected: str) -> None:
     """In `expected`, three dots stand for anything."""
     # A body that curl prints need not end its line.
@@ -60,7 +53,7 @@ def run_commands(text: str, folder: Path) -> int:
     script = "".join(blocks(text, "console"))
     curl = re.compile(r"^(?:\$ )?(?:grp)?curl ", re.M)
     assert len(curl.findall(text)) == len(curl.findall(script)), "a curl command is not run"
-    ports = {port: free_address().split(":")[1] for port in PORTS}
+    ports = {port: str(free_port()) for port in PORTS}
     script = re.sub(rf"\b({'|'.join(PORTS)})\b", lambda found: ports[found[0]], script)
     env = os.environ | dict.fromkeys(
         ["LIMITERD_LISTEN", "LIMITERD_ADDR"], f"127.0.0.1:{ports['50051']}"
@@ -88,7 +81,7 @@ def run_commands(text: str, folder: Path) -> int:
                 command, "".join(server.stdout.readline() for _ in expected.splitlines()), expected
             )
             for port in re.findall(r"--port (\d+)", command):
-                eventually(command, partial(socket.create_connection, ("127.0.0.1", port))).close()
+                wait_for_port(int(port))
     return len(steps)
 
 

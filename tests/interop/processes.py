@@ -17,9 +17,18 @@ ROOT = Path(__file__).parents[2]
 T = TypeVar("T")
 
 
-def free_address() -> str:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+        return int(probe.getsockname()[1])
+
+
+def free_address() -> str:
+    return f"127.0.0.1:{free_port()}"
+
+
+def built(command: str) -> str:
+    """The program that `cargo run` would build, which has been built already."""
+    return re.sub(r"^cargo run --example (\w+)( --)?", r"target/debug/examples/\1", command)
 
 
 def shell(command: str, env: Mapping[str, str] = os.environ) -> str:
@@ -40,6 +49,12 @@ def eventually(what: str, look: Callable[[], T | None], seconds: float = 60) -> 
             pass
         assert time.monotonic() < deadline, f"it never happened that {what}"
         time.sleep(0.05)
+
+
+def wait_for_port(port: int) -> None:
+    eventually(
+        f"port {port} listens", lambda: socket.create_connection(("127.0.0.1", port))
+    ).close()
 
 
 @contextmanager
@@ -73,10 +88,10 @@ def serving(command: str, env: Mapping[str, str] = os.environ) -> Iterator[str]:
 @contextmanager
 def store(command: str = "redis-server") -> Iterator[str]:
     """Runs Redis or Valkey with nothing on disk, and gives its URL."""
-    host, port = free_address().split(":")
-    with running(f"exec {command} --bind {host} --port {port} --save '' --loglevel warning"):
-        eventually("the store listens", lambda: socket.create_connection((host, int(port)))).close()
-        yield f"redis://{host}:{port}"
+    port = free_port()
+    with running(f"exec {command} --bind 127.0.0.1 --port {port} --save '' --loglevel warning"):
+        wait_for_port(port)
+        yield f"redis://127.0.0.1:{port}"
 
 
 def fetch(url: str) -> str:

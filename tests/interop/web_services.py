@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPMessage
 from pathlib import Path
 
-from processes import ROOT, Daemon, address_of, daemon, eventually, free_address, running, store
+from processes import ROOT, Daemon, address_of, built, daemon, eventually, free_port, running, store
 from relay import Relay
 
 COMMANDS = {
@@ -24,8 +24,6 @@ COMMANDS = {
     "Go": "cd examples/go && go run .",
     "Java": "cd examples/java && mvn -q compile exec:java",
 }
-# Cargo would build it again, with other features than the workspace's build had.
-BUILT = {"Rust": "target/debug/examples/web_service"}
 
 
 @dataclass
@@ -61,8 +59,8 @@ def services(setup: str = "", **env: str) -> Iterator[list[Service]]:
     """`setup` is a script for each one to run first, with mounts that only it will see."""
     with ExitStack() as stack:
         started = {}
-        for name, command in (COMMANDS | BUILT).items():
-            line = f"unshare -rm bash -c '{setup} && {command}'" if setup else command
+        for name, command in COMMANDS.items():
+            line = f"unshare -rm bash -c '{setup} && {built(command)}'" if setup else built(command)
             # Python's server logs every request.
             line += " 2> >(grep -v 'GET / HTTP' >&2)"
             started[name] = stack.enter_context(running(line, os.environ | env | {"PORT": "0"}))
@@ -89,6 +87,7 @@ def passes_on_the_verdict_and_its_headers(every: list[Service], fleet: list[Daem
         assert first.headers["ratelimit"] == '"default";r=1;t=1000'
         assert (first.remaining, first.headers["retry-after"]) == (1, None)
         # The bucket is full again in 2,000 s, but has its next token in 1,000.
+        assert 900 < int(second.headers["ratelimit"].split("r=0;t=")[1]) <= 1000
         wait = int(third.headers["retry-after"])
         assert 900 < wait <= 1000 and third.headers["ratelimit"] == f'"default";r=0;t={wait}'
         assert service.get("x" * 2000).status == 400, service
@@ -166,7 +165,7 @@ def with_a_list_of_daemons(url: str) -> None:
 
 def with_one_name_for_two_daemons(url: str, scratch: str) -> None:
     """The name has an address for each daemon, as that of a headless service has."""
-    hosts, port = ("127.0.0.2", "127.0.0.3"), free_address().split(":")[1]
+    hosts, port = ("127.0.0.2", "127.0.0.3"), free_port()
     Path(scratch, "hosts").write_text("".join(f"{it} limiterd.test\n" for it in hosts))
     setup = f"mount --bind {scratch}/hosts /etc/hosts && mount --bind /dev/null /etc/resolv.conf"
     flags = f"--store {url} --store-prefix named --set capacity=1e6,refillPerSec=1"
