@@ -1,27 +1,26 @@
 //! Generates the gRPC stubs from the protos, with no `protoc`.
 
-#[cfg(feature = "daemon")]
-#[path = "proto/rust/generate.rs"]
-mod generate;
+use std::path::PathBuf;
+use std::{env, fs};
 
-#[cfg(not(feature = "daemon"))]
-fn main() {}
+use prost_types::DescriptorProto;
+use prost_types::field_descriptor_proto::Type;
 
-#[cfg(feature = "daemon")]
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    use std::{env, fs, path::PathBuf};
-
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut compiler = protox::Compiler::new(["proto"])?;
     compiler.include_source_info(true).open_file("limiter/v1/limiter.proto")?;
     fs::write(out.join("descriptor.bin"), compiler.encode_file_descriptor_set())?;
 
+    // The messages are the client's.
     let stubs = tonic_prost_build::configure().build_transport(false).btree_map(".");
     let server = stubs.clone().build_client(false).codec_path("crate::grpc::codec::Codec");
-    generate::generate(server, compiler.file_descriptor_set())?;
+    server
+        .extern_path(".limiter.v1", "::limiter_client::proto")
+        .compile_fds(compiler.file_descriptor_set())?;
 
-    // The tests send what no well-typed client can, so they get bare stubs of their own.
+    // The tests get stubs of their own, as any other program that has only the proto would make them.
     fs::create_dir_all(out.join("tests"))?;
     stubs
         .build_server(false)
@@ -43,10 +42,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 /// Envoy copies header values into `string` fields even if they are not UTF-8. Refusing those would let
 /// an end user fail the call, and so escape the limit. On the wire, `bytes` is the same.
-#[cfg(feature = "daemon")]
-fn accept_any_bytes(message: &mut prost_types::DescriptorProto) {
-    use prost_types::field_descriptor_proto::Type;
-
+fn accept_any_bytes(message: &mut DescriptorProto) {
     let texts = message.field.iter_mut().filter(|field| field.r#type() == Type::String);
     texts.for_each(|field| field.set_type(Type::Bytes));
     message.nested_type.iter_mut().for_each(accept_any_bytes);

@@ -1,11 +1,17 @@
 //! Generates the gRPC stubs from the proto, with no `protoc`.
 
-#[path = "proto/rust/generate.rs"]
-mod generate;
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["limiter/v1/limiter.proto"], ["proto"])?;
-    let stubs = tonic_prost_build::configure().build_transport(false).btree_map(".");
-    generate::generate(stubs.build_server(false), files)
+    let mut files = protox::compile(["limiter/v1/limiter.proto"], ["proto"])?;
+    for file in &mut files.file {
+        // The proto's comments are not Rust's, and would be taken for doc tests and links.
+        file.source_code_info = None;
+        // HTTP headers keep their order as a list of `Entry`, which on the wire is the same as a map.
+        let fields = file.message_type.iter_mut().flat_map(|message| &mut message.field);
+        for headers in fields.filter(|field| field.name() == "headers") {
+            headers.type_name = Some(".limiter.v1.Entry".into());
+        }
+    }
+    let stubs = tonic_prost_build::configure().build_transport(false).build_server(false);
+    Ok(stubs.btree_map(".").compile_fds(files)?)
 }

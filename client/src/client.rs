@@ -5,7 +5,6 @@ use tonic::metadata::AsciiMetadataValue;
 
 use crate::daemons::Daemons;
 use crate::decision::{balance, decision, duration, pairs};
-use crate::proto::{AllowRequestRare as Rare, AllowRequestUsual as Usual};
 use crate::{Balance, Batch, Builder, Decision, Error, ErrorKind, Request, proto};
 
 /// A connection to a daemon, or to one of several. Clones share it, and it reconnects by itself.
@@ -52,7 +51,7 @@ impl Client {
 
     /// Counts the request's cost, even past the limit.
     pub async fn charge(&self, request: impl Into<Request>) -> Result<Balance, Error> {
-        let (Usual { key, now_sec, policy, cost, tier, .. }, Rare { options, request_id }) =
+        let proto::AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } =
             self.for_real(request.into())?;
         let request =
             proto::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id };
@@ -68,7 +67,7 @@ impl Client {
         request: impl Into<Request>,
         charged_at: Option<Duration>,
     ) -> Result<Balance, Error> {
-        let (Usual { key, now_sec, policy, cost, tier, .. }, Rare { options, request_id }) =
+        let proto::AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } =
             self.for_real(request.into())?;
         let charged_at_sec = charged_at.map(|time| time.as_secs_f64());
         let request = proto::RefundRequest {
@@ -110,14 +109,14 @@ impl Client {
         })
     }
 
-    fn for_real(&self, request: Request) -> Result<(Usual, Rare), Error> {
+    fn for_real(&self, request: Request) -> Result<proto::AllowRequest, Error> {
         if request.0.dry_run {
             return Err(Error::new(
                 ErrorKind::InvalidArgument,
                 "a charge or refund has no dry run",
             ));
         }
-        Ok(self.identified(request).into_parts())
+        Ok(self.identified(request).0)
     }
 
     pub(crate) fn signed<T>(&self, message: T) -> tonic::Request<T> {

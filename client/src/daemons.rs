@@ -192,9 +192,8 @@ impl Client {
     }
 
     /// Gives a request that has no id one of its own, if the client retries.
-    #[inline]
     pub(crate) fn identified(&self, request: Request) -> Request {
-        match self.retries && request.0.rare.as_ref().is_none_or(|it| it.request_id.is_empty()) {
+        match self.retries && request.0.request_id.is_empty() {
             true => request.request_id(new_id()),
             false => request,
         }

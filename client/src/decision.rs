@@ -128,20 +128,11 @@ impl Decision {
 }
 
 /// The daemon counts whole microseconds; this gets them back from the nearest double.
-#[inline]
 pub(crate) fn duration(secs: f64) -> Duration {
-    // Processors convert signed numbers in one instruction, and unsigned ones in several.
-    let whole = (secs as i64).max(0);
-    let micros = (((secs - whole as f64) * 1e6 + 0.5) as i32).clamp(0, 1_000_000);
-    Duration::new(whole as u64, micros as u32 * 1000)
+    Duration::from_secs(secs as u64) + Duration::from_micros((secs.fract() * 1e6).round() as u64)
 }
 
-#[inline]
-pub(crate) fn decision(
-    proto::AllowResponse { usual: response, rare }: proto::AllowResponse,
-) -> Decision {
-    let (message, http_headers, lease_id, exempt) =
-        rare.map(|it| (it.message, pairs(it.headers), it.lease_id, it.exempt)).unwrap_or_default();
+pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
     let reason = match proto::Reason::try_from(response.reason) {
         Ok(proto::Reason::Unspecified) => None,
         Ok(proto::Reason::OverLimit) => Some(Reason::OverLimit),
@@ -166,13 +157,13 @@ pub(crate) fn decision(
         delay: duration(response.delay_sec),
         decided_at: duration(response.decided_at_sec),
         degraded: response.degraded,
-        message,
+        message: response.message,
         tier: response.tier,
         duplicate: response.duplicate,
         available_after: response.available_after_sec.map(duration),
-        http_headers,
-        lease_id,
-        exempt,
+        http_headers: pairs(response.headers),
+        lease_id: response.lease_id,
+        exempt: response.exempt,
     }
 }
 

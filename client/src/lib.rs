@@ -43,9 +43,6 @@ mod pieces;
 mod pipeline;
 mod policies;
 mod request;
-#[allow(unreachable_pub, reason = "the generated stubs name it")]
-#[path = "../proto/rust/split.rs"]
-mod split;
 mod stream;
 
 pub use access::{Access, AccessEntry};
@@ -66,9 +63,8 @@ pub use policies::{
 };
 pub use request::Request;
 
-#[allow(unreachable_pub, dead_code, reason = "generated")]
-mod proto {
-    use super::split::Split;
-
+/// The messages and stubs that are generated from the proto. They may change with it.
+#[doc(hidden)]
+pub mod proto {
     tonic::include_proto!("limiter.v1");
 }

@@ -62,12 +62,7 @@ impl Pipeline {
 }
 
 fn check_size(Request(request): &Request) -> Result<(), Error> {
-    let mut bytes = request.key.len() + request.policy.len() + request.tier.len();
-    let options = request.rare.as_ref().map_or(0, |rare| {
-        bytes += rare.encoded_len();
-        rare.options.len()
-    });
-    if bytes <= MAX_TEXT_BYTES && options <= MAX_OPTIONS {
+    if request.encoded_len() <= MAX_TEXT_BYTES && request.options.len() <= MAX_OPTIONS {
         return Ok(());
     }
     let message = "key must be 1 to 1024 bytes; policy, tier and request_id up to 128; and options at \

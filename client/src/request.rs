@@ -9,35 +9,29 @@ pub struct Request(pub(crate) proto::AllowRequest);
 
 impl Request {
     /// A request of cost 1 under the default policy, at the daemon's time.
-    #[inline]
     pub fn new(key: impl Into<String>) -> Self {
-        let usual = proto::AllowRequestUsual { key: key.into(), ..Default::default() };
-        Self(proto::AllowRequest { usual, rare: None })
+        Self(proto::AllowRequest { key: key.into(), ..Default::default() })
     }
 
     /// Asks under this policy.
-    #[inline]
     pub fn policy(mut self, name: impl Into<String>) -> Self {
         self.0.policy = name.into();
         self
     }
 
     /// Asks for this much. A cost of 0 reports the key as it stands.
-    #[inline]
     pub fn cost(mut self, cost: u64) -> Self {
         self.0.cost = Some(cost);
         self
     }
 
     /// Decides at this time since the Unix epoch, whatever the daemon's clock says.
-    #[inline]
     pub fn at(mut self, time: Duration) -> Self {
         self.0.now_sec = Some(time.as_secs_f64());
         self
     }
 
     /// Asks under this tier of the policy. An unknown one means the policy's own config.
-    #[inline]
     pub fn tier(mut self, name: impl Into<String>) -> Self {
         self.0.tier = name.into();
         self
@@ -46,17 +40,14 @@ impl Request {
     /// Brings an option that wins over the configured one: `timeZone` or `anchor`. Take it from your
     /// own records, since an end user who can change it has a way round the limit.
     pub fn option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        let entry = proto::Entry { key: name.into(), value: value.into() };
-        let options = &mut self.0.rare.get_or_insert_default().options;
-        options.retain(|earlier| earlier.key != entry.key);
-        options.push(entry);
+        self.0.options.insert(name.into(), value.into());
         self
     }
 
     /// Makes it count once however often it is sent. An end user who can choose the id has a way
     /// round the limit. A client that [retries](crate::Builder::retry) makes its own for any that have none.
     pub fn request_id(mut self, id: impl Into<String>) -> Self {
-        self.0.rare.get_or_insert_default().request_id = id.into();
+        self.0.request_id = id.into();
         self
     }
 
@@ -71,11 +62,6 @@ impl Request {
     pub fn dry_run(mut self) -> Self {
         self.0.dry_run = true;
         self
-    }
-
-    /// Its fields, for another kind of call to take those that it has.
-    pub(crate) fn into_parts(self) -> (proto::AllowRequestUsual, proto::AllowRequestRare) {
-        (self.0.usual, self.0.rare.map(|rare| *rare).unwrap_or_default())
     }
 }
 

@@ -13,31 +13,27 @@ use std::borrow::Cow;
 use std::fmt;
 
 use itertools::Itertools;
-use smallvec::SmallVec;
-use smol_str::SmolStr;
-
+use limiter_core::Error;
+use limiter_core::pipeline::Mode;
+use limiter_core::pipeline::{Request, check_tier};
+use limiter_core::policy::IpRange;
+use limiter_core::strategy::Micros;
 pub(crate) use named::{Checks, ChecksByName, differences};
 use part::Reading;
-pub(crate) use part::{FORWARDED_FOR, Part, Visit, hops_in};
+pub(crate) use part::{FORWARDED_FOR, ForwardedRequest, Part, hops_in};
 pub(crate) use path::Prefix;
+use smol_str::SmolStr;
 pub(crate) use template::Template;
 
-use crate::error::Error;
-use crate::limiter::{Headers, Request, check_tier};
-use crate::policy::Range;
 use crate::service::Service;
-use crate::strategy::Micros;
 
 pub(crate) const DEFAULT_DENY_STATUS: u16 = 429;
-
-/// A list with an item for each limit. Most requests meet only a few.
-pub(crate) type Few<T> = SmallVec<[T; 2]>;
 
 #[derive(Debug)]
 pub(crate) struct Check {
     pub(crate) deny_status: u16,
     /// The hops in front of the proxy that asks.
-    pub(crate) trusted_proxies: Vec<Range>,
+    pub(crate) trusted_proxies: Vec<IpRange>,
     pub(crate) limits: Vec<Limit>,
 }
 
@@ -59,7 +55,7 @@ pub(crate) struct Verdict {
     pub(crate) allowed: bool,
     /// How long an allowed request must wait for its turn.
     pub(crate) delay: Micros,
-    pub(crate) headers: Headers,
+    pub(crate) headers: Vec<(&'static str, String)>,
 }
 
 /// Why a request could not be decided. It is then denied, or the cause would be a way round the limit.
@@ -74,7 +70,7 @@ pub(crate) enum Refusal {
 }
 
 /// A limit that a request has met, with what it made of that request.
-pub(crate) struct Met<'a> {
+pub(crate) struct MatchedLimit<'a> {
     /// The limit's place in its check.
     pub(crate) place: usize,
     limit: &'a Limit,
@@ -96,9 +92,12 @@ impl Check {
     }
 
     /// The limits that are for `visit`, each with its key.
-    pub(crate) fn meet<'a>(&'a self, visit: &'a impl Visit) -> Result<Few<Met<'a>>, Refusal> {
+    pub(crate) fn meet<'a>(
+        &'a self,
+        visit: &'a impl ForwardedRequest,
+    ) -> Result<Vec<MatchedLimit<'a>>, Refusal> {
         let (reading, mut met) =
-            (Reading { visit, trusted_proxies: &self.trusted_proxies }, Few::new());
+            (Reading { visit, trusted_proxies: &self.trusted_proxies }, Vec::new());
         for (place, limit) in self.limits.iter().enumerate() {
             match limit.meet(place, &reading) {
                 Ok(Some(it)) => met.push(it),
@@ -114,28 +113,15 @@ impl Check {
     pub(crate) async fn decide(
         &self,
         service: &Service,
-        visit: &impl Visit,
+        visit: &impl ForwardedRequest,
     ) -> Result<Verdict, Refusal> {
         let met = self.meet(visit)?;
-        let requests: Few<_> = met.iter().map(Met::request).collect();
-        match &*requests {
-            [] => Ok(Verdict { allowed: true, delay: Micros::ZERO, headers: Headers::default() }),
-            // A batch of one would be decided alike, but slower.
-            [request] => {
-                let answer = service.run(request).await?;
-                let headers = Headers::of_answer(request, &answer);
-                Ok(Verdict { allowed: answer.allowed, delay: answer.delay, headers })
-            }
-            _ => {
-                let (batch, mut delay) =
-                    (service.run_all_or_nothing(&requests).await?, Micros::ZERO);
-                for answer in &batch.answers {
-                    delay = delay.max(answer.as_ref().map_err(Error::clone)?.delay);
-                }
-                let headers = Headers::of_batch(&requests, &batch);
-                Ok(Verdict { allowed: batch.allowed(), delay, headers })
-            }
+        let requests: Vec<_> = met.iter().map(MatchedLimit::request).collect();
+        let (batch, mut delay) = (service.run(&requests, Mode::AllOrNothing).await?, Micros::ZERO);
+        for answer in &batch.answers {
+            delay = delay.max(answer.as_ref().map_err(Error::clone)?.delay);
         }
+        Ok(Verdict { allowed: batch.allowed(), delay, headers: batch.headers(&requests) })
     }
 }
 
@@ -164,8 +150,8 @@ impl Limit {
     fn meet<'a>(
         &'a self,
         place: usize,
-        reading: &Reading<'a, impl Visit>,
-    ) -> Result<Option<Met<'a>>, Refusal> {
+        reading: &Reading<'a, impl ForwardedRequest>,
+    ) -> Result<Option<MatchedLimit<'a>>, Refusal> {
         let by_method = (!self.methods.is_empty()).then(|| {
             let method = reading.part(&Part::Method)?;
             Ok::<_, Refusal>(self.methods.iter().any(|it| it.as_bytes() == &*method))
@@ -180,11 +166,11 @@ impl Limit {
         let key = self.key.key(reading, self.hash)?;
         let tier = self.tier.as_ref().and_then(|it| it.key(reading, false).ok());
         let tier = tier.filter(|name| check_tier(name).is_ok()).unwrap_or_default();
-        Ok(Some(Met { place, limit: self, key, tier }))
+        Ok(Some(MatchedLimit { place, limit: self, key, tier }))
     }
 }
 
-impl Met<'_> {
+impl MatchedLimit<'_> {
     pub(crate) fn request(&self) -> Request<'_> {
         let Self { limit, key, tier, .. } = self;
         Request::new(key).policy(&limit.policy).tier(tier).cost(limit.cost).without_lease()

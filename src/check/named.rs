@@ -7,16 +7,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use itertools::Itertools;
+use limiter_core::Error;
+use limiter_core::limiter::Limiter;
+use limiter_core::policy::Difference;
+use limiter_store::Author;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use super::{Check, Refusal, Template, Verdict, Visit};
-use crate::error::Error;
-use crate::limiter::Limiter;
+use super::{Check, ForwardedRequest, Refusal, Template, Verdict};
 use crate::observe::Output;
-use crate::policy::Difference;
 use crate::service::Service;
-use crate::store::Author;
 
 pub(crate) type ChecksByName = BTreeMap<SmolStr, Check>;
 
@@ -38,11 +38,11 @@ impl Checks {
     /// Puts a file's `checks` in force, once `load_policies` has done so for its policies.
     pub(crate) async fn replace(
         &self,
-        checks: ChecksByName,
+        checks: Arc<ChecksByName>,
         load_policies: impl Future<Output = Result<(), Error>>,
         by: &Author,
     ) -> Result<(), Error> {
-        let (_replacing, checks) = (self.replacing.lock().await, Arc::new(checks));
+        let _replacing = self.replacing.lock().await;
         load_policies.await?;
         let before = self.in_force.swap(checks.clone());
         if let Some(summary) = Difference::summary(differences(&before, &checks)) {
@@ -57,7 +57,7 @@ impl Checks {
         &self,
         name: &str,
         service: &Service,
-        visit: &impl Visit,
+        visit: &impl ForwardedRequest,
     ) -> Option<(Result<Verdict, Refusal>, u16)> {
         loop {
             let in_force = self.in_force.load();
@@ -96,7 +96,7 @@ impl Checks {
         let (in_force, mut refusals) = (self.in_force.load(), self.refusals.lock());
         refusals.retain(|(name, _), _| in_force.contains_key(name) || is_policy(limiter, name));
         // Each starts at zero, so that the first refusal shows as a rise.
-        let policies = limiter.memory.in_force();
+        let policies = limiter.snapshot();
         let policies =
             policies.catalog.policies.iter().filter(|_| are_served).map(|(name, _)| name);
         for (name, refusal) in itertools::iproduct!(in_force.keys().chain(policies), Refusal::ALL) {
@@ -123,5 +123,5 @@ pub(crate) fn differences<'a>(
 
 /// The catalog leaves out the policies that Envoy's rules keep for themselves.
 fn is_policy(limiter: &Limiter, name: &str) -> bool {
-    limiter.memory.in_force().catalog.policies.get(name).is_some()
+    limiter.snapshot().catalog.policies.get(name).is_some()
 }

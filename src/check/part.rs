@@ -5,14 +5,14 @@ use std::fmt;
 
 use http::HeaderName;
 use itertools::Itertools;
+use limiter_core::policy::IpRange;
 
 use super::{Refusal, path};
-use crate::policy::Range;
 
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// An end user's request, as someone has reported it.
-pub(crate) trait Visit {
+pub(crate) trait ForwardedRequest {
     /// A part as it was sent, and never empty. For `Path` that is the whole target, query and all.
     fn raw(&self, part: &Part) -> Result<&[u8], Refusal>;
 
@@ -63,10 +63,10 @@ pub(crate) fn hops_in(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// A visit, with the proxies whose word is taken for where it came from.
 pub(super) struct Reading<'a, V> {
     pub(super) visit: &'a V,
-    pub(super) trusted_proxies: &'a [Range],
+    pub(super) trusted_proxies: &'a [IpRange],
 }
 
-impl<'a, V: Visit> Reading<'a, V> {
+impl<'a, V: ForwardedRequest> Reading<'a, V> {
     pub(super) fn part(&self, part: &Part) -> Result<Cow<'a, [u8]>, Refusal> {
         let raw = || self.visit.raw(part);
         Ok(match part {
@@ -87,14 +87,14 @@ impl<'a, V: Visit> Reading<'a, V> {
     }
 }
 
-fn address(text: &[u8]) -> Option<Range> {
-    Range::address(str::from_utf8(text).ok()?)
+fn address(text: &[u8]) -> Option<IpRange> {
+    IpRange::address(str::from_utf8(text).ok()?)
 }
 
 /// Without brackets, a port or a zone. What is no address is left for its policy to take or to refuse.
 fn plain_address(text: &[u8]) -> Cow<'_, [u8]> {
-    let respelled = address(text).map(Range::text).filter(|plain| plain.as_bytes() != text);
-    respelled.map_or(text.into(), |plain| plain.as_bytes().to_vec().into())
+    let respelled = address(text).map(|it| it.to_string()).filter(|plain| plain.as_bytes() != text);
+    respelled.map_or(text.into(), |plain| plain.into_bytes().into())
 }
 
 /// Without a port or a final dot.

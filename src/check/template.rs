@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::str::FromStr;
 
+use limiter_core::pipeline::MAX_KEY_BYTES;
+use limiter_core::text::{Quoted, did_you_mean};
 use ring::digest::{SHA256, digest};
 
 use super::part::Reading;
-use super::{Part, Refusal, Visit};
-use crate::limiter::MAX_KEY_BYTES;
-use crate::text::{Quoted, did_you_mean};
+use super::{ForwardedRequest, Part, Refusal};
 
 /// What stands in for a value that cannot be a key starts with this, and then has its digest.
 const STAND_IN: &str = "#sha256:";
@@ -80,7 +80,7 @@ impl Template {
     /// It is always a valid key of a text policy, whatever the values are.
     pub(super) fn key<'a>(
         &self,
-        reading: &Reading<'a, impl Visit>,
+        reading: &Reading<'a, impl ForwardedRequest>,
         hash: bool,
     ) -> Result<Cow<'a, str>, Refusal> {
         let filled = self.fill(reading)?;
@@ -97,7 +97,10 @@ impl Template {
         })
     }
 
-    fn fill<'a>(&self, reading: &Reading<'a, impl Visit>) -> Result<Cow<'a, [u8]>, Refusal> {
+    fn fill<'a>(
+        &self,
+        reading: &Reading<'a, impl ForwardedRequest>,
+    ) -> Result<Cow<'a, [u8]>, Refusal> {
         if let ("", [(part, after)]) = (&*self.start, &*self.pieces)
             && after.is_empty()
         {
@@ -127,11 +130,12 @@ fn hex_digest(bytes: &[u8]) -> String {
 mod tests {
     use std::collections::HashMap;
 
+    use limiter_core::pipeline::check_key;
+
     use super::*;
-    use crate::limiter::check_key;
 
     /// The values of the headers `a` and `b`.
-    impl Visit for [Vec<u8>; 2] {
+    impl ForwardedRequest for [Vec<u8>; 2] {
         fn raw(&self, part: &Part) -> Result<&[u8], Refusal> {
             Ok(&self[usize::from(*part != Part::Header("a".parse().unwrap()))])
         }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 use limiter_client::{Access, AccessEntry};
+use limiter_core::policy::EVERY_POLICY;
+use limiter_core::rule::notation;
+use limiter_core::strategy::Micros;
 use serde_json::{Value, json};
 
 use super::remote::{Remote, of_each_policy, or_every_policy, secs};
 use super::wait::Wait;
-use crate::config::text;
-use crate::policy::EVERY_POLICY;
-use crate::strategy::Micros;
 
 const POLICY_HELP: &str = "The policy, or '*' for every one; without this it is \"default\"";
 
@@ -76,7 +76,7 @@ impl List {
 }
 
 fn ttl(time: &str) -> anyhow::Result<Duration> {
-    Ok(Micros::length(text::time("it", time)?)
+    Ok(Micros::length(notation::time("it", time)?)
         .context("it must be above 0 and at most ten years")?
         .into())
 }

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
 use limiter_client::{Client, RestoreOptions, Restored};
+use limiter_store::plumbing::stream_sender::PIECE_BYTES;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::progress;
 use super::remote::{Remote, hidden};
-use crate::outlet::PIECE_BYTES;
 
 /// The kernel holds up other work while it syncs a large file, and the daemon may be on this machine.
 const SYNC_EVERY_BYTES: usize = 2 << 20;

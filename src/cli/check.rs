@@ -4,25 +4,25 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use limiter_core::policy::{EVERY_POLICY, FileAccess};
+use limiter_core::rule::Registry;
 
-use super::envoy_files::Reading;
+use super::envoy_files::EnvoyFileFlags;
 use crate::config::{ConfigFile, read_config};
 use crate::envoy::{Loaded, is_for_envoy};
-use crate::policy::{EVERY_POLICY, FileAccess};
-use crate::rule::Registry;
 
 #[derive(clap::Args)]
-pub(super) struct Check {
+pub(super) struct CheckFile {
     /// A TOML policy file, or a file or folder of Envoy's YAML
     file: PathBuf,
     /// Fail on a warning too
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    reading: Reading,
+    reading: EnvoyFileFlags,
 }
 
-impl Check {
+impl CheckFile {
     pub(super) fn run(self, registry: &Registry) -> anyhow::Result<()> {
         let mut out = BufWriter::new(io::stdout());
         if is_for_envoy(&self.file) {
@@ -38,7 +38,7 @@ impl Check {
                     .iter()
                     .try_for_each(|(tier, it)| writeln!(out, "  tier {tier}:{it}"))?;
                 policy
-                    .overrides()
+                    .overrides
                     .iter()
                     .try_for_each(|(key, rule)| writeln!(out, "  {key:?}: {rule}"))?;
                 write_access(&mut out, &policy.access)?;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use futures_util::TryStreamExt;
 use limiter_client::{ConfigChange, ConfigDiff, UsageLoss};
+use limiter_core::policy::{Difference, Fate, Loss};
+use limiter_store::plumbing::files;
 use serde_json::{Value, json};
 
 use super::progress;
 use super::remote::{Remote, hidden};
 use crate::config::MAX_FILE_BYTES;
-use crate::files;
-use crate::policy::{Difference, Fate, Loss};
 
 #[derive(clap::Args)]
 #[command(mut_arg("policy", hidden), mut_arg("json", |json| json.hide(true)))]

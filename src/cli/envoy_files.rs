@@ -4,15 +4,15 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
+use limiter_core::rule::Registry;
 
 use crate::envoy::{Loaded, Source, Switches};
-use crate::rule::Registry;
 
 /// A generated file can have the same oddity in each of thousands of rules.
 const MAX_WARNINGS: usize = 100;
 
 #[derive(clap::Args)]
-pub(super) struct Reading {
+pub(super) struct EnvoyFileFlags {
     /// Let several of Envoy's files share a domain
     #[arg(long, env = "LIMITERD_ENVOY_MERGE_DOMAINS", value_parser = BoolishValueParser::new())]
     envoy_merge_domains: bool,
@@ -24,7 +24,7 @@ pub(super) struct Reading {
     envoy_calendar_months: bool,
 }
 
-impl Reading {
+impl EnvoyFileFlags {
     pub(super) fn of(&self, path: PathBuf) -> Source {
         let switches = Switches {
             merge_domains: self.envoy_merge_domains,

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use limiter_core::rule::Registry;
 
-use super::envoy_files::Reading;
+use super::envoy_files::EnvoyFileFlags;
 use crate::envoy::proto::rate_limit_descriptor::Entry;
-use crate::rule::Registry;
 
 #[derive(clap::Args)]
 pub(super) struct Explain {
@@ -24,7 +24,7 @@ pub(super) struct Explain {
     #[arg(long, value_name = "NAME")]
     domain: OsString,
     #[command(flatten)]
-    reading: Reading,
+    reading: EnvoyFileFlags,
 }
 
 impl Explain {

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use limiter_client::KeyUsage;
+use limiter_core::policy::EVERY_POLICY;
 use serde::Serialize;
 
 use super::progress;
 use super::remote::{self, Remote, or_every_policy, secs};
 use super::wait::Wait;
-use crate::policy::EVERY_POLICY;
 
 const COLUMNS: [&str; 6] = ["key", "policy", "used", "limit", "remaining", "reset_after_sec"];
 /// The width of a table's policies, when they are not known ahead.

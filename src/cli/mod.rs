@@ -33,8 +33,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use itertools::Itertools;
 use limiter_client::Access;
-
-use crate::rule::Registry;
+use limiter_core::rule::Registry;
 
 const EXIT_DENIED: u8 = 1;
 const EXIT_ERROR: u8 = 2;
@@ -112,7 +111,7 @@ enum Command {
     /// Replace the policies and usage by those of a backup
     Restore(backup::Restore),
     /// Validate a config file and print what it means; exit 0 or 2
-    Check(check::Check),
+    Check(check::CheckFile),
     /// Show which of Envoy's rules a descriptor matches; exit 0 if one does, 1 if none
     Explain(explain::Explain),
     /// Try limits on an access log, with no daemon: who would have been denied, and when?

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use limiter_client::{KeyType, OnStoreError, Policy, PolicyUpdate, Strategy};
+use limiter_core::policy::{DEFAULT_ID_TTL, check_id_ttl};
+use limiter_core::rule::notation;
 use serde_json::{Value, json};
 
 use super::remote::{Remote, hidden, or_every_policy, secs};
 use super::settings::{Setting, describe, setting, values_for};
-use crate::config::text;
-use crate::policy::{DEFAULT_ID_TTL, check_id_ttl};
 
 #[derive(clap::Args)]
 #[command(mut_arg("policy", hidden))]
@@ -144,7 +144,7 @@ impl Delete {
 }
 
 fn id_ttl(time: &str) -> anyhow::Result<Duration> {
-    Ok(check_id_ttl(text::time("it", time)?)?.into())
+    Ok(check_id_ttl(notation::time("it", time)?)?.into())
 }
 
 fn strategy_row(strategy: &Strategy) -> (String, Value) {

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use limiter_client::{Builder, Client, Error, ErrorKind, Request};
+use limiter_core::strategy::Micros;
+use limiter_store::plumbing::files::{self, SMALL_FILE_BYTES};
 use serde_json::Value;
 
 use super::progress;
 use super::settings::{Setting, setting};
-use crate::files::{self, SMALL_FILE_BYTES};
-use crate::strategy::Micros;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Daemon")]
@@ -72,7 +72,7 @@ impl Remote {
     }
 
     pub(super) fn policy(&self) -> &str {
-        self.policy.as_deref().unwrap_or(crate::policy::DEFAULT_POLICY)
+        self.policy.as_deref().unwrap_or(limiter_core::policy::DEFAULT_POLICY)
     }
 
     /// Prints one answer, in the form that was asked for.
@@ -141,7 +141,6 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    #[inline]
     pub(super) fn request(&self, policy: &str, key: impl Into<String>) -> Request {
         let request =
             Request::new(key).policy(policy).tier(self.tier.as_deref().unwrap_or_default());

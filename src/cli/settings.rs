@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use limiter_client::Client;
-
-use crate::config::text::number;
-use crate::error::Error;
-use crate::rule::{Registry, Rule, Values};
-use crate::strategy::{Algorithm, TokenBucket, spells};
+use limiter_core::Error;
+use limiter_core::rule::{ConfigValue, Registry, Rule, Values};
+use limiter_core::strategy::{Algorithm, TokenBucket, spells};
 
 pub(super) const DEFAULT_STRATEGY: &str = TokenBucket::NAME;
 
@@ -25,14 +23,10 @@ pub(super) fn values(
     settings: &[Setting],
     is_option: impl Fn(&str) -> bool,
 ) -> Result<Values, Error> {
-    let mut values = Values::default();
-    for (name, text) in settings {
-        match number(text).filter(|_| !is_option(name)) {
-            Some(number) => values.numbers.push((name.into(), number)),
-            None => values.add_text(name, text, is_option(name))?,
-        }
-    }
-    Ok(values)
+    Ok(Values::sorted(
+        settings.iter().map(|(name, text)| (&**name, ConfigValue::Text(text))),
+        is_option,
+    )?)
 }
 
 /// The same for a daemon, which alone knows its strategies' options. With no `strategy`, any of them may be meant.

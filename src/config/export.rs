@@ -4,41 +4,39 @@
 use std::fmt::{self, Display, Write};
 
 use itertools::Itertools;
+use limiter_core::policy::{Access, Catalog, CatalogEntry, EVERY_POLICY, KeyType, PolicySettings};
+use limiter_core::rule::Values;
+use serde_json::Value;
 
 use crate::check::{Check, ChecksByName, DEFAULT_DENY_STATUS, Limit};
-use crate::policy::{
-    Access, Catalog, CatalogEntry, DEFAULT_ID_TTL, EVERY_POLICY, KeyType, OnStoreError,
-};
-use crate::rule::Values;
 
 pub(crate) fn export(catalog: &Catalog, checks: &ChecksByName, out: &mut dyn Write) -> fmt::Result {
     let mut gap = if access(catalog, EVERY_POLICY, None, out)? { "\n" } else { "" };
-    for (name, entry) in catalog.policies.sorted_after("") {
+    for (name, entry) in catalog.policies.iter() {
         writeln!(out, "{}[policies.{}]", std::mem::replace(&mut gap, "\n"), Name(name))?;
         settings(entry, out)?;
-        access(catalog, name, Some(entry.record.policy.key_type), out)?;
+        access(catalog, name, Some(entry.settings().key_type), out)?;
         overrides(name, entry, out)?;
     }
     checks.iter().try_for_each(|(name, it)| check(name, it, catalog, out))
 }
 
 fn settings(entry: &CatalogEntry, out: &mut dyn Write) -> fmt::Result {
-    let policy = &entry.record.policy;
-    let (strategy, values) = policy.rule.as_given();
+    let policy = entry.settings();
+    let (strategy, values) = (policy.rule.name(), policy.rule.values());
     writeln!(out, "strategy = {}\nconfig = {}", Text(strategy), Config(&values))?;
-    let lines = [
-        policy.shadow.then(|| "shadow = true".into()),
-        (policy.on_store_error != OnStoreError::Local)
-            .then(|| format!("on_store_error = {}", Text(policy.on_store_error.name()))),
-        policy.max_keys.map(|most| format!("max_keys = {most}")),
-        (policy.id_ttl != DEFAULT_ID_TTL)
-            .then(|| format!("id_ttl = {}", Number(policy.id_ttl.as_secs_f64()))),
-        policy.key_type.0.map(|it| {
-            format!("key_type = \"ip\"\nipv4_prefix = {}\nipv6_prefix = {}", it.v4, it.v6)
-        }),
-    ];
-    lines.into_iter().flatten().try_for_each(|line: String| writeln!(out, "{line}"))?;
-    entry.tiers.sorted_after("").try_for_each(|(name, tier)| {
+    let given = serde_json::to_value(policy.to_settings()).map_err(|_| fmt::Error)?;
+    for (name, _) in PolicySettings::FIELDS {
+        match &given[name] {
+            Value::Null => {}
+            Value::String(text) => writeln!(out, "{name} = {}", Text(text))?,
+            value if value.is_f64() => {
+                writeln!(out, "{name} = {}", Number(value.as_f64().unwrap_or_default()))?
+            }
+            value => writeln!(out, "{name} = {value}")?,
+        }
+    }
+    entry.tiers.iter().try_for_each(|(name, tier)| {
         let mark = unless(entry.tier(name).is_some(), "does not fit the policy");
         writeln!(out, "{mark}tiers.{}.config = {}", Name(name), Config(&tier.values))
     })
@@ -53,17 +51,17 @@ fn access(
 ) -> Result<bool, fmt::Error> {
     let (Ok(list), mut has_any) = (catalog.access_list(policy), false) else { return Ok(false) };
     for access in [Access::Block, Access::Exempt] {
-        let entries = list.entries.sorted_after("");
+        let entries = list.entries.iter();
         let mut entries =
-            entries.filter(|(_, it)| it.access == access && it.ends_at().is_none()).peekable();
+            entries.filter(|(_, it)| it.access == access && it.ends_at.is_none()).peekable();
         if entries.peek().is_none() {
             continue;
         }
         writeln!(out, "{} = [", access.name())?;
-        for (key, listing) in entries {
+        for (key, rule) in entries {
             let mark =
                 unless(Access::key_for(key, key_type).is_ok_and(|it| it == *key), OTHER_KEY_TYPE);
-            let note = listing.note().map(|note| format!("  # {}", Text(note)));
+            let note = rule.note.as_deref().map(|note| format!("  # {}", Text(note)));
             writeln!(out, "  {mark}{},{}", Text(key), note.unwrap_or_default())?;
         }
         writeln!(out, "]")?;
@@ -73,15 +71,15 @@ fn access(
 }
 
 fn overrides(name: &str, entry: &CatalogEntry, out: &mut dyn Write) -> fmt::Result {
-    if entry.overrides.len() > 0 {
+    if !entry.overrides.is_empty() {
         writeln!(out, "\n[policies.{}.overrides]", Name(name))?;
     }
-    entry.overrides.sorted_after("").try_for_each(|(key, own)| {
+    entry.overrides.iter().try_for_each(|(key, own)| {
         let mark = unless(
-            entry.record.policy.key_type.name_of(key).is_ok_and(|it| it == *key),
+            entry.settings().key_type.name_of(key).is_ok_and(|it| it == *key),
             OTHER_KEY_TYPE,
         );
-        let (strategy, values) = own.rule.as_given();
+        let (strategy, values) = (own.rule.name(), own.rule.values());
         writeln!(
             out,
             "{mark}{} = {{ strategy = {}, config = {} }}",
@@ -104,7 +102,7 @@ fn check(name: &str, check: &Check, catalog: &Catalog, out: &mut dyn Write) -> f
     lines.extend(check.limits.iter().map(|it| format!("  {{ {} }},", limit(it))));
     lines.push("]".into());
     let can_decide =
-        |it: &Limit| catalog.get(&it.policy).is_ok_and(|it| !it.record.policy.rule.leases());
+        |it: &Limit| catalog.get(&it.policy).is_ok_and(|it| !it.settings().rule.leases());
     let mark =
         unless(check.limits.iter().all(can_decide), "names a policy that is gone, or gives leases");
     writeln!(out)?;

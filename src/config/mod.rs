@@ -3,7 +3,6 @@
 mod export;
 mod outline;
 mod policies;
-pub(crate) mod text;
 mod watch;
 
 pub(crate) use export::export;

@@ -1,18 +1,17 @@
 //! From a request's descriptors to the limits that apply to them.
 
 use foldhash::HashSet;
+use limiter_core::Error;
 
-use super::Few;
 use super::key::CounterKey;
 use super::limit::{Limit, Limits, MAX_LIMITS};
 use super::proto::rate_limit_descriptor::{Entry, RateLimitOverride};
 use super::proto::{RateLimitDescriptor, RateLimitRequest};
 use super::tree::{Domain, Id, Miss};
 use super::unit::Unit;
-use crate::error::Error;
 
 /// A descriptor that has matched a rule with limits, or has brought its own.
-pub(super) struct Check<'a> {
+pub(super) struct MatchedDescriptor<'a> {
     source: Source<'a>,
     /// The rule's, or the domain's for a limit of its own.
     pub(super) id: Id,
@@ -35,8 +34,8 @@ pub(super) fn checks<'a>(
     domain: &'a Domain,
     request: &RateLimitRequest,
     on_miss: impl Fn(&[Entry], Miss),
-) -> Result<Few<Option<Check<'a>>>, Error> {
-    let mut checks = Few::with_capacity(request.descriptors.len());
+) -> Result<Vec<Option<MatchedDescriptor<'a>>>, Error> {
+    let mut checks = Vec::with_capacity(request.descriptors.len());
     for descriptor @ RateLimitDescriptor { entries, .. } in &request.descriptors {
         let found = match descriptor.limit {
             Some(own) => {
@@ -49,7 +48,7 @@ pub(super) fn checks<'a>(
                 node.and_then(|node| Some((Source::File(node.limits.as_ref()?), node.id, key)))
             }
         };
-        checks.push(found.map(|(source, id, key)| Check {
+        checks.push(found.map(|(source, id, key)| MatchedDescriptor {
             source,
             id,
             key: key.finish(),
@@ -72,7 +71,7 @@ fn own_limit(domain: &Domain, own: RateLimitOverride) -> Result<Source<'static>,
     Ok(Source::Caller(Box::new(Limits { list, ..Limits::default() })))
 }
 
-fn drop_replaced(checks: &mut [Option<Check>]) {
+fn drop_replaced(checks: &mut [Option<MatchedDescriptor>]) {
     let names: HashSet<_> =
         checks.iter().flatten().flat_map(|it| &it.rule().replaces).cloned().collect();
     for slot in checks {
@@ -84,7 +83,7 @@ fn drop_replaced(checks: &mut [Option<Check>]) {
     }
 }
 
-impl Check<'_> {
+impl MatchedDescriptor<'_> {
     pub(super) fn rule(&self) -> &Limits {
         match &self.source {
             Source::File(limits) => limits,

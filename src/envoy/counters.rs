@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use limiter_core::pipeline::Request;
+use limiter_core::rule::Rule;
 
 use super::Rules;
 use super::key::CounterKey;
 use super::proto::rate_limit_descriptor::Entry;
-use crate::limiter::Request;
-use crate::rule::Rule;
 
 pub(crate) struct Counters {
     key: String,

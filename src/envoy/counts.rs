@@ -1,10 +1,11 @@
 //! How many descriptors and entries a request may have.
 
+use limiter_core::Error;
 use tonic::Status;
 
 use super::proto::RateLimitRequest;
-use crate::error::Error;
 use crate::grpc::codec::{Counted, outline};
+use crate::grpc::status;
 
 const MAX_DESCRIPTORS: usize = 1000;
 /// In all of a request's descriptors together.
@@ -34,10 +35,10 @@ impl Counted for RateLimitRequest {
 
     fn check_counts(encoded: &[u8]) -> Result<(), Status> {
         if let Some(Descriptors { descriptors }) = outline(encoded, MAX_DESCRIPTORS)? {
-            check_descriptors(descriptors.len())?;
+            check_descriptors(descriptors.len()).map_err(status)?;
         }
         if let Some(Merged { descriptors }) = outline(encoded, MAX_ENTRIES)? {
-            Error::at_most("entries", MAX_ENTRIES, descriptors.entries.len())?;
+            Error::at_most("entries", MAX_ENTRIES, descriptors.entries.len()).map_err(status)?;
         }
         Ok(())
     }

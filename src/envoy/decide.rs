@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use smallvec::smallvec;
+use limiter_core::Error;
+use limiter_core::pipeline::Request;
+use limiter_core::pipeline::{Answers, Mode};
+use limiter_core::step::{Action, BatchRole, Reason};
 
-use super::check::Check;
+use super::Behaviour;
+use super::check::MatchedDescriptor;
 use super::limit::{CountDenied, Limit};
-use super::{Behaviour, Few};
-use crate::error::Error;
-use crate::limiter::Request;
 use crate::service::Service;
-use crate::step::{Action, Answer, BatchRole, Reason};
-
-pub(super) type Answers = Few<Result<Answer, Error>>;
 
 /// Which requests are counted together or not at all. Groups start in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,38 +23,10 @@ enum Group {
     WholeCall,
 }
 
-/// An answer for each of every check's limits, in order.
-#[inline]
+/// An answer for each of every descriptor's limits, in order.
 pub(super) async fn decide(
     service: &Service,
-    checks: &[Option<Check<'_>>],
-    behaviour: &Behaviour,
-) -> Result<Answers, Error> {
-    if let [Some(check)] = checks
-        && let [limit] = &*check.rule().list
-    {
-        return Ok(smallvec![service.run(&request(check, limit, behaviour)).await]);
-    }
-    // Boxed, or its size would slow the usual call.
-    Box::pin(decide_several(service, checks, behaviour)).await
-}
-
-async fn decide_several(
-    service: &Service,
-    checks: &[Option<Check<'_>>],
-    behaviour: &Behaviour,
-) -> Result<Answers, Error> {
-    let is_apart = |check: &Check| check.rule().list.len() <= 1;
-    if behaviour.all_or_nothing || !checks.iter().flatten().all(is_apart) {
-        return decide_in_groups(service, checks, behaviour).await;
-    }
-    let requests = checks.iter().flatten().flat_map(|check| requests(check, behaviour));
-    Ok(service.run_each(&requests.collect::<Vec<_>>()).await?.answers.into())
-}
-
-async fn decide_in_groups(
-    service: &Service,
-    checks: &[Option<Check<'_>>],
+    checks: &[Option<MatchedDescriptor<'_>>],
     behaviour: &Behaviour,
 ) -> Result<Answers, Error> {
     let quotas_can_deny = quotas_can_deny(checks, behaviour);
@@ -83,8 +53,8 @@ async fn decide_in_groups(
         members.extend(requests);
     }
     let batches = groups.iter().map(async |(group, (_, requests))| match group {
-        Group::Alone => service.run_each(requests).await,
-        Group::List(_) | Group::WholeCall => service.run_all_or_nothing(requests).await,
+        Group::Alone => service.run(requests, Mode::Each).await,
+        Group::List(_) | Group::WholeCall => service.run(requests, Mode::AllOrNothing).await,
     });
     let answers = try_join_all(batches.collect::<Vec<_>>()).await?;
     let places = groups.values().flat_map(|(places, _)| places);
@@ -106,7 +76,7 @@ async fn in_role<'a>(
         return Ok(requests.into_iter().map(|it| it.role(role)).collect());
     }
     let trial: Vec<_> = requests.iter().cloned().map(Request::dry_run).collect();
-    let tried = service.run_all_or_nothing(&trial).await?.answers;
+    let tried = service.run(&trial, Mode::AllOrNothing).await?.answers;
     let requests = requests.into_iter().zip(tried).map(|(request, tried)| {
         match tried.is_ok_and(|it| it.reason == Some(Reason::BatchDenied)) {
             true if request.counts_if_denied() => request.role(BatchRole::Ignored),
@@ -119,22 +89,29 @@ async fn in_role<'a>(
 
 /// Whether a descriptor is one of the quotas, which deny a call only if they all do. As in the original,
 /// `--envoy-quota-mode` makes one even of a descriptor that has no rule, but never of an unlimited one.
-pub(super) fn is_quota(check: Option<&Check>, behaviour: &Behaviour) -> bool {
+pub(super) fn is_quota(check: Option<&MatchedDescriptor>, behaviour: &Behaviour) -> bool {
     check.map_or(behaviour.quota_mode, |check| {
         !check.is_unlimited() && (behaviour.quota_mode || check.rule().is_quota)
     })
 }
 
-fn quotas_can_deny(checks: &[Option<Check>], behaviour: &Behaviour) -> bool {
+fn quotas_can_deny(checks: &[Option<MatchedDescriptor>], behaviour: &Behaviour) -> bool {
     let mut quotas = checks.iter().map(Option::as_ref).filter(|it| is_quota(*it, behaviour));
     quotas.all(|check| check.is_some_and(|it| !it.rule().is_shadow && !it.is_negative))
 }
 
-fn requests<'a>(check: &'a Check, behaviour: &'a Behaviour) -> impl Iterator<Item = Request<'a>> {
+fn requests<'a>(
+    check: &'a MatchedDescriptor,
+    behaviour: &'a Behaviour,
+) -> impl Iterator<Item = Request<'a>> {
     check.limits().map(move |limit| request(check, limit, behaviour))
 }
 
-fn request<'a>(check: &'a Check, limit: &'a Limit, behaviour: &Behaviour) -> Request<'a> {
+fn request<'a>(
+    check: &'a MatchedDescriptor,
+    limit: &'a Limit,
+    behaviour: &Behaviour,
+) -> Request<'a> {
     let request = Request::new(&check.key)
         .cost(check.hits)
         .under_own_rule(&limit.policy, &limit.rule)

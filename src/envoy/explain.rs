@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use limiter_core::text::did_you_mean;
 
 use super::key::CounterKey;
 use super::proto::rate_limit_descriptor::Entry;
 use super::shown::{Escaped, quoted};
 use super::tree::{Domains, Miss, Node};
-use crate::text::did_you_mean;
 
 /// How many of the keys or values that would have matched are named.
 const MAX_CHOICES: usize = 8;

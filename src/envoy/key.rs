@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
+use limiter_core::pipeline::MAX_KEY_BYTES;
+
 use super::proto::rate_limit_descriptor::Entry;
 use super::shown::shortened;
 use super::tree::Node;
-use crate::limiter::MAX_KEY_BYTES;
 
 /// The characters that mean something in a key, and so are escaped in its parts.
 const MARKS: &[u8] = b"\\,=~!#";

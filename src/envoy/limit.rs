@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use limiter_core::Error;
+use limiter_core::rule::Rule;
+use limiter_core::step::Answer;
+use limiter_core::strategy::{CalendarWindow, FixedWindow, Micros};
 use prost_types::Struct;
 
 use super::tree::Domain;
 use super::unit::Unit;
-use crate::error::Error;
-use crate::rule::Rule;
-use crate::step::Decision;
-use crate::strategy::{CalendarWindow, FixedWindow, Micros};
 
 /// The most entries in `rate_limits`.
 pub(super) const MAX_LIMITS: usize = 32;
@@ -71,7 +71,7 @@ impl Limit {
     }
 
     /// The time that its status gives as the reset.
-    pub(super) fn reset_after(&self, decision: &Decision) -> Micros {
+    pub(super) fn reset_after(&self, decision: &Answer) -> Micros {
         let (at, window) = (decision.decided_at, decision.window.get());
         match self.rule.downcast::<CalendarWindow>() {
             _ if !self.is_per_unit => decision.retry_after.unwrap_or(decision.reset_after),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use limiter_store::plumbing::log_throttle::LogThrottle;
 use parking_lot::Mutex;
 
 use super::proto::rate_limit_descriptor::Entry;
@@ -16,7 +17,6 @@ use super::tree::{Domain, Domains, Id, Miss};
 use super::verdict::{Outcome, Verdict};
 use super::{Behaviour, Rules};
 use crate::observe::Output;
-use crate::seldom::Seldom;
 
 const LOG_EVERY: Duration = Duration::from_secs(60);
 /// With more rules than this, only those that have been hit get series.
@@ -37,7 +37,7 @@ type Hits = [u64; FAMILIES.len()];
 #[derive(Default)]
 pub(super) struct Metrics {
     tallies: Mutex<Vec<Arc<Mutex<Tally>>>>,
-    unknown_domain_log: Seldom,
+    unknown_domain_log: LogThrottle,
 }
 
 #[derive(Default)]

@@ -23,27 +23,22 @@ mod verdict;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-use smallvec::SmallVec;
-
 pub(crate) use counters::Counters;
+use limiter_core::Error;
+use limiter_core::limiter::Limiter;
+use limiter_core::policy::{Edit, OnStoreError, Policy, PolicyRecord};
 pub(crate) use load::{Loaded, Source, Switches, is_for_envoy};
-pub(crate) use tree::Domains;
-
-use crate::error::Error;
-use crate::limiter::Limiter;
-use crate::policy::{Edit, OnStoreError, Policy, PolicyRecord};
-use crate::service::Service;
 use metrics::{Metrics, Tally};
+use parking_lot::Mutex;
 use proto::{RateLimitRequest, RateLimitResponse};
+pub(crate) use tree::Domains;
 use verdict::Outcome;
+
+use crate::service::Service;
 
 pub(crate) const SERVICE_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService";
 /// The name that the original answers gRPC health checks under.
 pub(crate) const HEALTH_NAME: &str = "ratelimit";
-
-/// A list with an item for each of a call's descriptors or limits. Most calls have one.
-type Few<T> = SmallVec<[T; 1]>;
 
 pub(crate) struct Behaviour {
     pub(crate) headers: Option<HeaderNames>,
@@ -78,20 +73,21 @@ impl Rules {
     pub(crate) fn install(&self, domains: Domains, limiter: &Limiter) {
         let (wanted, domains) = (domains.policies(), Arc::new(domains));
         let on_store_error = self.behaviour.on_store_error.unwrap_or(OnStoreError::Deny);
-        limiter.memory.update_internal(|catalog| {
+        limiter.update_internal(|catalog| {
             for (name, rule) in &wanted {
                 // A fixed generation, so that every daemon on a store labels their usage alike.
                 let (epoch, generation) = Default::default();
-                let policy = Policy { on_store_error, ..Policy::new(rule.clone()) };
+                let mut policy = Policy::new(rule.clone());
+                policy.on_store_error = on_store_error;
                 let record = PolicyRecord { policy, epoch, generation };
-                catalog.apply(Edit::Policy { name: (**name).into(), to: Some(record) });
+                catalog.edit(Edit::Policy { name: (**name).into(), to: Some(record) });
             }
         });
         self.domains.store(domains.clone());
-        limiter.memory.update_internal(|catalog| {
+        limiter.update_internal(|catalog| {
             let all = catalog.policies.clone();
             for (name, _) in all.iter().filter(|(name, _)| !wanted.contains_key(name.as_str())) {
-                catalog.apply(Edit::Policy { name: name.clone(), to: None });
+                catalog.edit(Edit::Policy { name: name.clone(), to: None });
             }
         });
         self.metrics.keep_only(&domains);
@@ -100,13 +96,13 @@ impl Rules {
 
 /// One thread's way in.
 #[derive(Clone)]
-pub(crate) struct Front {
+pub(crate) struct EnvoyService {
     rules: Arc<Rules>,
     service: Service,
     tally: Arc<Mutex<Tally>>,
 }
 
-impl Front {
+impl EnvoyService {
     pub(crate) fn new(rules: Arc<Rules>, service: Service) -> Self {
         Self { tally: rules.metrics.new_tally(), rules, service }
     }
@@ -122,7 +118,7 @@ impl Front {
         counts::check_descriptors(message.descriptors.len())?;
         let Some(domain) = domains.get(&message.domain) else {
             self.rules.metrics.unknown_domain(&self.tally, &domains, &message.domain);
-            let outcomes: Few<_> = message.descriptors.iter().map(|_| Outcome::NoLimit).collect();
+            let outcomes: Vec<_> = message.descriptors.iter().map(|_| Outcome::NoLimit).collect();
             return Ok(respond::respond(message, &outcomes, behaviour));
         };
         let checks = check::checks(domain, message, |entries, miss| {

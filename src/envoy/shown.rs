@@ -17,7 +17,7 @@ impl fmt::Display for Escaped<'_> {
 
 /// Bytes for a message: in quotes, escaped and cut short.
 pub(super) fn quoted(text: &[u8]) -> String {
-    crate::text::Quoted(&String::from_utf8_lossy(text)).to_string()
+    limiter_core::text::Quoted(&String::from_utf8_lossy(text)).to_string()
 }
 
 /// Text that is too long is cut, and ends in a hash of the whole, so that it still differs from others.

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use limiter_core::rule::Rule;
+use limiter_store::plumbing::log_throttle::LogThrottle;
 use memchr::memmem;
 
 use super::limit::{Limit, Limits};
 use super::proto::rate_limit_descriptor::Entry;
 use super::shown::{Escaped, plain, shortened};
 use super::unit::Unit;
-use crate::rule::Rule;
-use crate::seldom::Seldom;
 
 /// A longer path is cut short, or each child of a huge key would hold a copy of it.
 const MAX_PATH_BYTES: usize = 512;
@@ -31,7 +31,7 @@ pub(super) struct Domain {
     /// Whether the units `month` and `year` follow the calendar.
     pub(super) has_calendar_months: bool,
     pub(super) root: Level,
-    pub(super) unmatched_log: Seldom,
+    pub(super) unmatched_log: LogThrottle,
 }
 
 /// Stands for a domain or a path in it, and is the same after a reload.
@@ -114,7 +114,6 @@ impl Domain {
     }
 
     /// The node that the last entry matches. `each` is shown every entry with its node on the way.
-    #[inline]
     pub(super) fn find<'a>(
         &'a self,
         entries: &[Entry],
@@ -178,7 +177,6 @@ impl Level {
     }
 
     /// The exact value, else the first wildcard that matches, else the bare key.
-    #[inline]
     fn choose(&self, entry: &Entry) -> Option<&Node> {
         let choices = self.by_key.get(&entry.key);
         let exact = choices.and_then(|it| it.by_value.get(&entry.value).copied());

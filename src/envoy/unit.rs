@@ -1,7 +1,8 @@
 //! Envoy's units of time.
 
+use limiter_core::strategy::Micros;
+
 use super::proto::rate_limit_response::rate_limit::Unit as Wire;
-use crate::strategy::Micros;
 
 const DAY: u64 = 86_400;
 

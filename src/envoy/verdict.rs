@@ -2,35 +2,36 @@
 
 use std::cmp::Reverse;
 
-use super::check::Check;
+use limiter_core::Error;
+use limiter_core::step::{Answer, Reason};
+
+use super::Behaviour;
+use super::check::MatchedDescriptor;
 use super::decide::is_quota;
 use super::limit::Limit;
-use super::{Behaviour, Few};
-use crate::error::Error;
-use crate::step::{Answer, Decision, Reason};
 
 pub(super) enum Outcome<'a> {
     /// It matched no rule, or one that has no limit or was replaced.
     NoLimit,
-    Unlimited(&'a Check<'a>),
+    Unlimited(&'a MatchedDescriptor<'a>),
     Decided(Verdict<'a>),
 }
 
 /// The decision of the limit that speaks for a descriptor.
 pub(super) struct Verdict<'a> {
-    pub(super) check: &'a Check<'a>,
+    pub(super) check: &'a MatchedDescriptor<'a>,
     pub(super) limit: &'a Limit,
-    pub(super) decision: Decision,
+    pub(super) decision: Answer,
     /// Whether the limit denied it, even if a shadow mode lets it pass.
     pub(super) is_over: bool,
     pub(super) reset_secs: u64,
 }
 
 pub(super) fn outcomes<'a>(
-    checks: &'a [Option<Check>],
+    checks: &'a [Option<MatchedDescriptor>],
     answers: &[Result<Answer, Error>],
     behaviour: &Behaviour,
-) -> Result<Few<Outcome<'a>>, Error> {
+) -> Result<Vec<Outcome<'a>>, Error> {
     if behaviour.on_store_error.is_none() && answers.iter().any(lacks_the_store) {
         return Err(Error::Unavailable("the shared store gave no verdict".into()));
     }
@@ -77,7 +78,7 @@ impl<'a> Outcome<'a> {
 }
 
 impl<'a> Verdict<'a> {
-    fn new(check: &'a Check, limit: &'a Limit, answer: &Answer) -> Self {
+    fn new(check: &'a MatchedDescriptor, limit: &'a Limit, answer: &Answer) -> Self {
         let decision = answer.without_shadow();
         let is_over = !decision.allowed && decision.reason != Some(Reason::BatchDenied);
         let reset_secs = limit.reset_after(&decision).whole_secs();

@@ -1,14 +1,14 @@
 //! The calls that read and change access lists.
 
+use limiter_core::Error;
+use limiter_core::limiter::check_list_name;
+use limiter_core::policy::Access;
+use limiter_store::{Store, blocking};
 use tonic::Request;
 
 use super::admin::{open, page};
 use super::convert::access_entry;
 use super::proto;
-use crate::error::Error;
-use crate::limiter::check_list_name;
-use crate::policy::Access;
-use crate::store::{Store, blocking};
 
 pub(super) async fn set(
     store: &Store,
@@ -25,8 +25,7 @@ pub(super) async fn set(
     let proto::SetAccessRequest { policy, key, ttl_sec, note, .. } = request;
     store.change(store.limiter.to_set_access((&policy, &key), access, ttl_sec, &note)?, by).await?;
     // The change is made even if a later one has already taken its policy away.
-    let listed =
-        store.limiter.memory.in_force().catalog.access_key(check_list_name(&policy)?, &key);
+    let listed = store.limiter.snapshot().catalog.access_key(check_list_name(&policy)?, &key);
     Ok(proto::SetAccessResponse { key: listed.map_or(key, Into::into) })
 }
 
@@ -45,10 +44,10 @@ pub(super) async fn list(
     store: &Store,
     request: proto::ListAccessRequest,
 ) -> Result<proto::ListAccessResponse, Error> {
-    let (in_force, now) = (store.limiter.memory.in_force(), store.limiter.memory.now());
+    let (snapshot, now) = (store.limiter.snapshot(), store.limiter.now());
     let list = move || {
         let policy = check_list_name(&request.policy)?;
-        let rest = in_force.catalog.access_list(policy)?.live_after(&request.page_token, now);
+        let rest = snapshot.catalog.access_list(policy)?.live_after(&request.page_token, now);
         let (entries, next_page_token) =
             page(rest, request.page_size, |key, it| access_entry(it.to_entry(policy, key), now));
         Ok(proto::ListAccessResponse { entries, next_page_token })

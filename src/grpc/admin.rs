@@ -1,17 +1,17 @@
 //! The calls that read and change policies.
 
+use limiter_core::Error;
+use limiter_core::pipeline::{check_key, check_policy, check_tier};
+use limiter_core::policy::{CatalogEntry, Change, PolicySettings, entries_after};
+use limiter_core::rule::Values;
+use limiter_core::strategy::TextOption;
+use limiter_store::{Author, Store, blocking};
 use prost::Message;
 use smol_str::SmolStr;
 use tonic::Request;
 
 use super::convert::maps;
 use super::proto;
-use crate::error::Error;
-use crate::limiter::{check_key, check_policy, check_tier};
-use crate::policy::{CatalogEntry, Change, KeyTypeUpdate, OnStoreError, Update, check_id_ttl};
-use crate::rule::Values;
-use crate::store::{Author, Store, blocking};
-use crate::strategy::TextOption;
 
 const MAX_PAGE: u32 = 1000;
 /// Policies with many tiers could else pass the 4 MiB that most gRPC clients take.
@@ -58,8 +58,8 @@ pub(super) fn list_policies(
     store: &Store,
     request: &proto::ListPoliciesRequest,
 ) -> proto::ListPoliciesResponse {
-    let in_force = store.limiter.memory.in_force();
-    let rest = in_force.catalog.policies.sorted_after(&request.page_token);
+    let snapshot = store.limiter.snapshot();
+    let rest = entries_after(&snapshot.catalog.policies, &request.page_token);
     let (policies, next_page_token) = page(rest, request.page_size, |name, it| to_policy(name, it));
     proto::ListPoliciesResponse { policies, next_page_token }
 }
@@ -70,18 +70,17 @@ pub(super) async fn update_policy(
 ) -> Result<proto::Policy, Error> {
     let (by, request) = open(request);
     let name = check_policy(&request.policy)?;
-    let update = Update {
+    let update = PolicySettings {
         shadow: request.shadow,
-        on_store_error: request.on_store_error.as_deref().map(OnStoreError::parse).transpose()?,
-        id_ttl: request.id_ttl_sec.map(check_id_ttl).transpose()?,
-        key_type: KeyTypeUpdate {
-            name: request.key_type,
-            ipv4_prefix: request.ipv4_prefix.map(Into::into),
-            ipv6_prefix: request.ipv6_prefix.map(Into::into),
-        },
+        on_store_error: request.on_store_error,
+        max_keys: None,
+        id_ttl: request.id_ttl_sec,
+        key_type: request.key_type,
+        ipv4_prefix: request.ipv4_prefix.map(Into::into),
+        ipv6_prefix: request.ipv6_prefix.map(Into::into),
     };
     store.change(Change::UpdatePolicy { policy: name.into(), update }, by).await?;
-    Ok(to_policy(name, store.limiter.memory.in_force().catalog.get(name)?))
+    Ok(to_policy(name, store.limiter.snapshot().catalog.get(name)?))
 }
 
 pub(super) async fn delete_policy(
@@ -126,10 +125,11 @@ pub(super) async fn set_override(
         (store.limiter.registry(), Values::of_maps(&request.config, &request.options));
     let rule = match &*request.strategy {
         "" => {
-            store.catch_up().await?;
-            let in_force = store.limiter.memory.in_force();
-            let (strategy, _) = in_force.catalog.get(policy)?.record.policy.rule.as_given();
-            registry.rule_of(strategy, &values)?
+            store.catalog.catch_up().await?;
+            registry.rule_of(
+                store.limiter.snapshot().catalog.get(policy)?.settings().rule.name(),
+                &values,
+            )?
         }
         named => registry.rule_of(named, &values)?,
     };
@@ -153,12 +153,12 @@ pub(super) async fn list_overrides(
     store: &Store,
     request: proto::ListOverridesRequest,
 ) -> Result<proto::ListOverridesResponse, Error> {
-    let in_force = store.limiter.memory.in_force();
+    let snapshot = store.limiter.snapshot();
     let list = move || {
-        let entry = in_force.catalog.get(check_policy(&request.policy)?)?;
-        let rest = entry.overrides.sorted_after(&request.page_token);
+        let entry = snapshot.catalog.get(check_policy(&request.policy)?)?;
+        let rest = entries_after(&entry.overrides, &request.page_token);
         let (overrides, next_page_token) = page(rest, request.page_size, |key, it| {
-            let (strategy, values) = it.rule.as_listed();
+            let (strategy, values) = (it.rule.name(), it.rule.all_values());
             let (config, options) = maps(&values);
             proto::Override { key: key.into(), strategy: strategy.into(), config, options }
         });
@@ -203,10 +203,10 @@ fn to_option(option: &TextOption) -> proto::StrategyOption {
 }
 
 fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
-    let policy = &entry.record.policy;
-    let (strategy, values) = policy.rule.as_listed();
+    let policy = entry.settings();
+    let (strategy, values) = (policy.rule.name(), policy.rule.all_values());
     let (config, options) = maps(&values);
-    let tiers = entry.tiers.sorted_after("").map(|(name, tier)| {
+    let tiers = entry.tiers.iter().map(|(name, tier)| {
         let (config, options) = maps(&tier.values);
         proto::Tier { name: name.to_string(), config, options }
     });
@@ -221,7 +221,7 @@ fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
         max_keys: policy.max_keys,
         id_ttl_sec: policy.id_ttl.as_secs_f64(),
         key_type: policy.key_type.name().into(),
-        ipv4_prefix: policy.key_type.0.map(|prefixes| prefixes.v4.into()),
-        ipv6_prefix: policy.key_type.0.map(|prefixes| prefixes.v6.into()),
+        ipv4_prefix: policy.key_type.prefixes().map(|prefixes| prefixes.v4.into()),
+        ipv6_prefix: policy.key_type.prefixes().map(|prefixes| prefixes.v6.into()),
     }
 }

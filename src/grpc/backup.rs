@@ -3,16 +3,16 @@
 use std::pin::pin;
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use limiter_core::Error;
+use limiter_store::plumbing::stream_sender::pieces_of;
+use limiter_store::{BackupPiece, RestoreError, RestoreTerms, Store};
 use tonic::{Request, Status, Streaming};
 
 use super::admin::open;
-use super::proto;
-use crate::error::Error;
-use crate::outlet::pieces_of;
-use crate::store::{BackupPiece, RestoreError, RestoreTerms, Store};
+use super::{proto, status};
 
 pub(super) fn back_up(store: Store) -> impl Stream<Item = Result<proto::BackupResponse, Error>> {
-    pieces_of(|outlet| store.back_up(outlet)).map_ok(|BackupPiece { bytes, policies, keys }| {
+    pieces_of(|sender| store.back_up(sender)).map_ok(|BackupPiece { bytes, policies, keys }| {
         proto::BackupResponse { data: bytes, policies: policies as u32, keys }
     })
 }
@@ -24,9 +24,10 @@ pub(super) async fn restore(
     let (by, mut messages) = open(request);
     let proto::RestoreRequest { data, replace, dry_run } =
         messages.message().await?.unwrap_or_default();
-    let rest = messages.map_ok(|it| it.data).map_err(|status| Error::cut_short(status.message()));
+    let rest = messages.map_ok(|it| it.data).map_err(|it| Error::cut_short(it.message()));
     let pieces = pin!(stream::iter([Ok(data)]).chain(rest));
-    let totals = store.restore(pieces, RestoreTerms { replace, dry_run }, by).await?;
+    let totals =
+        store.restore(pieces, RestoreTerms { replace, dry_run }, by).await.map_err(refusal)?;
     Ok(proto::RestoreResponse {
         policies: totals.policies as u32,
         keys: totals.keys,
@@ -35,12 +36,10 @@ pub(super) async fn restore(
     })
 }
 
-impl From<RestoreError> for Status {
-    fn from(error: RestoreError) -> Self {
-        match error {
-            RestoreError::HasUsage => Status::failed_precondition(error.to_string()),
-            RestoreError::TooLarge(_) => Status::resource_exhausted(error.to_string()),
-            RestoreError::Other(error) => error.into(),
-        }
+fn refusal(error: RestoreError) -> Status {
+    match error {
+        RestoreError::HasUsage => Status::failed_precondition(error.to_string()),
+        RestoreError::TooLarge(_) => Status::resource_exhausted(error.to_string()),
+        RestoreError::Other(error) => status(error),
     }
 }

@@ -25,7 +25,6 @@ pub(crate) trait Counted: Message + Default {
 }
 
 /// `encoded` must be in one piece, as tonic's buffer is.
-#[inline]
 pub(crate) fn decode<M: Counted>(mut encoded: impl Buf) -> Result<M, Status> {
     M::check_counts(encoded.chunk())?;
     let length = encoded.remaining();
@@ -37,7 +36,6 @@ pub(crate) fn decode<M: Counted>(mut encoded: impl Buf) -> Result<M, Status> {
 
 /// Decodes a request as its outline, a message that has only its lists, with `()` for their items.
 /// That takes no memory. It is `None` for a request too short to have more than `limit` items.
-#[inline(always)]
 pub(crate) fn outline<M: Message + Default>(
     encoded: &[u8],
     limit: usize,
@@ -45,7 +43,6 @@ pub(crate) fn outline<M: Message + Default>(
     (encoded.len() > 2 * limit).then(|| parse(encoded)).transpose()
 }
 
-#[inline]
 fn parse<M: Message + Default>(encoded: impl Buf) -> Result<M, Status> {
     M::decode(encoded).map_err(|error| Status::internal(error.to_string()))
 }

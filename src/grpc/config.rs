@@ -6,33 +6,33 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 use itertools::Itertools;
+use limiter_core::Error;
+use limiter_core::policy::CatalogSnapshot;
+use limiter_core::policy::{Catalog, Change, Difference, Fate, Loss};
+use limiter_core::rule::Registry;
+use limiter_core::text::Quoted;
+use limiter_store::blocking;
+use limiter_store::plumbing::stream_sender::{PIECE_BYTES, StreamSender, pieces_of};
 use prost::Message;
 use tonic::Streaming;
 
-use super::{Front, proto};
+use super::{GrpcService, proto};
 use crate::check::{self, ChecksByName};
 use crate::config::{self, ConfigFile, MAX_FILE_BYTES};
-use crate::error::Error;
-use crate::memory::InForce;
-use crate::outlet::{Outlet, PIECE_BYTES, pieces_of};
-use crate::policy::{Catalog, Change, Difference, Fate, Loss};
-use crate::rule::Registry;
-use crate::store::blocking;
-use crate::text::Quoted;
 
 /// More is of no use in an error, and would not fit in its header.
 const MAX_NAME_BYTES: usize = 512;
 
-impl Front {
+impl GrpcService {
     pub(super) fn export(
         &self,
     ) -> impl Stream<Item = Result<proto::ExportConfigResponse, Error>> + use<> {
-        let front = self.clone();
-        pieces_of(async move |outlet| {
-            let (in_force, checks) = front.latest().await;
+        let grpc = self.clone();
+        pieces_of(async move |sender| {
+            let (snapshot, checks) = grpc.latest().await;
             let export = move || {
-                let mut out = TextOutlet { outlet, text: String::new() };
-                config::export(&in_force.catalog, &checks, &mut out).and_then(|()| out.flush())
+                let mut out = TextSender { sender, text: String::new() };
+                config::export(&snapshot.catalog, &checks, &mut out).and_then(|()| out.flush())
             };
             blocking(export).await?.map_err(Error::cut_short)
         })
@@ -42,43 +42,43 @@ impl Front {
         &self,
         pieces: Streaming<proto::DiffConfigRequest>,
     ) -> impl Stream<Item = Result<proto::DiffConfigResponse, Error>> + use<> {
-        let front = self.clone();
-        pieces_of(async move |outlet| {
-            let (file, (before, checks)) = (whole(pieces).await?, front.latest().await);
-            let (store, compared, changes) = (&front.service.store, before.clone(), outlet.clone());
+        let grpc = self.clone();
+        pieces_of(async move |sender| {
+            let (file, (before, checks)) = (whole(pieces).await?, grpc.latest().await);
+            let (store, compared, changes) = (&grpc.service.store, before.clone(), sender.clone());
             let limiter = store.limiter.clone();
             let compare =
                 move || send_changes(file, limiter.registry(), &compared, &checks, &changes);
             let after = blocking(compare).await??;
             for losses in store.losses(before, after).await?.chunks(1000) {
                 let losses = losses.iter().map(to_loss).collect();
-                outlet.send(proto::DiffConfigResponse { changes: Vec::new(), losses }).await?;
+                sender.send(proto::DiffConfigResponse { changes: Vec::new(), losses }).await?;
             }
             Ok(())
         })
     }
 
     /// What is in force, with other daemons' latest changes unless the store is down.
-    async fn latest(&self) -> (Arc<InForce>, Arc<ChecksByName>) {
-        _ = self.service.store.catch_up().await;
-        (self.service.store.limiter.memory.in_force(), self.checks.in_force())
+    async fn latest(&self) -> (Arc<CatalogSnapshot>, Arc<ChecksByName>) {
+        _ = self.service.store.catalog.catch_up().await;
+        (self.service.store.limiter.snapshot(), self.checks.in_force())
     }
 }
 
 /// Sends what is written to it.
-struct TextOutlet {
-    outlet: Outlet<proto::ExportConfigResponse>,
+struct TextSender {
+    sender: StreamSender<proto::ExportConfigResponse>,
     text: String,
 }
 
-impl TextOutlet {
+impl TextSender {
     fn flush(&mut self) -> fmt::Result {
         let text = std::mem::take(&mut self.text);
-        self.outlet.blocking_send(proto::ExportConfigResponse { text }).map_err(|_| fmt::Error)
+        self.sender.blocking_send(proto::ExportConfigResponse { text }).map_err(|_| fmt::Error)
     }
 }
 
-impl fmt::Write for TextOutlet {
+impl fmt::Write for TextSender {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.text += text;
         if self.text.len() >= PIECE_BYTES { self.flush() } else { Ok(()) }
@@ -106,9 +106,9 @@ async fn whole(
 fn send_changes(
     proto::DiffConfigRequest { text, name }: proto::DiffConfigRequest,
     registry: &Registry,
-    before: &InForce,
+    before: &CatalogSnapshot,
     checks_before: &ChecksByName,
-    outlet: &Outlet<proto::DiffConfigResponse>,
+    sender: &StreamSender<proto::DiffConfigResponse>,
 ) -> Result<Catalog, Error> {
     let name = if name.len() <= MAX_NAME_BYTES { name } else { Quoted(&name).to_string() };
     let parsed = config::parse_config(name, text.trim_start_matches('\u{feff}'), registry);
@@ -117,7 +117,7 @@ fn send_changes(
     drop(text);
     let before = &before.catalog;
     let after =
-        before.after(&Change::LoadFile(policies.into()), |_| {})?.unwrap_or_else(|| before.clone());
+        before.apply(&Change::LoadFile(policies.into()), |_| {})?.unwrap_or_else(|| before.clone());
     let all = before.differences(&after).chain(check::differences(checks_before, &checks));
     let mut changes = all.sorted_unstable_by_key(Difference::order).map(to_change).peekable();
     while changes.peek().is_some() {
@@ -126,7 +126,7 @@ fn send_changes(
             bytes += change.encoded_len();
             bytes < PIECE_BYTES
         });
-        outlet.blocking_send(proto::DiffConfigResponse {
+        sender.blocking_send(proto::DiffConfigResponse {
             changes: some.collect(),
             losses: Vec::new(),
         })?;

@@ -2,43 +2,35 @@
 
 use std::collections::BTreeMap;
 
+use limiter_core::Error;
+use limiter_core::pipeline::{Batch, KeyView, Request};
+use limiter_core::policy::{Access, AccessEntry};
+use limiter_core::rule::Values;
+use limiter_core::step::{Answer, Reason, Source};
+use limiter_core::strategy::{Lease, Micros};
 use tonic::Status;
 
 use super::proto;
 use super::usage::allow_request;
-use crate::error::Error;
-use crate::limiter::{Batch, KeyView, Request};
-use crate::policy::{Access, AccessEntry};
-use crate::rule::Values;
-use crate::step::{Answer, Reason, Source};
-use crate::strategy::{Lease, Micros};
 
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        let status = match error {
-            Error::Invalid { .. } | Error::Config(_) | Error::UnknownStrategy { .. } => {
-                Status::invalid_argument
-            }
-            Error::UnknownPolicy(_)
-            | Error::UnknownOverride(_)
-            | Error::UnknownTier(_)
-            | Error::UnknownAccess(_) => Status::not_found,
-            Error::CannotKeepUsage
-            | Error::NoRefunds(_)
-            | Error::OnlyLeases(_)
-            | Error::TierDoesNotFit { .. } => Status::failed_precondition,
-            Error::MemoryFull | Error::TooMany(..) => Status::resource_exhausted,
-            Error::Unavailable(_) => Status::unavailable,
-        };
-        status(error.to_string())
-    }
+pub(crate) fn status(error: Error) -> Status {
+    let status = match error {
+        Error::Invalid { .. } | Error::Config(_) | Error::UnknownStrategy { .. } => {
+            Status::invalid_argument
+        }
+        Error::UnknownPolicy(_)
+        | Error::UnknownOverride(_)
+        | Error::UnknownTier(_)
+        | Error::UnknownAccess(_) => Status::not_found,
+        Error::MemoryFull | Error::TooMany(..) => Status::resource_exhausted,
+        Error::Unavailable(_) => Status::unavailable,
+        _ => Status::failed_precondition,
+    };
+    status(error.to_string())
 }
 
-/// It takes the tier's name out of `message`, to save copying it.
-#[inline]
-pub(super) fn response(message: &mut proto::AllowRequest, answer: &Answer) -> proto::AllowResponse {
+pub(super) fn response(message: &proto::AllowRequest, answer: &Answer) -> proto::AllowResponse {
     let reason = match answer.reason {
-        None => proto::Reason::Unspecified,
         Some(Reason::OverLimit) => proto::Reason::OverLimit,
         Some(Reason::CostExceedsLimit) => proto::Reason::CostExceedsLimit,
         Some(Reason::BatchDenied) => proto::Reason::BatchDenied,
@@ -46,10 +38,10 @@ pub(super) fn response(message: &mut proto::AllowRequest, answer: &Answer) -> pr
         Some(Reason::StoreDown) => proto::Reason::StoreDown,
         Some(Reason::Overloaded) => proto::Reason::Overloaded,
         Some(Reason::Blocked) => proto::Reason::Blocked,
+        _ => proto::Reason::Unspecified,
     };
-    let has_rare = message.with_headers || answer.lease.is_some() || answer.exempt;
-    let rare = has_rare.then(|| rare_fields(message, answer));
-    let usual = proto::AllowResponseUsual {
+    let headers = message.with_headers.then(|| entries(answer.headers(&allow_request(message))));
+    proto::AllowResponse {
         allowed: Some(answer.allowed),
         limit: answer.limit,
         window_sec: answer.window.as_secs_f64(),
@@ -62,20 +54,12 @@ pub(super) fn response(message: &mut proto::AllowRequest, answer: &Answer) -> pr
         degraded: answer.degraded,
         duplicate: answer.duplicate,
         available_after_sec: answer.available_after().map(Micros::as_secs_f64),
-        tier: tier_used(answer.source, &mut message.tier),
-    };
-    proto::AllowResponse { usual, rare }
-}
-
-#[inline(never)]
-fn rare_fields(message: &proto::AllowRequest, answer: &Answer) -> Box<proto::AllowResponseRare> {
-    let headers = message.with_headers.then(|| entries(answer.headers(&allow_request(message))));
-    Box::new(proto::AllowResponseRare {
+        tier: tier_used(answer.source, &message.tier),
         headers: headers.unwrap_or_default(),
         lease_id: answer.lease.map(|id| id.to_string()).unwrap_or_default(),
         exempt: answer.exempt,
         message: String::new(),
-    })
+    }
 }
 
 /// The `access` of the response to a charge or a refund.
@@ -89,11 +73,9 @@ pub(super) fn access_of(answer: &Answer) -> proto::Access {
 
 /// As it stands `now`, by the limiter's clock.
 pub(super) fn access_entry(entry: AccessEntry, now: Micros) -> proto::AccessEntry {
-    let AccessEntry { policy, key, access, ends_at, note } = entry;
-    let access = match access {
-        Access::Block => proto::Access::Block,
-        Access::Exempt => proto::Access::Exempt,
-    };
+    let AccessEntry { policy, key, access, ends_at, note, .. } = entry;
+    let access =
+        if access == Access::Exempt { proto::Access::Exempt } else { proto::Access::Block };
     let (ttl_sec, ends_at_sec) =
         ends_at.map(|end| ((end - now).as_secs_f64(), end.as_secs_f64())).unzip();
     proto::AccessEntry { policy, key, access: access.into(), ttl_sec, note, ends_at_sec }
@@ -103,15 +85,13 @@ fn entries(headers: Vec<(&str, String)>) -> Vec<proto::Entry> {
     headers.into_iter().map(|(name, value)| proto::Entry { key: name.into(), value }).collect()
 }
 
-#[inline]
-pub(super) fn tier_used(source: Source, named: &mut String) -> String {
-    if source == Source::Tier { std::mem::take(named) } else { String::new() }
+pub(super) fn tier_used(source: Source, named: &str) -> String {
+    if source == Source::Tier { named.into() } else { String::new() }
 }
 
 /// In a batch or stream, a fault denies its own item and no other.
-#[inline]
 pub(super) fn item_response(
-    message: &mut proto::AllowRequest,
+    message: &proto::AllowRequest,
     answer: &Result<Answer, Error>,
 ) -> proto::AllowResponse {
     answer.as_ref().map_or_else(refusal, |answer| response(message, answer))
@@ -123,25 +103,23 @@ fn refusal(error: &Error) -> proto::AllowResponse {
         Error::Unavailable(_) => proto::Reason::StoreDown,
         _ => proto::Reason::Invalid,
     };
-    let rare = proto::AllowResponseRare { message: error.to_string(), ..Default::default() };
-    let usual = proto::AllowResponseUsual {
+    proto::AllowResponse {
+        message: error.to_string(),
         allowed: Some(false),
         remaining: Some(0),
         reason: reason.into(),
         degraded: reason == proto::Reason::StoreDown,
         ..Default::default()
-    };
-    proto::AllowResponse { usual, rare: Some(rare.into()) }
+    }
 }
 
 pub(super) fn batch_response(
-    message: &mut proto::AllowBatchRequest,
+    message: &proto::AllowBatchRequest,
+    requests: &[Request],
     batch: &Batch,
 ) -> proto::AllowBatchResponse {
-    let requests = || message.requests.iter().map(allow_request).collect::<Vec<_>>();
-    let headers =
-        if message.with_headers { entries(batch.headers(&requests())) } else { Vec::new() };
-    let items = message.requests.iter_mut().zip(&batch.answers);
+    let headers = if message.with_headers { entries(batch.headers(requests)) } else { Vec::new() };
+    let items = message.requests.iter().zip(&batch.answers);
     proto::AllowBatchResponse {
         responses: items.map(|(message, answer)| item_response(message, answer)).collect(),
         allowed: Some(batch.allowed()),
@@ -152,12 +130,13 @@ pub(super) fn batch_response(
 
 /// How the key of `request` stands, which named this `tier`.
 pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> proto::GetKeyResponse {
-    let ((policy, _), (strategy, values)) = (request.policy_and_key(), view.rule.as_listed());
+    let ((policy, _), strategy, values) =
+        (request.policy_and_key(), view.rule.name(), view.rule.all_values());
     let (config, options) = maps(&values);
     let source = match view.source {
-        Source::Policy => "policy",
         Source::Tier => "tier",
         Source::Override => "override",
+        _ => "policy",
     };
     proto::GetKeyResponse {
         strategy: strategy.into(),
@@ -172,7 +151,7 @@ pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> prot
         window_sec: view.window.as_secs_f64(),
         decided_at_sec: view.at.as_secs_f64(),
         degraded: view.degraded,
-        tier: tier_used(view.source, &mut tier.into()),
+        tier: tier_used(view.source, tier),
         policy: policy.into(),
         key: view.key,
         access: view.access.map(|entry| access_entry(entry, view.clock_time)),
@@ -180,7 +159,7 @@ pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> prot
     }
 }
 
-fn lease(Lease { id, cost, ends_at }: Lease) -> proto::Lease {
+fn lease(Lease { id, cost, ends_at, .. }: Lease) -> proto::Lease {
     proto::Lease { lease_id: id.to_string(), cost, ends_at_sec: ends_at.as_secs_f64() }
 }
 

@@ -1,12 +1,12 @@
 //! The lists of each request. A new request does not compile until it is named here.
 
+use limiter_core::Error;
+use limiter_core::pipeline::{MAX_BATCH, check_batch_size};
+use limiter_core::rule::MAX_OWN_OPTIONS;
 use tonic::Status;
 
 use super::codec::{Counted, outline};
-use super::proto;
-use crate::error::Error;
-use crate::limiter::{MAX_BATCH, check_batch_size};
-use crate::rule::MAX_OWN_OPTIONS;
+use super::{proto, status};
 
 /// For the names in a `config`, the options of an admin call, and the entries of a descriptor.
 const MAX_NAMES: usize = 1000;
@@ -16,14 +16,13 @@ const MAX_NAMES: usize = 1000;
 macro_rules! with_lists {
     ($request:ident { $($list:ident = $number:tt, at most $limit:expr);+ }) => {
         impl Counted for proto::$request {
-            #[inline]
             fn check_counts(encoded: &[u8]) -> Result<(), Status> {
                 #[derive(prost::Message)]
                 struct $request {
                     $(#[prost(message, repeated, tag = $number)] $list: Vec<()>,)+
                 }
                 let Some(lists) = outline::<$request>(encoded, MAX_NAMES)? else { return Ok(()) };
-                $(Error::at_most(stringify!($list), $limit, lists.$list.len())?;)+
+                $(Error::at_most(stringify!($list), $limit, lists.$list.len()).map_err(status)?;)+
                 Ok(())
             }
         }
@@ -83,14 +82,15 @@ struct Options {
 impl Counted for proto::AllowBatchRequest {
     fn check_counts(encoded: &[u8]) -> Result<(), Status> {
         if let Some(Requests { requests }) = outline(encoded, MAX_BATCH)? {
-            check_batch_size(requests.len())?;
+            check_batch_size(requests.len()).map_err(status)?;
         }
         if let Some(Merged { requests }) = outline(encoded, MAX_BATCH * MAX_OWN_OPTIONS)? {
             Error::at_most(
                 "a batch's options",
                 MAX_BATCH * MAX_OWN_OPTIONS,
                 requests.options.len(),
-            )?;
+            )
+            .map_err(status)?;
         }
         Ok(())
     }

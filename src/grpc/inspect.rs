@@ -1,21 +1,21 @@
 //! The calls that show how a key stands, and those that name it by one of Envoy's descriptors.
 
 use futures_util::future::try_join_all;
+use limiter_core::Error;
+use limiter_core::pipeline::{Request, check_key};
+use limiter_core::step::{Action, Source};
+use limiter_core::strategy::Micros;
 use tonic::Status;
 
 use super::admin::open;
 use super::usage::request;
-use super::{Front, convert, proto};
+use super::{GrpcService, convert, proto, status};
 use crate::envoy::Counters;
-use crate::error::Error;
-use crate::limiter::{Request, check_key};
-use crate::step::{Action, Source};
-use crate::strategy::Micros;
 
 /// The policies looked under at a time, after which other calls get a turn.
 const POLICIES_AT_ONCE: usize = 256;
 
-impl Front {
+impl GrpcService {
     pub(super) async fn get(
         &self,
         message: &proto::GetKeyRequest,
@@ -31,9 +31,8 @@ impl Front {
     ) -> Result<proto::InspectKeyResponse, Error> {
         let proto::InspectKeyRequest { key, tier, options, now_sec } = message;
         check_key(key)?;
-        let in_force = self.service.store.limiter.memory.in_force();
-        let policies: Vec<_> =
-            in_force.catalog.policies.sorted_after("").map(|it| it.0.as_str()).collect();
+        let snapshot = self.service.store.limiter.snapshot();
+        let policies: Vec<_> = snapshot.catalog.policies.keys().map(|it| it.as_str()).collect();
         let mut keys = Vec::new();
         for some in policies.chunks(POLICIES_AT_ONCE) {
             let requests = some.iter().map(|policy| request(policy, key, tier, options, *now_sec));
@@ -66,12 +65,16 @@ impl Front {
     ) -> Result<proto::InspectKeyResponse, Status> {
         let mut keys = Vec::new();
         for request in self.counters(&message.domain, &message.entries)?.requests() {
-            keys.push(convert::key_response(&request, "", self.service.inspect(&request).await?));
+            keys.push(convert::key_response(
+                &request,
+                "",
+                self.service.inspect(&request).await.map_err(status)?,
+            ));
         }
         Ok(proto::InspectKeyResponse { keys })
     }
 
-    pub(super) async fn forget_descriptor(
+    pub(super) async fn reset_counters(
         &self,
         request: tonic::Request<proto::ResetDescriptorRequest>,
     ) -> Result<proto::ResetDescriptorResponse, Status> {
@@ -79,8 +82,9 @@ impl Front {
         for request in self.counters(&message.domain, &message.entries)?.requests() {
             let reset = request.action(Action::Reset);
             let (policy, key) = reset.policy_and_key();
-            by.attempt(format!("ResetDescriptor {policy:?} {key:?}"), self.service.run(&reset))
-                .await?;
+            by.attempt(format!("ResetDescriptor {policy:?} {key:?}"), self.service.run_one(&reset))
+                .await
+                .map_err(status)?;
         }
         Ok(proto::ResetDescriptorResponse {})
     }

@@ -1,12 +1,14 @@
 //! The calls that list keys: those that have usage, and those that are denied most.
 
+use limiter_core::Error;
+use limiter_core::limiter::check_list_name;
+use limiter_core::pipeline::Request;
+use limiter_core::policy::EVERY_POLICY;
+use limiter_store::{KeyRow, Store, blocking};
+
 use super::admin::size;
 use super::proto;
-use crate::error::Error;
-use crate::limiter::{Request, check_list_name};
-use crate::policy::EVERY_POLICY;
 use crate::service::Service;
-use crate::store::{Backing, KeyRow, Store, blocking};
 
 pub(super) async fn list(
     store: &Store,
@@ -15,7 +17,8 @@ pub(super) async fn list(
     let proto::ListKeysRequest { policy, page_size, page_token, now_sec } = request;
     let policy = Some(check_list_name(&policy)?).filter(|name| *name != EVERY_POLICY);
     // The time is checked as that of any key would be.
-    let time = store.limiter.check(&Request::new("key").at_secs(now_sec))?.ask.op.caller_time;
+    let time =
+        Request::new("key").at_secs(now_sec).checked_time(store.limiter.options().caller_time)?;
     let (rows, next_page_token) =
         store.list_keys(policy, time, size(page_size, 100), &page_token).await?;
     let convert = |KeyRow { policy, key, used, limit, remaining, reset_after }| proto::KeyUsage {
@@ -37,14 +40,13 @@ pub(super) async fn list_denied(
     Service { store, recorder }: &Service,
     proto::ListDeniedKeysRequest { policy, count, fleet }: proto::ListDeniedKeysRequest,
 ) -> Result<proto::ListDeniedKeysResponse, Error> {
-    let reports = match &store.backing {
-        Backing::Redis(store) if fleet => store.others_reports().await,
+    let reports = match store.upkeep.peers() {
+        Some(peers) if fleet => peers.reports().await,
         _ => Ok(Vec::new()),
     };
     let (observer, degraded) = (recorder.observer.clone(), reports.is_err());
     let policy = Some(policy).filter(|name| !name.is_empty());
-    let is_known =
-        policy.as_ref().is_none_or(|name| store.limiter.memory.in_force().get(name).is_ok());
+    let is_known = policy.as_ref().is_none_or(|name| store.limiter.snapshot().get(name).is_ok());
     let denied =
         blocking(move || observer.most_denied(policy.as_deref(), &reports.unwrap_or_default()));
     let denied = denied.await?.into_iter().take(size(count, 10));

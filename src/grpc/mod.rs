@@ -1,4 +1,4 @@
-//! The gRPC front door. It converts each message, calls the [service](crate::service), and converts back.
+//! The gRPC API. It converts each message, calls the [service](crate::service), and converts back.
 
 mod access;
 mod admin;
@@ -9,27 +9,25 @@ mod convert;
 mod counts;
 mod inspect;
 mod keys;
-#[allow(unreachable_pub, reason = "the generated stubs name it")]
-#[path = "../../proto/rust/split.rs"]
-mod split;
 mod stream;
 mod usage;
 
 use std::sync::Arc;
 
+pub(crate) use convert::status;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use limiter_client::proto;
+use limiter_core::Error;
+use stubs::limiter_server::{self, LimiterServer};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::check::Checks;
 use crate::envoy;
-use crate::error::Error;
 use crate::service::Service;
-use proto::limiter_server::{self, LimiterServer};
 
 #[allow(unreachable_pub, clippy::all, reason = "generated")]
-pub(crate) mod proto {
-    use super::split::Split;
+mod stubs {
 
     tonic::include_proto!("limiter.v1");
 }
@@ -55,7 +53,7 @@ pub(crate) const USAGE_METHODS: [&str; 10] = [
 pub(crate) const LOGGED_USAGE_METHODS: [&str; 1] = ["ResetKey"];
 
 #[derive(Clone)]
-pub(crate) struct Front {
+pub(crate) struct GrpcService {
     pub(crate) service: Service,
     /// For the admin calls that take a descriptor.
     pub(crate) envoy: Option<Arc<envoy::Rules>>,
@@ -63,40 +61,50 @@ pub(crate) struct Front {
     pub(crate) checks: Arc<Checks>,
 }
 
-impl Front {
+impl GrpcService {
     pub(crate) fn into_server(self) -> LimiterServer<Self> {
         LimiterServer::new(self)
+    }
+
+    pub(crate) async fn allow_one(
+        &self,
+        message: proto::AllowRequest,
+    ) -> Result<proto::AllowResponse, Error> {
+        Ok(convert::response(
+            &message,
+            &self.service.run_one(&usage::allow_request(&message)).await?,
+        ))
     }
 }
 
 type Reply<T> = Result<Response<T>, Status>;
 
-fn reply<T>(result: Result<T, impl Into<Status>>) -> Reply<T> {
-    result.map(Response::new).map_err(Into::into)
+fn reply<T>(result: Result<T, Error>) -> Reply<T> {
+    result.map(Response::new).map_err(status)
 }
 
 type Pieces<T> = BoxStream<'static, Result<T, Status>>;
 
 fn in_pieces<T>(pieces: impl Stream<Item = Result<T, Error>> + Send + 'static) -> Reply<Pieces<T>> {
-    Ok(Response::new(pieces.map_err(Status::from).boxed()))
+    Ok(Response::new(pieces.map_err(status).boxed()))
 }
 
 #[tonic::async_trait]
-impl limiter_server::Limiter for Front {
+impl limiter_server::Limiter for GrpcService {
     type AllowStreamStream = stream::Answering;
     type ExportConfigStream = Pieces<proto::ExportConfigResponse>;
     type DiffConfigStream = Pieces<proto::DiffConfigResponse>;
     type BackupStream = Pieces<proto::BackupResponse>;
 
     async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
-        reply(self.decide(&mut request.into_inner()).await)
+        reply(self.allow_one(request.into_inner()).await)
     }
 
     async fn allow_batch(
         &self,
         request: Request<proto::AllowBatchRequest>,
     ) -> Reply<proto::AllowBatchResponse> {
-        reply(self.decide_batch(request.into_inner()).await)
+        reply(usage::allow_batch(&self.service, request.into_inner()).await)
     }
 
     async fn allow_stream(
@@ -107,29 +115,29 @@ impl limiter_server::Limiter for Front {
     }
 
     async fn charge(&self, request: Request<proto::ChargeRequest>) -> Reply<proto::ChargeResponse> {
-        reply(self.count(request.into_inner()).await)
+        reply(usage::charge(&self.service, request.into_inner()).await)
     }
 
     async fn refund(&self, request: Request<proto::RefundRequest>) -> Reply<proto::RefundResponse> {
-        reply(self.give_back(request.into_inner()).await)
+        reply(usage::refund(&self.service, request.into_inner()).await)
     }
 
     async fn renew(&self, request: Request<proto::RenewRequest>) -> Reply<proto::RenewResponse> {
-        reply(self.extend_lease(request.get_ref()).await)
+        reply(usage::renew(&self.service, request.get_ref()).await)
     }
 
     async fn release(
         &self,
         request: Request<proto::ReleaseRequest>,
     ) -> Reply<proto::ReleaseResponse> {
-        reply(self.end_lease(request.get_ref()).await)
+        reply(usage::release(&self.service, request.get_ref()).await)
     }
 
     async fn reset_key(
         &self,
         request: Request<proto::ResetKeyRequest>,
     ) -> Reply<proto::ResetKeyResponse> {
-        reply(self.forget(request).await)
+        reply(usage::reset_key(&self.service, request).await)
     }
 
     async fn get_key(
@@ -248,14 +256,14 @@ impl limiter_server::Limiter for Front {
         &self,
         request: Request<proto::InspectDescriptorRequest>,
     ) -> Reply<proto::InspectKeyResponse> {
-        reply(self.get_descriptor(request.get_ref()).await)
+        self.get_descriptor(request.get_ref()).await.map(Response::new)
     }
 
     async fn reset_descriptor(
         &self,
         request: Request<proto::ResetDescriptorRequest>,
     ) -> Reply<proto::ResetDescriptorResponse> {
-        reply(self.forget_descriptor(request).await)
+        self.reset_counters(request).await.map(Response::new)
     }
 
     async fn list_keys(
@@ -287,6 +295,6 @@ impl limiter_server::Limiter for Front {
         &self,
         request: Request<Streaming<proto::RestoreRequest>>,
     ) -> Reply<proto::RestoreResponse> {
-        reply(backup::restore(&self.service.store, request).await)
+        backup::restore(&self.service.store, request).await.map(Response::new)
     }
 }

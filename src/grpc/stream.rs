@@ -10,13 +10,14 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, Stream, StreamExt};
+use limiter_core::Error;
+use limiter_core::pipeline::Mode;
+use limiter_core::step::Answer;
 use tonic::{Status, Streaming};
 
 use super::usage::allow_request;
-use super::{Front, convert, proto};
-use crate::error::Error;
+use super::{GrpcService, convert, proto, status};
 use crate::service::Service;
-use crate::step::Answer;
 
 /// The requests decided at a time: about 50 µs of work, after which other connections get a turn.
 const CHUNK: usize = 256;
@@ -51,9 +52,9 @@ struct Decided {
 }
 
 impl Answering {
-    pub(super) fn new(front: &Front, requests: Streaming<proto::AllowRequest>) -> Self {
+    pub(super) fn new(grpc: &GrpcService, requests: Streaming<proto::AllowRequest>) -> Self {
         Self {
-            service: Arc::new(front.service.clone()),
+            service: Arc::new(grpc.service.clone()),
             inbound: Inbound::Open(Box::new(requests)),
             deciding: VecDeque::new(),
             unanswered: 0,
@@ -71,10 +72,6 @@ impl Answering {
         {
             match inbound.poll_next_unpin(cx) {
                 Poll::Ready(Some(Ok(request))) => {
-                    // Only doubling would copy a busy stream's requests three times as often.
-                    if requests.len() == requests.capacity() {
-                        requests.reserve(3 * requests.len());
-                    }
                     requests.push(request);
                 }
                 Poll::Ready(end) => self.inbound = Inbound::Closed(end.and_then(Result::err)),
@@ -87,8 +84,9 @@ impl Answering {
         self.unanswered += requests.len();
         let service = self.service.clone();
         let deciding = async move {
-            let batch =
-                service.run_each(&requests.iter().map(allow_request).collect::<Vec<_>>()).await?;
+            let batch = service
+                .run(&requests.iter().map(allow_request).collect::<Vec<_>>(), Mode::Each)
+                .await?;
             Ok(Decided { requests, answers: batch.answers })
         };
         // The first poll puts the requests in the store's queue, behind those of earlier chunks.
@@ -110,7 +108,7 @@ impl Answering {
                 && let Some(batch) = Pin::new(chunk).take_output()
             {
                 self.deciding.pop_front();
-                let batch = batch?;
+                let batch = batch.map_err(status)?;
                 self.unanswered -= batch.answers.len();
                 self.since_turn += batch.answers.len();
                 return Poll::Ready(Some(Ok(batch)));
@@ -134,7 +132,7 @@ impl Stream for Answering {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
             let Self { decided: Decided { requests, answers }, given, .. } = &mut *self;
-            if let (Some(request), Some(answer)) = (requests.get_mut(*given), answers.get(*given)) {
+            if let (Some(request), Some(answer)) = (requests.get(*given), answers.get(*given)) {
                 *given += 1;
                 return Poll::Ready(Some(Ok(convert::item_response(request, answer))));
             }

@@ -1,61 +1,33 @@
 //! One policy's decisions, counted by the labels that the metrics show.
 
-use itertools::iproduct;
+use std::collections::BTreeMap;
 
-use crate::step::{Answer, Reason};
-
-const REASON_LABELS: &[&str] = &[
-    "none",
-    "over_limit",
-    "cost_exceeds_limit",
-    "batch_denied",
-    "memory_full",
-    "store_down",
-    "overloaded",
-    "blocked",
-];
-
-type ByReason = [u64; REASON_LABELS.len()];
-
-/// A new [`Reason`] does not compile until it has an arm here, and that arm until it has a label.
-fn place_of(reason: Option<Reason>) -> usize {
-    const fn labelled(place: usize) -> usize {
-        assert!(place < REASON_LABELS.len());
-        place
-    }
-    match reason {
-        None => const { labelled(0) },
-        Some(Reason::OverLimit) => const { labelled(1) },
-        Some(Reason::CostExceedsLimit) => const { labelled(2) },
-        Some(Reason::BatchDenied) => const { labelled(3) },
-        Some(Reason::MemoryFull) => const { labelled(4) },
-        Some(Reason::StoreDown) => const { labelled(5) },
-        Some(Reason::Overloaded) => const { labelled(6) },
-        Some(Reason::Blocked) => const { labelled(7) },
-    }
-}
-
-pub(super) fn reason_label(reason: Option<Reason>) -> &'static str {
-    REASON_LABELS[place_of(reason)]
-}
+use limiter_core::{Answer, Reason};
 
 #[derive(Clone, Default)]
 pub(super) struct Counts {
-    /// By whether it was a shadow, and then by whether it was allowed.
-    decisions: [[ByReason; 2]; 2],
-    /// Whether the policy is a shadow, if it is in force.
-    pub(super) is_shadow: Option<bool>,
+    /// By whether it was a shadow, whether it was allowed, and its reason.
+    decisions: BTreeMap<(bool, bool, Option<Reason>), u64>,
     pub(super) degraded: u64,
     pub(super) exempt: u64,
     pub(super) duplicates: u64,
     pub(super) unknown_tiers: u64,
 }
 
+pub(super) fn reason_label(reason: Option<Reason>) -> &'static str {
+    reason.map_or("none", Reason::name)
+}
+
 impl Counts {
+    /// The two usual outcomes at zero, so that the first of each shows as a rise. All outcomes would be 32
+    /// series for each policy.
+    pub(super) fn starting(is_shadow: bool) -> Self {
+        let usual = [(is_shadow, true, None), (is_shadow, is_shadow, Some(Reason::OverLimit))];
+        Self { decisions: usual.map(|outcome| (outcome, 0)).into(), ..Self::default() }
+    }
+
     pub(super) fn add(&mut self, answer: &Answer) {
-        let by_reason =
-            &mut self.decisions[usize::from(answer.shadow)][usize::from(answer.allowed)];
-        by_reason[place_of(answer.reason)] += 1;
+        *self.decisions.entry((answer.shadow, answer.allowed, answer.reason)).or_default() += 1;
         self.degraded += u64::from(answer.degraded);
         self.exempt += u64::from(answer.exempt);
         self.add_call(answer);
@@ -68,26 +40,24 @@ impl Counts {
     }
 
     pub(super) fn add_all(&mut self, other: &Self) {
-        let sums = self.decisions.iter_mut().flatten().flatten();
-        sums.zip(other.decisions.iter().flatten().flatten()).for_each(|(sum, count)| *sum += count);
+        other
+            .decisions
+            .iter()
+            .for_each(|(outcome, count)| *self.decisions.entry(*outcome).or_default() += count);
         self.degraded += other.degraded;
         self.exempt += other.exempt;
         self.duplicates += other.duplicates;
         self.unknown_tiers += other.unknown_tiers;
     }
 
-    /// The `allowed` label, the `reason` label and the count, of the shadow decisions or the others. Only
-    /// the two usual outcomes are given at zero, since all would be 32 series for each policy.
+    /// The `allowed` label, the `reason` label and the count, of the shadow decisions or the others.
     pub(super) fn series(
         &self,
         shadow: bool,
     ) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
-        let usual = [(true, place_of(None)), (shadow, place_of(Some(Reason::OverLimit)))];
-        let is_usual = move |outcome| self.is_shadow == Some(shadow) && usual.contains(&outcome);
-        iproduct!([false, true], 0..REASON_LABELS.len()).filter_map(move |(allowed, place)| {
-            let count = self.decisions[usize::from(shadow)][usize::from(allowed)][place];
-            let labels = (if allowed { "true" } else { "false" }, REASON_LABELS[place]);
-            (count > 0 || is_usual((allowed, place))).then_some((labels.0, labels.1, count))
+        let wanted = self.decisions.iter().filter(move |((is_shadow, ..), _)| *is_shadow == shadow);
+        wanted.map(|(&(_, allowed, reason), count)| {
+            (if allowed { "true" } else { "false" }, reason_label(reason), *count)
         })
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use limiter_core::step::Answer;
+
 use super::counts::reason_label;
-use crate::step::Answer;
 
 pub(super) struct DenialLog {
     in_a_second: u32,

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use limiter_store::Store;
+use limiter_store::storage::Metric;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::{Counts, LATENCY_BUCKETS, Observer};
-use crate::store::{Backing, Store};
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
 
-/// Adds a front door's own metrics.
+/// Adds the metrics that one API keeps for itself.
 type More = Box<dyn Fn(&mut Output) -> fmt::Result + Send + Sync>;
 
 /// The OpenMetrics text of everything, as of now.
@@ -24,11 +25,16 @@ pub(crate) fn metrics(
     more: More,
 ) -> Result<String, fmt::Error> {
     let (mut registry, mut out) = (Registry::with_prefix("limiterd"), String::new());
-    registry.register_collector(Box::new(Scrape(observer.clone(), store.clone(), more)));
+    let (observer, store) = (observer.clone(), store.clone());
+    registry.register_collector(Box::new(Scrape { observer, store, more }));
     text::encode(&mut out, &registry).map(|()| out)
 }
 
-struct Scrape(Arc<Observer>, Store, More);
+struct Scrape {
+    observer: Arc<Observer>,
+    store: Store,
+    more: More,
+}
 
 impl fmt::Debug for Scrape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -43,26 +49,22 @@ impl Collector for Scrape {
         self.memory(&mut out)?;
         self.reloads(&mut out)?;
         self.store(&mut out)?;
-        self.2(&mut out)
+        (self.more)(&mut out)
     }
 }
 
 impl Scrape {
     fn decisions(&self, out: &mut Output) -> fmt::Result {
-        // Each series starts at zero, so that its first count shows as a rise.
-        let (mut policies, in_force) =
-            (BTreeMap::<String, Counts>::new(), self.1.limiter.memory.in_force());
-        for (name, entry) in
-            in_force.catalog.policies.iter().chain(in_force.internal.policies.iter())
-        {
-            policies.entry(name.to_string()).or_default().is_shadow =
-                Some(entry.record.policy.shadow);
-        }
+        let snapshot = self.store.limiter.snapshot();
+        let in_force = snapshot.catalog.policies.iter().chain(&snapshot.internal.policies);
+        let mut policies: BTreeMap<_, _> = in_force
+            .map(|(name, it)| (name.clone(), Counts::starting(it.settings().shadow)))
+            .collect();
         let (mut unknown, mut invalid, mut nanos) = (0, 0, 0u64);
         let mut latency: Vec<_> =
             (0..LATENCY_BUCKETS).map(|it| (f64::from(1 << it) / 1e6, 0)).collect();
         latency.push((f64::INFINITY, 0));
-        for tally in self.0.tallies.lock().iter() {
+        for tally in self.observer.tallies.lock().iter() {
             let tally = tally.lock();
             for (name, counts) in &tally.policies {
                 policies.entry(name.clone()).or_default().add_all(counts);
@@ -104,7 +106,7 @@ impl Scrape {
         out.counter(
             "unlogged_denials",
             "Denials beyond --log-denials.",
-            self.0.unlogged_denials(),
+            self.observer.unlogged_denials(),
         )?;
 
         let help = "Time from reading a request to having its answer.";
@@ -115,18 +117,17 @@ impl Scrape {
     }
 
     fn memory(&self, out: &mut Output) -> fmt::Result {
-        let limiter = &self.1.limiter;
-        let in_force = limiter.memory.in_force();
-        let keys: BTreeMap<_, _> = in_force.key_counts().collect();
-        let keys = keys.into_iter().map(|(name, count)| (vec![("policy", name)], count as f64));
+        let limiter = &self.store.limiter;
+        let keys = BTreeMap::from_iter(limiter.memory().key_counts());
+        let keys = keys.iter().map(|(name, count)| (vec![("policy", &**name)], *count as f64));
         out.gauges("keys", "Keys held in memory.", keys)?;
         let help =
             "Entries in all access lists, with those that have ended and wait to be removed.";
-        out.gauge("access_entries", help, in_force.catalog.access_count() as f64)?;
+        out.gauge("access_entries", help, limiter.snapshot().catalog.access_count() as f64)?;
         let help = "The part of memory_bytes that request ids take.";
-        out.gauge("request_id_bytes", help, limiter.memory.id_bytes() as f64)?;
+        out.gauge("request_id_bytes", help, limiter.memory().id_bytes() as f64)?;
         let help = "Request ids that were forgotten before their time, for lack of memory.";
-        out.counter("request_ids_evicted", help, limiter.memory.ids_dropped_early())?;
+        out.counter("request_ids_evicted", help, limiter.memory().ids_dropped_early())?;
         out.gauge(
             "memory_bytes",
             "Bytes that keys, their usage and request ids take.",
@@ -140,7 +141,7 @@ impl Scrape {
     }
 
     fn reloads(&self, out: &mut Output) -> fmt::Result {
-        let reloads = self.0.reloads.lock().clone();
+        let reloads = self.observer.reloads.lock().clone();
         let each = || reloads.iter().map(|(what, it)| (vec![("file", *what)], *it));
         out.counters("reloads", "Files reloaded.", each().map(|(file, it)| (file, it.done)))?;
         let failed = each().map(|(file, it)| (file, it.failed));
@@ -150,42 +151,10 @@ impl Scrape {
     }
 
     fn store(&self, out: &mut Output) -> fmt::Result {
-        let health = &self.1.health;
-        match &self.1.backing {
-            Backing::Memory => Ok(()),
-            Backing::Folder(folder) => {
-                let figures = folder.figures();
-                let age = figures.saved_at.elapsed().as_secs_f64();
-                out.gauge("snapshot_age_seconds", "How far the saved usage may be behind.", age)?;
-                out.gauge("state_bytes", "The size of the saved usage.", figures.bytes as f64)?;
-                let help = "Bytes of usage written, with those that compaction copies.";
-                out.counter("state_written_bytes", help, figures.bytes_written)?;
-                out.counter("state_compactions", "Compactions finished.", figures.compactions)?;
-                let help = "1 while a compaction is under way.";
-                out.gauge("state_compacting", help, figures.is_compacting.into())?;
-                let help = "Times that state files were found deleted or replaced.";
-                out.counter("state_repairs", help, health.repairs.count())?;
-                let failed = health.failed_writes.count();
-                out.counter("state_write_failures", "Failed writes to the state folder.", failed)
-            }
-            Backing::Redis(fleet) => {
-                let help = "1 while every primary of the shared store takes writes.";
-                out.gauge("store_up", help, fleet.is_up().into())?;
-                let unknown = self.1.limiter.memory.in_force().catalog.unknown_count();
-                let help = "Policies, overrides and other records that this daemon does not know.";
-                out.gauge("store_unknown_records", help, unknown as f64)?;
-                let help = "Messages refused because too many calls were waiting on the store.";
-                out.counter("store_overloads", help, health.overloads.count())?;
-                let errors = health.store_errors.count();
-                out.counter("store_errors", "Failed exchanges with the shared store.", errors)?;
-                let unreadable = health.unreadable_values.count();
-                out.counter(
-                    "store_unreadable_values",
-                    "Reads of a value that made no sense.",
-                    unreadable,
-                )
-            }
-        }
+        self.store.upkeep.metrics().into_iter().try_for_each(|metric| match metric {
+            Metric::Counter(name, help, value) => out.counter(name, help, value),
+            Metric::Gauge(name, help, value) => out.gauge(name, help, value),
+        })
     }
 }
 

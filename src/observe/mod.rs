@@ -12,18 +12,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hashbrown::HashMap;
-use parking_lot::Mutex;
-
-pub(crate) use export::{Output, metrics};
-
-use crate::error::Error;
-use crate::limiter::{Limiter, Request, group_of};
-use crate::step::{Action, Answer};
-use crate::strategy::Micros;
 use counts::Counts;
 use denial_log::DenialLog;
+pub(crate) use export::{Output, metrics};
+use foldhash::HashMap;
+use limiter_core::Error;
+use limiter_core::limiter::Limiter;
+use limiter_core::pipeline::{Request, group_of};
+use limiter_core::step::{Action, Answer};
+use limiter_core::strategy::Micros;
+use parking_lot::Mutex;
 use sketch::Sketch;
+use smol_str::SmolStr;
 
 /// Powers of two, from a microsecond to about a second.
 const LATENCY_BUCKETS: usize = 21;
@@ -47,7 +47,7 @@ struct Reloads {
 
 #[derive(Default)]
 struct Tally {
-    policies: HashMap<String, Counts, foldhash::fast::RandomState>,
+    policies: HashMap<SmolStr, Counts>,
     unknown_policy: u64,
     invalid: u64,
     latency: [u64; LATENCY_BUCKETS + 1],
@@ -107,8 +107,8 @@ impl Observer {
     pub(crate) fn prune(&self) {
         for tally in self.tallies.lock().iter() {
             let mut tally = tally.lock();
-            let in_force = self.limiter.memory.in_force();
-            tally.policies.retain(|name, _| in_force.get(name).is_ok());
+            let snapshot = self.limiter.snapshot();
+            tally.policies.retain(|name, _| snapshot.get(name).is_ok());
         }
     }
 }
@@ -133,7 +133,7 @@ impl Recorder {
                 (Some(Action::Allow | Action::Hit), _) => {}
                 // These have no verdict to count.
                 (Some(Action::Charge | Action::Refund { .. }), Ok(answer)) if started.is_some() => {
-                    tally.policies.entry_ref(policy).or_default().add_call(answer);
+                    tally.policies.entry(policy.into()).or_default().add_call(answer);
                     continue;
                 }
                 _ => continue,
@@ -142,7 +142,7 @@ impl Recorder {
             match answer {
                 Ok(answer) => {
                     if answer.is_limited() {
-                        let now = *now.get_or_insert_with(|| self.observer.limiter.memory.now());
+                        let now = *now.get_or_insert_with(|| self.observer.limiter.now());
                         let group = group_of(key, answer);
                         tally.denied.add(policy, group.as_deref().unwrap_or(key), now);
                         if let Some(log) = &self.observer.denial_log {
@@ -150,7 +150,7 @@ impl Recorder {
                         }
                     }
                     if started.is_some() {
-                        tally.policies.entry_ref(policy).or_default().add(answer);
+                        tally.policies.entry(policy.into()).or_default().add(answer);
                     }
                 }
                 Err(Error::UnknownPolicy(_)) => tally.unknown_policy += 1,

@@ -4,21 +4,28 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
+use prost::Message;
 
 use super::Observer;
 use super::sketch::Denied;
 
-/// The first byte of a report, which then has its keys as postcard.
-const FORMAT: u8 = 1;
+/// The first byte of a report, which is then a [`Report`].
+const FORMAT: u8 = 2;
 /// The store gets a report from each daemon every second.
 const MOST_REPORTED: usize = 1000;
 const MOST_REPORT_BYTES: usize = 128 << 10;
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Report {
+    #[prost(message, repeated, tag = 1)]
+    keys: Vec<Denied>,
+}
 
 impl Observer {
     /// The most denied keys of late under `policy` or under all, most first: this daemon's, added to those
     /// in other daemons' `reports`.
     pub(crate) fn most_denied(&self, policy: Option<&str>, reports: &[Vec<u8>]) -> Vec<Denied> {
-        let (now, mut sums) = (self.limiter.memory.now(), BTreeMap::<_, u64>::new());
+        let (now, mut sums) = (self.limiter.now(), BTreeMap::<_, u64>::new());
         let mut add = |Denied { policy: name, key, count }| {
             if policy.is_none_or(|policy| policy == name) {
                 let sum = sums.entry((name, key)).or_default();
@@ -30,9 +37,8 @@ impl Observer {
             let recent = tally.lock().denied.recent(now).collect_vec();
             recent.into_iter().for_each(&mut add);
         }
-        let read =
-            |report: &Vec<u8>| postcard::from_bytes::<Vec<_>>(report.strip_prefix(&[FORMAT])?).ok();
-        reports.iter().filter_map(read).flatten().for_each(add);
+        let read = |report: &Vec<u8>| Report::decode(report.strip_prefix(&[FORMAT])?).ok();
+        reports.iter().filter_map(read).flat_map(|it| it.keys).for_each(add);
         let sums = sums.into_iter().map(|((policy, key), count)| Denied { policy, key, count });
         sums.sorted_by_key(|it| Reverse(it.count)).collect()
     }
@@ -50,7 +56,7 @@ impl Observer {
             bytes += it.policy.len() + it.key.len();
             bytes <= MOST_REPORT_BYTES
         });
-        let reported = Some(fitting.collect_vec()).filter(|keys| !keys.is_empty())?;
-        postcard::to_extend(&reported, vec![FORMAT]).ok()
+        let keys = Some(fitting.cloned().collect_vec()).filter(|keys| !keys.is_empty())?;
+        Some([vec![FORMAT], Report { keys }.encode_to_vec()].concat())
     }
 }

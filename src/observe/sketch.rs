@@ -1,35 +1,36 @@
 //! The most denied keys, in fixed memory.
 //!
-//! A key can live in one of a few places. When others hold them all, its denial wears down the
+//! A key can live in one of a few slots. When others hold them all, its denial wears down the
 //! weakest of those instead, so keys that are denied often outlast a flood of keys denied once.
 
 use std::hash::BuildHasher;
 
-use serde::{Deserialize, Serialize};
-
-use crate::strategy::Micros;
+use limiter_core::strategy::Micros;
 
 const SETS: usize = 256;
 const WAYS: usize = 4;
 /// Counts cover the present period and the one before it.
 const PERIOD: Micros = Micros::from_secs(60);
 
-/// Daemons report these to each other, so its fields must stay as they are.
-#[derive(Serialize, Deserialize)]
+/// Daemons report these to each other, so its tags must stay as they are.
+#[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Denied {
+    #[prost(string, tag = 1)]
     pub(crate) policy: String,
+    #[prost(string, tag = 2)]
     pub(crate) key: String,
+    #[prost(uint64, tag = 3)]
     pub(crate) count: u64,
 }
 
 pub(super) struct Sketch {
-    sets: Box<[[Place; WAYS]]>,
+    sets: Box<[[Slot; WAYS]]>,
     period: u64,
     hasher: foldhash::quality::RandomState,
 }
 
 #[derive(Clone, Default)]
-struct Place {
+struct Slot {
     hash: u64,
     previous: u64,
     current: u64,
@@ -48,8 +49,8 @@ impl Sketch {
         self.age(now);
         let hash = self.hasher.hash_one((policy, key));
         let set = &mut self.sets[hash as usize % SETS];
-        if let Some(place) = set.iter_mut().find(|place| place.hash == hash) {
-            place.current += 1;
+        if let Some(slot) = set.iter_mut().find(|slot| slot.hash == hash) {
+            slot.current += 1;
         } else if let Some(weakest) = set.iter_mut().min_by_key(|it| it.previous + it.current) {
             match (weakest.previous, weakest.current) {
                 (0, 0) => {
@@ -77,9 +78,9 @@ impl Sketch {
         let period = now.get() / PERIOD.get();
         // A step back that is ridden out can reach only the period before.
         if period > self.period || period + 1 < self.period {
-            for place in self.sets.iter_mut().flatten() {
-                place.previous = if period == self.period + 1 { place.current } else { 0 };
-                place.current = 0;
+            for slot in self.sets.iter_mut().flatten() {
+                slot.previous = if period == self.period + 1 { slot.current } else { 0 };
+                slot.current = 0;
             }
             self.period = period;
         }

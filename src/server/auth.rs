@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use http::HeaderMap;
+use limiter_store::Fingerprint;
+use limiter_store::plumbing::files;
 use ring::digest::{Digest, SHA256, digest};
 use subtle::{Choice, ConstantTimeEq};
 use tonic::Status;
-
-use crate::files;
-use crate::store::Fingerprint;
 
 pub(crate) struct Access {
     pub(crate) callers: Option<Arc<Tokens>>,

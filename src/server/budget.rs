@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::{Buf, Bytes};
+use limiter_store::Faults;
 use tonic::Status;
-
-use crate::store::Faults;
 
 /// Room for a full batch on each of a connection's streams.
 const CONNECTION_MIB: usize = 32;

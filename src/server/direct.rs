@@ -1,5 +1,5 @@
 //! `Allow` and `ShouldRateLimit` without tonic, whose layers cost more than all else that we do in
-//! such a call. Only the way in differs: the decoding and the front doors are the same.
+//! such a call. Only the way in differs: the decoding and the services are the same.
 
 use std::sync::Arc;
 
@@ -10,34 +10,41 @@ use tonic::server::Grpc;
 
 use super::router::Handler;
 use super::wire::framing::frame;
+use crate::envoy::EnvoyService;
 use crate::grpc::codec::{Codec, decode};
-use crate::{envoy, grpc};
+use crate::grpc::{GrpcService, status};
 
 pub(super) trait Direct: Send + Sync {
     /// From an encoded request to its framed answer.
     fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>>;
 }
 
-impl Direct for grpc::Front {
+impl Direct for GrpcService {
     fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>> {
-        Box::pin(async move { Ok(frame(&self.decide(&mut decode(message)?).await?)) })
+        Box::pin(async move { Ok(frame(&self.allow_one(decode(message)?).await.map_err(status)?)) })
     }
 }
 
-impl Direct for envoy::Front {
+impl Direct for EnvoyService {
     fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>> {
-        Box::pin(async move { Ok(frame(&self.should_rate_limit(&decode(message)?).await?)) })
+        Box::pin(async move {
+            Ok(frame(&self.should_rate_limit(&decode(message)?).await.map_err(status)?))
+        })
     }
 }
 
 /// The same method through tonic, for the calls that the direct way leaves to it.
-pub(super) fn envoy_by_tonic(front: envoy::Front) -> Handler {
+pub(super) fn envoy_by_tonic(envoy: EnvoyService) -> Handler {
     Arc::new(move |request| {
-        let front = front.clone();
+        let envoy = envoy.clone();
         Box::pin(async move {
             let method = tower::service_fn(|request: tonic::Request<_>| {
-                let (front, request) = (&front, request.into_inner());
-                async move { Ok(tonic::Response::new(front.should_rate_limit(&request).await?)) }
+                let (envoy, request) = (&envoy, request.into_inner());
+                async move {
+                    Ok(tonic::Response::new(
+                        envoy.should_rate_limit(&request).await.map_err(status)?,
+                    ))
+                }
             });
             Ok(Grpc::new(Codec::default()).unary(method, request).await)
         })

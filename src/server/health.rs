@@ -1,35 +1,57 @@
 //! gRPC's health service. tonic's own refuses to watch a name that it does not know, where the
 //! protocol asks for `SERVICE_UNKNOWN`.
 
-use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use limiter_store::storage::CatalogStore;
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_server};
 
 use super::ending::Ending;
 
+/// How soon a watcher hears that the daemon has become ready, or has stopped being so.
+const WATCH_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
 pub(super) struct Health {
     /// The empty name stands for the whole daemon.
     pub(super) services: Vec<&'static str>,
+    pub(super) catalog: Arc<dyn CatalogStore>,
 }
 
 impl Health {
-    fn status(
-        &self,
-        request: &Request<HealthCheckRequest>,
-    ) -> Result<(ServingStatus, Ending), Status> {
-        let ending = request.extensions().get::<Ending>().cloned();
-        let ending = ending.ok_or_else(|| Status::internal("the call has no connection"))?;
-        let status = if !self.services.contains(&&*request.get_ref().service) {
+    fn status(&self, service: &str, ending: &Ending) -> ServingStatus {
+        if !self.services.contains(&service) {
             ServingStatus::ServiceUnknown
-        } else if ending.is_shutting_down() {
+        } else if ending.is_shutting_down() || self.catalog.check_ready().is_err() {
             ServingStatus::NotServing
         } else {
             ServingStatus::Serving
-        };
-        Ok((status, ending))
+        }
+    }
+
+    /// Waits until the status is not the `last` one that was told. The stream ends with its connection.
+    async fn next_status(
+        &self,
+        service: &str,
+        ending: &Ending,
+        last: Option<ServingStatus>,
+    ) -> Result<ServingStatus, Status> {
+        loop {
+            let status = self.status(service, ending);
+            if last != Some(status) {
+                return Ok(status);
+            }
+            tokio::select! {
+                biased;
+                () = ending.shutdown(), if status == ServingStatus::Serving => {}
+                end = ending.of_streams() => return Err(end),
+                () = tokio::time::sleep(WATCH_EVERY) => {}
+            }
+        }
     }
 }
 
@@ -41,33 +63,29 @@ impl health_server::Health for Health {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> Result<Response<HealthCheckResponse>, Status> {
-        match self.status(&request)? {
-            (ServingStatus::ServiceUnknown, _) => Err(Status::not_found("service not registered")),
-            (status, _) => Ok(Response::new(response(status))),
+        match self.status(&request.get_ref().service, &ending_of(&request)?) {
+            ServingStatus::ServiceUnknown => Err(Status::not_found("service not registered")),
+            status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
         }
     }
 
-    /// The only change that there can be is the shutdown, so the stream ends with that.
     async fn watch(
         &self,
         request: Request<HealthCheckRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let (status, ending) = self.status(&request)?;
-        let last = async move {
-            tokio::select! {
-                biased;
-                () = ending.shutdown(), if status == ServingStatus::Serving => {
-                    Ok(response(ServingStatus::NotServing))
-                }
-                end = ending.of_streams() => Err(end),
-            }
-        };
-        Ok(Response::new(
-            stream::once(ready(Ok(response(status)))).chain(stream::once(last)).boxed(),
-        ))
+        let watched = (self.clone(), ending_of(&request)?, request.into_inner().service);
+        let statuses = stream::try_unfold((watched, None), async |(watched, last)| {
+            let status = watched.0.next_status(&watched.2, &watched.1, last).await?;
+            Ok(Some((HealthCheckResponse { status: status.into() }, (watched, Some(status)))))
+        });
+        Ok(Response::new(statuses.boxed()))
     }
 }
 
-fn response(status: ServingStatus) -> HealthCheckResponse {
-    HealthCheckResponse { status: status.into() }
+fn ending_of(request: &Request<HealthCheckRequest>) -> Result<Ending, Status> {
+    request
+        .extensions()
+        .get()
+        .cloned()
+        .ok_or_else(|| Status::internal("the call has no connection"))
 }

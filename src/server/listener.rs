@@ -8,11 +8,10 @@ use std::time::Duration;
 use std::{fmt, fs, io, net};
 
 use anyhow::Context;
+use limiter_store::{Author, Faults};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
-
-use crate::store::{Author, Faults};
 
 /// The pause after a failed accept. Out of file descriptors, trying again at once would only spin.
 const PAUSE: Duration = Duration::from_millis(50);

@@ -22,23 +22,23 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-
 pub(crate) use auth::{Access, Tokens};
 pub(crate) use budget::Budget;
 pub(crate) use client_names::ClientName;
 pub(crate) use descriptors::raise_descriptor_limit;
+use limiter_core::limiter::Limiter;
+use limiter_store::{Store, blocking};
 pub(crate) use listener::{Listener, Listeners};
-pub(crate) use reload::Reloader;
+pub(crate) use reload::{NotApplied, Occasion, Reloader};
 pub(crate) use tls::{Tls, TlsFiles};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use workers::{Refusals, Workers};
 
 use crate::check::Checks;
 use crate::envoy;
-use crate::limiter::Limiter;
 use crate::observe::Observer;
-use crate::store::{Store, blocking};
-use workers::{Refusals, Workers};
 
 /// Serves `limiter` over gRPC until `shutdown` completes, with the daemon's default settings.
 ///
@@ -126,6 +126,7 @@ impl Server {
         let (server, draining) = (Arc::new(self), CancellationToken::new());
         let workers = Workers::start(&server, http.is_some(), &draining)?;
         let mut chores = chores::start(&server);
+        let mut upkeep = AbortOnDropHandle::new(tokio::spawn(server.store.upkeep.clone().run()));
         if let Some(metrics) = metrics {
             chores.spawn(probes::serve(metrics, server.clone(), http.is_some(), draining.clone()));
         }
@@ -133,21 +134,21 @@ impl Server {
         let outcome = tokio::select! {
             never = workers.accept_from(&grpc, http.as_ref()) => match never {},
             () = shutdown => Ok(()),
-            cause = server.store.broken() => Err(cause),
+            cause = &mut upkeep => Err(cause?),
         };
         tracing::info!("shutting down");
         drop((grpc, http));
         draining.cancel();
         let drained = async {
             workers.drained().await;
-            server.store.drained().await;
+            server.store.upkeep.drain().await;
         };
         if timeout(server.limits.drain, drained).await.is_err() {
             tracing::warn!("closing the connections that are still open at --drain-timeout");
         }
         blocking(move || workers.stop()).await?;
         server.observer.next_second();
-        server.store.save().await?;
+        server.store.upkeep.clone().save().await?;
         outcome
     }
 }

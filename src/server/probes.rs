@@ -9,6 +9,7 @@ use std::time::Duration;
 use http::{HeaderValue, Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
+use limiter_store::blocking;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Listener, Server, descriptors};
 use crate::observe::{self, Output};
-use crate::store::blocking;
 
 /// Well under the usual 1,024 file descriptors, which the gRPC port needs too.
 const MAX_CONNECTIONS: usize = 256;
@@ -81,11 +81,11 @@ async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, I
     let (status, content_type, body) = match &*path {
         "/metrics" => {
             let _turn = probes.gathering.lock().await;
-            let (doors, has_http) = (server.clone(), probes.has_http);
+            let (scraped, has_http) = (server.clone(), probes.has_http);
             let more = Box::new(move |out: &mut Output| {
-                doors.refusals.export(out)?;
-                doors.checks.export(&doors.store.limiter, has_http, out)?;
-                doors.envoy.iter().try_for_each(|it| it.export(out))
+                scraped.refusals.export(out)?;
+                scraped.checks.export(&scraped.store.limiter, has_http, out)?;
+                scraped.envoy.iter().try_for_each(|it| it.export(out))
             });
             match blocking(move || observe::metrics(&server.observer, &server.store, more)).await {
                 Ok(Ok(metrics)) => (StatusCode::OK, OPEN_METRICS, metrics),
@@ -93,6 +93,9 @@ async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, I
             }
         }
         "/readyz" if draining => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
+        "/readyz" if let Err(cause) = server.store.catalog.check_ready() => {
+            text(StatusCode::SERVICE_UNAVAILABLE, &cause.to_string())
+        }
         "/healthz" | "/readyz" => text(StatusCode::OK, "ok"),
         _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     };

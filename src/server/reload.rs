@@ -1,5 +1,6 @@
 //! Reloading files when they change, and on SIGHUP.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,41 +20,68 @@ pub(crate) struct Reloader {
     hangups: Signal,
 }
 
+/// Why a load is run.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occasion {
+    /// The files have changed, SIGHUP has come, or the system failed to read them last time.
+    Read,
+    /// They were read and are unchanged, but could not be put in force. Reading them again would be a waste.
+    Retry,
+}
+
+/// Marks the error of a load that got past reading its files, and is worth a [`Occasion::Retry`].
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct NotApplied(pub(crate) limiter_core::Error);
+
 impl Reloader {
-    pub(crate) fn new(what: &'static str, watch: Watch) -> std::io::Result<Self> {
+    pub(crate) fn new(what: &'static str, watch: Watch) -> io::Result<Self> {
         Ok(Self { what, watch, hangups: signal(SignalKind::hangup())? })
     }
 
-    /// Runs `load`, on a thread that may block, whenever it is called for.
+    /// Runs `load`, on a thread that may block, whenever it is called for. A file that is bad in itself is not
+    /// tried again until it changes.
     pub(crate) fn start(
         mut self,
         observer: Arc<Observer>,
-        load: impl Fn() -> anyhow::Result<()> + Send + Sync + 'static,
+        load: impl Fn(Occasion) -> anyhow::Result<()> + Send + Sync + 'static,
     ) {
         observer.expect_reloads(self.what);
-        let (what, load, mut failed_at) = (self.what, Arc::new(load), None::<Instant>);
+        let (what, load, mut retry) = (self.what, Arc::new(load), None::<(Instant, Occasion)>);
         tokio::spawn(async move {
             loop {
                 let hangup = timeout(Watch::EVERY, self.hangups.recv()).await.is_ok();
-                let asked = self.watch.has_changed() || hangup;
-                let retry = failed_at.is_some_and(|it| it.elapsed() >= RETRY_EVERY)
-                    && self.watch.is_as_loaded();
-                if !asked && !retry {
-                    continue;
-                }
+                let is_asked = self.watch.has_changed() || hangup;
+                let occasion = match retry {
+                    _ if is_asked => Occasion::Read,
+                    Some((due, occasion)) if due <= Instant::now() && self.watch.is_as_loaded() => {
+                        occasion
+                    }
+                    _ => continue,
+                };
                 self.watch.mark_loaded();
                 let load = load.clone();
-                let loaded = tokio::task::spawn_blocking(move || load())
-                    .await
-                    .unwrap_or_else(|it| Err(it.into()));
-                failed_at = loaded.is_err().then(Instant::now);
+                let loaded = tokio::task::spawn_blocking(move || load(occasion)).await;
+                let loaded = loaded.unwrap_or_else(|it| Err(it.into()));
+                retry = loaded
+                    .as_ref()
+                    .err()
+                    .and_then(how_to_retry)
+                    .map(|it| (Instant::now() + RETRY_EVERY, it));
                 match &loaded {
                     Ok(()) => tracing::info!("reloaded {what}"),
-                    Err(error) if asked => tracing::error!("{what} was not reloaded: {error:#}"),
+                    Err(error) if is_asked => tracing::error!("{what} was not reloaded: {error:#}"),
                     Err(_) => continue,
                 }
                 observer.reloaded(what, loaded.is_ok());
             }
         });
+    }
+}
+
+fn how_to_retry(error: &anyhow::Error) -> Option<Occasion> {
+    match error.is::<NotApplied>() {
+        true => Some(Occasion::Retry),
+        false => error.chain().any(|cause| cause.is::<io::Error>()).then_some(Occasion::Read),
     }
 }

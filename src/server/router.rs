@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, Request, Response, Uri};
+use limiter_store::{Author, Fingerprint};
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::Status;
@@ -18,9 +19,9 @@ use tonic_reflection::server::Builder;
 use super::direct::{self, Direct};
 use super::health::Health;
 use super::{Access, Server};
+use crate::envoy::{self, EnvoyService};
+use crate::grpc::{self, GrpcService};
 use crate::service::Service;
-use crate::store::{Author, Fingerprint};
-use crate::{envoy, grpc};
 
 pub(super) const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 
@@ -107,23 +108,23 @@ fn declared(descriptor: &[u8], tonic: Handler) -> anyhow::Result<Vec<Method>> {
     Ok(methods)
 }
 
-fn limiter_methods(front: grpc::Front) -> anyhow::Result<Vec<Method>> {
-    let mut methods = declared(grpc::DESCRIPTOR, handler(front.clone().into_server()))?;
+fn limiter_methods(api: GrpcService) -> anyhow::Result<Vec<Method>> {
+    let mut methods = declared(grpc::DESCRIPTOR, handler(api.clone().into_server()))?;
     for method in &mut methods {
         let name = method.path.path().rsplit('/').next().unwrap_or_default();
         let is_usage = grpc::USAGE_METHODS.contains(&name);
         method.open_to = if is_usage { Audience::Callers } else { Audience::Admins };
         method.is_logged = !is_usage || grpc::LOGGED_USAGE_METHODS.contains(&name);
-        method.direct = (name == "Allow").then(|| Box::new(front.clone()) as _);
+        method.direct = (name == "Allow").then(|| Box::new(api.clone()) as _);
     }
     Ok(methods)
 }
 
-fn envoy_methods(front: envoy::Front) -> anyhow::Result<Vec<Method>> {
-    let mut methods = declared(envoy::proto::DESCRIPTOR, direct::envoy_by_tonic(front.clone()))?;
+fn envoy_methods(api: EnvoyService) -> anyhow::Result<Vec<Method>> {
+    let mut methods = declared(envoy::proto::DESCRIPTOR, direct::envoy_by_tonic(api.clone()))?;
     for method in &mut methods {
         method.open_to = Audience::Callers;
-        method.direct = Some(Box::new(front.clone()));
+        method.direct = Some(Box::new(api.clone()));
     }
     Ok(methods)
 }
@@ -148,15 +149,18 @@ impl Router {
     pub(super) fn new(server: Arc<Server>) -> anyhow::Result<Self> {
         let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
         let (envoy, checks) = (server.envoy.clone(), server.checks.clone());
-        let mut methods = limiter_methods(grpc::Front { service: service.clone(), envoy, checks })?;
+        let mut methods = limiter_methods(GrpcService { service: service.clone(), envoy, checks })?;
         let (mut services, mut descriptors) =
             (vec!["", grpc::SERVICE_NAME], vec![grpc::DESCRIPTOR]);
         if let Some(rules) = server.envoy.clone() {
-            methods.extend(envoy_methods(envoy::Front::new(rules, service.clone()))?);
+            methods.extend(envoy_methods(EnvoyService::new(rules, service.clone()))?);
             services.extend([envoy::SERVICE_NAME, envoy::HEALTH_NAME]);
             descriptors.push(envoy::proto::DESCRIPTOR);
         }
-        methods.extend(standard_methods(Health { services }, &descriptors)?);
+        methods.extend(standard_methods(
+            Health { services, catalog: server.store.catalog.clone() },
+            &descriptors,
+        )?);
         let methods = methods.into_iter().map(|it| (it.path.to_string(), Arc::new(it))).collect();
         Ok(Self { server, service, methods })
     }

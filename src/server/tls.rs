@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
+use limiter_store::plumbing::pem;
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
@@ -15,7 +16,6 @@ use x509_cert::der::Decode;
 
 use super::client_names::{ClientName, NamedClients};
 use super::listener::Port;
-use crate::pem;
 
 pub(crate) struct TlsFiles {
     pub(crate) cert: PathBuf,

@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
+use limiter_store::Faults;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -18,7 +19,6 @@ use super::listener::{Accepted, Listener, Port};
 use super::router::Router;
 use super::{Server, descriptors, web, wire};
 use crate::observe::Output;
-use crate::store::Faults;
 
 pub(super) struct Workers {
     workers: Vec<Worker>,

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use anyhow::Context;
 use itertools::Itertools;
+use limiter_core::rule::Rule;
 
 use super::history::{History, Retrial};
 use super::probe::{Dial, UNMEETABLE};
 use super::{Percent, Plan};
-use crate::rule::Rule;
 
 /// Under `lockout`, a higher limit can deny a key that a lower one spares. So every limit up to this is tried in
 /// turn, and only past it is the rest halved.

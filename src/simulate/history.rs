@@ -1,10 +1,11 @@
 //! One key's requests, tried again under other rules with the same step that the limiter takes.
 
+use limiter_core::limiter::Options;
+use limiter_core::rule::Rule;
+use limiter_core::step::{Ask, Now, Op};
+use limiter_core::strategy::Micros;
+
 use super::replay::When;
-use crate::limiter::Options;
-use crate::rule::Rule;
-use crate::step::{Ask, Now, Op};
-use crate::strategy::Micros;
 
 pub(super) type History = Vec<Request>;
 
@@ -27,7 +28,7 @@ impl Retrial {
     }
 
     pub(super) fn denies_any(&self, history: &History) -> bool {
-        let mut usage = self.rules[0].new_value();
+        let Ok(mut usage) = self.rules[0].decode_usage(None) else { return false };
         history.iter().any(|Request { when, rule }| {
             let op = Op { caller_time: when.caller_time(), ..Ask::allow(self.cost).op };
             let now = Now {

@@ -15,9 +15,9 @@ mod timeline;
 mod trial;
 
 use anyhow::{Context, bail, ensure};
-use itertools::Itertools;
-
 pub(crate) use demand::{Curve, Suggestion};
+use itertools::Itertools;
+use limiter_core::rule::Registry;
 pub(crate) use log::{Field, Format, Input, Logs, Places, Remarks};
 use log::{Logged, Tape};
 pub(crate) use percent::Percent;
@@ -28,7 +28,6 @@ pub(crate) use timeline::Timeline;
 pub(crate) use trial::Trial;
 
 use crate::check::Part;
-use crate::rule::Registry;
 
 pub(crate) struct Job {
     pub(crate) plan: Plan,

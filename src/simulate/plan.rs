@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
+use limiter_core::Error;
+use limiter_core::policy::{FilePolicy, PolicyFile};
+use limiter_core::rule::Rule;
 
 use crate::check::{Check, Limit};
 use crate::config::ConfigFile;
-use crate::error::Error;
-use crate::policy::{FilePolicy, PolicyFile};
-use crate::rule::Rule;
 
 pub(crate) struct Plan {
     /// What a report calls it.

@@ -4,6 +4,10 @@
 //! that a key ever used is what it needs. Under other strategies, each key's requests are kept to be tried again.
 
 use anyhow::Context;
+use limiter_core::pipeline::group_of;
+use limiter_core::rule::{Registry, Rule, Values};
+use limiter_core::step::{Reason, Source};
+use limiter_core::strategy::{ConfigError, MAX_COUNT};
 use smol_str::SmolStr;
 
 use super::Plan;
@@ -13,11 +17,6 @@ use super::log::Logged;
 use super::replay::Replay;
 use super::tally::ByKey;
 use crate::check::Check;
-use crate::limiter::group_of;
-use crate::policy::Policy;
-use crate::rule::{Registry, Rule, Values};
-use crate::step::{Reason, Source};
-use crate::strategy::{ConfigError, MAX_COUNT};
 
 /// The need of a key that no number would spare, such as one that is blocked.
 pub(super) const UNMEETABLE: u64 = u64::MAX;
@@ -75,7 +74,8 @@ impl Probe {
         let (largest, replay) =
             (rule.limit_only_caps().then(|| dial.largest()), Replay::new(plan, registry)?);
         let rule = largest.map_or(Ok(rule.clone()), |it| dial.rule_at(it))?;
-        let policy = Policy { rule, shadow: false, max_keys: None, ..file.policy.clone() };
+        let mut policy = file.policy.clone();
+        (policy.rule, policy.shadow, policy.max_keys) = (rule, false, None);
         replay.limiter.set_policy(&limit.policy, policy)?;
         Ok(Self { place, cost: limit.cost, dial, largest, replay, keys: ByKey::default() })
     }

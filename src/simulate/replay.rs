@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use limiter_core::Error;
+use limiter_core::clock::Clock;
+use limiter_core::limiter::{Limiter, Options};
+use limiter_core::policy::Change;
+use limiter_core::rule::Registry;
+use limiter_core::strategy::Micros;
+
 use super::Plan;
-use crate::clock::Clock;
-use crate::error::Error;
-use crate::limiter::{Limiter, Options};
-use crate::policy::Change;
-use crate::rule::Registry;
-use crate::strategy::Micros;
 
 /// The fewest requests between two sweeps. With more keys than this there is a request for each, so that
 /// sweeping takes a fixed share of the time.
@@ -43,12 +44,10 @@ pub(super) struct When {
 impl Replay {
     pub(super) fn new(plan: &Plan, registry: &Registry) -> Result<Self, Error> {
         let clock = Arc::<LogClock>::default();
-        let limiter = Limiter::with_options(Options {
-            registry: registry.clone(),
-            clock: Some(clock.clone()),
-            max_memory: UNCAPPED,
-            ..Options::default()
-        });
+        let mut options = Options::default();
+        (options.registry, options.clock, options.max_memory) =
+            (registry.clone(), Some(clock.clone() as _), UNCAPPED);
+        let limiter = Limiter::with_options(options);
         limiter.change(&Change::LoadFile(plan.policies.clone()))?;
         Ok(Self { limiter, clock, until_sweep: SWEEP_EVERY })
     }
@@ -59,7 +58,7 @@ impl Replay {
         self.clock.0.store(clock.get(), Relaxed);
         self.until_sweep -= 1;
         if self.until_sweep == 0 {
-            self.limiter.memory.sweep_at_once();
+            self.limiter.memory().sweep_at_once();
             self.until_sweep = self.limiter.key_count().max(SWEEP_EVERY);
         }
         When { clock, lag: clock - time }
@@ -75,10 +74,11 @@ impl When {
 
 #[cfg(test)]
 mod tests {
+    use limiter_core::strategy::TokenBucket;
+
     use super::*;
     use crate::check::{Check, Template};
     use crate::config::ConfigFile;
-    use crate::strategy::TokenBucket;
 
     #[test]
     fn keys_that_have_expired_in_the_logs_time_are_freed() {

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use itertools::Itertools;
+use limiter_core::pipeline::group_of;
+use limiter_core::step::Answer;
+use limiter_core::strategy::Micros;
 use smol_str::SmolStr;
 
 use super::Timeline;
-use crate::check::{Few, Met, Refusal};
-use crate::limiter::group_of;
-use crate::step::Answer;
-use crate::strategy::Micros;
+use crate::check::{MatchedLimit, Refusal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Count {
@@ -82,9 +82,9 @@ impl Tally {
     }
 
     /// Takes one request's answer under each limit that it `met`. Returns whether it was allowed.
-    pub(super) fn add_answers(&mut self, met: &[Met], answers: &[&Answer]) -> bool {
+    pub(super) fn add_answers(&mut self, met: &[MatchedLimit], answers: &[&Answer]) -> bool {
         let both = || met.iter().zip(answers);
-        let groups: Few<_> = both().map(|(met, answer)| group_of(&met.key, answer)).collect();
+        let groups: Vec<_> = both().map(|(met, answer)| group_of(&met.key, answer)).collect();
         let key = |at: usize| groups[at].as_deref().unwrap_or(&met[at].key);
         for (at, (limit, answer)) in both().enumerate() {
             self.limits[limit.place] += Count::one(answer.is_limited());

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use limiter_core::strategy::Micros;
+
 use super::Count;
-use crate::strategy::Micros;
 
 const MOST_PERIODS: u64 = 240;
 /// In seconds. Each is a multiple of the one before, so periods merge exactly. Past the last, they double.

@@ -1,11 +1,12 @@
 //! One plan, tried on each request in turn.
 
+use limiter_core::Error;
+use limiter_core::rule::Registry;
+
 use super::log::Logged;
 use super::replay::Replay;
 use super::{Plan, Tally};
-use crate::check::{Few, Refusal};
-use crate::error::Error;
-use crate::rule::Registry;
+use crate::check::Refusal;
 
 pub(crate) struct Trial {
     pub(crate) plan: Plan,
@@ -33,18 +34,15 @@ impl Trial {
     fn decide(&mut self, request: Logged) -> Result<bool, Refusal> {
         let time = self.replay.reach(request.entry.time).caller_time();
         let (limiter, met) = (&self.replay.limiter, self.plan.check.meet(&request)?);
-        let answers = match &*met {
-            [] => return Ok(true),
-            [one] => &[limiter.decide(one.request().at(time))][..],
-            all => {
-                let requests: Few<_> = all.iter().map(|it| it.request().at(time)).collect();
-                &limiter.decide_all_or_nothing(&requests)?.answers
-            }
-        };
+        if met.is_empty() {
+            return Ok(true);
+        }
+        let requests: Vec<_> = met.iter().map(|it| it.request().at(time)).collect();
+        let answers = limiter.decide_all_or_nothing(&requests)?.answers;
         let answers = answers
             .iter()
             .map(|it| it.as_ref().map_err(Error::clone))
-            .collect::<Result<Few<_>, _>>()?;
+            .collect::<Result<Vec<_>, _>>()?;
         Ok(self.tally.add_answers(&met, &answers))
     }
 }

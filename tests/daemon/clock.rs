@@ -1,7 +1,9 @@
 //! A clock that jumps a day ahead and comes back.
 
+use limiter_core::step::StoredUsage;
 use limiterd::strategy::{SlidingWindowLog, TokenBucket};
 use limiterd::{Micros, Request};
+use prost::Message;
 
 use crate::embedded::{limiter, switch};
 use crate::support::*;
@@ -87,7 +89,7 @@ fn a_callers_own_time_is_never_moved() {
     // A caller whose clock runs fast must not earn its lead again each time another asks without one.
     let times = [None, None, Some(secs(START + 600.0)), None];
     let answers = times.map(|time| limiter.allow("replayed", time).unwrap());
-    assert_eq!(answers.map(|it| it.allowed), [true, true, false, false]);
+    assert_eq!(answers.each_ref().map(|it| it.allowed), [true, true, false, false]);
     assert_eq!(answers.map(|it| it.decided_at), [secs(START + 600.0); 4]);
 }
 
@@ -154,11 +156,11 @@ async fn a_key_that_is_ahead_of_the_stores_clock_recovers() {
     daemon.rpc().allow(ask("", "key")).await;
     let name = server.usage_keys().remove(0);
     let value: Vec<u8> = server.ask(&format!("GET {name}"));
-    let (times, level) = postcard::take_from_bytes::<[Micros; 2]>(&value[33..]).unwrap();
-    let [forget_at, last] = times.map(|time| time + secs(DAY));
-    let header =
-        [&[1][..], b"newtoken", &(forget_at.get() as f64).to_le_bytes(), &[0; 16]].concat();
-    let ahead = [header, postcard::to_stdvec(&[forget_at, last]).unwrap(), level.into()].concat();
+    let mut usage = StoredUsage::decode(&value[33..]).unwrap();
+    usage.forget_at_micros += secs(DAY).get();
+    usage.last_micros += secs(DAY).get();
+    let forget_at = (usage.forget_at_micros as f64).to_le_bytes();
+    let ahead = [&value[..1], b"newtoken", &forget_at, &[0; 16], &usage.encode_to_vec()].concat();
     server.try_send::<()>(redis::cmd("SET").arg(&name).arg(ahead)).unwrap();
     assert_recovering(&daemon, "key").await;
     assert!((900..=1002).contains(&server.ask::<i64>(&format!("TTL {name}"))));

@@ -56,6 +56,24 @@ async fn a_bad_file_changes_nothing() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+async fn a_bad_file_is_read_once() {
+    let scratch = Scratch::new();
+    let path = scratch.write("limits.toml", policy("api", 5));
+    let daemon = Daemon::start(&["--config", &path]);
+    let bad = policy("api", 6) + &"# a long comment\n".repeat(100_000) + "[";
+    daemon.reload("config", false, || fs::rename(scratch.write("new", &bad), &path).unwrap()).await;
+    let bytes_read = || {
+        let counts = fs::read_to_string(format!("/proc/{}/io", daemon.process.0.id())).unwrap();
+        counts.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap()
+    };
+    let before = bytes_read();
+    // Nothing shows that a retry was left out, so this has to outlast the 3 s after which one would come.
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    assert!(bytes_read() - before < bad.len());
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
 async fn a_valid_first_half_waits_for_its_writer() {
     let scratch = Scratch::new();
     let path = scratch.write("limits.toml", policy("a", 1) + &policy("b", 1));

@@ -6,11 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use limiterd::strategy::{Algorithm, FixedWindow, SlidingWindowLog, TokenBucket};
 use limiterd::{Clock, Limiter, Micros, Options, Reason, Registry};
 
+use crate::own_strategy::Rested;
 use crate::support::{HUNDREDS, Rpc, ask, eventually, rule};
-
-#[path = "../../examples/custom_strategy.rs"]
-#[allow(dead_code, unreachable_pub, reason = "its main is not for here")]
-mod custom_strategy;
 
 #[derive(Default)]
 pub(crate) struct HandClock(AtomicU64);
@@ -55,15 +52,15 @@ pub(crate) fn serve(limiter: &Arc<Limiter>) -> Rpc {
 
 #[tokio::test]
 async fn a_strategy_from_outside_is_served() {
-    let registry = Registry::default().with::<custom_strategy::Cooldown>();
+    let registry = Registry::default().with::<Rested>();
     let (limiter, clock) = limiter(one_in_ten_seconds(), |options| options.registry = registry);
     let rpc = serve(&limiter);
     let listed =
         rpc.stub().list_strategies(crate::support::pb::ListStrategiesRequest {}).await.unwrap();
-    let own = listed.get_ref().strategies.iter().find(|it| it.name == "cooldown");
-    assert_eq!(own.unwrap().parameters, ["waitSec"]);
+    let own = listed.get_ref().strategies.iter().find(|it| it.name == "rested");
+    assert_eq!(own.unwrap().parameters, ["limit"]);
 
-    rpc.switch("", "cooldown wait_sec=30").await;
+    rpc.switch("", "rested limit=1 rest_sec=30").await;
     assert!(rpc.allow(ask("", "key")).await.allowed());
     clock.set(12.0);
     assert_eq!(rpc.allow(ask("", "key")).await.retry_after_sec, Some(18.0));

@@ -1,9 +1,11 @@
 //! The library doing what the daemon does: several policies, costs, batches and overrides.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use limiterd::strategy::{FixedWindow, LeakyBucket, SlidingWindowLog};
-use limiterd::{Error, Limiter, Micros, Options, Policy, Reason, Request};
+use limiterd::{Access, Clock, Error, Limiter, Micros, Options, Policy, Reason, Request};
 
 use crate::embedded::limiter;
 
@@ -176,4 +178,68 @@ fn a_denied_batch_and_a_dry_run_leave_nothing_behind() {
     assert!(limiter.decide_all_or_nothing(&dry).unwrap().allowed());
     assert!(!limiter.decide_all_or_nothing(&requests).unwrap().allowed());
     assert_eq!((limiter.key_count(), limiter.memory_used()), (0, 0));
+}
+
+#[test]
+fn a_limiter_made_by_name_takes_options_too() {
+    let config = [("limit", "2"), ("period", "day"), ("timeZone", "Asia/Tokyo")];
+    let limiter = Limiter::new("calendar-window", config).unwrap();
+    assert_eq!(
+        limiter.allow("key", Micros::ZERO).unwrap().reset_after,
+        Micros::from_secs(15 * 3600)
+    );
+    let refusal = Limiter::new("calendar-window", [("limit", 2.0)]).err().unwrap();
+    assert!(refusal.to_string().contains("period"), "{refusal}");
+}
+
+/// A clock that lets another thread make a change, at one of its readings.
+#[derive(Default)]
+struct Interrupting {
+    time: AtomicU64,
+    readings: AtomicU64,
+    at_reading: AtomicU64,
+    change: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Clock for Interrupting {
+    fn now(&self) -> Micros {
+        if self.readings.fetch_add(1, SeqCst) + 1 == self.at_reading.load(SeqCst) {
+            self.change.get().unwrap()();
+        }
+        Micros::from_secs(self.time.load(SeqCst))
+    }
+}
+
+/// A call that finds memory full makes room and tries again. It reads the clock in between, so a block that is
+/// in force by any of those readings must deny it.
+#[test]
+fn a_block_holds_for_a_call_that_had_to_make_room() {
+    for reading in 1.. {
+        let (clock, mut options) = (Arc::<Interrupting>::default(), Options::default());
+        (options.clock, options.max_memory) = (Some(clock.clone() as _), 100_000);
+        let limiter = Arc::new(Limiter::with_strategy(window(1, 10), options));
+        let long_key = |number: usize| format!("{number:01000}");
+        let refused =
+            (0..).map(long_key).find(|key| !limiter.allow(key, None).unwrap().allowed).unwrap();
+        clock.time.store(10, SeqCst);
+
+        let (was_in_force, admin, key) =
+            (Arc::<AtomicBool>::default(), limiter.clone(), refused.clone());
+        let in_force = was_in_force.clone();
+        _ = clock.change.set(Box::new(move || {
+            let ((done, is_done), admin, key) = (mpsc::channel(), admin.clone(), key.clone());
+            std::thread::spawn(move || {
+                done.send(admin.set_access("", &key, Access::Block, None, ""))
+            });
+            // It may rightly have to wait for the call to end.
+            in_force.store(is_done.recv_timeout(Duration::from_millis(100)).is_ok(), SeqCst);
+        }));
+        let at_reading = clock.readings.load(SeqCst) + reading;
+        clock.at_reading.store(at_reading, SeqCst);
+        let answer = limiter.allow(&refused, None).unwrap();
+        assert_eq!(answer.allowed, !was_in_force.load(SeqCst), "at reading {reading}");
+        if clock.readings.load(SeqCst) < at_reading {
+            return;
+        }
+    }
 }

@@ -10,7 +10,7 @@ use crate::embedded::serve;
 use crate::support::*;
 
 /// Allows `limit`, and more after a rest. The `room` is only a label.
-struct Rested {
+pub(crate) struct Rested {
     limit: u64,
     rest: Micros,
     room: String,

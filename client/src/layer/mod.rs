@@ -7,10 +7,9 @@ use std::pin::Pin;
 
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
-use tonic::Status;
-
 pub use lease::{LeaseLayer, Leased, LeasedBody};
 pub use rate_limit::{RateLimit, RateLimitLayer};
+use tonic::Status;
 
 use crate::{Decision, Error, ErrorKind, Request};
 

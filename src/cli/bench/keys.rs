@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use limiter_client::Request;
+use limiter_core::policy::IpRange;
 
 use super::Flags;
 use crate::cli::remote::Plan;
-use crate::policy::Range;
 
 /// As many as twelve digits can tell apart.
 pub(super) const MAX: u64 = 1_000_000_000_000;
@@ -60,7 +60,6 @@ impl Keys {
         self.request(if self.addresses.is_some() { "::1" } else { "key:shared" }.into())
     }
 
-    #[inline]
     fn request(&self, key: String) -> Request {
         let request = self.plan.request(&self.policy, key);
         match &self.ids {
@@ -88,7 +87,6 @@ impl Keys {
 
 /// `text` with `number` in place of the twelve zeros that it ends in. `format!` would be a tenth of the
 /// whole cost of a streamed request.
-#[inline]
 fn numbered<const N: usize>(mut text: [u8; N], mut number: u64) -> String {
     for digit in text.iter_mut().rev().take(12) {
         *digit += (number % 10) as u8;
@@ -98,15 +96,14 @@ fn numbered<const N: usize>(mut text: [u8; N], mut number: u64) -> String {
 }
 
 /// An odd factor spreads the numbers over all of IPv4, or over the /56s of `2001:d00::/24`, with no two alike.
-#[inline(never)]
 fn address(family: Family, number: u64) -> String {
     let spread = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let v6 = 0x20_010d << 104 | u128::from(spread as u32) << 72 | u128::from(spread);
     let address = match family {
-        Family::Ipv4 => Range::from(Ipv4Addr::from(spread as u32)),
-        Family::Ipv6 => Range::from(Ipv6Addr::from(v6)),
+        Family::Ipv4 => IpRange::from(Ipv4Addr::from(spread as u32)),
+        Family::Ipv6 => IpRange::from(Ipv6Addr::from(v6)),
     };
-    (*address.text()).into()
+    address.to_string()
 }
 
 /// An id with a start that no other run has, and twelve zeros.

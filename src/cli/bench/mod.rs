@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use indicatif::ProgressBar;
+use lanes::Run;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::period;
 use super::remote::{Plan, Remote};
-use lanes::Run;
 
 #[derive(clap::Args)]
 pub(super) struct Flags {

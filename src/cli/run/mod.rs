@@ -7,12 +7,12 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use child::Child;
 use limiter_client::{Client, Decision, Error, Lease, Request};
 use tokio::time::{Instant, sleep};
 
 use super::remote::{Plan, Remote, hidden};
 use super::{EXIT_DENIED, allow, period};
-use child::Child;
 
 /// A place is mostly freed by a release, which comes at no time that the daemon can foretell.
 const ASK_AGAIN_MILLIS: std::ops::Range<u64> = 100..300;

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::builder::BoolishValueParser;
+use limiter_core::limiter::Limiter;
+use limiter_core::policy::OnStoreError;
 
-use crate::cli::envoy_files::{Reading, first_warnings};
+use crate::cli::envoy_files::{EnvoyFileFlags, first_warnings};
 use crate::config::Watch;
 use crate::envoy::{Behaviour, HeaderNames, Loaded, Rules};
-use crate::limiter::Limiter;
 use crate::observe::Observer;
-use crate::policy::OnStoreError;
 use crate::server::Reloader;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub(super) struct EnvoyFlags {
     #[arg(long, env = "LIMITERD_ENVOY_CONFIG", value_name = "PATH")]
     envoy_config: Option<PathBuf>,
     #[command(flatten)]
-    reading: Reading,
+    reading: EnvoyFileFlags,
     /// Count as usual, but always answer OK overall
     #[arg(long, env = "LIMITERD_ENVOY_SHADOW", value_parser = BoolishValueParser::new())]
     envoy_shadow: bool,
@@ -89,10 +89,10 @@ impl EnvoyFlags {
             let Loaded { domains, warnings } = source.load(limiter.registry())?;
             first_warnings(&warnings).for_each(|warning| tracing::warn!("{warning}"));
             reloaded.install(domains, &limiter);
-            Ok(())
+            anyhow::Ok(())
         };
         load()?;
-        reloader.start(observer.clone(), load);
+        reloader.start(observer.clone(), move |_| load());
         Ok(Some(rules))
     }
 

@@ -1,5 +1,6 @@
 //! `serve`: from flags to a running server.
 
+mod config_file;
 mod envoy;
 mod flags;
 mod store;
@@ -8,20 +9,19 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(super) use flags::Flags;
+use flags::{LogFormat, WhenFull};
+use limiter_core::limiter::{Limiter, Options};
+use limiter_core::rule::Registry;
+use limiter_store::StoreClock;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub(super) use flags::Flags;
-
 use crate::config::Watch;
-use crate::limiter::{Limiter, Options};
 use crate::observe::Observer;
-use crate::rule::Registry;
 use crate::server::{
     Access, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, Tokens,
     raise_descriptor_limit,
 };
-use crate::store::StoreClock;
-use flags::{LogFormat, WhenFull};
 
 pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     start_log(flags.log_format);
@@ -31,14 +31,14 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
     // Left alone, these would end the daemon: SIGHUP with no file to reload, SIGXFSZ on a file size limit.
     let _ignored = (signal(SignalKind::hangup())?, signal(SignalKind::from_raw(SIGXFSZ))?);
     let store_clock = Arc::new(StoreClock::new());
-    let limiter = Arc::new(Limiter::with_options(Options {
-        registry,
-        clock: flags.store.is_some().then(|| store_clock.clone() as _),
-        caller_time: !flags.no_caller_time,
-        replay_grace: flags.replay_grace.into(),
-        max_memory: usize::try_from(flags.max_memory.as_u64()).unwrap_or(usize::MAX),
-        allow_when_full: flags.when_full == WhenFull::Allow,
-    }));
+    let mut options = Options::default();
+    options.registry = registry;
+    options.clock = flags.store.is_some().then(|| store_clock.clone() as _);
+    options.caller_time = !flags.no_caller_time;
+    options.replay_grace = flags.replay_grace.into();
+    options.max_memory = usize::try_from(flags.max_memory.as_u64()).unwrap_or(usize::MAX);
+    options.allow_when_full = flags.when_full == WhenFull::Allow;
+    let limiter = Arc::new(Limiter::with_options(options));
     let observer =
         Observer::new(limiter.clone(), flags.metrics_listen.is_some(), flags.log_denials);
 
@@ -116,7 +116,7 @@ fn tls(flags: &Flags, observer: &Arc<Observer>) -> anyhow::Result<Option<Arc<Tls
     let files = TlsFiles { cert, key, client_ca, client_names };
     let (reloader, tls) = (reloader("tls", files.paths())?, Arc::new(Tls::new(files)?));
     let reloaded = tls.clone();
-    reloader.start(observer.clone(), move || reloaded.reload());
+    reloader.start(observer.clone(), move |_| reloaded.reload());
     Ok(Some(tls))
 }
 
@@ -129,7 +129,7 @@ fn tokens(
     let (reloader, tokens) = (reloader(what, vec![path.into()])?, Arc::new(Tokens::new(path)));
     tokens.load()?;
     let reloaded = tokens.clone();
-    reloader.start(observer.clone(), move || reloaded.load());
+    reloader.start(observer.clone(), move |_| reloaded.load());
     Ok(Some(tokens))
 }
 

@@ -1,10 +1,10 @@
+use std::process::Stdio;
 use std::time::Duration;
 
 use clap::Parser;
+use limiter_core::strategy::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
 
 use super::*;
-use crate::store::TestServer;
-use crate::strategy::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Standing};
 
 /// A user's strategy with a bug. With a store, strategies run in the store's task.
 struct Panics;
@@ -58,9 +58,18 @@ struct Serve {
 async fn the_daemon_stops_when_the_stores_task_dies() {
     // The daemon's log would else take in every other test's.
     _ = tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new());
-    let (server, folder) = (TestServer::start("redis-server").await, tempfile::tempdir().unwrap());
-    let address = format!("unix:{}/socket", folder.path().display());
-    let flags = ["serve", "--listen", &address, "--store", &server.url, "--strategy", "panics"];
+    let folder = tempfile::tempdir().unwrap();
+    let mut redis = tokio::process::Command::new("redis-server");
+    redis.args(["--port", "0", "--save", "", "--unixsocket", "store"]).current_dir(&folder);
+    let _server = redis.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    while !folder.path().join("store").exists() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    let (address, store) = (
+        format!("unix:{}/socket", folder.path().display()),
+        format!("unix://{}/store", folder.path().display()),
+    );
+    let flags = ["serve", "--listen", &address, "--store", &store, "--strategy", "panics"];
     let serving = run(Serve::parse_from(flags).flags, Registry::default().with::<Panics>());
     let calling = async {
         loop {

@@ -1,13 +1,13 @@
 //! The page's charts, as SVG.
 
 use itertools::Itertools;
+use limiter_core::strategy::Micros;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::tables::{number, time_as};
 use crate::cli::wait::Wait;
 use crate::simulate::{Curve, Suggestion, Timeline};
-use crate::strategy::Micros;
 
 /// These stay apart for a reader who cannot tell red from green.
 const ALLOWED: RGBColor = RGBColor(0x7f, 0xa8, 0xd1);

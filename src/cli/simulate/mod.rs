@@ -15,10 +15,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
+use limiter_core::rule::Registry;
 use maud::DOCTYPE;
 
 use super::progress;
-use crate::rule::Registry;
 use crate::simulate::{Field, Format, Input, Logs, Places};
 
 const STANDARD_INPUT: &str = "-";

@@ -1,14 +1,14 @@
 //! The sentences of a report: what was read, what is suggested, and what could make its figures mislead.
 
 use indicatif::HumanCount;
+use limiter_core::rule::Rule;
+use limiter_core::step::{Ask, Now};
+use limiter_core::strategy::Micros;
 
 use super::tables::{counted, share, time};
 use crate::check::Refusal;
 use crate::cli::wait::Wait;
-use crate::rule::Rule;
 use crate::simulate::{Outcome, Suggestion, Trial};
-use crate::step::{Ask, Now};
-use crate::strategy::Micros;
 
 /// From this long a window up, a second is at most a twentieth of it.
 const LONG_WINDOW_SECS: u64 = 20;
@@ -99,7 +99,8 @@ fn about(Trial { plan, tally, .. }: &Trial) -> impl Iterator<Item = String> {
 /// Whether its verdicts depend much on where in its second a request falls. They do if its window is short, and a
 /// spent key gains room partway through some second, which it never does in fixed windows of whole seconds.
 fn feels_fractions(rule: &Rule) -> bool {
-    let (mut usage, second) = (rule.new_value(), Micros::from_secs(1));
+    let Ok(mut usage) = rule.decode_usage(None) else { return false };
+    let second = Micros::from_secs(1);
     let at = |time| Now { time, replay_grace: Micros::ZERO, last_step_back: Micros::ZERO };
     let spend_all = Ask::allow(rule.limit()).op;
     let (_, effect) = usage.step(rule, spend_all, at(Micros::new(second.get() / 2)));

@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use itertools::Itertools;
+use limiter_core::policy::DEFAULT_POLICY;
+use limiter_core::rule::Registry;
+use limiter_core::text::unknown_name;
 use smol_str::SmolStr;
 
 use crate::check::{Check, Template};
 use crate::cli::settings::{self, DEFAULT_STRATEGY, Setting, setting};
 use crate::config::{ConfigFile, read_config};
 use crate::envoy::is_for_envoy;
-use crate::policy::DEFAULT_POLICY;
-use crate::rule::Registry;
 use crate::simulate::{Goal, Job, Percent, Plan};
-use crate::text::unknown_name;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("configs").multiple(true))]

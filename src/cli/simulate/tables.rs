@@ -5,10 +5,10 @@ use std::ops::Range;
 use indicatif::HumanCount;
 use itertools::Itertools;
 use jiff::Timestamp;
+use limiter_core::strategy::Micros;
 
 use crate::cli::wait::Wait;
 use crate::simulate::{Curve, Outcome, Plan, Tally, Trial};
-use crate::strategy::Micros;
 
 const TIMELINE_ROWS: u64 = 24;
 const BAR_WIDTH: u64 = 40;

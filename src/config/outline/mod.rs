@@ -10,11 +10,10 @@ mod tests;
 
 use std::borrow::Cow;
 
+use limiter_core::text::Quoted;
 use toml::de::DeValue;
 use toml_parser::lexer::TokenKind;
 use toml_parser::{ParseError, Source};
-
-use crate::text::Quoted;
 
 /// No setting comes near this, and reading a value takes many times its size.
 const MAX_VALUE_BYTES: u32 = 4096;

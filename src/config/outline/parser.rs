@@ -2,12 +2,12 @@
 
 use std::iter::Peekable;
 
+use limiter_core::text::Quoted;
+use limiter_core::{Hashed, Index};
 use toml_parser::lexer::{Lexer, Token, TokenKind};
 use toml_parser::{ParseError, Source};
 
 use super::{Content, Fault, Node, Origin, Outline, ROOT, fault};
-use crate::table::{Hashed, Index};
-use crate::text::Quoted;
 
 /// Room for a million overrides with a dozen numbers each.
 const MAX_NAMES: usize = 16_000_000;

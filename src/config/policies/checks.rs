@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use limiter_core::Error;
+use limiter_core::pipeline::{check_name, check_policy};
+use limiter_core::policy::{FilePolicy, IpRange};
+use limiter_core::text::{Quoted, did_you_mean};
 use smol_str::SmolStr;
 use toml::de::DeValue;
 
 use super::fields::{expect, fields, integer, string, table};
 use crate::check::{Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Prefix, Template};
 use crate::config::outline::{Fault, Item, fault};
-use crate::error::Error;
-use crate::limiter::{check_name, check_policy};
-use crate::policy::{FilePolicy, Range};
-use crate::text::{Quoted, did_you_mean};
 
 const MAX_CHECKS: usize = 1000;
 /// A request goes through a check's lists one item at a time.
@@ -46,7 +46,7 @@ fn check(item: Item, policies: &Policies) -> Result<Check, Fault> {
     Error::at_most("limits", MAX_LIMITS, limits.len()).map_err(|it| fault(at, it))?;
     Ok(Check {
         deny_status: deny_status.transpose()?.unwrap_or(DEFAULT_DENY_STATUS),
-        trusted_proxies: list(trusted_proxies, "an address or a range", Range::parse)?,
+        trusted_proxies: list(trusted_proxies, "an address or a range", IpRange::parse)?,
         limits: limits.into_iter().map(|it| limit(it, policies)).collect::<Result<_, _>>()?,
     })
 }

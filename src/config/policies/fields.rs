@@ -1,9 +1,9 @@
 //! Reading the tables and plain values of an outline, with a fault that says what was expected.
 
+use limiter_core::text::unknown_name;
 use toml::de::DeValue;
 
 use crate::config::outline::{Fault, Item, fault};
-use crate::text::unknown_name;
 
 /// The items called `names` in a table, which may hold nothing else.
 pub(super) fn fields<'a, const N: usize>(
@@ -11,15 +11,26 @@ pub(super) fn fields<'a, const N: usize>(
     item: Item<'a>,
     names: [&str; N],
 ) -> Result<[Option<Item<'a>>; N], Fault> {
-    let mut found = [None; N];
+    fields_and_others(what, item, names, &[]).map(|(found, _)| found)
+}
+
+/// The same for a table that may hold `others` too, which come after.
+pub(super) fn fields_and_others<'a, const N: usize>(
+    what: &str,
+    item: Item<'a>,
+    names: [&str; N],
+    others: &[&str],
+) -> Result<([Option<Item<'a>>; N], Vec<Item<'a>>), Fault> {
+    let (mut found, mut rest) = ([None; N], Vec::new());
     for field in table(what, Some(item))? {
         let name = field.name();
-        let Some(place) = names.iter().position(|known| *known == name) else {
-            return Err(fault(field.at(), unknown_name(&name, &names)));
-        };
-        found[place] = Some(field);
+        match names.iter().position(|known| *known == name) {
+            Some(place) => found[place] = Some(field),
+            None if others.contains(&&*name) => rest.push(field),
+            None => return Err(fault(field.at(), unknown_name(&name, &[&names, others].concat()))),
+        }
     }
-    Ok(found)
+    Ok((found, rest))
 }
 
 /// What a table holds. One that is left out holds nothing.

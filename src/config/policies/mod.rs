@@ -1,31 +1,31 @@
 //! Reading the TOML policy file. Every fault comes with its line.
 
+mod access;
 mod checks;
 mod fields;
-mod keys;
+mod settings;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::anyhow;
+use fields::{expect, fields, fields_and_others, number, string, table};
+use limiter_core::Error;
+use limiter_core::intern::Interner;
+use limiter_core::pipeline::{check_key, check_policy, check_tier};
+use limiter_core::policy::{
+    DEFAULT_POLICY, FilePolicy, KeyType, Policy, PolicyFile, PolicySettings, check_tier_count,
+};
+use limiter_core::rule::{Registry, Rule, Values};
+use limiter_core::strategy::ConfigError;
+use limiter_core::text::Quoted;
+use limiter_store::plumbing::files;
 use smol_str::SmolStr;
 use toml::de::DeValue;
 
 use super::outline::{Fault, Item, Outline, fault};
 use crate::check::ChecksByName;
-use crate::error::Error;
-use crate::files;
-use crate::intern::Interner;
-use crate::limiter::{check_key, check_policy, check_tier};
-use crate::policy::{
-    DEFAULT_POLICY, FilePolicy, KeyType, OnStoreError, Policy, PolicyFile, check_id_ttl,
-    check_tier_count,
-};
-use crate::rule::{Registry, Rule, Values};
-use crate::strategy::ConfigError;
-use crate::text::Quoted;
-use fields::{expect, fields, integer, number, string, table};
 
 /// Room for a million overrides.
 pub(crate) const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -57,19 +57,19 @@ pub(crate) fn parse_config(
     text: &str,
     registry: &Registry,
 ) -> anyhow::Result<ConfigFile> {
-    let mut reader = Reader { registry, rules: Interner::default() };
+    let mut reader = PolicyFileReader { registry, rules: Interner::default() };
     reader.file(text).map_err(|Fault(at, problem)| {
         let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
         anyhow!("{name}:{line}: {problem}")
     })
 }
 
-struct Reader<'a> {
+struct PolicyFileReader<'a> {
     registry: &'a Registry,
     rules: Interner<Rule>,
 }
 
-impl Reader<'_> {
+impl PolicyFileReader<'_> {
     fn file(&mut self, text: &str) -> Result<ConfigFile, Fault> {
         let outline = Outline::parse(text)?;
         let [policies, checks, block, exempt] =
@@ -85,67 +85,26 @@ impl Reader<'_> {
             return Err(fault(0, "there are no policies; a policy starts with [policies.NAME]"));
         }
         let checks = checks::checks(checks, &read)?;
-        let policies = PolicyFile::new(read, keys::access(block, exempt, None)?);
+        let policies = PolicyFile::new(read, access::lists(block, exempt, None)?);
         Ok(ConfigFile { policies: policies.map_err(|too_many| fault(0, too_many))?, checks })
     }
 
     fn policy(&mut self, item: Item) -> Result<FilePolicy, Fault> {
-        let names = [
-            "strategy",
-            "config",
-            "shadow",
-            "on_store_error",
-            "max_keys",
-            "id_ttl",
-            "tiers",
-            "overrides",
-            "key_type",
-            "ipv4_prefix",
-            "ipv6_prefix",
-            "block",
-            "exempt",
-        ];
-        let [
-            strategy,
-            config,
-            shadow,
-            on_store_error,
-            max_keys,
-            id_ttl,
-            tiers,
-            overrides,
-            key_type,
-            ipv4_prefix,
-            ipv6_prefix,
-            block,
-            exempt,
-        ] = fields("a policy", item, names)?;
+        let names = ["strategy", "config", "tiers", "overrides", "block", "exempt"];
+        let ([strategy, config, tiers, overrides, block, exempt], given) = fields_and_others(
+            "a policy",
+            item,
+            names,
+            &PolicySettings::FIELDS.map(|(name, _)| name),
+        )?;
         let strategy = strategy.ok_or_else(|| fault(item.at(), "strategy is missing"))?;
-        let mut policy = Policy::new(self.rule(item, strategy, config)?);
-        if let Some(shadow) = shadow {
-            policy.shadow = expect("shadow", "true or false", shadow, DeValue::as_bool)?;
-        }
-        if let Some(choice) = on_store_error {
-            let name = expect("on_store_error", "a string", choice, string)?;
-            policy.on_store_error =
-                OnStoreError::parse(&name).map_err(|it| fault(choice.at(), it))?;
-        }
-        if let Some(max_keys) = max_keys {
-            let count = |value: &DeValue| integer(value).and_then(|it| u64::try_from(it).ok());
-            policy.max_keys =
-                Some(expect("max_keys", "a whole number from 0 up", max_keys, count)?);
-        }
-        if let Some(id_ttl) = id_ttl {
-            let text = |value: &DeValue| string(value).or_else(|| Some(number(value)?.to_string()));
-            let secs = super::text::time("id_ttl", &expect("id_ttl", "a time", id_ttl, text)?);
-            let secs = secs.map_err(|it| fault(id_ttl.at(), it))?;
-            policy.id_ttl = check_id_ttl(secs).map_err(|it| fault(id_ttl.at(), it))?;
-        }
-        policy.key_type = keys::key_type(key_type, ipv4_prefix, ipv6_prefix)?;
-        let tiers = self.tiers(&policy.rule, tiers)?;
-        let access = keys::access(block, exempt, Some(policy.key_type))?;
-        let overrides = self.overrides(strategy, policy.key_type, overrides)?;
-        Ok(FilePolicy::new(policy, tiers, access, overrides))
+        let policy = settings::apply(Policy::new(self.rule(item, strategy, config)?), &given)?;
+        Ok(FilePolicy {
+            tiers: self.tiers(&policy.rule, tiers)?,
+            access: access::lists(block, exempt, Some(policy.key_type))?,
+            overrides: self.overrides(strategy, policy.key_type, overrides)?,
+            policy,
+        })
     }
 
     fn overrides(
@@ -153,21 +112,20 @@ impl Reader<'_> {
         strategy: Item,
         key_type: KeyType,
         overrides: Option<Item>,
-    ) -> Result<Vec<(SmolStr, Rule)>, Fault> {
-        let overrides = table("overrides", overrides)?;
-        let (mut rules, mut groups) = (Vec::with_capacity(overrides.len()), HashSet::new());
-        for item in overrides {
+    ) -> Result<BTreeMap<SmolStr, Rule>, Fault> {
+        let mut rules = BTreeMap::new();
+        for item in table("overrides", overrides)? {
             let key = check_key(&item.name()).and_then(|key| key_type.name_of(key));
             let key = key.map_err(|it| fault(item.at(), it))?;
             // TOML itself refuses a name that is written twice in the same way.
-            if key_type != KeyType::TEXT && !groups.insert(key.clone()) {
+            if rules.contains_key(&key) {
                 return Err(fault(
                     item.at(),
                     format!("an earlier override is for the same group, {key}"),
                 ));
             }
             let [own, config] = fields("an override", item, ["strategy", "config"])?;
-            rules.push((key, self.rule(item, own.unwrap_or(strategy), config)?));
+            rules.insert(key, self.rule(item, own.unwrap_or(strategy), config)?);
         }
         Ok(rules)
     }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use limiter_core::rule::Registry;
 
 use super::fields::{DESCRIPTOR, FILE, Fields};
 use super::limits::LimitReader;
@@ -11,7 +12,6 @@ use super::{Note, Notes, metadata, yaml};
 use crate::envoy::limit::Limits;
 use crate::envoy::shown::quoted;
 use crate::envoy::tree::{Domain, Id, Level, Location, Node};
-use crate::rule::Registry;
 
 pub(super) struct RuleFile {
     pub(super) name: Bytes,

@@ -1,11 +1,11 @@
 //! Reads the fields of one map, and says which of them the original would pass over.
 
 use bytes::Bytes;
+use limiter_core::text::unknown_name;
 
 use super::yaml::{Field, Item, Value};
 use super::{Note, Notes};
 use crate::envoy::shown::quoted;
-use crate::text::unknown_name;
 
 /// A kind of map in the file.
 pub(super) struct Place {

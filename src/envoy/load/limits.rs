@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use itertools::Itertools;
+use limiter_core::rule::{Registry, Values};
 
 use super::Note;
 use super::fields::{Fields, LIMIT, REPLACED};
@@ -13,7 +14,6 @@ use crate::envoy::limit::{CountDenied, Limit, Limits, MAX_LIMITS};
 use crate::envoy::shown::{plain, quoted};
 use crate::envoy::tree::Domain;
 use crate::envoy::unit::Unit;
-use crate::rule::{Registry, Values};
 
 pub(super) struct LimitReader<'a> {
     pub(super) domain: &'a Domain,

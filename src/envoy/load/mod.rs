@@ -17,17 +17,16 @@ use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
 use bytes::Bytes;
-use foldhash::{HashMap, HashSet};
-use parking_lot::Mutex;
-
+use descriptors::RuleFile;
 pub(crate) use folder::is_for_envoy;
+use folder::{Found, Kind};
+use foldhash::{HashMap, HashSet};
+use limiter_core::rule::Registry;
+use limiter_store::plumbing::files;
+use parking_lot::Mutex;
 
 use super::shown::{Escaped, quoted};
 use super::tree::{Domains, Location};
-use crate::files;
-use crate::rule::Registry;
-use descriptors::RuleFile;
-use folder::{Found, Kind};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 

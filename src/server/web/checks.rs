@@ -2,21 +2,17 @@
 //!
 //! A verdict has no body, since nginx closes its connection rather than read one.
 
-use std::sync::LazyLock;
-
-use axum::body::Body;
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
+use limiter_core::policy::IpRange;
+use limiter_core::strategy::Micros;
+use limiter_core::text::Quoted;
 use percent_encoding::percent_decode_str;
 
 use super::plain;
-use crate::check::{FORWARDED_FOR, Part, Refusal, Verdict, Visit, hops_in};
-use crate::limiter::Headers;
-use crate::policy::Range;
+use crate::check::{FORWARDED_FOR, ForwardedRequest, Part, Refusal, Verdict, hops_in};
 use crate::server::router::Router;
-use crate::strategy::Micros;
-use crate::text::Quoted;
 
 pub(super) const PATH: &str = "/check/";
 
@@ -26,8 +22,6 @@ const REFUSAL: HeaderName = HeaderName::from_static("x-limiterd-refusal");
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
-static RATE_LIMITS: LazyLock<[HeaderName; 6]> =
-    LazyLock::new(|| Headers::NAMES.map(HeaderName::from_static));
 
 /// The end user's request, as the proxy's headers tell of it.
 struct Forwarded<'a> {
@@ -35,12 +29,12 @@ struct Forwarded<'a> {
     peer: &'a str,
 }
 
-impl Visit for Forwarded<'_> {
+impl ForwardedRequest for Forwarded<'_> {
     fn raw(&self, part: &Part) -> Result<&[u8], Refusal> {
         let values = match part {
             // One on a Unix socket has no address.
             Part::Ip => {
-                return Range::address(self.peer)
+                return IpRange::address(self.peer)
                     .map(|_| self.peer.as_bytes())
                     .ok_or(Refusal::MissingValue);
             }
@@ -64,7 +58,7 @@ impl Visit for Forwarded<'_> {
     }
 }
 
-pub(super) async fn answer(router: &Router, peer: &str, head: &mut Parts) -> Response {
+pub(super) async fn answer(router: &Router, peer: &str, head: &Parts) -> Response {
     let server = &router.server;
     if !server.access.admits_caller(|| head.headers.get(TOKEN)?.to_str().ok()) {
         return plain(StatusCode::UNAUTHORIZED, "a check needs a token in X-Limiterd-Token");
@@ -85,17 +79,7 @@ pub(super) async fn answer(router: &Router, peer: &str, head: &mut Parts) -> Res
         Err(refusal) => return (denied, [(REFUSAL, refusal.label())]).into_response(),
     };
     if allowed && delay > Micros::ZERO {
-        Box::pin(tokio::time::sleep(delay.into())).await;
+        tokio::time::sleep(delay.into()).await;
     }
-    let mut response = Response::new(Body::empty());
-    *response.status_mut() = if allowed { StatusCode::OK } else { denied };
-    // hyper reads the next request into the response's map, so this one serves the whole connection.
-    head.headers.clear();
-    for (name, value) in RATE_LIMITS.iter().zip(headers.values()) {
-        if let Ok(value) = HeaderValue::from_str(value) {
-            head.headers.append(name, value);
-        }
-    }
-    std::mem::swap(response.headers_mut(), &mut head.headers);
-    response
+    (if allowed { StatusCode::OK } else { denied }, AppendHeaders(headers)).into_response()
 }

@@ -12,6 +12,7 @@ use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
+use limiter_store::Author;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +24,6 @@ use crate::server::budget::{Account, CALL_BYTES};
 use crate::server::listener::{Io, Port};
 use crate::server::tls::subject;
 use crate::server::{Limits, Server, wire};
-use crate::store::Author;
 
 /// A proxy passes on all of an end user's headers, cookies too.
 const MAX_HEADER_BYTES: usize = 64 << 10;

@@ -1,11 +1,10 @@
 //! Proto3's JSON, by the same descriptors that reflection serves.
 
 use bytes::Bytes;
+use limiter_core::Error;
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 use tonic::Status;
-
-use crate::error::Error;
 
 /// The fullest request that is valid has about 70,000. Three bytes of a list can decode to a hundred, so
 /// they are counted first.
@@ -16,7 +15,7 @@ const SHOWN_CHARS: usize = 200;
 /// An unknown field is refused, or a misspelt `policy` would mean the default one. No request has a
 /// recursive field, so this also refuses deep nesting at its first step too far.
 pub(super) fn to_proto(schema: MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, Status> {
-    Error::at_most("a message's values", MAX_VALUES, commas(json))?;
+    Error::at_most("a message's values", MAX_VALUES, commas(json)).map_err(crate::grpc::status)?;
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     let mut reader = serde_json::Deserializer::from_slice(json);
     let message = DynamicMessage::deserialize(schema, &mut reader);

@@ -12,14 +12,13 @@ use std::sync::Arc;
 
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
+use call::Unary;
+pub(super) use connection::serve;
 use http::StatusCode;
 use prost_reflect::DescriptorPool;
 
-pub(super) use connection::serve;
-
 use super::router::Router;
 use crate::{envoy, grpc};
-use call::Unary;
 
 /// One worker's routes.
 #[derive(Clone)]

@@ -9,6 +9,7 @@ use h2::RecvStream;
 use http::{Request, Response};
 use http_body_util::{Full, StreamBody};
 use hyper::body::Frame;
+use limiter_store::Fingerprint;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -21,7 +22,6 @@ use super::input::Input;
 use super::output::{self, Respond};
 use crate::server::budget::Chunk;
 use crate::server::router::{ENCODING, Method};
-use crate::store::Fingerprint;
 
 struct Call {
     shared: Arc<Shared>,

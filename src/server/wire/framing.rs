@@ -48,7 +48,6 @@ pub(in crate::server) fn frame_encoded(message: &[u8]) -> Bytes {
 }
 
 /// It has room for the message to follow.
-#[inline]
 fn prefix(length: usize) -> Vec<u8> {
     let mut framed = Vec::with_capacity(PREFIX_BYTES + length);
     framed.put_u8(0);

@@ -13,9 +13,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use filter::Filtered;
 use futures_util::FutureExt;
 use h2::server::{Builder, Connection};
 use h2::{Ping, PingPong};
+use limiter_store::Author;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -25,8 +27,6 @@ use super::ending::Ending;
 use super::listener::{Io, Port};
 use super::router::Router;
 use super::tls::subject;
-use crate::store::Author;
-use filter::Filtered;
 
 pub(super) const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 16 << 10;

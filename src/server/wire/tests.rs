@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 use h2::client::SendRequest;
+use limiter_core::limiter::{Limiter, Options};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
 
 use super::*;
-use crate::limiter::{Limiter, Options};
 use crate::server::Server;
 
 fn connect(limits: Limits) -> (DuplexStream, JoinHandle<anyhow::Result<()>>) {

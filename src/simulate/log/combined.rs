@@ -4,11 +4,11 @@
 //! [host] address ident user [time] "request" status bytes ["referer" "user-agent" ["x-forwarded-for"]] ...
 //! ```
 
+use limiter_core::policy::IpRange;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::{Field, Found, Line, Parser, Unreadable};
 use crate::check::Part;
-use crate::policy::Range;
 
 /// In the order of their fields.
 const HEADERS: [&str; 3] = ["referer", "user-agent", "x-forwarded-for"];
@@ -79,7 +79,8 @@ fn around_time(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
 fn host_and_address(who: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut words = who.split(|byte| *byte == b' ');
     let (first, second) = (words.next()?, words.next()?);
-    let has_host = second != b"-" && str::from_utf8(second).ok().and_then(Range::address).is_some();
+    let has_host =
+        second != b"-" && str::from_utf8(second).ok().and_then(IpRange::address).is_some();
     first.iter().all(u8::is_ascii_graphic).then_some(if has_host {
         (first, second)
     } else {

@@ -3,11 +3,11 @@
 use anyhow::ensure;
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use itertools::Itertools;
+use limiter_core::text::Quoted;
 use memchr::memchr_iter;
 
 use super::lines::MAX_LINE;
 use super::{Field, Found, Line, Lines, Parser, Places, Unreadable};
-use crate::text::Quoted;
 
 const SHOWN_COLUMNS: usize = 30;
 

@@ -1,9 +1,9 @@
 //! A request from a log, cut down to what the limits need, since minutes of them wait to be put in order.
 
+use limiter_core::strategy::Micros;
 use smallvec::SmallVec;
 
-use crate::check::{FORWARDED_FOR, Part, Refusal, Visit, hops_in};
-use crate::strategy::Micros;
+use crate::check::{FORWARDED_FOR, ForwardedRequest, Part, Refusal, hops_in};
 
 pub(crate) struct Entry {
     pub(crate) time: Micros,
@@ -33,7 +33,7 @@ impl Entry {
     }
 }
 
-impl Visit for Logged<'_> {
+impl ForwardedRequest for Logged<'_> {
     fn raw(&self, part: &Part) -> Result<&[u8], Refusal> {
         let mut rest = &*self.entry.values;
         let mut values = self.parts.iter().zip(std::iter::from_fn(|| take_value(&mut rest)));

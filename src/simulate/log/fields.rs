@@ -3,10 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use limiter_core::text::unknown_name;
+
 use super::time::Times;
 use super::{Entry, Unreadable};
 use crate::check::Part;
-use crate::text::unknown_name;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Field {

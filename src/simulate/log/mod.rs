@@ -17,18 +17,17 @@ use std::cell::RefCell;
 use std::io::Read;
 
 use anyhow::Context;
-use itertools::Itertools;
-
 pub(super) use entry::{Entry, Logged, Tape};
 use fields::Found;
 pub(crate) use fields::{Field, Places};
+use itertools::Itertools;
+use limiter_core::strategy::Micros;
 use lines::{Line, Lines};
 use order::InOrder;
 pub(crate) use remarks::Remarks;
 use remarks::Unreadable;
 
 use crate::check::Part;
-use crate::strategy::Micros;
 
 /// A file, or standard input.
 pub(crate) struct Input {

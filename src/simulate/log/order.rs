@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::iter::Fuse;
 
+use limiter_core::strategy::Micros;
+
 use super::Entry;
-use crate::strategy::Micros;
 
 const SECOND: u64 = Micros::from_secs(1).get();
 

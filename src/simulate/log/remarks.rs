@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use limiter_core::strategy::Micros;
+
 use super::Logged;
 use super::lines::MAX_LINE;
-use crate::check::{Part, Visit};
-use crate::strategy::Micros;
+use crate::check::{ForwardedRequest, Part};
 
 const NAMED_SKIPS: usize = 5;
 

@@ -1,9 +1,9 @@
 //! The time on a line.
 
 use jiff::Timestamp;
+use limiter_core::strategy::Micros;
 
 use super::Unreadable;
-use crate::strategy::Micros;
 
 /// As in `02/Mar/2026:09:15:42 +0100`.
 const COMMON: &str = "%d/%b/%Y:%H:%M:%S %z";

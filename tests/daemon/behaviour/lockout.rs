@@ -19,7 +19,11 @@ config = { limit = 2, windowSec = 60, blockSec = 10, factor = 3, maxBlockSec = 5
 const TIMELINES: &[(&str, &str)] = &[
     (
         "the window opens at the first try",
-        "50 allow 1: 1, 109 allow 0: 1, 110 allow 1: 1, 111 allow 2: wait 59, 169 allow 1: 0",
+        "50 allow 1: 1, 109 allow 0: 1, 110 allow 1: 1, 169 allow 1: 0",
+    ),
+    (
+        "a try that lacks room starts a block",
+        "0 allow 1: 1, 1 allow 2: wait 10, 2 allow 1: wait 9, 11 allow 1: 1",
     ),
     (
         "knocking changes nothing",
@@ -82,6 +86,20 @@ pub(super) async fn tries_and_blocks_follow_their_timelines(store: &Deployment) 
             };
             assert_eq!(got, expected, "{key}: {step}");
         }
+    }
+
+    // Tries of 2 never add up to exactly 5. The third starts the block, alone or in a batch, but not as a dry run.
+    for (key, in_batch) in [("alone", false), ("in a batch", true)] {
+        let a_try = |now| ask("login", key).at(now).costing(2);
+        let wait = async |a_try| {
+            let answers =
+                fleet.next().batch(&[a_try, ask("login", "other").costing(0)], in_batch).await;
+            answers.responses[0].retry_after_sec
+        };
+        assert_eq!([wait(a_try(0.0)).await, wait(a_try(1.0)).await], [None; 2]);
+        assert_eq!(wait(a_try(2.0).dry()).await, Some(900.0));
+        assert_eq!(wait(a_try(600.0)).await, Some(900.0), "{key}");
+        assert_eq!(wait(a_try(1000.0).costing(1)).await, Some(500.0), "{key}");
     }
 
     // The try that started a block can be sent again, alone or in a batch.

@@ -1,8 +1,7 @@
-//! Policies are never lost, and one that a daemon cannot follow stops no other.
+//! Policies are never lost, and every daemon can follow every change.
 
 use tonic::Code;
 
-use super::config;
 use crate::config_file::policy;
 use crate::support::*;
 
@@ -32,12 +31,12 @@ async fn is_up(daemon: &Daemon) {
 async fn a_newcomer_that_reaches_an_empty_store_first_erases_nothing() {
     let (mut store, scratch) = (Deployment::redis().await, Scratch::new());
     let file = scratch
-        .write("limits.toml", policy("api", 1) + &policy("deleted", 1) + &policy("retuned", 1));
+        .write("limits.toml", policy("api", 1) + &policy("deleted", 1) + &policy("changed", 1));
     let older = store.daemon(&["--config", &file]);
     let rpc = older.rpc();
     rpc.switch("by-rpc", HUNDREDS[0]).await;
     rpc.set_override("api", "vip", " limit=50 windowSec=60").await.unwrap();
-    rpc.retune("retuned", "fixed-window limit=7 windowSec=60").await;
+    rpc.retune("changed", "fixed-window limit=7 windowSec=60").await;
     rpc.delete("deleted").await.unwrap();
     rpc.set_access("block * mallory", None).await.unwrap();
 
@@ -49,7 +48,7 @@ async fn a_newcomer_that_reaches_an_empty_store_first_erases_nothing() {
     newcomer.rpc().switch("meanwhile", HUNDREDS[0]).await;
     newcomer.rpc().set_access("exempt api admin", None).await.unwrap();
     older.process.signal("CONT");
-    let expected = [("api", 50), ("by-rpc", 100), ("meanwhile", 100), ("retuned", 7)];
+    let expected = [("api", 50), ("by-rpc", 100), ("meanwhile", 100), ("changed", 7)];
     all_have(&[&older, &newcomer], &expected).await;
     assert_eq!(
         [older.metric("access_entries").await, newcomer.metric("access_entries").await],
@@ -76,8 +75,8 @@ async fn an_older_dump_undoes_nothing() {
     all_have(&daemons.each_ref(), &expected).await;
 
     store.servers[0].restart().await;
-    let mended = async || daemons.iter().any(|it| it.log().contains("has put them back"));
-    within_a_second("it was mended", mended).await;
+    let repaired = async || daemons.iter().any(|it| it.log().contains("has put them back"));
+    within_a_second("it was repaired", repaired).await;
     all_have(&[&daemons[0], &daemons[1], &store.daemon(&[])], &expected).await;
     is_up(&daemons[0]).await;
     assert_eq!(rpc.left(ask("api", "key").at(0.0)).await, 19, "the dump's usage still counts");
@@ -85,49 +84,43 @@ async fn an_older_dump_undoes_nothing() {
 
 #[tokio::test]
 #[ignore = "needs redis-server, and the examples built"]
-async fn an_unknown_strategy_affects_its_own_policy_alone() {
-    let (store, scratch) = (Deployment::redis().await, Scratch::new());
-    let plain = store.daemon(&["--config", &config(&scratch, 2)]);
-    let extended = Daemon::start_with(example("custom_strategy"), &store.flags());
-    let (rpc, admin) = (plain.rpc(), extended.rpc());
-    for name in ["local", "allow", "deny", "new"] {
-        admin.switch(name, "cooldown waitSec=3600").await;
-    }
+async fn a_strategy_is_refused_until_every_daemon_has_it() {
+    let (store, cooldown) = (Deployment::redis().await, "cooldown waitSec=3600");
+    let (plain, extended) =
+        (store.daemon(&[]), Daemon::start_with(example("custom_strategy"), &store.flags()));
+    let admin = extended.rpc();
+    let mentions = "another running daemon could not read this change";
+    assert_refused(
+        admin.try_switch("new", cooldown, false).await,
+        Code::FailedPrecondition,
+        mentions,
+    );
+    assert_refused(
+        admin.set_override("", "odd", cooldown).await,
+        Code::FailedPrecondition,
+        "the strategy cooldown",
+    );
     admin.switch("plain", HUNDREDS[0]).await;
-    admin.set_override("plain", "odd", "cooldown waitSec=3600").await.unwrap();
-    within_a_second("it shows", async || plain.metric("store_unknown_records").await == 5.0).await;
-    assert_has(&plain.log(), "unknown strategy \"cooldown\"");
-    assert_has(&plain.command("list-policies").out, "cooldown waitSec=3600");
+    all_have(&[&plain, &extended], &[("default", 10), ("plain", 100)]).await;
 
-    // `local` goes on by the last rule that this daemon knew, and denies if there is none.
-    let asked =
-        ["local", "local", "local", "allow", "deny", "new", "plain"].map(|it| ask(it, "odd"));
-    let answers = rpc.batch(&asked, false).await.responses;
-    assert!(answers.iter().all(|it| it.degraded));
-    let allowed: Vec<_> = answers.iter().map(AllowResponse::allowed).collect();
-    assert_eq!(allowed, [true, true, false, true, false, false, true]);
-    assert_refused(rpc.charge(ask("deny", "key")).await, Code::Unavailable, "does not know");
-    for (other, left) in [("allow", 99), ("deny", 99)] {
-        let batch = rpc.batch(&[ask("plain", "key"), ask(other, "key")], true).await;
-        assert_eq!((batch.allowed(), batch.responses[0].degraded), (other == "allow", false));
-        assert_eq!(admin.left(ask("plain", "key")).await, left);
-    }
-
-    // A daemon that cannot follow a policy still passes it on, and can replace or delete it.
-    drop(extended);
-    store.servers[0].ask::<()>("FLUSHALL");
-    rpc.update("new", Some(false), None).await.unwrap();
-    let extended = Daemon::start_with(example("custom_strategy"), &store.flags());
-    assert_eq!(extended.rpc().limit("new", "key").await, Some(1));
-    let joiner = store.daemon(&[]);
-    for name in ["local", "allow", "deny"] {
-        rpc.delete(name).await.unwrap();
-    }
-    rpc.switch("new", HUNDREDS[0]).await;
-    rpc.delete_override("plain", "odd").await.unwrap();
-    all_have(&[&plain, &extended, &joiner], &[("new", 100), ("plain", 100)]).await;
-    within_a_second("it is over", async || joiner.metric("store_unknown_records").await == 0.0)
+    // A daemon that stands still counts as gone. When it comes back, it decides nothing by policies that are old.
+    plain.process.freeze().await;
+    eventually("it is accepted", async || admin.try_switch("plain", cooldown, false).await.is_ok())
         .await;
+    plain.process.signal("CONT");
+    assert_has(&plain.logged("this daemon is not ready").await, "unknown strategy \"cooldown\"");
+    assert_has(&plain.get("/readyz").await, " 503 ");
+    assert_eq!(plain.metric("store_unknown_records").await, 1.0);
+    assert_refused(
+        plain.rpc().stub().allow(ask("plain", "key")).await,
+        Code::Unavailable,
+        "cooldown",
+    );
+    assert_has(&Daemon::refusal(&store.flags()), "unknown strategy \"cooldown\"");
+
+    admin.switch("plain", HUNDREDS[3]).await;
+    all_have(&[&plain, &extended, &store.daemon(&[])], &[("default", 10), ("plain", 100)]).await;
+    assert_eq!(plain.metric("store_unknown_records").await, 0.0);
 }
 
 #[tokio::test]
@@ -156,7 +149,7 @@ async fn what_a_dead_daemon_left_half_written_is_never_read() {
     // As the first thing in the store, and after a whole catalog.
     for _ in 0..2 {
         let start = f64::from(server.ask::<u32>(&format!("LLEN {list}")));
-        let unfinished_long_ago = [&b"\x01whatever\x02"[..], &start.to_le_bytes(), &[0]].concat();
+        let unfinished_long_ago = [&b"\x02whatever\x09"[..], &start.to_le_bytes()].concat();
         let mut push = redis::cmd("RPUSH");
         server.try_send::<()>(push.arg(list).arg("unreadable").arg(unfinished_long_ago)).unwrap();
         store.daemon(&[]).rpc().switch("added", HUNDREDS[0]).await;
@@ -185,6 +178,30 @@ async fn options_tiers_and_id_ttl_are_put_back_and_ids_hold_within_an_outage() {
     assert_eq!((seen.degraded, seen.used()), (true, 2));
 
     store.servers[0].restart().await;
-    within_a_second("it was mended", async || daemon.log().contains("has put them back")).await;
+    within_a_second("it was repaired", async || daemon.log().contains("has put them back")).await;
     assert_eq!(store.daemon(&[]).rpc().update("plan", None, None).await.unwrap(), before);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_edit_to_checks_alone_loads_while_the_store_is_down() {
+    let (mut store, scratch) = (Deployment::redis().await, Scratch::new());
+    let write = |limit, check: &str| {
+        let check = format!("[checks.{check}]\nlimits = [{{ policy = 'api', key = 'all' }}]");
+        scratch.write("limits.toml", policy("api", limit) + &check)
+    };
+    let daemon = store.daemon(&[&["--config", &write(5, "first")], &HTTP[..]].concat());
+    let is_served = async |check| {
+        http_get(&daemon.http, &format!("/check/{check}"), "").await.contains(" 200 ")
+    };
+    store.servers[0].process.kill();
+    daemon.reload("config", true, || _ = write(5, "second")).await;
+    assert!(is_served("second").await && !is_served("first").await);
+
+    // With a policy, it waits for the store as a whole.
+    daemon.reload("config", false, || _ = write(6, "third")).await;
+    assert!(!is_served("third").await);
+    store.servers[0].restart().await;
+    eventually("it is loaded", async || is_served("third").await).await;
+    assert_eq!(daemon.rpc().limit("api", "key").await, Some(6));
 }

@@ -1,22 +1,31 @@
 //! Folders of each format open whole. The fixtures in `tests/formats` are never regenerated.
 
 use std::fs;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use super::{Folder, long_key};
+use itertools::Itertools;
+
+use super::Folder;
 use crate::support::*;
 
-const POLICIES_1: &[u8] = include_bytes!("../../formats/1/policies");
-const USAGE_1: &[u8] = include_bytes!("../../formats/1/usage");
-const CONFIG_1: &[u8] = include_bytes!("../../formats/1/limits.toml");
+/// A file or folder of `tests/formats`.
+pub(crate) fn fixture(path: &str) -> String {
+    format!("{}/tests/formats/{path}", env!("CARGO_MANIFEST_DIR"))
+}
 
 impl Folder {
-    fn of_format_1(usage: &[u8]) -> Self {
-        let folder = Self::new();
-        folder.0.write("state/policies", POLICIES_1);
-        folder.0.write("state/usage", usage);
-        folder.0.write("limits.toml", CONFIG_1);
+    /// A copy of the state folder and the config file in one folder of fixtures.
+    fn copy_of(fixtures: &str) -> Self {
+        let (folder, state) =
+            (Self::new(), if fixtures == "1" { "1".into() } else { format!("{fixtures}/state") });
+        for name in ["policies", "usage", "usage.1", "segments"] {
+            if let Ok(bytes) = fs::read(fixture(&format!("{state}/{name}"))) {
+                folder.0.write(&format!("state/{name}"), bytes);
+            }
+        }
+        fs::copy(fixture(&format!("{fixtures}/limits.toml")), folder.0.path("limits.toml"))
+            .unwrap();
         folder
     }
 
@@ -24,17 +33,47 @@ impl Folder {
         ["--state-dir".into(), self.path(""), "--config".into(), self.0.path("limits.toml")]
     }
 
-    fn start_as(&self, program: std::process::Command) -> Result<Daemon, String> {
+    fn start_as(&self, program: Command) -> Result<Daemon, String> {
         Daemon::try_start(program, &self.flags().each_ref().map(String::as_str))
     }
 
-    fn read(&self, name: &str) -> Vec<u8> {
-        fs::read(self.path(name)).unwrap()
+    /// The first byte of each file but the lock, by name.
+    fn formats(&self) -> Vec<(String, u8)> {
+        let files =
+            fs::read_dir(self.path("")).unwrap().flatten().filter(|it| it.file_name() != "lock");
+        let format = |it: fs::DirEntry| {
+            (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap()[0])
+        };
+        files.map(format).sorted().collect()
     }
 }
 
-/// Under each policy, `key` spent 40 and `vip` spent 3 at time 1000; then `token` was retuned.
-pub(crate) async fn assert_holds_format_1(rpc: &Rpc) {
+/// Expects `daemon` to hold all that one folder of `fixtures` was written with. Each folder's README says what.
+pub(crate) async fn assert_holds(daemon: &Daemon, fixtures: &str) {
+    if fixtures == "1" {
+        return assert_holds_format_1(&daemon.rpc()).await;
+    }
+    let read = |name| fs::read_to_string(fixture(&format!("{fixtures}/{name}"))).unwrap();
+    // A key that the clock counted in 2076 is moved back to today, so its time to reset is another.
+    let comparable = |keys: String| {
+        let is_by_clock = |line: &str| line.starts_with("\"by the clock\"");
+        let lines = keys
+            .lines()
+            .map(|it| if is_by_clock(it) { it.rsplit_once(',').unwrap().0 } else { it });
+        lines.sorted().join("\n")
+    };
+    assert_eq!(
+        comparable(daemon.command("keys --csv --now 1000").out),
+        comparable(read("keys.csv"))
+    );
+    // In a store, the block was made a few seconds later than in the folder that was exported.
+    let timeless = |export: String| export.lines().filter(|it| !it.contains("2076-")).join("\n");
+    assert_eq!(timeless(daemon.command("export").out), timeless(read("export.toml")));
+    assert_eq!(daemon.rpc().allow(ask("token", "for a while")).await.reason(), Reason::Blocked);
+}
+
+/// Under each policy, `key` spent 40 and `vip` spent 3 at time 1000; then the capacity of `token` was raised to 200.
+async fn assert_holds_format_1(rpc: &Rpc) {
     for (name, left) in [("fixed", 60), ("log", 60), ("counter", 60), ("token", 160), ("leaky", 60)]
     {
         assert_eq!(rpc.left(ask(name, "key").at(1000.0)).await, left, "{name}");
@@ -45,122 +84,67 @@ pub(crate) async fn assert_holds_format_1(rpc: &Rpc) {
 }
 
 #[tokio::test]
-async fn format_1_is_migrated_and_kept_as_a_copy() {
-    let folder = Folder::of_format_1(USAGE_1);
-    for is_first_start in [true, false] {
-        let daemon = folder.start_as(limiterd()).unwrap();
-        // Daemons tell config files apart by a digest, so a new one must work it out as the release did.
-        assert_eq!(
-            (daemon.log().contains("migrated"), daemon.log().contains("admin change")),
-            (is_first_start, false)
-        );
-        assert_holds_format_1(&daemon.rpc()).await;
-        assert_eq!(
-            [folder.read("format-1/policies"), folder.read("format-1/usage")],
-            [POLICIES_1, USAGE_1]
-        );
-        assert!(folder.read("policies")[0] == 2 && !fs::exists(folder.path("usage")).unwrap());
+async fn every_format_is_migrated_once_and_leaves_nothing_behind() {
+    for fixtures in ["1", "2", "75fb56b"] {
+        let folder = Folder::copy_of(fixtures);
+        for is_first_start in [true, false] {
+            let daemon = folder.start_as(limiterd()).unwrap();
+            assert_eq!(daemon.log().contains("migrated"), is_first_start);
+            // The config file is the same, so it must not undo what admin calls have changed.
+            assert!(!daemon.log().contains("admin change"), "{}", daemon.log());
+            assert_holds(&daemon, fixtures).await;
+            daemon.stop().await;
+            assert_eq!(
+                folder.formats(),
+                ["policies", "segments", "usage.1"].map(|name| (name.into(), 3))
+            );
+        }
     }
 }
 
-/// Format 1's `usage` with many more keys. It is a segment but for the first byte, and the header's checksum.
-async fn large_usage_of_format_1() -> Vec<u8> {
-    let folder = Folder::of_format_1(USAGE_1);
-    let daemon = folder.start_as(limiterd()).unwrap();
-    daemon.rpc().stream((0..3000).map(|it| ask("counter", &long_key(it))).collect()).await;
-    daemon.stop().await;
-    let [(name, _)] = &folder.segments()[..] else { panic!("{:?}", folder.segments()) };
-    let mut usage = folder.read(name);
-    usage[0] = 1;
-    let checksum = crc32fast::hash(&usage[..21]);
-    usage[21..25].copy_from_slice(&checksum.to_le_bytes());
-    usage
+#[tokio::test]
+async fn backups_of_format_1_are_restored() {
+    for fixtures in ["2", "75fb56b"] {
+        let daemon = Daemon::start(&[]);
+        assert_eq!(daemon.command(&format!("restore {}/backup", fixture(fixtures))).err, "");
+        assert_holds(&daemon, fixtures).await;
+    }
 }
 
 #[tokio::test]
 async fn a_kill_at_any_point_of_the_migration_loses_nothing() {
-    let (usage, mut random) = (large_usage_of_format_1().await, fastrand::Rng::with_seed(18));
-    let assert_is_whole = async |folder: &Folder| {
-        let daemon = folder.start_as(limiterd()).unwrap();
-        assert_holds_format_1(&daemon.rpc()).await;
-        assert_eq!(daemon.metric("keys{policy=\"counter\"}").await, 3001.0);
-        assert!(
-            folder.read("format-1/policies") == POLICIES_1
-                && folder.read("format-1/usage") == usage
-        );
-    };
-    let (folder, started) = (Folder::of_format_1(&usage), Instant::now());
-    drop(folder.start_as(limiterd()));
-    let took = started.elapsed();
-    // The last two steps are too quick for a random kill to fall between.
-    fs::rename(folder.path("format-1/usage"), folder.path("usage")).unwrap();
-    assert_is_whole(&folder).await;
-    folder.0.write("state/policies", POLICIES_1);
-    fs::rename(folder.path("format-1/usage"), folder.path("usage")).unwrap();
-    assert_is_whole(&folder).await;
-
-    for _ in 0..20 {
-        let folder = Folder::of_format_1(&usage);
-        for _ in 0..2 {
-            let mut serve = limiterd();
-            serve.args(["serve", "--listen", "127.0.0.1:0"]).args(folder.flags());
-            let _killed = Process::spawn(serve.stdout(Stdio::null()).stderr(Stdio::null()));
-            tokio::time::sleep(took.mul_f64(random.f64())).await;
+    let mut random = fastrand::Rng::with_seed(18);
+    for fixtures in ["1", "75fb56b"] {
+        let (migrated, started) = (Folder::copy_of(fixtures), Instant::now());
+        let daemon = migrated.start_as(limiterd()).unwrap();
+        let took = started.elapsed();
+        daemon.stop().await;
+        // The renames are too quick for a random kill to fall between them.
+        for renamed in [&["policies"][..], &["policies", "usage.1"]] {
+            let folder = Folder::copy_of(fixtures);
+            renamed
+                .iter()
+                .for_each(|name| _ = fs::copy(migrated.path(name), folder.path(name)).unwrap());
+            assert_holds(&folder.start_as(limiterd()).unwrap(), fixtures).await;
         }
-        assert_is_whole(&folder).await;
+        for _ in 0..10 {
+            let folder = Folder::copy_of(fixtures);
+            for _ in 0..2 {
+                let mut serve = limiterd();
+                serve.args(["serve", "--listen", "127.0.0.1:0"]).args(folder.flags());
+                let _killed = Process::spawn(serve.stdout(Stdio::null()).stderr(Stdio::null()));
+                tokio::time::sleep(took.mul_f64(random.f64())).await;
+            }
+            assert_holds(&folder.start_as(limiterd()).unwrap(), fixtures).await;
+        }
     }
 }
 
 #[tokio::test]
 #[ignore = "needs the released binary"]
-async fn the_manuals_way_back_to_the_release_works_and_so_does_coming_again() {
-    let folder = Folder::of_format_1(USAGE_1);
-    let spend_and_stop = async |daemon: Daemon, cost| {
-        let left =
-            daemon.rpc().allow(ask("fixed", "key").at(1000.0).costing(cost)).await.remaining();
-        daemon.stop().await;
-        left
-    };
-    assert_eq!(spend_and_stop(folder.start_as(limiterd()).unwrap(), 10).await, 50);
-    assert_has(&folder.start_as(released_limiterd()).err().unwrap(), "it has format 2");
-
-    let mut manual = include_str!("../../../docs/upgrading.md").lines();
-    let go_back = manual
-        .find(|line| line.starts_with("cp "))
-        .unwrap()
-        .replace("/var/lib/limiterd", &folder.path(""));
-    assert!(std::process::Command::new("sh").args(["-c", &go_back]).status().unwrap().success());
-    assert_eq!(spend_and_stop(folder.start_as(released_limiterd()).unwrap(), 1).await, 59);
-    assert_eq!(spend_and_stop(folder.start_as(limiterd()).unwrap(), 0).await, 59);
-}
-
-/// `tests/formats/2/README.md` says what it holds.
-#[tokio::test]
-async fn format_2_and_its_backup_still_open() {
-    let (folder, fixtures) =
-        (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/2"));
-    for file in fs::read_dir(format!("{fixtures}/state")).unwrap().map(Result::unwrap) {
-        folder.0.write(
-            &format!("state/{}", file.file_name().display()),
-            fs::read(file.path()).unwrap(),
-        );
-    }
-    folder.0.write("limits.toml", fs::read(format!("{fixtures}/limits.toml")).unwrap());
-    let (opened, restored) = (folder.start_as(limiterd()).unwrap(), Daemon::start(&[]));
-    assert!(!opened.log().contains("admin change"), "{}", opened.log());
-    assert_eq!(restored.command(&format!("restore {fixtures}/backup")).err, "");
-    for daemon in [opened, restored] {
-        let keys = daemon.command("keys --csv --now 1000").out;
-        let mut keys: Vec<_> = keys.lines().collect();
-        keys[1..].sort_unstable();
-        assert_eq!(
-            keys.join("\n") + "\n",
-            fs::read_to_string(format!("{fixtures}/keys.csv")).unwrap()
-        );
-        assert_eq!(
-            daemon.command("export").out,
-            fs::read_to_string(format!("{fixtures}/export.toml")).unwrap()
-        );
-        assert_eq!(daemon.rpc().allow(ask("token", "for a while")).await.reason(), Reason::Blocked);
-    }
+async fn the_release_refuses_a_migrated_folder_and_leaves_it_whole() {
+    let folder = Folder::copy_of("75fb56b");
+    folder.start_as(limiterd()).unwrap().stop().await;
+    assert_has(&folder.start_as(released_limiterd()).err().unwrap(), "it has format 3");
+    assert_holds(&folder.start_as(limiterd()).unwrap(), "75fb56b").await;
 }

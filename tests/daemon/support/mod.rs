@@ -13,7 +13,6 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-pub(crate) use self::redis::{Deployment, Redis};
 pub(crate) use certificates::Authority;
 pub(crate) use daemon::{
     Daemon, Finished, example, limiterd, released_limiterd, run, run_with_input,
@@ -23,6 +22,8 @@ pub(crate) use relay::Relay;
 pub(crate) use rpc::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 pub(crate) use web::*;
+
+pub(crate) use self::redis::{Deployment, Redis};
 
 /// A deadline that a busy test machine does not miss.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(40);

@@ -5,7 +5,7 @@ pub(crate) use pb::{AllowRequest, AllowResponse, Reason};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
-#[allow(unreachable_pub, dead_code, clippy::all, reason = "generated")]
+#[allow(unreachable_pub, clippy::all, reason = "generated")]
 pub(crate) mod pb {
     include!(concat!(env!("OUT_DIR"), "/tests/limiter.v1.rs"));
 }

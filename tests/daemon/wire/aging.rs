@@ -1,11 +1,11 @@
 //! `--max-connection-age`. Each test goes on until a relay has seen enough connections.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use limiter_client::{Client, Request};
-use std::time::Duration;
 use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;

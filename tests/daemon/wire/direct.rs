@@ -17,7 +17,6 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
-/// One in three has fields that the release does not know.
 fn allow_message(random: &mut Rng) -> Vec<u8> {
     let long = "k".repeat(1025);
     let mut request = AllowRequest {
@@ -92,30 +91,23 @@ async fn call(raw: &Raw, path: &str, headers: &[(&str, &str)], body: [&[u8]; 2])
 async fn counts(daemon: &Daemon) -> Vec<String> {
     let is_count =
         |line: &&str| line.contains("decisions_total") || line.contains("refused_requests");
-    // The release starts no series at 0, and has no exempt keys to count.
-    let is_count = |line: &&str| is_count(line) && !line.starts_with('#') && !line.ends_with(" 0");
+
     let mut counts: Vec<_> =
         daemon.get("/metrics").await.lines().filter(is_count).map(Into::into).collect();
     counts.sort();
     counts
 }
 
-/// `agree` compares the direct daemon's outcome with the reference's.
-async fn compare(
-    reference: std::process::Command,
-    is_comparable: impl Fn(&str, &[u8]) -> bool,
-    flags: impl Fn(&str) -> Vec<String>,
-    agree: impl Fn(&Outcome, &Outcome) -> bool,
-) {
+async fn compare(flags: impl Fn(&str) -> Vec<String>) {
     let scratch = Scratch::new();
     let (rules, tokens) = (scratch.write("rules.yaml", RULES), scratch.write("tokens", "secret"));
-    let start = |program, name| {
+    let start = |name| {
         let own = flags(name);
         let shared = ["--envoy-config", &rules, "--token-file", &tokens];
         let all: Vec<_> = shared.into_iter().chain(own.iter().map(String::as_str)).collect();
-        Daemon::start_with(program, &all)
+        Daemon::start(&all)
     };
-    let (direct, tonic) = (start(limiterd(), "direct"), start(reference, "tonic"));
+    let (direct, tonic) = (start("direct"), start("tonic"));
     // With so small a window, every answer has to wait for flow control.
     let raws = [Raw::with_window(&direct, 16).await, Raw::with_window(&tonic, 16).await];
     let (mut random, mut seen) = (Rng::with_seed(13), std::collections::HashSet::new());
@@ -125,9 +117,7 @@ async fn compare(
             false => (SHOULD_RATE_LIMIT, envoy_message(&mut random)),
         };
         let body = body(&mut random, message);
-        if !is_comparable(path, &body) {
-            continue;
-        }
+
         let parts = body.split_at(random.usize(..=body.len())).into();
         let headers = match random.u8(..20) {
             0 => vec![],
@@ -137,19 +127,21 @@ async fn compare(
         };
         let ours = call(&raws[0], path, &headers, parts).await;
         let theirs = call(&raws[1], path, &[&headers[..], &[BY_TONIC]].concat(), parts).await;
-        assert!(agree(&ours, &theirs), "call {number}, {body:?}:\n{ours:?}\n{theirs:?}");
+        assert_eq!(ours, theirs, "call {number}, {body:?}");
         seen.insert(ours.status().err().map(|it| it.code()));
     }
     use Code::*;
     let errors = [InvalidArgument, NotFound, Internal, ResourceExhausted, Unauthenticated];
     assert_eq!(seen, errors.map(Some).into_iter().chain([None]).collect());
-    assert_has(&counts(&direct).await.concat(), "over_limit");
+    assert!(
+        counts(&direct).await.iter().any(|it| it.contains("over_limit") && !it.ends_with(" 0"))
+    );
     assert_eq!(counts(&direct).await, counts(&tonic).await);
 }
 
 #[tokio::test]
 async fn it_equals_tonic() {
-    compare(limiterd(), |_, _| true, |_| Vec::new(), Outcome::eq).await;
+    compare(|_| Vec::new()).await;
 }
 
 #[tokio::test]
@@ -158,42 +150,5 @@ async fn it_equals_tonic_on_a_store() {
     let redis = Redis::start("").await;
     let flags =
         |name: &str| ["--store", &redis.url(), "--store-prefix", name].map(Into::into).into();
-    compare(limiterd(), |_, _| true, flags, Outcome::eq).await;
-}
-
-/// Whether the two differ only in that field, which the release does not have.
-fn is_with_available_after(ours: &Outcome, theirs: &Outcome) -> bool {
-    let decode = |it: &Outcome| AllowResponse::decode(it.body.get(5..)?).ok();
-    decode(ours).is_some_and(|it| {
-        it.available_after_sec.is_some()
-            && Some(AllowResponse { available_after_sec: None, ..it }) == decode(theirs)
-    })
-}
-
-/// The release reads its requests through hyper and tonic too, so this covers the framing as well.
-#[tokio::test]
-#[ignore = "needs the released binary"]
-async fn it_equals_the_release() {
-    let agree = |ours: &Outcome, theirs: &Outcome| match (ours.status(), theirs.status()) {
-        (Err(ours), Err(theirs)) if theirs.code() == Code::OutOfRange => {
-            ours.code() == Code::ResourceExhausted
-        }
-        // Lists are counted before their items are decoded, so of two faults each may name another.
-        (Err(ours), Err(_)) if ours.message().ends_with("1 to 1000, got 1001") => true,
-        (Err(ours), Err(theirs)) if theirs.message().starts_with("failed to decode") => {
-            ours.code() == theirs.code() && ours.message().starts_with("failed to decode")
-        }
-        _ => ours == theirs || is_with_available_after(ours, theirs),
-    };
-    // It passes over the newer fields, and refuses Envoy's text if that is not UTF-8.
-    let is_comparable = |path: &str, body: &[u8]| {
-        let message = body.get(5..).unwrap_or_default();
-        match path {
-            ALLOW => !message.windows(4).any(|it| it == b"time" || it == b"Zone"),
-            _ => {
-                !RateLimitRequest::decode(message).is_err_and(|it| it.to_string().contains("UTF-8"))
-            }
-        }
-    };
-    compare(released_limiterd(), is_comparable, |_| Vec::new(), agree).await;
+    compare(flags).await;
 }

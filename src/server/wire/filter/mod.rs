@@ -11,10 +11,9 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use frames::Filter;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
-
-use frames::Filter;
 
 /// A connection, from its first byte.
 pub(super) struct Filtered<T> {

@@ -1,0 +1,75 @@
+//! The calls that read and change access lists.
+
+use super::Limiter;
+use crate::error::Error;
+use crate::pipeline::{check_key, check_policy};
+use crate::policy::{Access, AccessEntry, AccessRule, Change, EVERY_POLICY};
+use crate::strategy::Micros;
+
+/// The policy that `name` means, which here may be `*`.
+pub fn check_list_name(name: &str) -> Result<&str, Error> {
+    if name == EVERY_POLICY { Ok(name) } else { check_policy(name) }
+}
+
+impl Limiter {
+    /// Blocks or exempts a key, for good or for `ttl`. Under an [`ip`](crate::KeyType::IP) policy it may be
+    /// a range, and the narrowest entry wins. The policy `*` means every policy.
+    ///
+    /// ```
+    /// use limiter_core::strategy::TokenBucket;
+    /// use limiter_core::{Access, KeyType, Limiter, Micros, Options, Policy, Reason};
+    ///
+    /// let (limiter, mut policy) = (Limiter::with_options(Options::default()), Policy::new(TokenBucket::new(10.0, 1.0)?));
+    /// policy.key_type = KeyType::IP;
+    /// limiter.set_policy("default", policy)?;
+    /// limiter.set_access("*", "203.0.113.0/24", Access::Block, Micros::from_secs(3600), "a scraper")?;
+    /// limiter.set_access("default", "203.0.113.7", Access::Exempt, None, "our monitor")?;
+    ///
+    /// assert_eq!(limiter.decide("203.0.113.9:5000")?.reason, Some(Reason::Blocked));
+    /// assert!(limiter.decide("::ffff:203.0.113.7")?.exempt);
+    /// # Ok::<(), limiter_core::Error>(())
+    /// ```
+    pub fn set_access(
+        &self,
+        policy: &str,
+        key: &str,
+        access: Access,
+        ttl: impl Into<Option<Micros>>,
+        note: &str,
+    ) -> Result<(), Error> {
+        let ttl_sec = ttl.into().map(Micros::as_secs_f64);
+        self.change(&self.to_set_access((policy, key), access, ttl_sec, note)?).map(drop)
+    }
+
+    /// Takes a key or a range off the list of `policy`.
+    pub fn delete_access(&self, policy: &str, key: &str) -> Result<(), Error> {
+        self.change(&self.to_delete_access(policy, key)?).map(drop)
+    }
+
+    /// The entries of `policy` that have not ended, in key order.
+    pub fn access_entries(&self, policy: &str) -> Result<Vec<AccessEntry>, Error> {
+        let (policy, snapshot) = (check_list_name(policy)?, self.snapshot());
+        let entries = snapshot.catalog.access_list(policy)?.live_after("", self.now());
+        Ok(entries.map(|(key, rule)| rule.to_entry(policy, key)).collect())
+    }
+}
+
+#[doc(hidden)]
+impl Limiter {
+    pub fn to_set_access(
+        &self,
+        (policy, key): (&str, &str),
+        access: Access,
+        ttl_sec: Option<f64>,
+        note: &str,
+    ) -> Result<Change, Error> {
+        let (policy, key, now) =
+            (check_list_name(policy)?.into(), check_key(key)?.into(), self.now());
+        Ok(Change::SetAccess { policy, key, to: AccessRule::new(access, ttl_sec, note, now)?, now })
+    }
+
+    pub fn to_delete_access(&self, policy: &str, key: &str) -> Result<Change, Error> {
+        let (policy, key) = (check_list_name(policy)?.into(), check_key(key)?.into());
+        Ok(Change::DeleteAccess { policy, key, now: self.now() })
+    }
+}

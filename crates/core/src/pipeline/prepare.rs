@@ -1,0 +1,216 @@
+//! The first stage: from a request to an answer that needs no usage, or to a call that a storage can decide.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::inspect::Subject;
+use super::{Item, Request, Route};
+use crate::error::Error;
+use crate::limiter::Limiter;
+use crate::policy::{Access, AccessRule, CatalogEntry, CatalogSnapshot, Generation, IpRange};
+use crate::rule::Rule;
+use crate::step::{Action, Answer, Ask, BatchRole, IdDigest, IdUse, Op, Reason, Source};
+use crate::strategy::Micros;
+
+/// A call with all that a storage needs to decide it.
+#[derive(Clone)]
+pub struct Prepared<'a> {
+    pub policy: Cow<'a, Arc<CatalogEntry>>,
+    /// For an address, this is its group.
+    pub key: Cow<'a, str>,
+    pub rule: Cow<'a, Rule>,
+    /// Whether the key has an override, which keeps it a place in memory.
+    pub has_override: bool,
+    pub ask: Ask,
+}
+
+/// What `prepare` has found out about a request, for `finish`.
+#[derive(Clone, Copy)]
+pub(super) struct Labels {
+    pub(super) role: BatchRole,
+    pub(super) shadow: bool,
+    pub(super) source: Source,
+    pub(super) has_unknown_tier: bool,
+    pub(super) group_prefix: Option<u8>,
+}
+
+/// Prepares requests under one version of the policies, at one time.
+pub(super) struct Preparer<'a> {
+    limiter: &'a Limiter,
+    snapshot: &'a CatalogSnapshot,
+    /// Access entries end by this, whatever a request's own time is.
+    now: Micros,
+}
+
+impl Labels {
+    pub(super) const PLAIN: Self = Self {
+        role: BatchRole::Required,
+        shadow: false,
+        source: Source::Policy,
+        has_unknown_tier: false,
+        group_prefix: None,
+    };
+}
+
+impl<'a> Preparer<'a> {
+    pub(super) fn new(limiter: &'a Limiter, snapshot: &'a CatalogSnapshot) -> Self {
+        Self { limiter, snapshot, now: limiter.now() }
+    }
+
+    /// Adds the request to `calls`, unless it can be answered without usage.
+    pub(super) fn prepare(&self, request: &Request<'a>, calls: &mut Vec<Prepared<'a>>) -> Item {
+        self.try_prepare(request, calls).unwrap_or_else(Item::refused)
+    }
+
+    fn try_prepare(
+        &self,
+        request: &Request<'a>,
+        calls: &mut Vec<Prepared<'a>>,
+    ) -> Result<Item, Error> {
+        request.check(self.limiter.options().caller_time)?;
+        let (policy, action) = (self.snapshot.get(request.policy)?, request.ask.op.action);
+        // A blocked key may still be inspected and reset, and may finish the work that it holds leases for.
+        let is_subject_to_access = action.spends() || matches!(action, Action::Refund { .. });
+        // Such a request is always one client's, but an operator may name a whole group.
+        let located = policy.settings().key_type.locate(request.key, !is_subject_to_access)?;
+        let (call, mut labels) = self.pick_rule(request, policy, located.group)?;
+        labels.group_prefix = located.group_prefix;
+
+        let catalog = &self.snapshot.catalog;
+        let listed = match located.address {
+            _ if request.own_rule.is_some() => None,
+            Some(address) => catalog.access_by_range(policy, address, self.now),
+            None => catalog.access_by_text(policy, request.key, self.now),
+        };
+        let subject =
+            (action == Action::Inspect).then(|| Subject::new(&call, listed, self.now).into());
+        let route = match listed.filter(|_| is_subject_to_access) {
+            Some(listed) => {
+                let mut answer = call.answer_without_usage(true, None, self.now);
+                apply_access(&mut answer, listed.rule, self.now);
+                Route::Answered(Box::new(Ok(answer)))
+            }
+            None => {
+                calls.push(call);
+                Route::Storage { call: calls.len() - 1, is_repeat: false }
+            }
+        };
+        Ok(Item { route, labels, subject })
+    }
+
+    /// Takes the request's own rule, or else the override of `key`, the request's tier, or the policy's rule.
+    /// The request's options are laid over that.
+    fn pick_rule(
+        &self,
+        request: &Request<'a>,
+        policy: &'a Arc<CatalogEntry>,
+        key: Cow<'a, str>,
+    ) -> Result<(Prepared<'a>, Labels), Error> {
+        let (rule, source) = match (policy.overrides.get(&*key), policy.tier(request.tier)) {
+            (Some(own), _) => (&own.rule, Source::Override),
+            (None, Some(tier)) => (tier, Source::Tier),
+            (None, None) => (&policy.settings().rule, Source::Policy),
+        };
+        let rule = self
+            .limiter
+            .known_options()
+            .apply(request.options, request.own_rule.unwrap_or(rule))?;
+        check_rule_takes(request, &rule)?;
+
+        let (mut ask, is_shadow) = (request.ask, policy.settings().shadow);
+        if is_shadow {
+            ask.role = BatchRole::Ignored;
+        }
+        if rule.leases() {
+            ask.op = ask.op.with_new_lease(ask.dry_run);
+        }
+        if !request.id.is_empty() {
+            ask.id = IdUse::Once(IdDigest::new(request.policy, &key, request.id, ask.op.action));
+        }
+        let labels = Labels {
+            role: ask.role,
+            shadow: is_shadow || request.shadow,
+            source,
+            has_unknown_tier: source == Source::Policy && !request.tier.is_empty(),
+            group_prefix: None,
+        };
+        let has_override = source == Source::Override;
+        Ok((Prepared { policy: Cow::Borrowed(policy), key, rule, has_override, ask }, labels))
+    }
+}
+
+/// Refuses a request that `rule` has no meaning for.
+fn check_rule_takes(request: &Request, rule: &Rule) -> Result<(), Error> {
+    let action = request.ask.op.action;
+    let takes_no_lease =
+        request.refuses_lease || matches!(action, Action::Charge | Action::Refund { .. });
+    match action {
+        _ if takes_no_lease && rule.leases() => Err(Error::OnlyLeases(rule.name())),
+        Action::Refund { .. } if rule.paces() => Err(Error::NoRefunds(rule.name())),
+        _ => Ok(()),
+    }
+}
+
+/// Makes `answer` say what an access list's `rule` does to its key.
+pub(super) fn apply_access(answer: &mut Answer, rule: &AccessRule, now: Micros) {
+    let is_exempt = rule.access == Access::Exempt;
+    let rest = rule.ends_at.filter(|_| !is_exempt).map(|end| end - now);
+    (answer.exempt, answer.allowed) = (is_exempt, is_exempt);
+    answer.reason = (!is_exempt).then_some(Reason::Blocked);
+    answer.remaining = if is_exempt { answer.limit } else { 0 };
+    answer.retry_after = rest;
+    // An inspection has the key's usage too, which may hold it back for longer.
+    answer.available_after = rest.map_or(Micros::ZERO, |rest| rest.max(answer.available_after));
+    answer.reset_after = answer.reset_after.max(rest.unwrap_or(Micros::ZERO));
+}
+
+/// The name of the group that `key` was counted under for this `answer`, unless it is that name already.
+pub fn group_of(key: &str, answer: &Answer) -> Option<String> {
+    answer.group_prefix.and_then(|len| Some(IpRange::address(key)?.widened_to(len).to_string()))
+}
+
+impl<'a> Prepared<'a> {
+    /// The call that reports a stored `key` as it stands, under its override or its policy's rule.
+    pub fn look(policy: &'a Arc<CatalogEntry>, key: &'a str) -> Self {
+        Self {
+            policy: Cow::Borrowed(policy),
+            key: key.into(),
+            rule: Cow::Borrowed(policy.rule_for(key).0),
+            has_override: policy.overrides.contains_key(key),
+            ask: Ask { op: Ask::allow(0).op.look(), ..Ask::allow(0) },
+        }
+    }
+
+    /// The same key and rule with another `op`, which stands alone and has no request id.
+    pub fn with_op(&self, op: Op) -> Self {
+        Self { ask: Ask { op, ..Ask::allow(0) }, ..self.clone() }
+    }
+
+    /// A copy that can outlive its request.
+    pub fn to_static(&self) -> Prepared<'static> {
+        Prepared {
+            policy: Cow::Owned(Arc::clone(&self.policy)),
+            key: Cow::Owned(self.key.to_string()),
+            rule: Cow::Owned(Rule::clone(&self.rule)),
+            has_override: self.has_override,
+            ask: self.ask,
+        }
+    }
+
+    /// The label that its usage is stored under.
+    pub fn usage_label(&self) -> Generation {
+        self.policy.usage_label(&self.key)
+    }
+
+    /// A verdict that was reached without the key's usage. `now` is the clock's time.
+    pub fn answer_without_usage(
+        &self,
+        allowed: bool,
+        reason: Option<Reason>,
+        now: Micros,
+    ) -> Answer {
+        let (limit, window) = (self.rule.limit(), self.rule.window());
+        let decided_at = self.ask.op.caller_time.unwrap_or(now);
+        Answer { allowed, reason, limit, window, decided_at, ..Answer::default() }
+    }
+}

@@ -1,0 +1,182 @@
+//! Access lists: the keys and ranges that are blocked, or exempt from their limits.
+
+mod list;
+mod plan;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use list::AccessList;
+use smol_str::SmolStr;
+
+use super::{Catalog, CatalogEntry, IpRange, KeyType};
+use crate::error::Error;
+use crate::strategy::Micros;
+use crate::text::Quoted;
+
+/// The name of the list that holds for every policy but Envoy's rules.
+pub const EVERY_POLICY: &str = "*";
+pub const MAX_ACCESS_ENTRIES: usize = 1_000_000;
+const MAX_NOTE_BYTES: usize = 256;
+
+/// What an access entry does to the keys that it matches.  
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// They are denied at any cost.
+    Block,
+    /// They are allowed, and count nothing.
+    Exempt,
+}
+
+/// One entry of an access list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AccessEntry {
+    /// The policy whose list it is on, or `*`.
+    pub policy: String,
+    /// A key, an address or a range.
+    pub key: String,
+    /// What it does.
+    pub access: Access,
+    /// When it ends, by the limiter's clock.
+    pub ends_at: Option<Micros>,
+    /// Why it is there, for people to read.
+    pub note: String,
+}
+
+/// What a list holds under a key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AccessRule {
+    pub access: Access,
+    pub ends_at: Option<Micros>,
+    pub note: Option<Arc<str>>,
+}
+
+/// The entry that decides for a key.
+#[derive(Clone, Copy)]
+pub struct AccessMatch<'a> {
+    pub rule: &'a AccessRule,
+    /// With none, the entry is the key's own text.
+    range: Option<IpRange>,
+    is_for_every_policy: bool,
+}
+
+#[doc(hidden)]
+impl Access {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Block => "block",
+            Self::Exempt => "exempt",
+        }
+    }
+
+    /// The one spelling of `key` on the list of a policy with this `key_type`, or with none, on that of `*`.
+    pub fn key_for(key: &str, key_type: Option<KeyType>) -> Result<SmolStr, Error> {
+        let problem = match (key_type.map(|it| it.prefixes().is_some()), IpRange::parse(key)) {
+            (Some(true) | None, Some(range)) => return Ok(range.to_string().into()),
+            (Some(false) | None, _) if !IpRange::is_meant_by(key) => return Ok(key.into()),
+            (Some(false), _) => "can be a range only if the policy's key_type is ip",
+            (Some(true) | None, None) => {
+                "must be an IP address or a range, such as 192.0.2.0/24 or 2001:db8::/32"
+            }
+        };
+        Err(Error::invalid("key", format!("{problem}, got {}", Quoted(key))))
+    }
+}
+
+impl AccessRule {
+    /// One that is made `now`, and ends after `ttl_sec` if that is given.
+    pub fn new(
+        access: Access,
+        ttl_sec: Option<f64>,
+        note: &str,
+        now: Micros,
+    ) -> Result<Self, Error> {
+        let ttl = ttl_sec.map(|secs| {
+            let problem =
+                || format!("must be from 1e-6 to 315360000 seconds (ten years), got {secs:?}");
+            Micros::length(secs).ok_or_else(|| Error::invalid("ttl_sec", problem()))
+        });
+        if note.len() > MAX_NOTE_BYTES {
+            let problem = format!("must be at most {MAX_NOTE_BYTES} bytes, got {}", note.len());
+            return Err(Error::invalid("note", problem));
+        }
+        let ends_at = ttl.transpose()?.map(|ttl| now + ttl);
+        Ok(Self { access, ends_at, note: (!note.is_empty()).then(|| note.into()) })
+    }
+
+    pub fn is_live(&self, now: Micros) -> bool {
+        self.ends_at.is_none_or(|end| now < end)
+    }
+
+    pub fn to_entry(&self, policy: &str, key: &str) -> AccessEntry {
+        let (policy, key, note) =
+            (policy.into(), key.into(), self.note.as_deref().unwrap_or_default().into());
+        AccessEntry { policy, key, access: self.access, ends_at: self.ends_at, note }
+    }
+}
+
+/// For the log.
+impl fmt::Display for AccessRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.access.name())?;
+        self.ends_at.map_or(Ok(()), |end| write!(f, " until={}", end.as_secs_f64()))?;
+        self.note.as_deref().map_or(Ok(()), |note| write!(f, " note={}", Quoted(note)))
+    }
+}
+
+impl AccessMatch<'_> {
+    /// The entry, given what it was found for.
+    pub fn to_entry(self, policy: &str, key: &str) -> AccessEntry {
+        let policy = if self.is_for_every_policy { EVERY_POLICY } else { policy };
+        self.rule.to_entry(policy, self.range.map(|it| it.to_string()).as_deref().unwrap_or(key))
+    }
+}
+
+impl Catalog {
+    /// The list of `policy`, which may be `*`.
+    pub fn access_list(&self, policy: &str) -> Result<&AccessList, Error> {
+        if policy == EVERY_POLICY {
+            Ok(&self.for_every_policy)
+        } else {
+            Ok(&self.get(policy)?.access)
+        }
+    }
+
+    /// The one spelling of `key` on that list.
+    pub fn access_key(&self, policy: &str, key: &str) -> Result<SmolStr, Error> {
+        let entry = (policy != EVERY_POLICY).then(|| self.get(policy)).transpose()?;
+        Access::key_for(key, entry.map(|it| it.settings().key_type))
+    }
+
+    /// The entry for a key of the text policy `own`. An address on the list of `*` is not for such a policy.
+    pub fn access_by_text<'a>(
+        &'a self,
+        own: &'a CatalogEntry,
+        key: &str,
+        now: Micros,
+    ) -> Option<AccessMatch<'a>> {
+        let found =
+            |rule, is_for_every_policy| AccessMatch { rule, range: None, is_for_every_policy };
+        own.access.get(key, now).map(|it| found(it, false)).or_else(|| {
+            let rule = self.for_every_policy.get(key, now)?;
+            IpRange::parse(key).is_none().then(|| found(rule, true))
+        })
+    }
+
+    /// The narrowest entry that holds `range`. Of two that are as narrow, it is that of the policy `own`.
+    pub fn access_by_range<'a>(
+        &'a self,
+        own: &'a CatalogEntry,
+        range: IpRange,
+        now: Micros,
+    ) -> Option<AccessMatch<'a>> {
+        let in_list = |list: &'a AccessList, is_for_every_policy| {
+            let (range, rule) = list.narrowest(range, now)?;
+            Some(AccessMatch { rule, range: Some(range), is_for_every_policy })
+        };
+        let found = [in_list(&self.for_every_policy, true), in_list(&own.access, false)];
+        found.into_iter().flatten().max_by_key(|it| it.range.map(IpRange::prefix_len))
+    }
+}

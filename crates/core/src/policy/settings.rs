@@ -1,0 +1,175 @@
+//! What an operator sets on a policy.
+//!
+//! A new setting is written only here. The config file, `export`, `diff` and the stored records all go through
+//! [`PolicySettings`].
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::KeyType;
+use crate::error::Error;
+use crate::rule::{Rule, notation};
+use crate::strategy::Micros;
+use crate::text::Quoted;
+
+pub const DEFAULT_ID_TTL: Micros = Micros::from_secs(120);
+pub(crate) const MAX_ID_TTL: Micros = Micros::from_secs(86_400);
+
+/// A rule for many keys, each with a budget of its own, and the settings that go with it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// The rule for every key that has no override.
+    pub rule: Rule,
+    /// Whether it keeps usage and gives reasons, but allows everything.
+    pub shadow: bool,
+    /// The most keys that it may hold in memory, so that a flood here cannot starve other policies.
+    pub max_keys: Option<u64>,
+    /// How long a request id is remembered: two minutes unless set, and at most a day.
+    pub id_ttl: Micros,
+    /// Whether its keys are text or addresses. To change this starts every key fresh.
+    pub key_type: KeyType,
+    /// What a daemon answers when its shared store fails.
+    #[doc(hidden)]
+    pub on_store_error: OnStoreError,
+}
+
+/// A policy's settings as a file, an update or a stored record gives them. Those that are left out stay as
+/// they are. The tags are stored, so none may change or be used again.
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PolicySettings {
+    #[prost(bool, optional, tag = 1)]
+    pub shadow: Option<bool>,
+    #[prost(string, optional, tag = 2)]
+    pub on_store_error: Option<String>,
+    #[prost(uint64, optional, tag = 3)]
+    pub max_keys: Option<u64>,
+    /// In seconds.
+    #[prost(double, optional, tag = 4)]
+    #[serde(deserialize_with = "notation::deserialize_id_ttl")]
+    pub id_ttl: Option<f64>,
+    #[prost(string, optional, tag = 5)]
+    pub key_type: Option<String>,
+    #[prost(int64, optional, tag = 6)]
+    pub ipv4_prefix: Option<i64>,
+    #[prost(int64, optional, tag = 7)]
+    pub ipv6_prefix: Option<i64>,
+}
+
+impl PolicySettings {
+    /// Each setting's name and what a file may give for it, in the order that they are read and written.
+    pub const FIELDS: [(&str, &str); 7] = [
+        ("shadow", "true or false"),
+        ("on_store_error", "a string"),
+        ("max_keys", "a whole number from 0 up"),
+        ("id_ttl", "a time"),
+        ("key_type", "a string"),
+        ("ipv4_prefix", "a whole number"),
+        ("ipv6_prefix", "a whole number"),
+    ];
+
+    /// Checks these settings, and lays them over `policy`.
+    pub fn applied_to(&self, policy: &Policy) -> Result<Policy, Error> {
+        let Self { shadow, on_store_error, max_keys, id_ttl, key_type, ipv4_prefix, ipv6_prefix } =
+            self;
+        Ok(Policy {
+            rule: policy.rule.clone(),
+            shadow: shadow.unwrap_or(policy.shadow),
+            on_store_error: on_store_error
+                .as_deref()
+                .map_or(Ok(policy.on_store_error), OnStoreError::parse)?,
+            max_keys: max_keys.or(policy.max_keys),
+            id_ttl: id_ttl.map_or(Ok(policy.id_ttl), check_id_ttl)?,
+            key_type: policy.key_type.changed(key_type.as_deref(), *ipv4_prefix, *ipv6_prefix)?,
+        })
+    }
+}
+
+impl Policy {
+    /// A policy that enforces `rule`, for any number of keys.
+    pub fn new(rule: impl Into<Rule>) -> Self {
+        Self {
+            rule: rule.into(),
+            shadow: false,
+            max_keys: None,
+            id_ttl: DEFAULT_ID_TTL,
+            key_type: KeyType::TEXT,
+            on_store_error: OnStoreError::Local,
+        }
+    }
+
+    /// Those of its settings that differ from a new policy's.
+    #[doc(hidden)]
+    pub fn to_settings(&self) -> PolicySettings {
+        let Self { rule: _, shadow, on_store_error, max_keys, id_ttl, key_type } = *self;
+        PolicySettings {
+            shadow: shadow.then_some(true),
+            on_store_error: (on_store_error != OnStoreError::Local)
+                .then(|| on_store_error.name().into()),
+            max_keys,
+            id_ttl: (id_ttl != DEFAULT_ID_TTL).then(|| id_ttl.as_secs_f64()),
+            key_type: (key_type != KeyType::TEXT).then(|| key_type.name().into()),
+            ipv4_prefix: key_type.prefixes().map(|it| it.v4.into()),
+            ipv6_prefix: key_type.prefixes().map(|it| it.v6.into()),
+        }
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.rule, self.to_settings())
+    }
+}
+
+/// For the log and for `diff`, each after a space.
+impl fmt::Display for PolicySettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { shadow, on_store_error, max_keys, id_ttl, key_type, ipv4_prefix, ipv6_prefix } =
+            self;
+        let given = [
+            shadow.map(|is_on| if is_on { "shadow" } else { "shadow=false" }.into()),
+            on_store_error.as_ref().map(|it| format!("on_store_error={it}")),
+            max_keys.map(|it| format!("max_keys={it}")),
+            id_ttl.map(|it| format!("id_ttl={it}s")),
+            key_type.as_ref().map(|it| format!("key_type={it}")),
+            ipv4_prefix.map(|it| format!("ipv4_prefix={it}")),
+            ipv6_prefix.map(|it| format!("ipv6_prefix={it}")),
+        ];
+        given.into_iter().flatten().try_for_each(|it: String| write!(f, " {it}"))
+    }
+}
+
+/// The `id_ttl` that this many seconds make.
+pub fn check_id_ttl(secs: f64) -> Result<Micros, Error> {
+    let ttl = Micros::try_from_secs(secs).ok().filter(|it| *it > Micros::ZERO && *it <= MAX_ID_TTL);
+    let problem = || format!("must be above 0 and at most a day (86400 s), got {secs:?} s");
+    ttl.ok_or_else(|| Error::invalid("id_ttl", problem()))
+}
+
+/// The answer when the shared store fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnStoreError {
+    Local,
+    Allow,
+    Deny,
+}
+
+impl OnStoreError {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        }
+    }
+
+    fn parse(name: &str) -> Result<Self, Error> {
+        let found = [Self::Local, Self::Allow, Self::Deny]
+            .into_iter()
+            .find(|it| it.name().eq_ignore_ascii_case(name));
+        let problem = || format!("must be local, allow or deny, got {}", Quoted(name));
+        found.ok_or_else(|| Error::invalid("on_store_error", problem()))
+    }
+}

@@ -1,0 +1,57 @@
+//! Tiers: named changes to a policy's config, which a request picks among.
+
+use std::sync::Arc;
+
+use super::{Catalog, CatalogEntry};
+use crate::error::Error;
+use crate::rule::{Rule, Values};
+use crate::strategy::ConfigError;
+
+pub const MAX_TIERS: usize = 100;
+
+#[derive(Clone, PartialEq)]
+pub struct Tier {
+    /// What it changes in its policy's config.
+    pub values: Arc<Values>,
+    /// Those laid over the policy's rule. A change that would make this an error is refused, but
+    /// repairing a store can join two changes that do. The tier then counts as unknown.
+    pub(super) rule: Result<Rule, Box<ConfigError>>,
+}
+
+impl Tier {
+    pub(super) fn new(values: Arc<Values>, policy: &Rule) -> Self {
+        Self { rule: policy.varied(&values).map_err(Box::new), values }
+    }
+}
+
+pub fn check_tier_count(tiers: usize) -> Result<(), Error> {
+    if tiers <= MAX_TIERS { Ok(()) } else { Err(Error::TooMany(MAX_TIERS, "tiers in a policy")) }
+}
+
+impl CatalogEntry {
+    /// The rule of the tier `name`, if it has one.
+    pub fn tier(&self, name: &str) -> Option<&Rule> {
+        self.tiers.get(name)?.rule.as_ref().ok()
+    }
+}
+
+impl Catalog {
+    /// Refuses the catalog `next` if `policy` has too many tiers there, or one that has stopped fitting.
+    pub(super) fn check_tiers(&self, policy: &str, next: &Catalog) -> Result<(), Error> {
+        let Some(entry) = next.policies.get(policy) else { return Ok(()) };
+        let was_misfit = |name| {
+            let old = self.policies.get(policy).and_then(|it| it.tiers.get(name));
+            old.is_some_and(|tier| tier.rule.is_err())
+        };
+        for (name, tier) in &entry.tiers {
+            if let Err(cause) = &tier.rule
+                && !was_misfit(name)
+            {
+                let (policy, tier, cause) = (policy.into(), name.to_string(), cause.clone());
+                return Err(Error::TierDoesNotFit { policy, tier, cause });
+            }
+        }
+        let old_count = self.policies.get(policy).map_or(0, |it| it.tiers.len());
+        if entry.tiers.len() > old_count { check_tier_count(entry.tiers.len()) } else { Ok(()) }
+    }
+}

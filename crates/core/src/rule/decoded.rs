@@ -1,0 +1,54 @@
+//! One key's usage outside memory's tables, as when it has been read from a store.
+
+use std::sync::Arc;
+
+use super::Rule;
+use crate::step::{Answer, Effect, Now, Op, StoredUsage, Unreadable, Usage, step};
+use crate::strategy::Algorithm;
+
+/// One key's usage, or none for a new key. Each call brings its own rule, since the numbers may
+/// have changed between two calls on the key.
+pub trait DecodedUsage {
+    /// There is none for a new key.
+    fn to_stored(&self) -> Option<StoredUsage>;
+
+    fn step(&mut self, rule: &Rule, op: Op, now: Now) -> (Answer, Effect);
+
+    fn apply(&mut self, rule: &Rule, effect: Effect);
+}
+
+struct Typed<A: Algorithm> {
+    /// Stands in for a call's rule that is of another strategy, which only a damaged store can cause.
+    first_rule: Arc<A>,
+    usage: Option<Usage<A::State>>,
+}
+
+pub(super) fn decode<A: Algorithm>(
+    first_rule: Arc<A>,
+    stored: Option<&StoredUsage>,
+) -> Result<Box<dyn DecodedUsage>, Unreadable> {
+    Ok(Box::new(Typed { first_rule, usage: stored.map(Usage::from_stored).transpose()? }))
+}
+
+impl<A: Algorithm> DecodedUsage for Typed<A> {
+    fn to_stored(&self) -> Option<StoredUsage> {
+        self.usage.as_ref()?.to_stored()
+    }
+
+    fn step(&mut self, rule: &Rule, op: Op, now: Now) -> (Answer, Effect) {
+        let rule = rule.downcast().unwrap_or(&*self.first_rule);
+        if let Some(usage) = self.usage.as_mut().filter(|it| it.must_follow_clock_for(op, now)) {
+            usage.follow_clock(rule, now);
+        }
+        step(rule, self.usage.as_ref(), op, now)
+    }
+
+    fn apply(&mut self, rule: &Rule, effect: Effect) {
+        let rule = rule.downcast().unwrap_or(&*self.first_rule);
+        match effect {
+            Effect::None => {}
+            Effect::Forget => self.usage = None,
+            _ => self.usage.get_or_insert_default().apply(rule, effect),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! A rule: a strategy with its config, whatever the strategy's type.
+//!
+//! This is where the Strategy pattern hides the type. Code above here holds a [`Rule`], and asks it
+//! for the typed table or value that its usage needs.
+
+mod decoded;
+pub mod notation;
+mod own_options;
+mod registry;
+
+mod values;
+
+use std::any::{Any, TypeId};
+use std::fmt;
+use std::sync::Arc;
+
+pub use decoded::DecodedUsage;
+pub use own_options::{KnownOptions, MAX_OWN_OPTIONS, OwnOptions};
+pub use registry::{Registry, StrategyInfo};
+pub use values::{ConfigValue, Values};
+
+use crate::step::{StoredUsage, Unreadable};
+use crate::strategy::{Algorithm, ConfigError, Micros};
+use crate::table::{Table, TypedTable};
+
+/// A strategy and its config. Clones share one copy.
+///
+/// Make one from a strategy value with [`Rule::new`], or from a name with [`Registry::rule`].
+#[derive(Clone)]
+pub struct Rule {
+    algorithm: Arc<dyn AnyAlgorithm>,
+}
+
+/// The part of an algorithm that is needed without knowing its type.
+trait AnyAlgorithm: Any + Send + Sync {
+    fn info(&self) -> StrategyInfo;
+    fn numbers(&self) -> Vec<f64>;
+    fn derived_numbers(&self) -> &'static [&'static str];
+    fn texts(&self) -> Vec<String>;
+    fn blocks(&self) -> bool;
+    fn leases(&self) -> bool;
+    fn limit_and_window(&self) -> (u64, Micros);
+    fn usage_kind(&self) -> (&'static str, u64);
+    fn script_numbers(&self, time: Micros) -> Option<Vec<f64>>;
+    fn new_table(&self) -> Box<dyn Table>;
+    fn decode(
+        self: Arc<Self>,
+        stored: Option<&StoredUsage>,
+    ) -> Result<Box<dyn DecodedUsage>, Unreadable>;
+}
+
+impl<A: Algorithm> AnyAlgorithm for A {
+    fn info(&self) -> StrategyInfo {
+        StrategyInfo::of::<A>()
+    }
+
+    fn numbers(&self) -> Vec<f64> {
+        self.config()
+    }
+
+    fn derived_numbers(&self) -> &'static [&'static str] {
+        self.derived_parameters()
+    }
+
+    fn texts(&self) -> Vec<String> {
+        self.options()
+    }
+
+    fn blocks(&self) -> bool {
+        self.blocking().is_some()
+    }
+
+    fn leases(&self) -> bool {
+        self.leasing().is_some()
+    }
+
+    fn limit_and_window(&self) -> (u64, Micros) {
+        (self.limit(), self.window())
+    }
+
+    fn usage_kind(&self) -> (&'static str, u64) {
+        (A::NAME, self.usage_tag())
+    }
+
+    fn script_numbers(&self, time: Micros) -> Option<Vec<f64>> {
+        A::SCRIPT.map(|script| (script.numbers)(self, time))
+    }
+
+    fn new_table(&self) -> Box<dyn Table> {
+        Box::new(TypedTable::<A>::new())
+    }
+
+    fn decode(
+        self: Arc<Self>,
+        stored: Option<&StoredUsage>,
+    ) -> Result<Box<dyn DecodedUsage>, Unreadable> {
+        decoded::decode(self, stored)
+    }
+}
+
+impl Rule {
+    /// A rule from a strategy value, built in or your own.
+    pub fn new<A: Algorithm>(strategy: A) -> Self {
+        Self { algorithm: Arc::new(strategy) }
+    }
+
+    /// The name of its strategy.
+    pub fn name(&self) -> &'static str {
+        self.algorithm.info().name
+    }
+
+    /// Its numbers, by name.
+    pub fn config(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
+        self.algorithm.info().names.numbers().zip(self.algorithm.numbers())
+    }
+
+    /// Its options, by name.
+    pub fn options(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        self.algorithm.info().names.options.iter().map(|it| it.name).zip(self.algorithm.texts())
+    }
+}
+
+#[doc(hidden)]
+impl Rule {
+    /// The values that make this rule again. A number whose default follows the others is left out unless it was given.
+    pub fn values(&self) -> Values {
+        let (mut values, derived) = (self.all_values(), self.algorithm.derived_numbers());
+        values.numbers.retain(|(name, _)| !derived.contains(&&**name));
+        values
+    }
+
+    /// Every value that is in force, for people to read.
+    pub fn all_values(&self) -> Values {
+        let options = self.options().map(|(name, value)| (name.into(), value.into())).collect();
+        Values { options, ..Values::new(self.config(), []) }
+    }
+
+    /// This rule with some of its values replaced by `changes`. Usage must carry over between the two.
+    pub fn varied(&self, changes: &Values) -> Result<Rule, ConfigError> {
+        let with = |changes: &Values| self.algorithm.info().rule(&changes.over(self.values()));
+        let varied = with(changes)?;
+        if self.carries_over_to(&varied) {
+            return Ok(varied);
+        }
+        let numbers = changes.numbers().map(|it| (it.0, Values::new([it], [])));
+        let mut each = numbers.chain(changes.options().map(|it| (it.0, Values::new([], [it]))));
+        let culprit = each.find(|(_, one)| with(one).is_ok_and(|it| !self.carries_over_to(&it)));
+        let problem = "must be the same as the policy's, so that usage carries over between them";
+        Err(ConfigError::new(culprit.map_or("the window", |(name, _)| name), problem))
+    }
+
+    /// `changes` to this rule in one spelling and order, if they make a rule.
+    pub fn tidy(&self, changes: &Values) -> Result<Values, ConfigError> {
+        self.varied(changes).map(|_| changes.tidied(self.algorithm.info().names))
+    }
+
+    pub fn paces(&self) -> bool {
+        self.algorithm.info().paces
+    }
+
+    /// See [`Algorithm::LIMIT_ONLY_CAPS`].
+    pub fn limit_only_caps(&self) -> bool {
+        self.algorithm.info().limit_only_caps
+    }
+
+    /// Whether it can put a key in a block, where even a cost of 0 is denied.
+    pub fn blocks(&self) -> bool {
+        self.algorithm.blocks()
+    }
+
+    /// Whether what it allows is held as a lease.
+    pub fn leases(&self) -> bool {
+        self.algorithm.leases()
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.algorithm.limit_and_window().0
+    }
+
+    pub fn window(&self) -> Micros {
+        self.algorithm.limit_and_window().1
+    }
+
+    /// The strategy's name and [`usage_tag`](Algorithm::usage_tag). Usage carries over between rules
+    /// of one kind.
+    pub fn usage_kind(&self) -> (&'static str, u64) {
+        self.algorithm.usage_kind()
+    }
+
+    pub fn carries_over_to(&self, next: &Rule) -> bool {
+        self.usage_kind() == next.usage_kind()
+    }
+
+    /// A quick test of equality, which says no of two that were made apart.
+    pub fn is_clone_of(&self, other: &Rule) -> bool {
+        Arc::ptr_eq(&self.algorithm, &other.algorithm)
+    }
+
+    /// Its numbers as its strategy's script takes them for a call at `time`, if there is a script.
+    pub fn script_numbers(&self, time: Micros) -> Option<Vec<f64>> {
+        self.algorithm.script_numbers(time)
+    }
+
+    pub fn strategy(&self) -> TypeId {
+        self.algorithm().type_id()
+    }
+
+    /// The algorithm itself, for code that knows its type.
+    pub fn algorithm(&self) -> &dyn Any {
+        &*self.algorithm
+    }
+
+    /// The algorithm, if it is an `A`.
+    pub fn downcast<A: Algorithm>(&self) -> Option<&A> {
+        self.algorithm().downcast_ref()
+    }
+
+    /// An empty table for keys under any rule of this strategy.
+    pub(crate) fn new_table(&self) -> Box<dyn Table> {
+        self.algorithm.new_table()
+    }
+
+    /// One key's usage outside any table: the `stored` usage, or else that of a new key.
+    pub fn decode_usage(
+        &self,
+        stored: Option<&StoredUsage>,
+    ) -> Result<Box<dyn DecodedUsage>, Unreadable> {
+        self.algorithm.clone().decode(stored)
+    }
+}
+
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        self.is_clone_of(other) || (self.name() == other.name() && self.values() == other.values())
+    }
+}
+
+impl<A: Algorithm> From<A> for Rule {
+    fn from(strategy: A) -> Self {
+        Self::new(strategy)
+    }
+}
+
+/// As on the command line: `token-bucket capacity=10 refillPerSec=1`.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name(), self.values())
+    }
+}
+
+impl fmt::Debug for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

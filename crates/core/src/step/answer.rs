@@ -1,0 +1,162 @@
+//! What a caller is told about one request.
+
+use crate::strategy::{Lease, LeaseId, Micros};
+
+/// The answer to a [`Request`](crate::Request). Its waits count from the request's own time.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The verdict.
+    pub allowed: bool,
+    /// Why it was denied, or would have been.
+    pub reason: Option<Reason>,
+    /// The limit or capacity, rounded down.
+    pub limit: u64,
+    /// The window, or capacity ÷ rate.
+    pub window: Micros,
+    /// The largest cost that would be allowed now, after this request.
+    pub remaining: u64,
+    /// When the same request will be allowed, if waiting helps.
+    pub retry_after: Option<Micros>,
+    /// The time until the key is the same as a new one.
+    pub reset_after: Micros,
+    /// How long an allowed request waits for its slot, under a pacing strategy.
+    pub delay: Micros,
+    /// The time that the decision used.
+    pub decided_at: Micros,
+    /// The usual state could not be used.
+    pub degraded: bool,
+    /// Under `concurrency`, the lease that the request now holds. Renew it while the work goes on, and
+    /// then release it.
+    pub lease: Option<LeaseId>,
+    /// Whether it is allowed whatever was decided. A `reason` then says that it would have been denied.
+    pub shadow: bool,
+    /// Where the rule that decided it came from.
+    pub source: Source,
+    /// Whether an earlier call had its request id, so that this one counted nothing.
+    pub duplicate: bool,
+    /// Whether an access list exempts its key, so that no usage was read or changed.
+    pub exempt: bool,
+    /// Whether it named a tier that its policy does not have.
+    pub has_unknown_tier: bool,
+    /// Of a cost that was denied and still counted, as Envoy's are, the part that fitted.
+    #[doc(hidden)]
+    pub counted_within_limit: u64,
+    /// Zero stands for none.
+    pub(crate) available_after: Micros,
+    /// The prefix length of its address's group, if the key that was given is not that group's name.
+    pub(crate) group_prefix: Option<u8>,
+    /// Only an inspection works this out.
+    pub(crate) inspected: Option<Box<Inspected>>,
+    /// If shadow has turned a denial into this answer: that denial's `retry_after`, or else zero.
+    pub(crate) overruled_wait: Option<Micros>,
+}
+
+/// What an inspection adds to an answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Inspected {
+    pub(crate) used: u64,
+    pub(crate) leases: Vec<Lease>,
+}
+
+/// Why a request was denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The key has used its budget for now.
+    OverLimit,
+    /// The cost is above the limit, so waiting never helps.
+    CostExceedsLimit,
+    /// It fitted, but another request in its all-or-nothing batch did not.
+    BatchDenied,
+    /// The key does not fit in memory.
+    MemoryFull,
+    /// The shared store did not answer.
+    StoreDown,
+    /// Too many calls were waiting on the shared store.
+    Overloaded,
+    /// An access list blocks the key.
+    Blocked,
+}
+
+/// Whose config a key is decided by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// Its policy's own.
+    #[default]
+    Policy,
+    /// That of the tier which the request named.
+    Tier,
+    /// Its override's.
+    Override,
+}
+
+impl Reason {
+    /// Its name in metrics and logs, such as `over_limit`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OverLimit => "over_limit",
+            Self::CostExceedsLimit => "cost_exceeds_limit",
+            Self::BatchDenied => "batch_denied",
+            Self::MemoryFull => "memory_full",
+            Self::StoreDown => "store_down",
+            Self::Overloaded => "overloaded",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+impl Answer {
+    /// If nothing remains: how long until a cost of 1 fits, unless it never will.
+    pub fn available_after(&self) -> Option<Micros> {
+        Some(self.available_after).filter(|wait| *wait > Micros::ZERO)
+    }
+}
+
+#[doc(hidden)]
+impl Answer {
+    /// Whether the cost was within the key's budget. Shadow or an outage may allow one that was not.
+    pub fn fits(&self) -> bool {
+        self.reason.is_none()
+    }
+
+    /// What the key has used, if this answers an inspection.
+    pub fn used(&self) -> u64 {
+        self.inspected.as_ref().map_or(0, |it| it.used)
+    }
+
+    /// Whether it is denied for its own sake, and not for its batch's.
+    pub fn is_at_fault(&self) -> bool {
+        !self.allowed && self.reason != Some(Reason::BatchDenied)
+    }
+
+    /// Whether its key is held back, or would be but for shadow.
+    pub fn is_limited(&self) -> bool {
+        match self.reason {
+            None | Some(Reason::BatchDenied) => false,
+            Some(_) => !self.allowed || self.shadow,
+        }
+    }
+
+    /// The answer with the verdict that it had before shadow, for Envoy's statuses.
+    pub fn without_shadow(&self) -> Self {
+        let Some(wait) = self.overruled_wait else { return self.clone() };
+        let retry_after = Some(wait).filter(|wait| *wait > Micros::ZERO);
+        Self { allowed: false, retry_after, ..self.clone() }
+    }
+
+    /// Reports the key as `unchanged` found it, since this request was not counted after all.
+    pub fn report_as(&mut self, unchanged: &Self) {
+        (self.remaining, self.reset_after) = (unchanged.remaining, unchanged.reset_after);
+        self.available_after = unchanged.available_after;
+    }
+
+    /// Makes the waits count from a request that was made `lag` before the time it was decided at.
+    pub(super) fn add_to_waits(&mut self, lag: Micros) {
+        let longer = |wait: Micros| if wait > Micros::ZERO { wait + lag } else { wait };
+        self.retry_after = self.retry_after.map(longer);
+        (self.reset_after, self.delay) = (longer(self.reset_after), longer(self.delay));
+        self.available_after = longer(self.available_after);
+    }
+}

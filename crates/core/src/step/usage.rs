@@ -1,0 +1,194 @@
+//! What one key has used, and the only ways in which that changes.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Now, Op};
+use crate::clock::RIDE_OUT;
+use crate::strategy::{Algorithm, LeaseId, Micros, Moment};
+
+/// An algorithm's state for one key, with the times that no algorithm has to look after.
+#[derive(Debug, Default)]
+pub struct Usage<S> {
+    /// From this time on the storage's clock, the key counts as new whether or not it was swept.
+    pub forget_at: Micros,
+    /// The time of the last counted request.
+    pub last: Micros,
+    /// Whether `last` came from the storage's clock, and not from a caller.
+    pub by_clock: bool,
+    pub state: S,
+}
+
+/// [`Usage`] as folders, backups and stores hold it. `steps.lua` reads it too, and relies on every field
+/// being written.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct StoredUsage {
+    #[prost(uint64, required, tag = 1)]
+    pub forget_at_micros: u64,
+    #[prost(uint64, required, tag = 2)]
+    pub last_micros: u64,
+    #[prost(bool, required, tag = 3)]
+    pub by_clock: bool,
+    /// The algorithm's own `State`, as postcard.
+    #[prost(bytes, required, tag = 4)]
+    pub state: Vec<u8>,
+}
+
+/// A change to one key's usage. It is a description, and holds no copy of the state.
+#[derive(Clone, Copy, Debug)]
+pub enum Effect {
+    None,
+    /// With `as_new`, whatever the key holds has expired, and counting starts from nothing.
+    Count {
+        cost: u64,
+        lease: Option<LeaseId>,
+        as_new: bool,
+        when: When,
+        forget_at: Micros,
+    },
+    /// A try was denied for lack of room, which starts the key's block.
+    Block {
+        when: When,
+        forget_at: Micros,
+    },
+    Refund {
+        cost: u64,
+        at: Moment,
+        charged_at: Option<Micros>,
+    },
+    /// The key is then forgotten at `kept_from`, plus the time until it is new.
+    Renew {
+        lease: LeaseId,
+        when: When,
+        kept_from: Micros,
+    },
+    Release {
+        lease: LeaseId,
+    },
+    /// The storage removes the key.
+    Forget,
+}
+
+/// The time of an effect that becomes the key's last.
+#[derive(Clone, Copy, Debug)]
+pub struct When {
+    pub at: Moment,
+    pub by_clock: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is not usage of this strategy")]
+pub struct Unreadable;
+
+impl Effect {
+    /// Whether the step's answer already shows the key with this applied. If not, the key has to be
+    /// looked at again afterwards.
+    pub(super) fn is_described_by_its_answer(&self) -> bool {
+        matches!(self, Self::None | Self::Count { .. } | Self::Block { .. })
+    }
+}
+
+impl StoredUsage {
+    pub fn forget_at(&self) -> Micros {
+        Micros::new(self.forget_at_micros)
+    }
+}
+
+impl<S> Usage<S> {
+    pub fn is_live(&self, now: Micros) -> bool {
+        self.forget_at > now
+    }
+
+    /// Whether the clock counted it at a time that it has since stepped back from, by more than is ridden
+    /// out. Once the clock is known to have stepped back, any lead comes from that.
+    pub fn is_ahead_of(&self, now: Now) -> bool {
+        self.by_clock
+            && self.last > now.time
+            && (now.last_step_back > Micros::ZERO || self.last - now.time > RIDE_OUT)
+    }
+
+    /// Whether a storage must call `follow_clock` before it steps `op`. A caller's own time never
+    /// moves a key.
+    pub fn must_follow_clock_for(&self, op: Op, now: Now) -> bool {
+        self.is_ahead_of(now) && op.caller_time.is_none()
+    }
+}
+
+impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
+    pub fn from_stored(stored: &StoredUsage) -> Result<Self, Unreadable> {
+        let Ok((state, [])) = postcard::take_from_bytes(&stored.state) else {
+            return Err(Unreadable);
+        };
+        let last = Micros::new(stored.last_micros);
+        Ok(Self { forget_at: stored.forget_at(), last, by_clock: stored.by_clock, state })
+    }
+
+    /// It fails only if an algorithm's own `Serialize` does.
+    pub fn to_stored(&self) -> Option<StoredUsage> {
+        Some(StoredUsage {
+            forget_at_micros: self.forget_at.get(),
+            last_micros: self.last.get(),
+            by_clock: self.by_clock,
+            state: postcard::to_stdvec(&self.state).ok()?,
+        })
+    }
+
+    pub fn apply<A: Algorithm<State = S>>(&mut self, rule: &A, effect: Effect) {
+        match effect {
+            Effect::None => {}
+            Effect::Count { cost, lease, as_new, when, forget_at } => {
+                if as_new {
+                    self.state = S::default();
+                }
+                match rule.leasing().zip(lease) {
+                    Some((leasing, id)) => leasing.acquire(&mut self.state, when.at, cost, id),
+                    None => rule.commit(&mut self.state, when.at, cost),
+                }
+                (self.last, self.by_clock, self.forget_at) =
+                    (when.at.now, when.by_clock, forget_at);
+            }
+            Effect::Block { when, forget_at } => {
+                rule.blocking()
+                    .into_iter()
+                    .for_each(|it| self.state = it.blocked(&self.state, when.at));
+                (self.last, self.by_clock, self.forget_at) =
+                    (when.at.now, when.by_clock, forget_at);
+            }
+            Effect::Refund { cost, at, charged_at } => {
+                self.reduce(rule, |state| rule.refund(state, at, cost, charged_at));
+            }
+            Effect::Renew { lease, when, kept_from } => {
+                rule.leasing().into_iter().for_each(|it| it.renew(&mut self.state, when.at, lease));
+                (self.last, self.by_clock) = (when.at.now, when.by_clock);
+                self.forget_at = kept_from + (self.reset_at(rule) - when.at.now);
+            }
+            Effect::Release { lease } => self.reduce(rule, |state| {
+                rule.leasing().into_iter().for_each(|it| it.release(state, lease));
+            }),
+            Effect::Forget => *self = Self::default(),
+        }
+    }
+
+    /// Makes a `change` that leaves the key's last time alone, and may bring its reset nearer.
+    fn reduce<A: Algorithm<State = S>>(&mut self, rule: &A, change: impl FnOnce(&mut S)) {
+        change(&mut self.state);
+        if self.by_clock {
+            self.forget_at = self.reset_at(rule);
+        }
+    }
+
+    /// Moves back a key that was counted while the clock was ahead, which would else stay frozen until
+    /// the clock got there again. It moves as far as the clock did, or to now if that is unknown.
+    pub fn follow_clock<A: Algorithm<State = S>>(&mut self, rule: &A, now: Now) {
+        if self.is_ahead_of(now) {
+            let by = now.last_step_back.max(self.last - now.time);
+            self.last = self.last - by;
+            A::move_times(&mut self.state, |time| if time > now.time { time - by } else { time });
+            self.forget_at = self.reset_at(rule);
+        }
+    }
+
+    pub(super) fn reset_at<A: Algorithm<State = S>>(&self, rule: &A) -> Micros {
+        self.last + rule.standing(&self.state, Moment::new(self.last, self.last), 0).reset_after
+    }
+}

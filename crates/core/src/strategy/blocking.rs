@@ -1,0 +1,13 @@
+//! What a strategy that shuts a key out for a time has, beyond counting.
+
+use super::{Micros, Moment};
+
+/// It cannot be named outside this crate, so it is no public promise.
+pub trait Blocking<State> {
+    /// The rest of the key's block, if it is in one. Every request is then denied, even at a cost of 0,
+    /// and nothing is counted, not even a charge.
+    fn blocked_for(&self, state: &State, at: Moment) -> Option<Micros>;
+
+    /// The state of a key that is not in a block, once one has started at this moment.
+    fn blocked(&self, state: &State, at: Moment) -> State;
+}

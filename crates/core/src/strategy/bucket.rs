@@ -1,0 +1,191 @@
+//! The arithmetic that both buckets share: a level that drains at a steady rate.
+//!
+//! With a rate of n tokens in d seconds, a token is d·10⁶ units and a microsecond drains n units,
+//! so every quantity is whole. The largest, twenty years of draining, is below 2^105.
+
+use serde::{Deserialize, Serialize};
+
+use super::rate::{self, Divisor, Rate};
+use super::time::{MILLION, millionths};
+use super::{ConfigError, Fit, Micros, Moment, Standing, config};
+
+/// What a key of a bucket had used at its last counted request.
+// Packed so that a key and its usage fill exactly one cache line.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[repr(C, packed(8))]
+pub struct Level {
+    units: u128,
+    /// The rate then, which says how large the units are.
+    per_sec: f64,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Bucket {
+    capacity: u128,
+    per_sec: f64,
+    units_per_micro: Divisor,
+    units_per_millionth: Divisor,
+    limit: u64,
+    window: Micros,
+}
+
+/// A level as of now, in this bucket's units.
+struct Current {
+    units: u128,
+    /// A retuned key is new by the reset that it was last given, even if it now drains slower.
+    new_within: Micros,
+}
+
+impl Bucket {
+    pub(super) fn new(capacity: f64, rate_name: &str, per_sec: f64) -> Result<Self, ConfigError> {
+        let millionths = if (0.0..1e9).contains(&capacity) {
+            u128::from(millionths(capacity))
+        } else {
+            let accepted = "from 0 to 1e15, and a whole number from 1e9 up";
+            let whole = config::count("capacity", capacity)
+                .map_err(|_| ConfigError::invalid("capacity", accepted, capacity))?;
+            u128::from(whole) * u128::from(MILLION)
+        };
+        if !(per_sec > 0.0 && per_sec <= rate::FASTEST) {
+            return Err(ConfigError::invalid(rate_name, "above 0 and at most 1e12", per_sec));
+        }
+        let rate = Rate::nearest(per_sec);
+        let capacity = millionths * u128::from(rate.seconds);
+        let window = Micros::saturating(capacity.div_ceil(rate.tokens.into()));
+        if window > Micros::TEN_YEARS {
+            let accepted = "high enough that capacity ÷ rate is at most ten years";
+            return Err(ConfigError::invalid(rate_name, accepted, per_sec));
+        }
+        Ok(Self {
+            capacity,
+            per_sec,
+            units_per_micro: Divisor::new(rate.tokens),
+            units_per_millionth: Divisor::new(rate.seconds),
+            limit: (millionths / u128::from(MILLION)) as u64,
+            window,
+        })
+    }
+
+    pub(super) fn config(&self) -> Vec<f64> {
+        let millionths = self.units_per_millionth.floor(self.capacity);
+        let capacity = match millionths % u128::from(MILLION) {
+            0 => self.limit as f64,
+            _ => millionths as f64 / MILLION as f64,
+        };
+        vec![capacity, self.per_sec]
+    }
+
+    /// What `bucket.lua` takes.
+    pub(super) fn script_numbers(&self) -> Vec<f64> {
+        let (per_token, per_micro) = (self.units(1) as f64, self.units_per_micro.get() as f64);
+        vec![self.capacity as f64, self.per_sec, per_token, per_micro, self.fullest() as f64]
+    }
+
+    pub(super) fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub(super) fn window(&self) -> Micros {
+        self.window
+    }
+
+    /// The one place that keeps a bucket within its capacity.
+    pub(super) fn decide(&self, level: &Level, at: Moment, cost: u64) -> Fit {
+        let current = self.current(level, at);
+        match current.units.saturating_add(self.units(cost)).saturating_sub(self.capacity) {
+            0 => Fit::Now,
+            excess => Fit::After(self.time_to_drain(excess).min(current.new_within)),
+        }
+    }
+
+    pub(super) fn standing(&self, level: &Level, at: Moment, cost: u64) -> Standing {
+        let current = self.current(level, at);
+        let (units, new_within) = match cost {
+            0 => (current.units, current.new_within),
+            _ => (self.filled(current.units, cost), Micros::NEVER),
+        };
+        let free = self.units_per_millionth.floor(self.capacity.saturating_sub(units));
+        let remaining = match u64::try_from(free) {
+            Ok(small) => small / MILLION,
+            Err(_) => (free / u128::from(MILLION)) as u64,
+        };
+        Standing::new(remaining, self.time_to_drain(units).min(new_within))
+    }
+
+    pub(super) fn commit(&self, level: &mut Level, at: Moment, cost: u64) {
+        let units = self.filled(self.current(level, at).units, cost);
+        *level = Level { units, per_sec: self.per_sec };
+    }
+
+    pub(super) fn amount_used(&self, level: &Level, at: Moment) -> u64 {
+        self.current(level, at).units.div_ceil(self.units(1)).try_into().unwrap_or(u64::MAX)
+    }
+
+    /// Works in the level's own units, so that a refund never puts off a retuned key's reset.
+    pub(super) fn refund(&self, level: &mut Level, at: Moment, cost: u64) {
+        let theirs = Rate::nearest(level.per_sec).seconds;
+        let owed = rescale(self.current(level, at).units, self.units_per_millionth.get(), theirs);
+        level.units = level.units.saturating_sub(owed.min(units(cost, theirs)));
+    }
+
+    fn current(&self, level: &Level, at: Moment) -> Current {
+        // Worked out ahead of the branch, so that `decide` and `standing` can share it once inlined.
+        let units = level.units.saturating_sub(self.drained(at.elapsed()));
+        if level.per_sec.to_bits() != self.per_sec.to_bits() {
+            return self.retuned(level, at);
+        }
+        Current { units, new_within: Micros::NEVER }
+    }
+
+    /// For a level that was counted at another rate, or never.
+    fn retuned(&self, level: &Level, at: Moment) -> Current {
+        if level.units == 0 {
+            return Current { units: 0, new_within: Micros::NEVER };
+        }
+        let old = Rate::nearest(level.per_sec);
+        let new_within = Micros::saturating(level.units.div_ceil(old.tokens.into())) - at.elapsed();
+        let units = match new_within {
+            Micros::ZERO => 0,
+            _ => rescale(level.units, old.seconds, self.units_per_millionth.get()),
+        };
+        Current { units: units.saturating_sub(self.drained(at.elapsed())), new_within }
+    }
+
+    fn filled(&self, units: u128, cost: u64) -> u128 {
+        match units.saturating_add(self.units(cost)) {
+            within if within <= self.capacity => within,
+            over => over.min(self.fullest()),
+        }
+    }
+
+    /// A charge may overfill the bucket, by at most ten years of draining.
+    fn fullest(&self) -> u128 {
+        self.capacity + self.drained(Micros::TEN_YEARS)
+    }
+
+    fn units(&self, cost: u64) -> u128 {
+        units(cost, self.units_per_millionth.get())
+    }
+
+    fn drained(&self, time: Micros) -> u128 {
+        u128::from(time.get()) * u128::from(self.units_per_micro.get())
+    }
+
+    fn time_to_drain(&self, units: u128) -> Micros {
+        Micros::saturating(self.units_per_micro.ceil(units))
+    }
+}
+
+fn units(cost: u64, units_per_millionth: u64) -> u128 {
+    // With any everyday cost, this is one multiplication that cannot overflow.
+    match cost.checked_mul(MILLION) {
+        Some(millionths) => u128::from(millionths) * u128::from(units_per_millionth),
+        None => (u128::from(cost) * u128::from(units_per_millionth)).saturating_mul(MILLION.into()),
+    }
+}
+
+/// `units · to ÷ from`. Rounding up changes no verdict, since all that it is compared with is whole.
+fn rescale(units: u128, from: u64, to: u64) -> u128 {
+    let (from, to) = (u128::from(from), u128::from(to));
+    (units / from).saturating_mul(to).saturating_add((units % from * to).div_ceil(from))
+}

@@ -1,0 +1,155 @@
+//! Tables: where a shard keeps the usage of its keys.
+//!
+//! A table is typed by one strategy, so a key's state needs no box. The shard sees it as a
+//! [`Table`] object, and so knows no strategy. The numbers are not the table's: each call brings its
+//! rule, which is how all the policies and overrides of one strategy can share it.
+
+mod budget;
+mod changes;
+mod entries;
+mod index;
+mod key;
+
+mod space;
+mod typed;
+
+use std::any::Any;
+
+pub use budget::{Account, Budget};
+pub use changes::Removed;
+pub use entries::CHUNK;
+pub use index::Index;
+pub use key::Hashed;
+pub use space::{GROUPS, KeySpace, SpaceId, Spaces};
+pub use typed::TypedTable;
+
+use crate::step::{Answer, Effect, Now, Op, StoredUsage, Unreadable};
+use crate::strategy::Micros;
+
+/// A call as a table sees it: its policy has been looked up and its rule picked.
+pub struct KeyCall<'a> {
+    pub key: Hashed<'a>,
+    pub space: &'a KeySpace,
+    /// An algorithm of the table's own type.
+    pub rule: &'a dyn Any,
+
+    pub dry_run: bool,
+    pub room: Room,
+}
+
+/// What may keep a key out of memory.
+#[derive(Clone, Copy)]
+pub enum Room {
+    /// The memory cap, and this many keys in its space.
+    Capped { max_keys: usize },
+    /// Nothing, so that a flood of other keys cannot shut out one that has an override.
+    Always,
+}
+
+/// What there was too little of for a key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shortage {
+    Bytes,
+    /// Its space, which is in this group, is at `max_keys`.
+    Keys {
+        group: usize,
+    },
+}
+
+/// What a table is lent for the length of a call, and what it reports back.
+pub struct Context<'a> {
+    pub now: Now,
+    pub account: Account<'a>,
+    /// The verdict for a key that there is no room for.
+    pub allow_when_full: bool,
+    /// Set if the key was changed: when it may be forgotten.
+    pub changed: Option<Micros>,
+    /// Set if there was no room for the key.
+    pub shortage: Option<Shortage>,
+}
+
+/// Where usage that is being taken in comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// The state folder, which has this usage already, so it is not marked as changed.
+    StateFolder,
+    /// A backup or a store.
+    Elsewhere,
+}
+
+/// One key's usage, whatever its strategy.
+pub trait AnyUsage {
+    fn is_ahead_of(&self, now: Now) -> bool;
+
+    fn to_stored(&self) -> Option<StoredUsage>;
+}
+
+/// A callback that is shown a key's space, its name and its usage.
+pub type VisitKey<'a> = &'a mut dyn FnMut(SpaceId, &[u8], &dyn AnyUsage);
+
+/// The work that one piece of sweeping did.
+#[derive(Clone, Copy, Default)]
+pub struct Swept {
+    pub looked_at: usize,
+    pub freed: usize,
+}
+
+/// The keys of one strategy in one shard.
+pub trait Table: Send {
+    /// Steps the call's key, and reserves the room that its effect needs.
+    fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Answer, Effect);
+
+    fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context);
+
+    /// Frees the place that `step` reserved for a new key, if nothing was counted there.
+    fn free_unused(&mut self, call: &KeyCall, cx: &mut Context);
+
+    /// Takes in the key's stored usage, even past the caps: a live key is never forgotten. With none, or
+    /// usage that has expired, it becomes a new key.
+    fn restore(
+        &mut self,
+        call: &KeyCall,
+        stored: Option<&StoredUsage>,
+        origin: Origin,
+        cx: &mut Context,
+    ) -> Result<(), Unreadable>;
+
+    /// The usage of a key that is live.
+    fn usage_of(&self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage>;
+
+    /// The same, but only once for each key, until `forget_copies`.
+    fn usage_to_copy(&mut self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage>;
+
+    fn forget_copies(&mut self);
+
+    /// Moves a key, if it is here, to the space `to`. With none, it is forgotten.
+    fn move_key(
+        &mut self,
+        key: Hashed,
+        from: &KeySpace,
+        to: Option<&KeySpace>,
+        account: &mut Account,
+    );
+
+    /// Visits about `count` more live keys, a space at a time, of a walk that began at [`Index::HASHES`]
+    /// and has got down to `below`. Returns where to go on from, which is 0 at the end.
+    fn walk(&self, below: u64, count: usize, now: Micros, visit: VisitKey) -> u64;
+
+    /// The same for about a [`CHUNK`] of the keys that have changed, which then count as saved.
+    fn take_changed(&mut self, below: u64, now: Micros, visit: VisitKey) -> u64;
+
+    /// The same for the keys that `usage_to_copy` would still give.
+    fn take_uncopied(&mut self, below: u64, now: Micros, visit: VisitKey) -> u64;
+
+    /// Starts to remember which keys are removed, or starts again. Returns those that it had remembered.
+    fn take_removed(&mut self) -> Removed;
+
+    /// Frees the keys of one chunk that have expired by `now` or whose space is retired.
+    fn sweep_chunk(&mut self, now: Micros, spaces: &Spaces, account: &mut Account) -> Swept;
+
+    /// There is nothing to sweep before this time.
+    fn due(&self) -> Micros;
+
+    /// Makes the next sweep look at every key, since some space has been retired.
+    fn make_all_due(&mut self);
+}

@@ -1,0 +1,103 @@
+//! Key spaces, which let any number of policies share a table.
+//!
+//! Each policy has a space, and each key in a table carries its space's number. To start a policy's
+//! keys fresh it gets a new space. The old one is retired, and the sweep frees its keys.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use smol_str::SmolStr;
+
+use crate::policy::Generation;
+
+/// The sets of tables that a shard can have. Most policies share the first. One with `max_keys` gets
+/// another, so that it can find its own expired keys without sweeping everybody's.
+pub const GROUPS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SpaceId(pub(super) u32);
+
+#[derive(Debug)]
+pub struct KeySpace {
+    pub id: SpaceId,
+    /// Which of the [`GROUPS`] holds its keys.
+    pub group: usize,
+    pub policy: SmolStr,
+    /// The label that its policy's keys had when it was opened. A call under another is out of date.
+    pub label: Generation,
+    keys: AtomicUsize,
+    retired: AtomicBool,
+}
+
+impl KeySpace {
+    /// Its keys in all shards, with those that wait to be swept.
+    pub fn key_count(&self) -> usize {
+        self.keys.load(Relaxed)
+    }
+
+    /// Counts one more key, unless there are `max` already.
+    pub(super) fn try_add_key(&self, max: usize) -> bool {
+        self.keys.fetch_update(Relaxed, Relaxed, |keys| (keys < max).then_some(keys + 1)).is_ok()
+    }
+
+    pub(super) fn add_key(&self) {
+        self.keys.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn remove_keys(&self, count: usize) {
+        self.keys.fetch_sub(count, Relaxed);
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.retired.load(Relaxed)
+    }
+}
+
+/// Every space that is in use or still has keys, by number.
+#[derive(Default)]
+pub struct Spaces {
+    by_id: Vec<Option<Arc<KeySpace>>>,
+    free_ids: Vec<SpaceId>,
+    retired: Vec<Arc<KeySpace>>,
+    in_group: [usize; GROUPS],
+}
+
+impl Spaces {
+    pub fn get(&self, id: SpaceId) -> Option<&KeySpace> {
+        self.by_id.get(id.0 as usize)?.as_deref()
+    }
+
+    /// The group for a new space of a policy, which has `max_keys` or not.
+    pub fn group_for(&self, has_max_keys: bool) -> usize {
+        let emptiest = (1..GROUPS).min_by_key(|group| self.in_group[*group]);
+        emptiest.filter(|_| has_max_keys).unwrap_or(0)
+    }
+
+    pub fn open(&mut self, policy: SmolStr, label: Generation, group: usize) -> Arc<KeySpace> {
+        let id = self.free_ids.pop().unwrap_or_else(|| {
+            self.by_id.push(None);
+            SpaceId(self.by_id.len() as u32 - 1)
+        });
+        let (keys, retired) = Default::default();
+        let space = Arc::new(KeySpace { id, group, policy, label, keys, retired });
+        self.by_id[id.0 as usize] = Some(space.clone());
+        self.in_group[group] += 1;
+        space
+    }
+
+    /// Makes the keys of `space` fit for sweeping. No shard may be deciding in it any more.
+    pub fn retire(&mut self, space: Arc<KeySpace>) {
+        space.retired.store(true, Relaxed);
+        self.in_group[space.group] -= 1;
+        self.retired.push(space);
+    }
+
+    /// Frees the numbers of the retired spaces that are empty. Returns whether any others are left.
+    pub fn recycle(&mut self) -> bool {
+        for empty in self.retired.extract_if(.., |space| space.key_count() == 0) {
+            self.by_id[empty.id.0 as usize] = None;
+            self.free_ids.push(empty.id);
+        }
+        !self.retired.is_empty()
+    }
+}

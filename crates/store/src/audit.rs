@@ -1,0 +1,104 @@
+//! The log's account of each change: what it was, and who made it.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use limiter_core::Error;
+use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Difference, Loss};
+use tracing::field::display;
+
+/// Who makes a call.
+#[derive(Clone, Default)]
+pub struct Author {
+    /// The caller's address, or else why the daemon itself makes the change.
+    pub from: Arc<str>,
+    /// That of the caller's certificate.
+    pub subject: Option<Arc<str>>,
+    pub token: Option<Fingerprint>,
+}
+
+/// The start of a token's SHA-256: enough to tell tokens apart, and too little to stand in for one.
+#[derive(Clone, Copy)]
+pub struct Fingerprint(pub [u8; 4]);
+
+/// A change that has been made.
+pub(super) struct Applied {
+    pub(super) change: Change,
+    pub(super) before: Arc<CatalogSnapshot>,
+    pub(super) after: Catalog,
+}
+
+/// It is logged when it is dropped, if it has a suffix.
+struct PendingLine<'a> {
+    by: &'a Author,
+    change: String,
+    suffix: Option<&'static str>,
+}
+
+impl Drop for PendingLine<'_> {
+    fn drop(&mut self) {
+        self.suffix.iter().for_each(|suffix| self.by.log(format_args!("{}{suffix}", self.change)));
+    }
+}
+
+impl Author {
+    pub fn new(from: &str) -> Self {
+        Self { from: from.into(), ..Self::default() }
+    }
+
+    pub fn log(&self, change: impl Display) {
+        let (by, token, subject) = (&*self.from, self.token.map(display), self.subject.as_deref());
+        tracing::info!(by, token, subject, "admin change: {change}");
+    }
+
+    /// Logs a `change` once it is `made`. One that was sent to a store may be made even though its caller
+    /// hangs up or the answer is lost, so it is logged then too.
+    pub async fn attempt<T>(
+        &self,
+        change: String,
+        made: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let mut line = PendingLine { by: self, change, suffix: Some(" (its outcome is unknown)") };
+        let outcome = made.await;
+        match outcome {
+            Ok(_) => line.suffix = Some(""),
+            Err(Error::Unavailable(_)) => {}
+            Err(_) => line.suffix = None,
+        }
+        outcome
+    }
+
+    pub(super) fn warn_of(&self, losses: &[Loss]) {
+        for loss in losses {
+            let (by, policy, keys) = (&*self.from, &*loss.policy, loss.keys);
+            tracing::warn!(by, policy, keys, "loading the config {loss}");
+        }
+    }
+}
+
+impl Applied {
+    /// An admin call that loses usage is asked to. An edit to a file may have been meant to do no harm.
+    pub(super) fn losses_to_warn_of(&self) -> Vec<Loss> {
+        match self.change {
+            Change::LoadFile(_) => self.before.catalog.losses(&self.after),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Display for Applied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.change.fmt(f)?;
+        if let Change::LoadFile(_) | Change::Restore(_) = self.change {
+            let summary = Difference::summary(self.before.catalog.differences(&self.after));
+            write!(f, ": {}", summary.as_deref().unwrap_or("they are as they were"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", u32::from_be_bytes(self.0))
+    }
+}

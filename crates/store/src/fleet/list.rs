@@ -1,0 +1,72 @@
+//! What the list of edits asks of a store: reading it in pages, and adding to it.
+
+use limiter_core::Micros;
+use limiter_core::policy::Digest;
+use tokio::time::Instant;
+
+use crate::hand_over::HandOver;
+use crate::migration::OldDaemons;
+use crate::remote::Down;
+
+pub(crate) trait EditList: OldDaemons {
+    /// It also makes this daemon's `presence` known to the others, for a few seconds.
+    async fn read(&self, after: &ListPosition, presence: &Presence) -> Result<Page, Down>;
+
+    /// Returns whether the list still ended as expected, and so was changed.
+    async fn append(&self, append: &Append) -> Result<bool, Down>;
+
+    async fn hand_over(&self, hand_over: &HandOver) -> Result<(), Down>;
+}
+
+/// What a daemon tells the others with each read, and asks about them.
+pub(crate) struct Presence {
+    /// Its own config file, which is thereby in use.
+    pub(crate) own_file: Option<Digest>,
+    pub(crate) file_in_force: Option<Digest>,
+    /// See [`vocabulary`](super::vocabulary).
+    pub(crate) vocabulary: String,
+}
+
+/// How far a daemon has read. The mark shows whether the list before it is still the same.
+#[derive(Clone, Default)]
+pub(crate) struct ListPosition {
+    pub(crate) length: usize,
+    pub(crate) mark: Vec<u8>,
+}
+
+pub(crate) struct Page {
+    /// The length that was asked to start from, or 0 if that position is gone.
+    pub(crate) from: usize,
+    pub(crate) elements: Vec<Vec<u8>>,
+    pub(crate) is_last: bool,
+    pub(crate) end: ListEnd,
+}
+
+/// How the list ended at the time of a read, and what was known of the other daemons.
+#[derive(Clone, Default)]
+pub(crate) struct ListEnd {
+    /// Empty if the list is.
+    pub(crate) last_mark: Vec<u8>,
+    /// The store's time at the read, and the moment of it here.
+    pub(crate) read_at: Option<(Micros, Instant)>,
+    /// Whether a running daemon has the config file that is in force.
+    pub(crate) file_in_force_is_in_use: bool,
+    /// Those of running daemons, where they differ from the reader's.
+    pub(crate) other_vocabularies: Vec<String>,
+}
+
+impl ListEnd {
+    /// The store's time now. Planning a large change takes seconds, so it is not that of the read.
+    pub(super) fn now(&self) -> Micros {
+        self.read_at.map_or(Micros::ZERO, |(time, moment)| time + moment.elapsed().into())
+    }
+}
+
+pub(crate) struct Append {
+    pub(crate) last_mark: Vec<u8>,
+    /// Where to cut off what another daemon left unfinished, before the new elements are added.
+    pub(crate) cut_at: Option<usize>,
+    pub(crate) elements: Vec<Vec<u8>>,
+    /// How many elements then go from the start.
+    pub(crate) drop_before: usize,
+}

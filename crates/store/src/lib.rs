@@ -1,0 +1,93 @@
+//! Where a limiterd daemon keeps its policies and usage: in memory, in a state folder, or in Redis.
+//!
+//! A [`Store`] is one of those behind the traits of [`storage`]. Backups and listings are written once, on top of
+//! the traits. This crate is a part of `limiterd`, and may change in any release.
+
+#![allow(missing_docs, reason = "it has no public interface of its own")]
+
+mod audit;
+mod backup;
+mod fleet;
+mod folder;
+mod hand_over;
+mod health;
+mod in_memory;
+mod listing;
+mod migration;
+pub mod plumbing;
+mod record;
+mod redis;
+mod remote;
+pub mod storage;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use audit::{Author, Fingerprint};
+pub use backup::{BackupPiece, RestoreError, RestoreTerms};
+use folder::Folder;
+pub use health::Faults;
+use in_memory::InMemory;
+use limiter_core::pipeline::UsageStore;
+use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss};
+use limiter_core::{Error, Limiter};
+pub use listing::KeyRow;
+use storage::{CatalogStore, KeyStore, Upkeep};
+
+use self::redis::RedisFleet;
+pub use self::redis::{
+    CredentialFiles, Credentials, FleetOptions, LinkOptions, StoreClock, StoreUrl,
+};
+
+/// A limiter, and wherever its policies and usage are kept.
+#[derive(Clone)]
+pub struct Store {
+    pub limiter: Arc<Limiter>,
+    pub usage: Arc<dyn UsageStore>,
+    pub catalog: Arc<dyn CatalogStore>,
+    pub upkeep: Arc<dyn Upkeep>,
+    keys: Arc<dyn KeyStore>,
+}
+
+impl Store {
+    pub fn in_memory(limiter: Arc<Limiter>) -> Self {
+        let (usage, memory) = (limiter.memory().clone(), Arc::new(InMemory(limiter.clone())));
+        Self { limiter, usage, catalog: memory.clone(), upkeep: memory.clone(), keys: memory }
+    }
+
+    /// Takes the folder at `path` for this daemon, and loads its policies and usage into `limiter`.
+    pub fn in_folder(path: &Path, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
+        let folder = Arc::new(Folder::open(path, limiter.clone())?);
+        Ok(Self { catalog: folder.clone(), upkeep: folder, ..Self::in_memory(limiter) })
+    }
+
+    /// Joins the fleet that shares a Redis or Valkey.
+    pub async fn in_redis(options: FleetOptions, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
+        let fleet = Arc::new(RedisFleet::join(options, limiter.clone()).await?);
+        let (usage, keys) = (fleet.usage.clone(), fleet.redis.clone());
+        Ok(Self { limiter, usage, keys, catalog: fleet.clone(), upkeep: fleet })
+    }
+
+    /// Makes a change, and logs it. Once begun it runs to its end, even if its caller goes away.
+    pub async fn change(&self, change: Change, by: Author) -> Result<(), Error> {
+        tokio::spawn(self.catalog.clone().change(change, by)).await.map_err(Error::cut_short)?
+    }
+
+    /// The usage that a change from the policies `before`, which are in force, would lose.
+    pub async fn losses(
+        &self,
+        before: Arc<CatalogSnapshot>,
+        after: Catalog,
+    ) -> Result<Vec<Loss>, Error> {
+        let listed = blocking(move || (before.catalog.losses(&after), before, after));
+        let (losses, before, after) = listed.await?;
+        self.keys.count_losses(before, after, losses).await
+    }
+}
+
+/// Keeps slow work off the threads that decide.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::cut_short)
+}

@@ -1,0 +1,90 @@
+//! State folders of formats 1 and 2. Format 1 has all usage in the one file `usage`.
+//!
+//! Every file is first written again under another name, so a failure leaves the folder as it was. Each then
+//! takes its place by a rename. The first is `policies`, and from then on an old daemon refuses the folder. A kill
+//! leaves some files old, and the next start goes on with those.
+
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::Context;
+use limiter_core::Limiter;
+use limiter_core::policy::CatalogSnapshot;
+use prost::Message;
+
+use super::{OldCatalogReader, upgrade_usage_frame};
+use crate::folder::{
+    DraftFile, FORMAT, Journal, LIST, POLICIES, SegmentList, Segments, StateFile, encode_catalog,
+};
+
+const ALL_USAGE: &str = "usage";
+
+/// It does nothing to a folder that is new or up to date.
+pub(crate) fn upgrade_folder(folder: &Path, limiter: &Limiter) -> anyhow::Result<()> {
+    let is_old = |path: &Path| StateFile::format_of(path).is_some_and(|it| it < FORMAT);
+    let [policies, list, all_usage] = [POLICIES, LIST, ALL_USAGE].map(|name| folder.join(name));
+    // Beside format 1, any segments are from a migration that was cut short or taken back.
+    let is_first_format =
+        StateFile::format_of(&policies) == Some(1) || (all_usage.exists() && !list.exists());
+    let (segments, leftovers) = match Segments::paths_in(folder)? {
+        found if is_first_format => {
+            (vec![(all_usage.clone(), Segments::path_in(folder, 1))], found)
+        }
+        found => (found.into_iter().map(|it| (it.clone(), it)).collect(), Vec::new()),
+    };
+    let segments: Vec<_> =
+        segments.into_iter().filter(|(from, _)| is_first_format || is_old(from)).collect();
+    if segments.is_empty() && !is_old(&policies) && !is_old(&list) {
+        return Ok(remove_if_there(&all_usage)?);
+    }
+
+    let mut drafts = Vec::new();
+    let failed =
+        || format!("cannot migrate {} to format {FORMAT}, and nothing is lost", folder.display());
+    let catalog = match is_old(&policies) {
+        true => Journal::read(&policies, &mut OldCatalogReader::new(limiter.registry()))?.1,
+        false => Journal::load(folder, limiter.registry())?.1,
+    };
+    drafts.push(DraftFile::with_frame(&policies, &encode_catalog(&catalog)).with_context(failed)?);
+    let snapshot = CatalogSnapshot { catalog, internal: limiter.snapshot().internal.clone() };
+    for (from, to) in segments {
+        let (mut draft, mut written) = (DraftFile::new(&to).with_context(failed)?, Ok(()));
+        StateFile::read(&from, "the usage that it holds", |frame| {
+            let frame = upgrade_usage_frame(frame, &snapshot)?;
+            written = std::mem::replace(&mut written, Ok(())).and_then(|()| draft.add(&frame));
+            Ok(())
+        })?;
+        drafts.push(written.and_then(|()| draft.sync()).with_context(failed)?);
+    }
+    if is_old(&list) && !is_first_format {
+        drafts.push(
+            DraftFile::with_frame(&list, &read_old_list(&list)?.encode_to_vec())
+                .with_context(failed)?,
+        );
+    }
+
+    let put_in_place = || {
+        if is_first_format {
+            [list].iter().chain(&leftovers).try_for_each(|it| remove_if_there(it))?;
+        }
+        drafts.into_iter().try_for_each(|draft| draft.persist().map(drop))?;
+        [all_usage, folder.join("usage.new")].iter().try_for_each(|it| remove_if_there(it))
+    };
+    put_in_place().with_context(failed)?;
+    tracing::info!("migrated the state folder to format {FORMAT}");
+    Ok(())
+}
+
+fn read_old_list(path: &Path) -> anyhow::Result<SegmentList> {
+    let mut list = SegmentList::default();
+    StateFile::read(path, "the list, which loses nothing", |frame| {
+        (list.numbers, list.density) = postcard::from_bytes(frame)?;
+        Ok(())
+    })?;
+    Ok(list)
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,87 @@
+//! Stores of format 1, and the old daemons that may still be using one.
+//!
+//! An old daemon that starts after the migration finds policies that it cannot read, and exits. One that was only
+//! paused meanwhile cannot replace them, because of the [fence](OldDaemons::fence). It can still count on a key
+//! that is new or of format 1, by compare-and-set, and new daemons read that as they do any old value.
+
+use anyhow::Context;
+use limiter_core::policy::Catalog;
+use limiter_core::{Registry, Rule};
+use prost::Message;
+
+use super::OldCatalogReader;
+use super::usage::{upgrade_receipt, upgrade_usage};
+use crate::record::CatalogReader;
+use crate::redis::Redis;
+use crate::remote::{Contents, Down, StoredValue};
+
+const OLD_FORMAT: u8 = 1;
+
+/// What the migration needs of the store, besides the list of policies.
+pub(crate) trait OldDaemons {
+    /// Whether an old daemon with one of these config `files`, or with none, has polled in the last 3 s.
+    async fn any_is_running(&self, files: &[u64]) -> Result<bool, Down>;
+
+    /// Keeps an old daemon from taking the new list for a lost one, and writing its own policies over it.
+    async fn fence(&self) -> Result<(), Down>;
+}
+
+/// The policies of a list of format 1.
+pub(crate) struct OldList {
+    pub(crate) catalog: Catalog,
+    pub(crate) files: Vec<u64>,
+}
+
+impl OldList {
+    /// Whether the whole list, which has these `elements`, is an old one.
+    pub(crate) fn is_one(elements: &[Vec<u8>]) -> bool {
+        elements.first().is_some_and(|batch| batch.starts_with(&[OLD_FORMAT]))
+    }
+
+    /// It alternates a batch of records with a mark, as today's does.
+    pub(crate) fn read(elements: &[Vec<u8>], registry: &Registry) -> anyhow::Result<Self> {
+        // A last mark of the kind 2 says where a change begins that its daemon never finished.
+        let unfinished =
+            elements.last().and_then(|mark| mark.get(9..)?.strip_prefix(&[2])?.first_chunk());
+        let end = unfinished.map_or(elements.len(), |start| f64::from_le_bytes(*start) as usize);
+        let mut reader = OldCatalogReader::new(registry);
+        for batch in elements.iter().take(end).step_by(2) {
+            reader.read(batch.strip_prefix(&[OLD_FORMAT]).context("they have two formats")?)?;
+        }
+        Ok(Self { catalog: reader.finish()?, files: reader.old_files })
+    }
+}
+
+impl OldDaemons for Redis {
+    async fn any_is_running(&self, files: &[u64]) -> Result<bool, Down> {
+        let names: Vec<_> = files
+            .iter()
+            .chain([&0])
+            .map(|it| format!("{}:file:{it:x}", self.names.policies))
+            .collect();
+        Ok(self.link.get_each(names.iter().map(String::as_str)).await?.iter().any(Option::is_some))
+    }
+
+    /// 75fb56b takes the version of a list whose marks it cannot read from this key. It defers to a list that was
+    /// begun before its own, and this one was begun at time 0.
+    async fn fence(&self) -> Result<(), Down> {
+        let (name, mark) = (
+            format!("{}:version", self.names.policies),
+            [OLD_FORMAT, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0],
+        );
+        let command = redis::cmd("SET").arg(&name).arg(&mark[..]).clone();
+        self.link.ask_each::<()>(vec![(name.into(), command)]).await.map(drop)
+    }
+}
+
+/// Makes a `value` of format 1 into one of today's, with the same token. It holds usage under this `rule`, or
+/// else a request id.
+pub(crate) fn upgrade_value(value: &mut StoredValue, rule: Option<&Rule>) {
+    let Some(old) = value.contents_in_format(OLD_FORMAT) else { return };
+    let record = match rule {
+        Some(_) => upgrade_usage(old.record, rule).map(|it| it.encode_to_vec()),
+        None => upgrade_receipt(old.record).map(|it| it.encode_to_vec()),
+    };
+    // No record starts with a zero, so a damaged one stays unreadable.
+    *value = StoredValue::new(Contents { record: &record.unwrap_or_else(|| vec![0]), ..old });
+}

@@ -1,0 +1,123 @@
+//! The stored form of many keys' usage and request ids, in a state folder or a backup.
+
+use anyhow::Context;
+use limiter_core::Micros;
+use limiter_core::memory::{SavedId, SavedKey};
+use limiter_core::policy::Generation;
+use limiter_core::step::{IdDigest, Receipt, StoredUsage};
+
+use super::{append, read_each};
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct UsageRecord {
+    #[prost(oneof = "Kind", tags = "1, 2, 3")]
+    kind: Option<Kind>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+enum Kind {
+    #[prost(message, tag = 1)]
+    Heading(Heading),
+    #[prost(message, tag = 2)]
+    Key(Key),
+    #[prost(message, tag = 3)]
+    Id(Id),
+}
+
+/// Says whose the keys that follow it are.
+#[derive(Clone, PartialEq, prost::Message)]
+struct Heading {
+    #[prost(string, tag = 1)]
+    policy: String,
+    #[prost(fixed64, tag = 2)]
+    label: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Key {
+    #[prost(string, tag = 1)]
+    key: String,
+    /// There is none for a key that has become new.
+    #[prost(message, optional, tag = 2)]
+    usage: Option<StoredUsage>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Id {
+    #[prost(bytes, tag = 1)]
+    digest: Vec<u8>,
+    #[prost(uint64, tag = 2)]
+    forget_at_micros: u64,
+    #[prost(message, required, tag = 3)]
+    receipt: Receipt,
+}
+
+pub(crate) enum Saved {
+    Key(SavedKey),
+    Id(SavedId),
+}
+
+/// Builds one frame of records.
+#[derive(Default)]
+pub(crate) struct UsageWriter {
+    pub(crate) bytes: Vec<u8>,
+    /// Of keys and ids.
+    pub(crate) count: usize,
+    heading: Option<Heading>,
+}
+
+impl UsageWriter {
+    pub(crate) fn add(&mut self, SavedKey { policy, label, key, usage }: SavedKey) {
+        if !self.heading.as_ref().is_some_and(|it| it.label == label.0 && it.policy == policy) {
+            let heading =
+                self.heading.insert(Heading { policy: policy.into(), label: label.0 }).clone();
+            self.append(Kind::Heading(heading));
+        }
+        self.append(Kind::Key(Key { key, usage }));
+        self.count += 1;
+    }
+
+    pub(crate) fn add_id(&mut self, &SavedId { digest, forget_at, receipt }: &SavedId) {
+        self.append(Kind::Id(Id {
+            digest: digest.0.into(),
+            forget_at_micros: forget_at.get(),
+            receipt,
+        }));
+        self.count += 1;
+    }
+
+    fn append(&mut self, kind: Kind) {
+        append(&UsageRecord { kind: Some(kind) }, &mut self.bytes);
+    }
+}
+
+/// The keys and ids that a `frame` holds.
+pub(crate) fn read_usage(frame: &[u8]) -> impl Iterator<Item = anyhow::Result<Saved>> {
+    let mut heading = None;
+    let mut read =
+        move |record: UsageRecord| match record.kind.context("a record is of an unknown kind")? {
+            Kind::Heading(new) => {
+                heading = Some(new);
+                Ok(None)
+            }
+            Kind::Key(Key { key, usage }) => {
+                let Heading { policy, label } = heading.as_ref().context("a key has no policy")?;
+                Ok(Some(Saved::Key(SavedKey {
+                    policy: policy.into(),
+                    label: Generation(*label),
+                    key,
+                    usage,
+                })))
+            }
+            Kind::Id(Id { digest, forget_at_micros, receipt }) => {
+                let digest =
+                    IdDigest(digest.try_into().ok().context("a request id cannot be read")?);
+                Ok(Some(Saved::Id(SavedId {
+                    digest,
+                    forget_at: Micros::new(forget_at_micros),
+                    receipt,
+                })))
+            }
+        };
+    read_each(frame).filter_map(move |record| record.and_then(|(it, _)| read(it)).transpose())
+}

@@ -1,0 +1,248 @@
+//! A daemon that has joined a fleet: starting its tasks, and making changes through the store.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::anyhow;
+use arc_swap::ArcSwapOption;
+use async_trait::async_trait;
+use limiter_core::clock::Timekeeper;
+use limiter_core::policy::{Change, PolicyFile};
+use limiter_core::{Error, Limiter};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::{LinkOptions, Redis, StoreClock};
+use crate::audit::Applied;
+use crate::fleet::{Follower, Member, POLL_EVERY, ReadFile, SyncError};
+use crate::remote::{Down, RemoteUsage};
+use crate::storage::{CatalogStore, KeyStore, Metric, Peers, Upkeep};
+use crate::{Author, blocking};
+
+pub struct FleetOptions {
+    pub link: LinkOptions,
+    pub prefix: String,
+    /// The limiter's own clock, so that memory and the store count in the same time.
+    pub clock: Arc<StoreClock>,
+    /// The policies to start with.
+    pub file: Arc<PolicyFile>,
+    /// There is none if `file` is only the default. The daemon then takes the fleet's policies.
+    pub read_file: Option<ReadFile>,
+    /// Whether the daemon has anything to decide by while the store cannot be reached.
+    pub can_start_alone: bool,
+}
+
+pub(crate) struct RedisFleet {
+    pub(crate) redis: Arc<Redis>,
+    pub(crate) usage: Arc<RemoteUsage>,
+    member: Mutex<Member>,
+    /// Why this daemon cannot follow the fleet's policies, while it cannot.
+    held_up: ArcSwapOption<SyncError>,
+    /// The daemon cannot go on without any of these.
+    tasks: Mutex<JoinSet<()>>,
+}
+
+impl RedisFleet {
+    /// If the store cannot be reached, the daemon runs on its own file until it can.
+    pub(crate) async fn join(options: FleetOptions, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
+        let FleetOptions { link, prefix, clock, file, read_file, can_start_alone } = options;
+        let redis = Arc::new(Redis::new(link, &prefix, clock.clone(), limiter.clone())?);
+        let follower = Follower::new(limiter.clone(), redis.health.clone());
+        let (usage, deciding) =
+            RemoteUsage::new(redis.clone(), limiter, redis.health.clone(), clock.clone());
+        let member = Member::new(follower, file.clone(), read_file).into();
+        let fleet = Self {
+            redis,
+            usage: usage.into(),
+            member,
+            held_up: None.into(),
+            tasks: Mutex::default(),
+        };
+
+        let (redis, mut member) = (fleet.redis.clone(), fleet.member.lock().await);
+        let (finder, opened) = redis.link.open(&redis.names).await;
+        let trouble = match fleet.poll(&mut member).await {
+            Err(SyncError::OldDaemonAtWork) => None,
+            Err(SyncError::Down(Down(cause))) => opened.err().or_else(|| Some(anyhow!(cause))),
+            Err(refusal) => return Err(Error::from(refusal).into()),
+            Ok(()) => opened.err(),
+        };
+        match trouble {
+            None if member.has_joined() && member.is_waiting() => tracing::warn!(
+                "the fleet has moved on from this config file, so it takes effect only once no \
+                 daemon runs with the newer one, or on SIGHUP"
+            ),
+            None => {}
+            Some(cause) if member.has_joined() => {
+                tracing::warn!(
+                    "starting with the fleet's policies, but the store is not up: {cause:#}"
+                );
+            }
+            Some(cause) if can_start_alone => {
+                tracing::warn!("starting without the store, to join it later: {cause:#}");
+                clock.correct(Timekeeper::new(None).read().time, Instant::now());
+            }
+            Some(cause) => {
+                return Err(
+                    cause.context("cannot use the store, and there is no --config to start from")
+                );
+            }
+        }
+        if !member.has_joined() {
+            member.start_alone(file).await?;
+            fleet.log_changes(&mut member, Author::new("start")).await;
+        }
+        drop(member);
+
+        let mut tasks = fleet.tasks.lock().await;
+        tasks.spawn(async move { match redis.link.keep_open(finder, &redis.names).await {} });
+        tasks.spawn(deciding);
+        drop(tasks);
+        Ok(fleet)
+    }
+
+    /// The only change that a poll makes is to apply the file that the daemon started with.
+    async fn poll(&self, member: &mut Member) -> Result<(), SyncError> {
+        let polled = member.poll(&*self.redis).await;
+        self.redis.has_joined.store(member.has_joined(), Relaxed);
+        match &polled {
+            Ok(()) | Err(SyncError::Refused(_)) => self.set_held_up(None),
+            Err(SyncError::OldDaemonAtWork) => self.set_held_up(Some(SyncError::OldDaemonAtWork)),
+            Err(SyncError::Unreadable(cause)) => {
+                self.set_held_up(Some(SyncError::Unreadable(cause.clone())))
+            }
+            Err(SyncError::Down(_)) => {}
+        }
+        self.log_changes(member, Author::new("start")).await;
+        polled
+    }
+
+    fn set_held_up(&self, cause: Option<SyncError>) {
+        let cause = cause.map(Arc::new);
+        match (self.held_up.swap(cause.clone()), cause) {
+            (None, Some(cause)) => tracing::warn!("this daemon is not ready: {cause}"),
+            (Some(_), None) => tracing::info!("this daemon is now ready"),
+            _ => {}
+        }
+    }
+
+    async fn keep_polling(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(POLL_EVERY).await;
+            let mut member = self.member.lock().await;
+            // Nobody can change the policies while the store takes no writes.
+            if !self.redis.link.is_up_for(&self.redis.names.policies) {
+                member.skip_poll();
+            } else if let Err(SyncError::Refused(error)) = self.poll(&mut member).await {
+                self.redis
+                    .health
+                    .refused_files
+                    .report(format_args!("config was not loaded: {error}"));
+            }
+        }
+    }
+
+    /// Does not queue behind a poll that is stuck on a store known to be down.
+    async fn member(&self) -> Result<MutexGuard<'_, Member>, Down> {
+        match self.redis.link.is_up_for(&self.redis.names.policies) {
+            true => Ok(self.member.lock().await),
+            false => Err(Down::already()),
+        }
+    }
+
+    /// Lost usage stays in the store until it expires, so it is counted afterwards, and holds up nothing.
+    async fn log_changes(&self, member: &mut Member, by: Author) {
+        for applied in member.take_applied() {
+            let (redis, by) = (self.redis.clone(), by.clone());
+            let logged = blocking(move || {
+                by.log(&applied);
+                (applied.losses_to_warn_of(), applied, by)
+            });
+            let Ok((losses, Applied { before, after, .. }, by)) = logged.await else { continue };
+            tokio::spawn(async move {
+                redis.count_losses(before, after, losses).await.map(|it| by.warn_of(&it))
+            });
+        }
+    }
+}
+
+#[async_trait]
+impl CatalogStore for RedisFleet {
+    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<(), Error> {
+        let mut member = self.member().await?;
+        let changed = member.change(&*self.redis, &change).await;
+        self.log_changes(&mut member, by).await;
+        Ok(changed?)
+    }
+
+    async fn catch_up(&self) -> Result<(), Error> {
+        Ok(self.poll(&mut *self.member().await?).await?)
+    }
+
+    fn check_ready(&self) -> Result<(), Error> {
+        self.held_up
+            .load()
+            .as_ref()
+            .map_or(Ok(()), |cause| Err(Error::Unavailable(cause.to_string())))
+    }
+}
+
+#[async_trait]
+impl Upkeep for RedisFleet {
+    /// Only a bug or a strategy's panic can stop one of the tasks.
+    async fn run(self: Arc<Self>) -> anyhow::Error {
+        let mut tasks = std::mem::take(&mut *self.tasks.lock().await);
+        tasks.spawn(self.clone().keep_polling());
+        let cause = tasks.join_next().await.and_then(Result::err);
+        self.redis.has_joined.store(false, Relaxed);
+        cause
+            .map_or_else(|| anyhow!("it ended"), Into::into)
+            .context("the store's task has stopped")
+    }
+
+    async fn drain(&self) {
+        self.usage.drain().await;
+    }
+
+    async fn save(self: Arc<Self>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn metrics(&self) -> Vec<Metric> {
+        let Redis { link, health, has_joined, .. } = &*self.redis;
+        let is_up = has_joined.load(Relaxed) && link.is_up();
+        let is_behind = matches!(self.held_up.load().as_deref(), Some(SyncError::Unreadable(_)));
+        vec![
+            Metric::Gauge(
+                "store_up",
+                "1 while every primary of the shared store takes writes.",
+                is_up.into(),
+            ),
+            Metric::Gauge(
+                "store_unknown_records",
+                "1 while this daemon cannot read the fleet's policies.",
+                is_behind.into(),
+            ),
+            Metric::Counter(
+                "store_overloads",
+                "Messages refused because too many calls were waiting on the store.",
+                health.overloads.count(),
+            ),
+            Metric::Counter(
+                "store_errors",
+                "Failed exchanges with the shared store.",
+                health.store_errors.count(),
+            ),
+            Metric::Counter(
+                "store_unreadable_values",
+                "Reads of a value that made no sense.",
+                health.unreadable_values.count(),
+            ),
+        ]
+    }
+
+    fn peers(&self) -> Option<&dyn Peers> {
+        Some(&*self.redis)
+    }
+}

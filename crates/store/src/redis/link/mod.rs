@@ -1,0 +1,114 @@
+//! The way to the store: which primary holds which keys, and whether each is up.
+
+mod breaker;
+mod bulk;
+mod cluster;
+mod connection;
+mod credentials;
+mod dial;
+mod node;
+mod script;
+mod send;
+mod sentinel;
+mod silence;
+mod upkeep;
+mod url;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+pub(super) use connection::Connection;
+pub use credentials::{CredentialFiles, Credentials};
+use dial::Dialer;
+use node::Node;
+use parking_lot::Mutex;
+pub(super) use script::Script;
+pub(super) use send::{Purpose, Replied};
+use tokio::sync::Notify;
+
+use self::url::Address;
+pub use self::url::StoreUrl;
+use super::names::slot;
+use crate::health::Health;
+
+type Slots = RangeInclusive<usize>;
+/// The primary that serves each range of slots. Outside a cluster, one serves them all.
+type Routes = Vec<(Slots, Address)>;
+
+pub struct LinkOptions {
+    pub url: StoreUrl,
+    pub credentials: Arc<Credentials>,
+    pub tls_name: Option<String>,
+    pub timeout: Duration,
+}
+
+pub(crate) struct Link {
+    dialer: Dialer,
+    /// How long a server may be silent over a decision.
+    pub(super) timeout: Duration,
+    health: Arc<Health>,
+    is_cluster: AtomicBool,
+    primaries: ArcSwap<Vec<Primary>>,
+    /// Servers that a redirect has named since the last lookup, and that were not primaries then.
+    redirected_to: Mutex<Vec<Arc<Node>>>,
+    look_up_now: Notify,
+    went_down: Notify,
+}
+
+#[derive(Clone)]
+struct Primary {
+    node: Arc<Node>,
+    slots: Vec<Slots>,
+    /// A scratch key in one of those slots.
+    probe_key: String,
+}
+
+impl Link {
+    pub(super) fn new(options: LinkOptions, health: Arc<Health>) -> Self {
+        let LinkOptions { url, credentials, tls_name, timeout } = options;
+        let patience = timeout.max(Duration::from_secs(1));
+        let dialer = Dialer { url, credentials, tls_name, hostnames: Mutex::default(), patience };
+        let (is_cluster, primaries, redirected_to, look_up_now, went_down) = Default::default();
+        Self {
+            dialer,
+            timeout,
+            health,
+            is_cluster,
+            primaries,
+            redirected_to,
+            look_up_now,
+            went_down,
+        }
+    }
+
+    pub(super) fn is_cluster(&self) -> bool {
+        self.is_cluster.load(Relaxed)
+    }
+
+    /// Whether every primary is up.
+    pub(super) fn is_up(&self) -> bool {
+        let primaries = self.primaries.load();
+        !primaries.is_empty() && primaries.iter().all(|it| it.node.is_up())
+    }
+
+    /// Whether a decision for the Redis key `name` would be sent.
+    pub(super) fn is_up_for(&self, name: &str) -> bool {
+        self.with_home_of(name, |node| node.is_up()).unwrap_or(false)
+    }
+
+    fn with_home_of<T>(&self, name: &str, then: impl FnOnce(&Arc<Node>) -> T) -> Option<T> {
+        let slot = if self.is_cluster() { slot(name) } else { 0 };
+        let serves = |it: &&Primary| it.slots.iter().any(|slots| slots.contains(&slot));
+        self.primaries.load().iter().find(serves).map(|it| then(&it.node))
+    }
+
+    fn node_at(&self, address: Address) -> Arc<Node> {
+        let (primaries, mut others) = (self.primaries.load(), self.redirected_to.lock());
+        let mut known = primaries.iter().map(|it| &it.node).chain(&*others);
+        let found = known.find(|node| node.address == address).cloned();
+        found.unwrap_or_else(|| others.push_mut(Arc::new(Node::new(address))).clone())
+    }
+}

@@ -1,0 +1,120 @@
+//! The names of the Redis keys.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use anyhow::ensure;
+use limiter_core::memory::SavedKey;
+use limiter_core::policy::{Digest, Generation};
+use limiter_core::step::IdDigest;
+use percent_encoding::percent_decode_str;
+
+/// What Redis Cluster hashes keys into.
+pub(super) const SLOTS: usize = 16384;
+
+pub(crate) struct Names {
+    prefix: String,
+    /// No user's key can make this tag, since its `%` would be escaped.
+    pub(crate) policies: String,
+}
+
+impl Names {
+    pub(super) fn new(prefix: &str) -> anyhow::Result<Self> {
+        let plain = |byte: u8| byte.is_ascii_graphic() && !b"{}".contains(&byte);
+        let accepted = (1..=128).contains(&prefix.len()) && prefix.bytes().all(plain);
+        ensure!(
+            accepted,
+            "--store-prefix must be 1 to 128 ASCII characters, with no spaces or braces"
+        );
+        Ok(Self { prefix: prefix.into(), policies: format!("{prefix}:{{%policies}}") })
+    }
+
+    pub(super) fn usage(&self, policy: &str, generation: Generation, key: &str) -> Arc<str> {
+        self.beside(key, format_args!("{policy}:{:x}", generation.0), policy.len() + 17)
+    }
+
+    /// What `usage` made `name` of, if it did, with no usage yet.
+    pub(super) fn parse_usage(&self, name: &str) -> Option<SavedKey> {
+        let (key, rest) = name.strip_prefix(&self.prefix)?.strip_prefix(":{")?.split_once("}:")?;
+        let (policy, label) = rest.rsplit_once(':')?;
+        let key = percent_decode_str(key).decode_utf8().ok()?;
+        let label = Generation(u64::from_str_radix(label, 16).ok()?);
+        (*self.usage(policy, label, &key) == *name).then(|| SavedKey {
+            policy: policy.into(),
+            label,
+            key: key.into(),
+            usage: None,
+        })
+    }
+
+    /// A pattern for `SCAN` that matches at least the usage of one `policy`, or of all.
+    pub(super) fn usage_pattern(&self, policy: Option<&str>) -> String {
+        let escaped =
+            |text: &str| text.chars().flat_map(|letter| ['\\', letter]).collect::<String>();
+        format!("{}:{{*}}:{}*", escaped(&self.prefix), policy.map(escaped).unwrap_or_default())
+    }
+
+    /// No policy's name has a `%`.
+    pub(super) fn request_id(&self, key: &str, digest: IdDigest) -> Arc<str> {
+        self.beside(key, format_args!("%id:{:032x}", u128::from_be_bytes(digest.0)), 36)
+    }
+
+    /// The user's key is the hash tag, so that all of its policies and ids share a slot.
+    fn beside(&self, key: &str, rest: fmt::Arguments, rest_bytes: usize) -> Arc<str> {
+        let mut name = String::with_capacity(self.prefix.len() + key.len() + rest_bytes + 4);
+        name.extend([&self.prefix, ":{"]);
+        for letter in key.chars() {
+            if matches!(letter, '{' | '}' | '%' | ' ') || letter.is_ascii_control() {
+                _ = write!(name, "%{:02X}", u32::from(letter));
+            } else {
+                name.push(letter);
+            }
+        }
+        _ = write!(name, "}}:{rest}");
+        name.into()
+    }
+
+    /// A scratch key whose slot is one of those that a server `serves`.
+    pub(super) fn probe(&self, serves: impl Fn(usize) -> bool) -> String {
+        // This many names reach every slot.
+        let mut names = (0..1 << 20).map(|number| format!("{}:{{%probe{number}}}", self.prefix));
+        names.find(|name| serves(slot(name))).unwrap_or_default()
+    }
+
+    /// Holds what each running daemon can read.
+    pub(super) fn vocabularies(&self) -> String {
+        format!("{}:vocabularies", self.policies)
+    }
+
+    /// Lists the daemons that have a report of the keys that they deny.
+    pub(super) fn reporters(&self) -> String {
+        format!("{}:denied", self.policies)
+    }
+
+    pub(super) fn report(&self, daemon: &str) -> String {
+        format!("{}:{daemon}", self.reporters())
+    }
+
+    /// Exists while some daemon runs with that config file.
+    pub(super) fn file_in_use(&self, file: Option<Digest>) -> String {
+        format!("{}:in-use:{:x}", self.policies, file.map_or(0, |digest| digest.0))
+    }
+}
+
+/// The cluster slot of a name made here.
+pub(super) fn slot(name: &str) -> usize {
+    let tag = name.split(['{', '}']).nth(1).unwrap_or(name);
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes())) % SLOTS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn there_is_a_probe_key_for_every_slot() {
+        let unseen = std::cell::RefCell::new((0..SLOTS).collect::<std::collections::HashSet<_>>());
+        let is_the_last = |slot| unseen.borrow_mut().remove(&slot) && unseen.borrow().is_empty();
+        assert!(Names::new("limiterd").unwrap().probe(is_the_last).starts_with("limiterd:{%"));
+    }
+}

@@ -1,0 +1,265 @@
+-- step/ for a store: runs a group's calls on values that their daemon did not expect. It only works out
+-- what to write. The daemon runs the same calls on the same values, for the answers.
+--
+-- steps.rs makes the bytes that this reads, and a test there holds the two equal byte for byte.
+
+-- What a strategy's script returns. It is given `numbers` and then its rule's own numbers. `last` is
+-- the time of the key's last counted request, and `now` is never before it. Counting two costs at one
+-- time must be the same as counting their sum.
+---@class Strategy
+---@field new fun(): any The state of a new key.
+---@field decode fun(bytes: string, place: integer): any, integer The state, and the place after it.
+---@field encode fun(state: any): string
+---@field fits fun(state: any, last: number, now: number, cost: number): boolean
+---@field count fun(state: any, last: number, now: number, cost: number): any The state after it.
+---@field refund fun(state: any, last: number, now: number, cost: number, charged_at: number?): any
+---@field reset_after fun(state: any, last: number): number From `last` until the key is new.
+---@field delay? fun(state: any, last: number, now: number): number For a strategy that paces.
+---@field paces? boolean Set here, from the rule.
+---@field is_blocked? fun(state: any, now: number): boolean For a strategy that blocks keys.
+---@field blocked_by? fun(state: any, now: number, cost: number): any Its state once a try has lacked room.
+---@field leasing? Leasing For one that hands out leases. It calls `numbers.spend` for what it reads.
+
+-- An id is 8 bytes. Each function but `holds` returns the state after it.
+---@class Leasing
+---@field holds fun(state: any, now: number, id: string): boolean
+---@field acquire fun(state: any, now: number, cost: number, id: string): any
+---@field renew fun(state: any, now: number, id: string): any
+---@field release fun(state: any, id: string): any
+
+local numbers, strategies, terms = ...
+local now, exact, varint, read_varint = terms.now, numbers.exact, numbers.varint, numbers.read_varint
+local floor, max, unpack_struct = math.floor, math.max, struct.unpack
+
+local FORMAT, HEADER = 2, 33
+-- The protobuf tags of a usage's fields, and of a receipt's: see step/usage.rs and step/request_id.rs.
+local FORGET_AT, LAST, BY_CLOCK, STATE = '\8', '\16', '\24', '\34'
+local COST, DECIDED_AT, DELAY, LEASE = '\8', '\16', '\24', '\33'
+local ALTERNATIVE, REQUIRED = 1, 2
+local NOTHING, COUNT, REFUND, COUNT_IF_DENIED, RENEW, RELEASE = 0, 1, 2, 3, 4, 5
+-- Any of these three is denied in a block.
+local JUDGED_IF_BLOCKED, JUDGED_IF_IT_COSTS, JUDGED = 1, 2, 3
+local LEASE_ID = 8
+
+local rules = {}
+
+---@param argument integer The place in ARGV of the strategy's name, whether it paces, and the rule's numbers.
+---@return Strategy
+local function rule_at(argument)
+  if not rules[argument] then
+    local name, paces, place = unpack_struct('sB', ARGV[argument])
+    local format = '<' .. string.rep('d', (#ARGV[argument] - place + 1) / 8)
+    rules[argument] = strategies[name](numbers, unpack_struct(format, ARGV[argument], place))
+    rules[argument].paces = paces == 1
+  end
+  return rules[argument]
+end
+
+local function holds_anything(value)
+  if not value then return false end
+  local format, _, forget_at = unpack_struct('<Bc8d', value)
+  if #value < HEADER or format ~= FORMAT then numbers.give_up() end
+  return forget_at > now
+end
+
+-- The number after the `tag` at `place`, and the place after that.
+local function read_field(value, place, tag)
+  if string.sub(value, place, place) ~= tag then numbers.give_up() end
+  return read_varint(value, place + 1)
+end
+
+-- The usage in a key's value. A new key has none that is live.
+local function decode(value, rule)
+  if not holds_anything(value) then return { forget_at = 0 } end
+  if not rule.leasing then numbers.spend(#value) end
+  local forget_at, last_place = read_field(value, HEADER + 1, FORGET_AT)
+  local last, by_clock_place = read_field(value, last_place, LAST)
+  local by_clock, length_place = read_field(value, by_clock_place, BY_CLOCK)
+  local length, state_place = read_field(value, length_place, STATE)
+  local state, after = rule.decode(value, state_place)
+  if after ~= #value + 1 or after ~= state_place + length then numbers.give_up() end
+  return { forget_at = forget_at, last = last, by_clock = by_clock == 1, state = state, changed_by = false }
+end
+
+local function encode(usage, rule)
+  local state = rule.encode(usage.state)
+  return FORGET_AT .. varint(usage.forget_at) .. LAST .. varint(usage.last)
+    .. BY_CLOCK .. (usage.by_clock and '\1' or '\0') .. STATE .. varint(#state) .. state
+end
+
+-- The request id in a key's value, which has a cost if it is remembered.
+local function decode_id(value)
+  if not holds_anything(value) then return {} end
+  local cost, place = read_field(value, HEADER + 1, COST)
+  place = select(2, read_field(value, place, DECIDED_AT))
+  local rest = string.sub(value, (select(2, read_field(value, place, DELAY))))
+  if rest ~= '' and (#rest ~= 1 + LEASE_ID or string.sub(rest, 1, 1) ~= LEASE) then numbers.give_up() end
+  return { cost = cost, lease = rest ~= '' and string.sub(rest, 2) }
+end
+
+local function holds(call, lease)
+  return call.rule.leasing and call.rule.leasing.holds(call.state, call.at, lease)
+end
+
+-- Reads a call's request ids, and adds the cost of each that is new. Returns the next call's place.
+local function read_ids(call, count, steps, place, held, values)
+  call.new_ids = {}
+  for _ = 1, count do
+    local key, cost, ttl
+    key, cost, ttl, place = unpack_struct('<I4dd', steps, place)
+    local id = held[key + 1] or decode_id(values[key + 1])
+    held[key + 1] = id
+    if id.cost and (not id.lease or holds(call, id.lease)) then
+      call.is_invalid = call.is_invalid or id.cost ~= exact(cost)
+    else
+      call.cost, call.only_repeats = exact(call.cost + cost), false
+      if cost > 0 then table.insert(call.new_ids, { id = id, cost = cost, ttl = ttl }) end
+    end
+  end
+  return place
+end
+
+-- The call at `place`, with what it is decided on: a state, that state's time, and its own time. Also
+-- returns the next call's place.
+local function read_call(steps, place, held, values)
+  local key, argument, judged, role, effect, cost, caller_time, charged_at, ids, next_place =
+    unpack_struct('<I4I4BBBdddH', steps, place)
+  local rule, by_caller = rule_at(argument), caller_time >= 0
+  local usage = held[key + 1] or decode(values[key + 1], rule)
+  held[key + 1] = usage
+
+  local is_live, asked_at = usage.forget_at > now, by_caller and caller_time or now
+  local last = is_live and usage.last or asked_at
+  local by_clock = not by_caller and (last <= now or usage.by_clock)
+  -- The clock has stepped back, and only the daemon can move the key back with it.
+  if by_clock and last - now > terms.ride_out then numbers.give_up() end
+  local call = {
+    usage = usage, rule = rule, judged = judged, role = role, effect = effect,
+    cost = max(cost, 0), only_repeats = cost < 0,
+    charged_at = charged_at >= 0 and charged_at, is_live = is_live, asked_at = asked_at, by_clock = by_clock,
+    state = is_live and usage.state or rule.new(), last = last, at = max(last, asked_at), allowed = 0,
+  }
+  if rule.leasing then
+    call.lease, next_place = string.sub(steps, next_place, next_place + LEASE_ID - 1), next_place + LEASE_ID
+  end
+  return call, ids > 0 and read_ids(call, ids, steps, next_place, held, values) or next_place
+end
+
+-- How many of `repeats` equal calls fit, one after another.
+local function how_many_fit(call, repeats)
+  local fitting, too_many, trial = 0, repeats + 1, repeats
+  while trial > fitting do
+    if call.rule.fits(call.state, call.last, call.at, exact(call.cost * trial)) then
+      fitting = trial
+    else
+      too_many = trial
+    end
+    trial = floor((fitting + too_many) / 2)
+  end
+  return fitting
+end
+
+-- Gives the call's key this `state` as of the call's time.
+local function advance(call, state)
+  local usage, rule = call.usage, call.rule
+  local reset_after = rule.reset_after(state, call.at) + (call.at - call.asked_at)
+  usage.state, usage.last, usage.by_clock, usage.changed_by = state, call.at, call.by_clock, rule
+  usage.forget_at = exact(now + reset_after + (call.by_clock and 0 or terms.replay_grace))
+end
+
+-- Changes the key's state to what `give` makes, and leaves its last time alone.
+local function reduce(call, give, ...)
+  local usage, rule = call.usage, call.rule
+  usage.state, usage.changed_by = give(call.state, ...), rule
+  if usage.by_clock then usage.forget_at = usage.last + rule.reset_after(usage.state, usage.last) end
+end
+
+local function apply(call, times)
+  local rule, leasing, effect, cost = call.rule, call.rule.leasing, call.effect, exact(call.cost * times)
+  if (effect == COUNT or effect == COUNT_IF_DENIED) and cost > 0 then
+    local state = leasing and leasing.acquire(call.state, call.at, cost, call.lease)
+    advance(call, state or rule.count(call.state, call.last, call.at, cost))
+  elseif effect == REFUND and call.is_live then
+    reduce(call, rule.refund, call.last, call.at, cost, call.charged_at)
+  elseif effect == RENEW and holds(call, call.lease) then
+    advance(call, leasing.renew(call.state, call.at, call.lease))
+  elseif effect == RELEASE and holds(call, call.lease) then
+    reduce(call, leasing.release, call.lease)
+  end
+end
+
+-- Applies a call that has new request ids, and leaves a receipt under each.
+local function apply_once(call)
+  local delay = call.rule.paces and call.rule.delay(call.state, call.last, call.at) or 0
+  apply(call, 1)
+  local decided_at = call.usage.forget_at > now and max(call.usage.last, call.asked_at) or call.asked_at
+  for _, new in ipairs(call.new_ids) do
+    new.id.cost, new.id.lease, new.id.forget_at = new.cost, call.lease, now + new.ttl
+    new.id.receipt = COST .. varint(new.cost) .. DECIDED_AT .. varint(decided_at) .. DELAY .. varint(delay)
+      .. (call.lease and LEASE .. call.lease or '')
+  end
+end
+
+-- A try that lacked room starts its key's block, unless the key is in one by now.
+local function start_block(call)
+  local state = call.usage.forget_at > now and call.usage.state or call.state
+  local blocked = not call.rule.is_blocked(state, call.at) and call.rule.blocked_by(state, call.at, call.cost)
+  if blocked then advance(call, blocked) end
+end
+
+-- Runs the job at `place`, which is one call or an all-or-nothing batch. Returns the next one's place.
+local function run_job(steps, place, held, values)
+  local calls, passes, any_alternative, is_vetoed = {}, true, nil, false
+  local repeats, size
+  repeats, size, place = unpack_struct('<I4H', steps, place)
+  for number = 1, size do
+    local call
+    call, place = read_call(steps, place, held, values)
+    local is_judged = call.judged == JUDGED or (call.judged == JUDGED_IF_IT_COSTS and call.cost > 0)
+    call.is_blocked = call.rule.is_blocked and call.judged >= JUDGED_IF_BLOCKED and not call.only_repeats
+      and call.rule.is_blocked(call.state, call.at)
+    call.allowed = call.is_blocked and 0 or is_judged and how_many_fit(call, repeats) or repeats
+    if call.role == REQUIRED then passes = passes and call.allowed > 0 end
+    if call.role == ALTERNATIVE then any_alternative = any_alternative or call.allowed > 0 end
+    calls[number], is_vetoed = call, is_vetoed or call.is_invalid
+  end
+  if is_vetoed then return place end
+  passes = passes and any_alternative ~= false
+  for _, call in ipairs(calls) do
+    local times = call.effect == COUNT_IF_DENIED and repeats or passes and call.allowed or 0
+    if times > 0 and call.effect ~= NOTHING and not call.is_blocked then
+      if call.new_ids and call.new_ids[1] then apply_once(call) else apply(call, times) end
+    end
+    if call.rule.blocked_by and call.effect == COUNT and call.allowed < repeats then start_block(call) end
+  end
+  return place
+end
+
+-- The daemon moves back a key that is far ahead of the clock even for a call that only reads it, and sends no
+-- steps for such a call. It must not take that for done because other keys were written.
+local function leave_a_step_back_to_the_daemon(value)
+  if not holds_anything(value) then return end
+  local last = read_field(value, select(2, read_field(value, HEADER + 1, FORGET_AT)), LAST)
+  if last - now > terms.ride_out then numbers.give_up() end
+end
+
+-- Runs `steps` from `place` up to `stop`, on the `values` of `size` keys. Returns the new values and their
+-- lifetimes in milliseconds, by key, for those that have changed.
+return function(steps, place, stop, values, size)
+  -- Each key's usage or request id, by its number.
+  local held, writes = {}, {}
+  while place < stop do place = run_job(steps, place, held, values) end
+  for key, it in pairs(held) do
+    local rule = it.changed_by
+    local usage = rule and encode(it, rule)
+    if it.receipt or (usage and usage ~= string.sub(values[key] or '', HEADER + 1)) then
+      local header = struct.pack('<Bc8ddd', FORMAT, terms.token, it.forget_at, 0, 0)
+      local millis = floor((max(it.forget_at - now, 0) + terms.slack) / 1000)
+      writes[key] = { header .. (it.receipt or usage), millis }
+    end
+  end
+  for key = 1, next(writes) and size or 0 do
+    if not held[key] then leave_a_step_back_to_the_daemon(values[key]) end
+  end
+  return writes
+end

@@ -1,0 +1,175 @@
+//! The daemon's side of `steps.lua`: putting the strategies' scripts together, and writing out a
+//! group's calls for them.
+
+use std::fmt::Write;
+
+use foldhash::HashMap;
+use limiter_core::pipeline::Prepared;
+use limiter_core::rule::Rule;
+use limiter_core::step::{self, Action, Ask, BatchRole, IdUse};
+use limiter_core::strategy::{self, Algorithm, AlgorithmList, LeaseId, Micros};
+
+use crate::remote::{Item, Job};
+
+/// Lua that defines `load_steps`. Each file becomes a function, and none is run until it is needed.
+pub(super) fn source() -> String {
+    struct Scripts(String);
+
+    impl AlgorithmList for Scripts {
+        fn add<A: Algorithm>(&mut self) {
+            if let Some(script) = A::SCRIPT {
+                _ = writeln!(self.0, "['{}'] = function(...)\n{}end,", A::NAME, script.source);
+            }
+        }
+    }
+
+    let mut scripts = Scripts(String::new());
+    strategy::add_built_in(&mut scripts);
+    format!(
+        "local function load_steps(terms)
+           local numbers = (function()\n{}end)()
+           return (function(...)\n{}end)(numbers, {{\n{}}}, terms)
+         end\n",
+        include_str!("numbers.lua"),
+        include_str!("steps.lua"),
+        scripts.0
+    )
+}
+
+/// The rules that one exchange's steps refer to. Each is sent once, as an argument of its own.
+pub(super) struct ScriptRules<'a> {
+    /// The place in ARGV of the first.
+    first_argument: usize,
+    /// The time of the calls that bring none.
+    now: Micros,
+    /// The latest that was asked for, with its time and place. Most calls are under the same one.
+    latest: Option<(&'a Rule, Micros, usize)>,
+    places: HashMap<Vec<u8>, usize>,
+    pub(super) arguments: Vec<Vec<u8>>,
+}
+
+impl<'a> ScriptRules<'a> {
+    pub(super) fn new(first_argument: usize, now: Micros) -> Self {
+        Self {
+            first_argument,
+            now,
+            latest: None,
+            places: HashMap::default(),
+            arguments: Vec::new(),
+        }
+    }
+
+    /// The place in ARGV of the call's rule, if that has a script.
+    fn place_of(&mut self, Prepared { rule, ask, .. }: &'a Prepared) -> Option<usize> {
+        let time = ask.op.caller_time.unwrap_or(self.now);
+        if let Some((latest, at, place)) = self.latest
+            && latest.is_clone_of(rule)
+            && at == time
+        {
+            return Some(place);
+        }
+        let numbers = rule.script_numbers(time)?.into_iter().flat_map(f64::to_le_bytes);
+        let argument = rule.name().bytes().chain([0, rule.paces().into()]).chain(numbers).collect();
+        let place = *self.places.entry(argument).or_insert_with_key(|argument| {
+            self.arguments.push(argument.clone());
+            self.first_argument + self.arguments.len() - 1
+        });
+        self.latest = Some((&**rule, time, place));
+        Some(place)
+    }
+}
+
+/// The steps for `jobs`. There are none if one of them needs the daemon to decide.
+///
+/// Jobs that cannot change a key are left out, so those take one round trip under any strategy.
+pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut ScriptRules<'a>) -> Option<Vec<u8>> {
+    let mut out = Vec::new();
+    for repeats in jobs.chunk_by(|earlier, job| job.repeats(earlier)) {
+        let job = repeats.first()?;
+        let calls = job.calls();
+        if job.is_vetoed || !calls.iter().any(may_change_its_key) {
+            continue;
+        }
+        out.extend(u32::try_from(repeats.len()).ok()?.to_le_bytes());
+        let keys = step::items_by_key(calls.iter().map(|call| call.ask));
+        out.extend(u16::try_from(keys.len()).ok()?.to_le_bytes());
+        for places in keys {
+            let items = places.iter().map(|place| (&job.items[*place], &calls[*place]));
+            encode_key(items, calls.len() == 1, rules, &mut out)?;
+        }
+    }
+    Some(out)
+}
+
+/// One job's items for one key, as one call: with the cost that has no id, and then each id with its own.
+fn encode_key<'a>(
+    items: impl Iterator<Item = (&'a Item, &'a Prepared<'static>)> + Clone,
+    is_alone: bool,
+    rules: &mut ScriptRules<'a>,
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    let (Item { usage, .. }, first) = items.clone().next()?;
+    let ids = items.clone().filter_map(|(item, call)| Some((item.id.as_ref()?, call.ask.op.cost)));
+    let cost = items.clone().find(|(item, _)| item.id.is_none()).map(|(_, call)| call.ask.op.cost);
+    out.extend(u32::try_from(usage.number).ok()?.to_le_bytes());
+    out.extend(u32::try_from(rules.place_of(first)?).ok()?.to_le_bytes());
+    encode_ask(first.ask, cost, is_alone, out)?;
+    out.extend(u16::try_from(ids.clone().count()).ok()?.to_le_bytes());
+    if first.rule.leases() {
+        out.extend(first.ask.op.lease.map_or(0, LeaseId::bits).to_le_bytes());
+    }
+    let ttl = first.policy.settings().id_ttl;
+    for (key, cost) in ids {
+        out.extend(u32::try_from(key.number).ok()?.to_le_bytes());
+        out.extend([cost as f64, ttl.get() as f64].into_iter().flat_map(f64::to_le_bytes));
+    }
+    Some(())
+}
+
+fn may_change_its_key(Prepared { ask, rule, .. }: &Prepared) -> bool {
+    !ask.dry_run
+        && match ask.op.action {
+            _ if matches!(ask.id, IdUse::Undo(_)) => true,
+            Action::Look | Action::Inspect => false,
+            Action::Renew | Action::Release => rule.leases() && ask.op.lease.is_some(),
+            Action::Allow => (1..=rule.limit()).contains(&ask.op.cost),
+            Action::Hit | Action::Charge => ask.op.cost > 0,
+            Action::Refund { .. } | Action::Reset => true,
+        }
+}
+
+/// The `cost` is that of the key's item which has no id, if it has one. The numbers are those of `steps.lua`.
+fn encode_ask(ask: Ask, cost: Option<u64>, is_alone: bool, out: &mut Vec<u8>) -> Option<()> {
+    let op = ask.op;
+    let judged = match (op.action, is_alone) {
+        // A hit that stands alone counts whatever its verdict is, unless its key is in a block.
+        (Action::Charge, _) | (Action::Hit, true) => 1,
+        (Action::Allow, _) => 2,
+        (Action::Hit, _) => 3,
+        _ => 0,
+    };
+    let role = match ask.role {
+        BatchRole::Ignored => 0,
+        BatchRole::Alternative => 1,
+        BatchRole::Required => 2,
+    };
+    let (effect, charged_at) = match op.action {
+        _ if matches!(ask.id, IdUse::Undo(_)) => return None,
+        _ if ask.dry_run => (0, None),
+        Action::Look | Action::Inspect => (0, None),
+        Action::Allow | Action::Charge => (1, None),
+        Action::Refund { charged_at } => (2, charged_at),
+        Action::Hit => (3, None),
+        Action::Renew => (4, None),
+        Action::Release => (5, None),
+        Action::Reset => return None,
+    };
+    out.extend([judged, role, effect]);
+    let time = |time: Option<Micros>| time.map_or(-1.0, |it| it.get() as f64);
+    let numbers = [cost.map_or(-1.0, |cost| cost as f64), time(op.caller_time), time(charged_at)];
+    out.extend(numbers.into_iter().flat_map(f64::to_le_bytes));
+    Some(())
+}
+
+#[cfg(test)]
+mod tests;
