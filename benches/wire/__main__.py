@@ -1,31 +1,21 @@
-"""Runs the benchmarks that are named, or all of them."""
+"""Runs the benchmarks that are named, or all of them. `headline` names the five with a bar."""
 
 import sys
+from collections.abc import Callable
 
-from . import (
-    abuse,
-    bounds,
-    copies,
-    fleet,
-    folder,
-    peers,
-    production,
-    proxies,
-    quotas,
-    release,
-    simulate,
-    unary,
-)
+from . import calls, fleet, headline, policies, simulate, stored
 
-MODULES = (
-    *(peers, production, folder, copies, quotas, abuse, proxies),
-    *(fleet, release, unary, bounds, simulate),
-)
-BENCHMARKS = {it.__name__: it for module in MODULES for it in module.BENCHMARKS}
+MODULES = (headline, calls, policies, stored, fleet, simulate)
+BENCHMARKS: dict[str, tuple[Callable[[], None], ...]] = {
+    it.__name__: (it,) for module in MODULES for it in module.BENCHMARKS
+}
 
 names = sys.argv[1:] or list(BENCHMARKS)
+BENCHMARKS["headline"] = headline.BENCHMARKS
 if unknown := [name for name in names if name not in BENCHMARKS]:
     sys.exit(f"no benchmark named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
-for name in names:
-    print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
-    BENCHMARKS[name]()
+for benchmark in (it for name in names for it in BENCHMARKS[name]):
+    print(f"\n{benchmark.__name__}: {benchmark.__doc__}", flush=True)
+    benchmark()
+if headline.missed:
+    sys.exit(f"below the bar: {', '.join(headline.missed)}")

@@ -1,12 +1,11 @@
 """gRPC calls to any server, from hand-made messages."""
 
-import json
-import subprocess
+
 from dataclasses import dataclass
-from functools import cache
+
 from pathlib import Path
 
-from .rig import ROOT, Server, find, load, write
+from .rig import Server, find, load, write
 
 CALLS = 150_000
 
@@ -22,19 +21,12 @@ def varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
 
 
-@cache
-def paced_program() -> str:
-    command = "cargo bench --bench paced --no-run --quiet --message-format json"
-    built = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
-    return find(r'"executable":"([^"]*/paced-[^"]*)"', built.stdout)
-
-
 @dataclass
 class Call:
     server: Server
     path: str
     message: bytes
-    extra_header: str = ""
+    
 
     def body(self) -> Path:
         return write("body", b"\0" + len(self.message).to_bytes(4) + self.message)
@@ -42,7 +34,7 @@ class Call:
     def h2load(self) -> float:
         """Calls a second, with 8 connections of 16 streams."""
         headers = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
-        headers += ["-H", self.extra_header] if self.extra_header else []
+        
         shape = f"-n {CALLS} -c 8 -m 16 -d {self.body()} http://{self.server.address}{self.path}"
         report = load(["h2load", *headers, *shape.split()])
         assert int(find(r"(\d+) succeeded", report)) == CALLS, report
@@ -50,11 +42,4 @@ class Call:
         assert int(find(r"\((\d+)\) data", report)) > 7 * CALLS, report
         return float(find(r"([\d.]+) req/s", report))
 
-    def rate_and_cost(self) -> tuple[float, float]:
-        """Also the server's processor time for one call, in µs, in case h2load is the limit."""
-        before = self.server.processor_time()
-        return self.h2load(), (self.server.processor_time() - before) / CALLS * 1e6
-
-    def p99_at(self, rate: float) -> float:
-        command = f"{paced_program()} {self.server.address} {self.path} {self.body()} {rate} 2"
-        return float(json.loads(load(command))["p99"])
+    

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 ROOT = Path(__file__).parents[2]
 LIMITERD = os.environ.get("LIMITERD", str(ROOT / "target/release/limiterd"))
@@ -21,6 +22,7 @@ SERVER_CORE, LOAD_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[
 BOTH_CORES = f"{SERVER_CORE},{LOAD_CORE}"
 _scratch = tempfile.TemporaryDirectory()
 SCRATCH = Path(_scratch.name)
+MIB = 1 << 20
 
 # A bucket that allows every request of a run, and keeps each key for minutes.
 ROOMY = "--set capacity=1000000,refillPerSec=0.01"
@@ -39,6 +41,13 @@ def write(name: str, contents: str | bytes) -> Path:
     return path
 
 
+def policy(strategy: str = "token-bucket", config: str = "", more: str = "") -> str:
+    """The flags for a config file of the default policy, and then `more` lines."""
+    config = config or "capacity = 1e7, refillPerSec = 0.1"
+    text = f'[policies.default]\nstrategy = "{strategy}"\nconfig = {{ {config} }}\n{more}\n'
+    return f"--config {write(f'{crc32(text.encode())}.toml', text)}"
+
+
 @dataclass
 class Server:
     port: int
@@ -52,16 +61,7 @@ class Server:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(find(rf"{field}:\s+(\d+) kB", status)) * 1024
 
-    def reset_peak(self) -> int:
-        """Has VmHWM start again from the present memory, which it returns."""
-        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
-        return self.memory()
-
-    def processor_time(self) -> float:
-        """In seconds, for all of its threads."""
-        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
-        return sum(int(it.read_text().split()[0]) for it in threads) / 1e9
-
+    
 
 @contextmanager
 def server(command: str, cores: str = SERVER_CORE, port: int = 0) -> Iterator[Server]:
@@ -84,8 +84,8 @@ def listens(port: int) -> bool:
 
 
 @contextmanager
-def limiterd(flags: str, cores: str = SERVER_CORE, program: str = LIMITERD) -> Iterator[Server]:
-    with server(f"{program} serve --listen 127.0.0.1:PORT {flags}", cores) as daemon:
+def limiterd(flags: str, cores: str = SERVER_CORE) -> Iterator[Server]:
+    with server(f"{LIMITERD} serve --listen 127.0.0.1:PORT {flags}", cores) as daemon:
         ask(daemon, "list-strategies --timeout 60s")
         yield daemon
 
@@ -123,15 +123,9 @@ def rate(daemon: Server, flags: str) -> float:
     return float(bench(daemon, flags)["decisions_per_sec"])
 
 
-def steady_p99(daemon: Server, keys: int, seconds: int = 5) -> float:
-    """In microseconds, of 5,000 calls a second."""
-    report = bench(daemon, f"--rate 5000 --keys {keys} --duration {seconds}s")
-    return float(report["latency_us"]["p99"])
-
-
-def fill(daemon: Server, keys: int, strict: bool = True) -> Any:
+def fill(daemon: Server, keys: int) -> None:
     flags = f"--mode stream --in-turn --keys {keys} --requests {keys} --duration 200s"
-    return bench(daemon, flags, strict=strict)
+    bench(daemon, flags)
 
 
 def find(pattern: str, text: str) -> str:
@@ -148,16 +142,17 @@ def show(name: str, values: Sequence[float], unit: str) -> float:
     return median
 
 
-def in_turn(
-    unit: str, contenders: Mapping[str, Callable[[], float]], turns: int = ROUNDS
-) -> list[float]:
+def in_turn(unit: str, contenders: Mapping[str, Callable[[], float]]) -> list[float]:
     """Takes turns, so that a noisy minute falls on all alike. Returns the medians."""
-    rounds = [[measure() for measure in contenders.values()] for _ in range(turns)]
+    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
     columns = zip(contenders, zip(*rounds, strict=True), strict=True)
     return [show(name, values, unit) for name, values in columns]
 
 
-def ratio(name: str, value: float, at_least: float = 0, at_most: float = float("inf")) -> None:
-    target = f"at least {at_least}" if at_least else f"at most {at_most}"
-    verdict = "met" if at_least <= value <= at_most else "MISSED"
-    print(f"  {name:44} {value:12.2f}   {target}: {verdict}", flush=True)
+@contextmanager
+def stopwatch() -> Iterator[list[float]]:
+    """After the block, the list has the seconds that it took."""
+    seconds: list[float] = []
+    started = time.perf_counter()
+    yield seconds
+    seconds.append(time.perf_counter() - started)

@@ -80,7 +80,7 @@ pub(super) async fn a_restore_spares_usage_unless_told(store: &Deployment) {
     refused(&flipped, " --replace", "checksum");
     refused(&good[..good.len() - 9], " --replace", "cut short");
     refused(&[&good[..], b"\n"].concat(), " --replace", "past its end");
-    refused(&[&[2], &good[1..]].concat(), " --replace", "format 2");
+    refused(&[&[3], &good[1..]].concat(), " --replace", "format 3");
     refused(b"[policies.api]\n", " --replace", "does not start as");
     refused(b"", " --replace", "empty");
     assert_has(

@@ -91,9 +91,10 @@ pub(super) async fn tries_and_blocks_follow_their_timelines(store: &Deployment) 
     // Tries of 2 never add up to exactly 5. The third starts the block, alone or in a batch, but not as a dry run.
     for (key, in_batch) in [("alone", false), ("in a batch", true)] {
         let a_try = |now| ask("login", key).at(now).costing(2);
-        let wait = async |a_try| {
+        let wait = async |a_try: AllowRequest| {
+let other = AllowRequest { key: "other".into(), ..a_try.clone().costing(0) };
             let answers =
-                fleet.next().batch(&[a_try, ask("login", "other").costing(0)], in_batch).await;
+                fleet.next().batch(&[a_try, other], in_batch).await;
             answers.responses[0].retry_after_sec
         };
         assert_eq!([wait(a_try(0.0)).await, wait(a_try(1.0)).await], [None; 2]);

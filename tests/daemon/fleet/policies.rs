@@ -48,7 +48,7 @@ async fn a_newcomer_that_reaches_an_empty_store_first_erases_nothing() {
     newcomer.rpc().switch("meanwhile", HUNDREDS[0]).await;
     newcomer.rpc().set_access("exempt api admin", None).await.unwrap();
     older.process.signal("CONT");
-    let expected = [("api", 50), ("by-rpc", 100), ("meanwhile", 100), ("changed", 7)];
+    let expected = [("api", 50), ("by-rpc", 100), ("changed", 7), ("meanwhile", 100)];
     all_have(&[&older, &newcomer], &expected).await;
     assert_eq!(
         [older.metric("access_entries").await, newcomer.metric("access_entries").await],

@@ -22,7 +22,7 @@ async fn a_damaged_or_newer_file_is_refused_and_left_alone() {
             [&*path, cause, "move it away"].iter().for_each(|part| assert_has(&log, part));
             assert_eq!(fs::read(&path).unwrap(), bad);
         };
-        refused(&[&[3], &good[1..]].concat(), "a newer limiterd");
+        refused(&[&[4], &good[1..]].concat(), "a newer limiterd");
         for at in (0..good.len()).step_by(7) {
             refused(&good[..at], "cut short");
             let mut flipped = good.clone();

@@ -227,7 +227,7 @@ local function run_job(steps, place, held, values)
   passes = passes and any_alternative ~= false
   for _, call in ipairs(calls) do
     local times = call.effect == COUNT_IF_DENIED and repeats or passes and call.allowed or 0
-    if times > 0 and call.effect ~= NOTHING and not call.is_blocked then
+    if times > 0 and call.effect ~= NOTHING and not call.is_blocked and not call.only_repeats then
       if call.new_ids and call.new_ids[1] then apply_once(call) else apply(call, times) end
     end
     if call.rule.blocked_by and call.effect == COUNT and call.allowed < repeats then start_block(call) end

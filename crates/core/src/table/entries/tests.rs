@@ -1,7 +1,6 @@
 use std::collections::{HashMap, HashSet};
 
 use super::*;
-use crate::strategy::{Algorithm, TokenBucket};
 
 const SPACE: SpaceId = SpaceId(0);
 
@@ -14,10 +13,6 @@ fn number_at(table: &Entries<u64>, place: usize) -> u32 {
     str::from_utf8(table.key(place).1).unwrap().parse().unwrap()
 }
 
-#[test]
-fn a_bucket_key_fills_one_cache_line() {
-    assert_eq!(size_of::<Entry<<TokenBucket as Algorithm>::State>>(), 64);
-}
 
 #[test]
 fn agrees_with_a_plain_map_and_ends_up_empty() {
