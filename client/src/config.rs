@@ -23,7 +23,7 @@ pub struct ConfigChange {
     pub policy: String,
     /// `policy`, `tier`, `override`, `access` or `check`.
     pub kind: String,
-    /// That of the tier, the key or the check.
+    /// The name of the tier or the check, or the key.
     pub name: String,
     /// The entry as it is, for people to read.
     pub before: Option<String>,
@@ -37,9 +37,9 @@ pub struct ConfigChange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fate {
-    /// It cannot carry over, so the keys are as new.
+    /// The usage cannot carry over, so the keys start fresh.
     StartedFresh,
-    /// It goes with its policy.
+    /// The usage is dropped with its policy.
     Dropped,
 }
 
@@ -96,7 +96,7 @@ impl Client {
     }
 }
 
-/// One that is newer than this client still loses usage.
+/// A fate that is newer than this client counts as a loss of usage.
 fn fate(number: i32) -> Option<Fate> {
     match proto::Fate::try_from(number) {
         Ok(proto::Fate::Unspecified) => None,

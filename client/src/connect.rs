@@ -48,7 +48,7 @@ impl Builder {
     }
 
     /// Sends a call that got no answer again, until its deadline. Each request is given an id, so that
-    /// it counts once. That takes daemons that know request ids: an older one would count it twice.
+    /// it counts once.
     ///
     /// It is for decisions, charges, refunds, leases and `get_key`. Admin calls and resets are never repeated.
     pub fn retry(self) -> Self {

@@ -38,7 +38,7 @@ pub(crate) struct Daemons {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WhenSlow {
     Wait,
-    /// It may have hung or only be slow, so the next is asked beside it.
+    /// The daemon may have hung or only be slow, so the next is asked beside it.
     AskAnother,
 }
 

@@ -111,7 +111,7 @@ impl Client {
         }
     }
 
-    /// It also gives whether the policy is unknown.
+    /// Asks for the most denied keys, and whether the policy is unknown.
     async fn ask_denied(
         &self,
         policy: Option<&str>,

@@ -49,7 +49,7 @@ type Outcome = oneshot::Sender<Result<bool, Error>>;
 
 struct Keeper {
     client: Client,
-    /// Its `now_sec`, if it has one, is as of `began`.
+    /// The request that acquired the lease. Its `now_sec`, if it has one, is as of `began`.
     request: Request,
     id: String,
     began: Instant,

@@ -33,7 +33,7 @@ pub struct StrategyOption {
     pub name: String,
     /// What it may be.
     pub description: String,
-    /// With none, it must be given.
+    /// The default value. An option that has none must be given.
     pub default: Option<String>,
     /// Whether a request may bring its own.
     pub per_request: bool,
@@ -160,8 +160,7 @@ impl Policy {
             options: policy.options,
             tiers: policy.tiers.into_iter().map(tier).collect(),
             id_ttl: duration(policy.id_ttl_sec),
-            // The first release has only text, and does not say so.
-            key_type: if policy.key_type.is_empty() { "text".into() } else { policy.key_type },
+            key_type: policy.key_type,
             ipv4_prefix: policy.ipv4_prefix,
             ipv6_prefix: policy.ipv6_prefix,
         }

@@ -86,7 +86,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} is too old for some of its fleet's policies"
+          summary: "{{ $labels.instance }} cannot read its fleet's policies"
           runbook: docs/alerts.md#limiterdstorehasunknownrecords
       - alert: LimiterdStoreHasUnreadableValues
         expr: rate(limiterd_store_unreadable_values_total[5m]) > 0

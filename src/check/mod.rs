@@ -19,7 +19,7 @@ use limiter_core::pipeline::{Request, check_tier};
 use limiter_core::policy::IpRange;
 use limiter_core::strategy::Micros;
 pub(crate) use named::{Checks, ChecksByName, differences};
-use part::Reading;
+use part::RequestParts;
 pub(crate) use part::{FORWARDED_FOR, ForwardedRequest, Part, hops_in};
 pub(crate) use path::Prefix;
 use smol_str::SmolStr;
@@ -43,7 +43,7 @@ pub(crate) struct Limit {
     pub(crate) key: Template,
     pub(crate) tier: Option<Template>,
     pub(crate) cost: u64,
-    /// In upper case. With none, it is for every method.
+    /// The methods that it is for, in upper case. With none, it is for every method.
     pub(crate) methods: Vec<String>,
     pub(crate) path_prefix: Option<Prefix>,
     pub(crate) hash: bool,
@@ -69,7 +69,7 @@ pub(crate) enum Refusal {
     Unavailable,
 }
 
-/// A limit that a request has met, with what it made of that request.
+/// A limit that applies to a request, with the key and the tier that it has made of it.
 pub(crate) struct MatchedLimit<'a> {
     /// The limit's place in its check.
     pub(crate) place: usize,
@@ -91,32 +91,32 @@ impl Check {
         self.limits.iter().flat_map(Limit::parts).chain(hops)
     }
 
-    /// The limits that are for `visit`, each with its key.
-    pub(crate) fn meet<'a>(
+    /// The limits that apply to `forwarded`, each with its key.
+    pub(crate) fn matching<'a>(
         &'a self,
-        visit: &'a impl ForwardedRequest,
+        forwarded: &'a impl ForwardedRequest,
     ) -> Result<Vec<MatchedLimit<'a>>, Refusal> {
-        let (reading, mut met) =
-            (Reading { visit, trusted_proxies: &self.trusted_proxies }, Vec::new());
+        let (parts, mut matched) =
+            (RequestParts { forwarded, trusted_proxies: &self.trusted_proxies }, Vec::new());
         for (place, limit) in self.limits.iter().enumerate() {
-            match limit.meet(place, &reading) {
-                Ok(Some(it)) => met.push(it),
+            match limit.matching(place, &parts) {
+                Ok(Some(it)) => matched.push(it),
                 Ok(None) => {}
                 Err(Refusal::MissingValue) if limit.skips_missing => {}
                 Err(refusal) => return Err(refusal),
             }
         }
-        Ok(met)
+        Ok(matched)
     }
 
-    /// Decides the limits that `visit` meets, all or nothing.
+    /// Decides the limits that apply to `forwarded`, all or nothing.
     pub(crate) async fn decide(
         &self,
         service: &Service,
-        visit: &impl ForwardedRequest,
+        forwarded: &impl ForwardedRequest,
     ) -> Result<Verdict, Refusal> {
-        let met = self.meet(visit)?;
-        let requests: Vec<_> = met.iter().map(MatchedLimit::request).collect();
+        let matched = self.matching(forwarded)?;
+        let requests: Vec<_> = matched.iter().map(MatchedLimit::request).collect();
         let (batch, mut delay) = (service.run(&requests, Mode::AllOrNothing).await?, Micros::ZERO);
         for answer in &batch.answers {
             delay = delay.max(answer.as_ref().map_err(Error::clone)?.delay);
@@ -126,7 +126,7 @@ impl Check {
 }
 
 impl Limit {
-    /// One that counts every request once.
+    /// A limit that counts every request once.
     pub(crate) fn new(policy: SmolStr, key: Template) -> Self {
         Self {
             policy,
@@ -147,24 +147,24 @@ impl Limit {
         templates.flat_map(Template::parts).cloned().chain(method).chain(path)
     }
 
-    fn meet<'a>(
+    fn matching<'a>(
         &'a self,
         place: usize,
-        reading: &Reading<'a, impl ForwardedRequest>,
+        parts: &RequestParts<'a, impl ForwardedRequest>,
     ) -> Result<Option<MatchedLimit<'a>>, Refusal> {
         let by_method = (!self.methods.is_empty()).then(|| {
-            let method = reading.part(&Part::Method)?;
+            let method = parts.part(&Part::Method)?;
             Ok::<_, Refusal>(self.methods.iter().any(|it| it.as_bytes() == &*method))
         });
         let by_path =
-            self.path_prefix.as_ref().map(|it| Ok(it.holds(reading.visit.raw(&Part::Path)?)));
+            self.path_prefix.as_ref().map(|it| Ok(it.holds(parts.forwarded.raw(&Part::Path)?)));
         // If one rules the request out, the value of the other is not needed.
         if [by_method, by_path].contains(&Some(Ok(false))) {
             return Ok(None);
         }
         by_method.transpose().and(by_path.transpose())?;
-        let key = self.key.key(reading, self.hash)?;
-        let tier = self.tier.as_ref().and_then(|it| it.key(reading, false).ok());
+        let key = self.key.key(parts, self.hash)?;
+        let tier = self.tier.as_ref().and_then(|it| it.key(parts, false).ok());
         let tier = tier.filter(|name| check_tier(name).is_ok()).unwrap_or_default();
         Ok(Some(MatchedLimit { place, limit: self, key, tier }))
     }

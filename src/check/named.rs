@@ -20,7 +20,7 @@ use crate::service::Service;
 
 pub(crate) type ChecksByName = BTreeMap<SmolStr, Check>;
 
-/// They are this daemon's own, and are never stored.
+/// The checks in force. They are this daemon's own, and are never stored.
 #[derive(Default)]
 pub(crate) struct Checks {
     in_force: ArcSwap<ChecksByName>,
@@ -57,7 +57,7 @@ impl Checks {
         &self,
         name: &str,
         service: &Service,
-        visit: &impl ForwardedRequest,
+        forwarded: &impl ForwardedRequest,
     ) -> Option<(Result<Verdict, Refusal>, u16)> {
         loop {
             let in_force = self.in_force.load();
@@ -71,7 +71,7 @@ impl Checks {
                     return None;
                 }
             };
-            let outcome = check.decide(service, visit).await;
+            let outcome = check.decide(service, forwarded).await;
             if let Err(refusal) = outcome {
                 // A file that renames a policy must deny nobody. Nothing was counted, so it is safe to go again.
                 if refusal == Refusal::UnknownPolicy {

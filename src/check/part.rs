@@ -60,15 +60,15 @@ pub(crate) fn hops_in(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.rsplit(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty())
 }
 
-/// A visit, with the proxies whose word is taken for where it came from.
-pub(super) struct Reading<'a, V> {
-    pub(super) visit: &'a V,
+/// A forwarded request, with the proxies whose word is taken for where it came from.
+pub(super) struct RequestParts<'a, V> {
+    pub(super) forwarded: &'a V,
     pub(super) trusted_proxies: &'a [IpRange],
 }
 
-impl<'a, V: ForwardedRequest> Reading<'a, V> {
+impl<'a, V: ForwardedRequest> RequestParts<'a, V> {
     pub(super) fn part(&self, part: &Part) -> Result<Cow<'a, [u8]>, Refusal> {
-        let raw = || self.visit.raw(part);
+        let raw = || self.forwarded.raw(part);
         Ok(match part {
             Part::Ip => plain_address(self.client().map_or_else(raw, Ok)?),
             Part::Method => recased(raw()?, u8::to_ascii_uppercase),
@@ -83,7 +83,7 @@ impl<'a, V: ForwardedRequest> Reading<'a, V> {
         let is_trusted = |hop| {
             self.trusted_proxies.iter().any(|range| address(hop).is_some_and(|it| range.holds(it)))
         };
-        self.visit.hops().find_or_last(|hop| !is_trusted(hop))
+        self.forwarded.hops().find_or_last(|hop| !is_trusted(hop))
     }
 }
 

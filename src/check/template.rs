@@ -9,7 +9,7 @@ use limiter_core::pipeline::MAX_KEY_BYTES;
 use limiter_core::text::{Quoted, did_you_mean};
 use ring::digest::{SHA256, digest};
 
-use super::part::Reading;
+use super::part::RequestParts;
 use super::{ForwardedRequest, Part, Refusal};
 
 /// What stands in for a value that cannot be a key starts with this, and then has its digest.
@@ -68,7 +68,7 @@ impl Template {
         Self { text: "{ip}".into(), start: String::new(), pieces: vec![(Part::Ip, String::new())] }
     }
 
-    /// As it was written.
+    /// The template as it was written.
     pub(crate) fn text(&self) -> &str {
         &self.text
     }
@@ -77,13 +77,13 @@ impl Template {
         self.pieces.iter().map(|(part, _)| part)
     }
 
-    /// It is always a valid key of a text policy, whatever the values are.
+    /// Fills in the template. The result is always a valid key of a text policy, whatever the values are.
     pub(super) fn key<'a>(
         &self,
-        reading: &Reading<'a, impl ForwardedRequest>,
+        parts: &RequestParts<'a, impl ForwardedRequest>,
         hash: bool,
     ) -> Result<Cow<'a, str>, Refusal> {
-        let filled = self.fill(reading)?;
+        let filled = self.fill(parts)?;
         if hash {
             return Ok(hex_digest(&filled).into());
         }
@@ -99,18 +99,18 @@ impl Template {
 
     fn fill<'a>(
         &self,
-        reading: &Reading<'a, impl ForwardedRequest>,
+        parts: &RequestParts<'a, impl ForwardedRequest>,
     ) -> Result<Cow<'a, [u8]>, Refusal> {
         if let ("", [(part, after)]) = (&*self.start, &*self.pieces)
             && after.is_empty()
         {
-            return reading.part(part);
+            return parts.part(part);
         }
         let mut filled = self.start.clone().into_bytes();
         for (number, (part, after)) in (1..).zip(&self.pieces) {
             // The last value's end is known from the key's.
             let is_last = number == self.pieces.len();
-            for &byte in &*reading.part(part)? {
+            for &byte in &*parts.part(part)? {
                 match !is_last && (byte == b'%' || after.as_bytes().starts_with(&[byte])) {
                     true => _ = write!(filled, "%{byte:02X}"),
                     false => filled.push(byte),
@@ -145,8 +145,8 @@ mod tests {
         }
     }
 
-    fn key(template: &Template, visit: &[Vec<u8>; 2]) -> String {
-        template.key(&Reading { visit, trusted_proxies: &[] }, false).unwrap().into()
+    fn key(template: &Template, forwarded: &[Vec<u8>; 2]) -> String {
+        template.key(&RequestParts { forwarded, trusted_proxies: &[] }, false).unwrap().into()
     }
 
     #[test]

@@ -42,7 +42,7 @@ impl EnvoyFileFlags {
     }
 }
 
-/// As many as a person would read, and then the number of the rest.
+/// As many warnings as a person would read, and then the number of the rest.
 pub(super) fn first_warnings(warnings: &[String]) -> impl Iterator<Item = String> {
     let (first, rest) = warnings.split_at(warnings.len().min(MAX_WARNINGS));
     let more = (!rest.is_empty()).then(|| format!("and {} more like these", rest.len()));

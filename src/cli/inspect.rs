@@ -116,7 +116,7 @@ fn row(view: &KeyView, given: Option<&str>) -> (String, Value) {
     let (listed, entry) = view.access.as_ref().map(access::row).unzip();
     let (held, leases): (String, Vec<_>) = view.leases.iter().map(|it| lease_row(it, view)).unzip();
     let text = format!(
-        "{policy}{group}: {used} of {limit} used, {remaining} left{}, as new in {}{}\n  by its {source}: {strategy}{}{}{held}",
+        "{policy}{group}: {used} of {limit} used, {remaining} left{}, resets in {}{}\n  by its {source}: {strategy}{}{}{held}",
         view.retry_after.map(|wait| format!(", retry in {}", Wait(wait))).unwrap_or_default(),
         Wait(view.reset_after),
         remarks(tier, false, view.degraded),

@@ -25,7 +25,7 @@ pub(super) fn endless_bytes(doing: &'static str) -> ProgressBar {
     start(doing, "{spinner} {msg}: {binary_bytes}, {elapsed}", None)
 }
 
-/// For work whose size is not known.
+/// Shows a spinner during `work`, whose size is not known.
 pub(super) async fn during<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     match tokio::time::timeout(GRACE, &mut work).await {
@@ -41,7 +41,8 @@ pub(super) fn spinner(doing: &'static str) -> ProgressBar {
     start(doing, "{spinner} {msg}, {elapsed}", None)
 }
 
-/// For a command that prints as it goes. On a terminal its output shows the progress, and would be drawn over.
+/// The progress of a command that prints as it goes. A terminal gets none, since it would draw over the
+/// output.
 pub(super) fn beside_output(progress: impl FnOnce() -> ProgressBar) -> ProgressBar {
     if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress() }
 }

@@ -131,7 +131,7 @@ pub(super) async fn of_each_policy<T>(
 
 /// What picks a request's config, besides its key and policy.
 #[derive(Clone, clap::Args)]
-pub(super) struct Plan {
+pub(super) struct RuleFlags {
     /// The tier of the policy to decide by
     #[arg(long, value_name = "NAME")]
     tier: Option<String>,
@@ -140,7 +140,7 @@ pub(super) struct Plan {
     options: Vec<Setting>,
 }
 
-impl Plan {
+impl RuleFlags {
     pub(super) fn request(&self, policy: &str, key: impl Into<String>) -> Request {
         let request =
             Request::new(key).policy(policy).tier(self.tier.as_deref().unwrap_or_default());
@@ -152,7 +152,7 @@ impl Plan {
 #[derive(clap::Args)]
 pub(super) struct Terms {
     #[command(flatten)]
-    plan: Plan,
+    rule_flags: RuleFlags,
     /// The time to use, in seconds, in place of the daemon's clock
     #[arg(long, alias = "now-sec", value_name = "SECONDS", value_parser = time, allow_negative_numbers = true)]
     now: Option<Duration>,
@@ -160,7 +160,7 @@ pub(super) struct Terms {
 
 impl Terms {
     pub(super) fn request(&self, policy: &str, key: &str) -> Request {
-        self.now.into_iter().fold(self.plan.request(policy, key), Request::at)
+        self.now.into_iter().fold(self.rule_flags.request(policy, key), Request::at)
     }
 }
 

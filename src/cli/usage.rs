@@ -62,7 +62,7 @@ fn print(remote: &Remote, balance: &Balance) -> anyhow::Result<()> {
         )?);
     }
     Ok(remote.print(
-        format_args!("{left} left, as new in {}{remarks}", Wait(balance.reset_after)),
+        format_args!("{left} left, resets in {}{remarks}", Wait(balance.reset_after)),
         json,
     )?)
 }

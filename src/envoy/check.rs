@@ -91,7 +91,7 @@ impl MatchedDescriptor<'_> {
         }
     }
 
-    /// Those that are not replaced. There are none if the rule is `unlimited`.
+    /// The limits that no other rule replaces. There are none if the rule is `unlimited`.
     pub(super) fn limits(&self) -> impl Iterator<Item = &Limit> {
         let all = self.rule().list.iter().enumerate();
         all.filter(|(place, _)| self.replaced >> place & 1 == 0).map(|(_, limit)| limit)

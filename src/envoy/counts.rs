@@ -8,7 +8,7 @@ use crate::grpc::codec::{Counted, outline};
 use crate::grpc::status;
 
 const MAX_DESCRIPTORS: usize = 1000;
-/// In all of a request's descriptors together.
+/// The most entries in all of a request's descriptors together.
 const MAX_ENTRIES: usize = 32_000;
 
 #[derive(prost::Message)]

@@ -55,7 +55,7 @@ impl Domains {
 }
 
 impl Miss<'_> {
-    /// It names the descriptor's keys, but never its values.
+    /// Describes a descriptor by its keys, and never by its values.
     pub(super) fn describe(&self, entries: &[Entry]) -> String {
         let nodes = self.level.nodes();
         let keys = nodes.iter().map(|node| &*node.key);

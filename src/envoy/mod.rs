@@ -1,4 +1,4 @@
-//! Envoy's front door, which stands in for envoyproxy/ratelimit. Comments call that "the original".
+//! Envoy's rate limit service, which stands in for envoyproxy/ratelimit. Comments call that "the original".
 //!
 //! `load` reads its YAML into the `tree`. For each call, `check` matches the descriptors, `decide` asks
 //! the [service](crate::service), and `verdict` and `respond` make statuses of the answers.

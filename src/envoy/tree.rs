@@ -25,7 +25,7 @@ const MAX_PATH_BYTES: usize = 512;
 pub(crate) struct Domains(pub(super) HashMap<Bytes, Domain>);
 
 pub(super) struct Domain {
-    /// As it is shown in policies' names and in labels.
+    /// The rule's name, as it is shown in policies' names and in labels.
     pub(super) name: String,
     pub(super) id: Id,
     /// Whether the units `month` and `year` follow the calendar.
@@ -61,7 +61,7 @@ pub(super) struct Location {
 pub(super) struct Level {
     nodes: Vec<Node>,
     by_key: HashMap<Bytes, Choices>,
-    /// Those with a `*` in their key.
+    /// The rules that have a `*` in their key.
     wild_keys: Vec<usize>,
 }
 
@@ -161,7 +161,7 @@ impl Level {
         self.nodes.get(place?)
     }
 
-    /// It must have no twin here.
+    /// Adds a rule. No other here may have the same key and value.
     pub(super) fn add(&mut self, node: Node) {
         let (place, choices) = (self.nodes.len(), self.by_key.entry(node.key.clone()).or_default());
         match node.value.is_empty() {

@@ -71,7 +71,7 @@ pub(super) fn access_of(answer: &Answer) -> proto::Access {
     }
 }
 
-/// As it stands `now`, by the limiter's clock.
+/// The entry as it stands `now`, by the limiter's clock.
 pub(super) fn access_entry(entry: AccessEntry, now: Micros) -> proto::AccessEntry {
     let AccessEntry { policy, key, access, ends_at, note, .. } = entry;
     let access =

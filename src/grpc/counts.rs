@@ -8,7 +8,7 @@ use tonic::Status;
 use super::codec::{Counted, outline};
 use super::{proto, status};
 
-/// For the names in a `config`, the options of an admin call, and the entries of a descriptor.
+/// The most names in a `config`, options in an admin call, and entries in a descriptor.
 const MAX_NAMES: usize = 1000;
 
 /// A request whose lists are the fields with these names, numbers and limits. One that is too short to

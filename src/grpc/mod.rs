@@ -55,9 +55,9 @@ pub(crate) const LOGGED_USAGE_METHODS: [&str; 1] = ["ResetKey"];
 #[derive(Clone)]
 pub(crate) struct GrpcService {
     pub(crate) service: Service,
-    /// For the admin calls that take a descriptor.
+    /// Envoy's rules, for the admin calls that take a descriptor.
     pub(crate) envoy: Option<Arc<envoy::Rules>>,
-    /// For the admin calls that are about a whole config file.
+    /// The checks, for the admin calls that are about a whole config file.
     pub(crate) checks: Arc<Checks>,
 }
 

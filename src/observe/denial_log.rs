@@ -29,7 +29,8 @@ impl DenialLog {
         has_room
     }
 
-    /// It is told how many have been `left_out` since the daemon started.
+    /// Starts a new second's allowance. `left_out` is how many denials have gone unlogged since the daemon
+    /// started.
     pub(super) fn next_second(&self, left_out: u64) {
         let count = left_out.saturating_sub(self.left_out.fetch_max(left_out, Relaxed));
         if count > 0 {

@@ -64,7 +64,7 @@ pub(crate) struct Recorder {
 }
 
 impl Observer {
-    /// It logs up to `denials_a_second`, if that is above 0.
+    /// An observer that logs up to `denials_a_second`, if that is above 0.
     pub(crate) fn new(limiter: Arc<Limiter>, counting: bool, denials_a_second: u32) -> Arc<Self> {
         let denial_log = (denials_a_second > 0).then(|| DenialLog::new(denials_a_second));
         Arc::new(Self {

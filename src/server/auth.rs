@@ -29,7 +29,7 @@ impl Access {
         self.callers.as_ref().is_none_or(|callers| is_known(token(), lists(callers)))
     }
 
-    /// That of the call's token, if it is one of this daemon's.
+    /// The fingerprint of the call's token, if it is one of this daemon's.
     pub(super) fn fingerprint(&self, headers: &HeaderMap) -> Option<Fingerprint> {
         let lists = self.callers.iter().chain(&self.admins);
         let token = bearer(headers).filter(|token| is_known(Some(token), lists))?;

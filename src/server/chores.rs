@@ -8,7 +8,7 @@ use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use super::Server;
 
-/// They stop when the result is dropped.
+/// Starts the background tasks, which stop when the result is dropped.
 pub(super) fn start(server: &Server) -> JoinSet<()> {
     let (mut chores, limiter) = (JoinSet::new(), server.store.limiter.clone());
     let [pruned, logging, reporting] = [(); 3].map(|()| server.observer.clone());

@@ -21,7 +21,7 @@ pub(crate) struct TlsFiles {
     pub(crate) cert: PathBuf,
     pub(crate) key: PathBuf,
     pub(crate) client_ca: Option<PathBuf>,
-    /// With none, any certificate that `client_ca` has signed will do.
+    /// The names that a client may have. With none, any certificate that `client_ca` has signed will do.
     pub(crate) client_names: Vec<ClientName>,
 }
 

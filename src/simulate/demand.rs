@@ -8,7 +8,7 @@ use limiter_core::rule::Rule;
 
 use super::history::{History, Retrial};
 use super::probe::{Dial, UNMEETABLE};
-use super::{Percent, Plan};
+use super::{Percent, Scenario};
 
 /// Under `lockout`, a higher limit can deny a key that a lower one spares. So every limit up to this is tried in
 /// turn, and only past it is the rest halved.
@@ -16,7 +16,7 @@ const TRIED_IN_TURN: u64 = 1000;
 const CURVE_POINTS: u32 = 48;
 
 pub(super) struct Demand {
-    /// That of its limit in the check.
+    /// The place of its limit in the check.
     pub(super) place: usize,
     pub(super) cost: u64,
     pub(super) dial: Dial,
@@ -37,7 +37,7 @@ pub(crate) struct Suggestion {
 
 /// The keys that one limit would deny by itself, at numbers from 1 up.
 pub(crate) struct Curve {
-    /// That of its limit in the check.
+    /// The place of its limit in the check.
     pub(crate) place: usize,
     pub(crate) name: &'static str,
     pub(crate) keys: u64,
@@ -63,9 +63,9 @@ impl Demand {
         Ok(Suggestion { spared, name, rule: self.dial.rule_at(limit)?, keys, keys_denied })
     }
 
-    /// None if no request met the limit.
-    pub(super) fn curve(&mut self, plan: &Plan) -> Option<Curve> {
-        let (_, file) = plan.limits().nth(self.place).filter(|_| self.keys() > 0)?;
+    /// None if no request matched the limit.
+    pub(super) fn curve(&mut self, scenario: &Scenario) -> Option<Curve> {
+        let (_, file) = scenario.limits().nth(self.place).filter(|_| self.keys() > 0)?;
         let least = Percent::USUAL.map(|spared| (spared, self.least(spared)));
         let (tried, enough) = (file.policy.rule.limit(), least[least.len() - 1].1);
         let highest = enough.unwrap_or_else(|| self.ample()).max(1) as f64;

@@ -36,9 +36,9 @@ impl Retrial {
                 replay_grace: self.replay_grace,
                 last_step_back: Micros::ZERO,
             };
-            let (decision, effect) = usage.step(&self.rules[*rule], op, now);
+            let (answer, effect) = usage.step(&self.rules[*rule], op, now);
             usage.apply(&self.rules[*rule], effect);
-            !decision.allowed
+            !answer.allowed
         })
     }
 }

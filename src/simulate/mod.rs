@@ -7,9 +7,9 @@ mod demand;
 mod history;
 mod log;
 mod percent;
-mod plan;
 mod probe;
 mod replay;
+mod scenario;
 mod tally;
 mod timeline;
 mod trial;
@@ -21,8 +21,8 @@ use limiter_core::rule::Registry;
 pub(crate) use log::{Field, Format, Input, Logs, Places, Remarks};
 use log::{Logged, Tape};
 pub(crate) use percent::Percent;
-pub(crate) use plan::Plan;
 use probe::Probe;
+pub(crate) use scenario::Scenario;
 pub(crate) use tally::{Count, Tally};
 pub(crate) use timeline::Timeline;
 pub(crate) use trial::Trial;
@@ -30,18 +30,18 @@ pub(crate) use trial::Trial;
 use crate::check::Part;
 
 pub(crate) struct Job {
-    pub(crate) plan: Plan,
-    /// A second plan, to try on the same requests.
-    pub(crate) compared: Option<Plan>,
+    pub(crate) scenario: Scenario,
+    /// A second scenario, to try on the same requests.
+    pub(crate) compared: Option<Scenario>,
     pub(crate) goal: Option<Goal>,
     pub(crate) wants_curves: bool,
 }
 
 /// What `--suggest` asks for.
 pub(crate) struct Goal {
-    /// Of the keys, those that must never be denied.
+    /// The share of the keys that must never be denied.
     pub(crate) spared: Percent,
-    /// Whether the plan's limit is only a stand-in, so that it is to be tried with the suggested one.
+    /// Whether the scenario's limit is only a stand-in, so that it is to be tried with the suggested one.
     pub(crate) sets_the_limit: bool,
 }
 
@@ -54,7 +54,8 @@ pub(crate) struct Outcome {
 }
 
 impl Job {
-    /// It calls `after_reading` once, when the logs have been read and the rest of the work begins.
+    /// Runs the simulation. It calls `after_reading` once, when the logs have been read and the rest of the
+    /// work begins.
     pub(crate) fn run(
         self,
         logs: Logs,
@@ -62,9 +63,9 @@ impl Job {
         after_reading: impl FnOnce(),
     ) -> anyhow::Result<Outcome> {
         let (parts, mut probes) = (self.parts(), self.probes(registry)?);
-        let Self { plan, compared, goal, wants_curves } = self;
-        let mut trial = Trial::new(plan, registry)?;
-        let mut compared = compared.map(|plan| Trial::new(plan, registry)).transpose()?;
+        let Self { scenario, compared, goal, wants_curves } = self;
+        let mut trial = Trial::new(scenario, registry)?;
+        let mut compared = compared.map(|scenario| Trial::new(scenario, registry)).transpose()?;
         let mut tape = goal.as_ref().is_some_and(|it| it.sets_the_limit).then(Tape::default);
         let remarks = logs.read(&parts, |entry| {
             let request = Logged { entry, parts: &parts };
@@ -73,7 +74,7 @@ impl Job {
                 None => trial.take(request),
             }
             compared.iter_mut().for_each(|it| it.take(request));
-            probes.iter_mut().for_each(|it| it.take(&trial.plan.check, request));
+            probes.iter_mut().for_each(|it| it.take(&trial.scenario.check, request));
         })?;
         after_reading();
         match (remarks.requests, &*remarks.named_skips) {
@@ -86,27 +87,27 @@ impl Job {
         let suggestion =
             goal.zip(demands.first_mut()).map(|(goal, it)| it.suggest(goal.spared)).transpose()?;
         if let Some((tape, suggestion)) = tape.zip(suggestion.as_ref()) {
-            trial = Trial::new(trial.plan.with_only(suggestion.rule.clone())?, registry)?;
+            trial = Trial::new(trial.scenario.with_only(suggestion.rule.clone())?, registry)?;
             tape.entries().for_each(|entry| trial.take(Logged { entry: &entry, parts: &parts }));
         }
         let curves = demands
             .iter_mut()
             .filter(|_| wants_curves)
-            .filter_map(|it| it.curve(&trial.plan))
+            .filter_map(|it| it.curve(&trial.scenario))
             .collect();
         Ok(Outcome { remarks, trial, compared, suggestion, curves })
     }
 
-    /// What either plan reads of a request.
+    /// What either scenario reads of a request.
     fn parts(&self) -> Vec<Part> {
-        let plans = [&self.plan].into_iter().chain(&self.compared);
-        plans.flat_map(|plan| plan.check.parts()).unique_by(Part::to_string).collect()
+        let scenarios = [&self.scenario].into_iter().chain(&self.compared);
+        scenarios.flat_map(|scenario| scenario.check.parts()).unique_by(Part::to_string).collect()
     }
 
-    /// One for each of the plan's limits whose number is to be varied.
+    /// One for each of the scenario's limits whose number is to be varied.
     fn probes(&self, registry: &Registry) -> anyhow::Result<Vec<Probe>> {
-        let limits = self.plan.check.limits.len();
-        let probes = (0..limits).map(|place| Probe::new(&self.plan, place, registry));
+        let limits = self.scenario.check.limits.len();
+        let probes = (0..limits).map(|place| Probe::new(&self.scenario, place, registry));
         if self.goal.is_some() {
             ensure!(
                 limits == 1,

@@ -10,7 +10,7 @@ use limiter_core::step::{Reason, Source};
 use limiter_core::strategy::{ConfigError, MAX_COUNT};
 use smol_str::SmolStr;
 
-use super::Plan;
+use super::Scenario;
 use super::demand::{Demand, first_where};
 use super::history::{History, Request};
 use super::log::Logged;
@@ -30,7 +30,7 @@ pub(super) struct Dial {
 }
 
 pub(super) struct Probe {
-    /// That of its limit in the check.
+    /// The place of its limit in the check.
     place: usize,
     cost: u64,
     dial: Dial,
@@ -63,8 +63,12 @@ impl Dial {
 }
 
 impl Probe {
-    pub(super) fn new(plan: &Plan, place: usize, registry: &Registry) -> anyhow::Result<Self> {
-        let (limit, file) = plan.limits().nth(place).context("there is no such limit")?;
+    pub(super) fn new(
+        scenario: &Scenario,
+        place: usize,
+        registry: &Registry,
+    ) -> anyhow::Result<Self> {
+        let (limit, file) = scenario.limits().nth(place).context("there is no such limit")?;
         let (rule, strategy) = (&file.policy.rule, file.policy.rule.name());
         let name = registry
             .limit_name(strategy)
@@ -72,7 +76,7 @@ impl Probe {
         let dial =
             Dial { name, rule: rule.clone(), tiers: file.tiers.clone().into_iter().collect() };
         let (largest, replay) =
-            (rule.limit_only_caps().then(|| dial.largest()), Replay::new(plan, registry)?);
+            (rule.limit_only_caps().then(|| dial.largest()), Replay::new(scenario, registry)?);
         let rule = largest.map_or(Ok(rule.clone()), |it| dial.rule_at(it))?;
         let mut policy = file.policy.clone();
         (policy.rule, policy.shadow, policy.max_keys) = (rule, false, None);
@@ -83,19 +87,20 @@ impl Probe {
     /// A request that cannot be decided has no key, and so no need.
     pub(super) fn take(&mut self, check: &Check, request: Logged) {
         let when = self.replay.reach(request.entry.time);
-        let Ok(all) = check.meet(&request) else { return };
-        let Some(met) = all.iter().find(|it| it.place == self.place) else { return };
-        let Ok(answer) = self.replay.limiter.decide(met.request().at(when.caller_time())) else {
+        let Ok(all) = check.matching(&request) else { return };
+        let Some(matched) = all.iter().find(|it| it.place == self.place) else { return };
+        let Ok(answer) = self.replay.limiter.decide(matched.request().at(when.caller_time()))
+        else {
             return;
         };
         let is_settled = answer.exempt
             || answer.reason == Some(Reason::Blocked)
             || answer.source == Source::Override;
-        let group = group_of(&met.key, &answer);
-        self.keys.update(group.as_deref().unwrap_or(&met.key), |(need, history)| {
+        let group = group_of(&matched.key, &answer);
+        self.keys.update(group.as_deref().unwrap_or(&matched.key), |(need, history)| {
             match self.largest {
                 None if !is_settled => {
-                    history.push(Request { when, rule: self.dial.place_of(&met.tier) })
+                    history.push(Request { when, rule: self.dial.place_of(&matched.tier) })
                 }
                 _ if !answer.allowed => *need = UNMEETABLE,
                 // A tier with a number of its own does not follow the policy's.

@@ -10,7 +10,7 @@ use limiter_core::policy::Change;
 use limiter_core::rule::Registry;
 use limiter_core::strategy::Micros;
 
-use super::Plan;
+use super::Scenario;
 
 /// The fewest requests between two sweeps. With more keys than this there is a request for each, so that
 /// sweeping takes a fixed share of the time.
@@ -42,13 +42,13 @@ pub(super) struct When {
 }
 
 impl Replay {
-    pub(super) fn new(plan: &Plan, registry: &Registry) -> Result<Self, Error> {
+    pub(super) fn new(scenario: &Scenario, registry: &Registry) -> Result<Self, Error> {
         let clock = Arc::<LogClock>::default();
         let mut options = Options::default();
         (options.registry, options.clock, options.max_memory) =
             (registry.clone(), Some(clock.clone() as _), UNCAPPED);
         let limiter = Limiter::with_options(options);
-        limiter.change(&Change::LoadFile(plan.policies.clone()))?;
+        limiter.change(&Change::LoadFile(scenario.policies.clone()))?;
         Ok(Self { limiter, clock, until_sweep: SWEEP_EVERY })
     }
 
@@ -83,9 +83,12 @@ mod tests {
     #[test]
     fn keys_that_have_expired_in_the_logs_time_are_freed() {
         let file = ConfigFile::of_one(TokenBucket::new(5.0, 1.0).unwrap().into()).unwrap();
-        let plan =
-            Plan::new(String::new(), file.policies, Check::of_policy("default", Template::ip()));
-        let mut replay = Replay::new(&plan.unwrap(), &Registry::default()).unwrap();
+        let scenario = Scenario::new(
+            String::new(),
+            file.policies,
+            Check::of_policy("default", Template::ip()),
+        );
+        let mut replay = Replay::new(&scenario.unwrap(), &Registry::default()).unwrap();
         for number in 0..2 * SWEEP_EVERY as u64 + 100 {
             replay.reach(Micros::from_secs(number / 100));
             replay.limiter.decide(&number.to_string()).unwrap();

@@ -1,4 +1,4 @@
-//! What a plan did to the requests: in all, to each key, under each limit and over time.
+//! What a scenario did to the requests: in all, to each key, under each limit and over time.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ pub(super) struct ByKey<T>(pub(super) foldhash::HashMap<SmolStr, T>);
 pub(crate) struct Tally {
     pub(crate) total: Count,
     pub(crate) timeline: Timeline,
-    /// In the order of the check's limits. One in shadow has what it would have denied.
+    /// A count for each of the check's limits, in order. One in shadow has what it would have denied.
     pub(crate) limits: Vec<Count>,
     /// The requests that were denied because they could not be decided.
     pub(crate) refusals: BTreeMap<Refusal, u64>,
@@ -38,7 +38,7 @@ pub(crate) struct Tally {
     keys: ByKey<Count>,
 }
 
-/// A key that two plans deny a different number of times.
+/// A key that two scenarios deny a different number of times.
 pub(crate) struct Contrast<'a> {
     pub(crate) key: &'a str,
     pub(crate) denied: [u64; 2],
@@ -81,16 +81,18 @@ impl Tally {
         self.timeline.add(time, Count::one(!is_allowed));
     }
 
-    /// Takes one request's answer under each limit that it `met`. Returns whether it was allowed.
-    pub(super) fn add_answers(&mut self, met: &[MatchedLimit], answers: &[&Answer]) -> bool {
-        let both = || met.iter().zip(answers);
-        let groups: Vec<_> = both().map(|(met, answer)| group_of(&met.key, answer)).collect();
-        let key = |at: usize| groups[at].as_deref().unwrap_or(&met[at].key);
+    /// Takes one request's answer under each limit that it `matched`. Returns whether it was allowed.
+    pub(super) fn add_answers(&mut self, matched: &[MatchedLimit], answers: &[&Answer]) -> bool {
+        let both = || matched.iter().zip(answers);
+        let groups: Vec<_> =
+            both().map(|(matched, answer)| group_of(&matched.key, answer)).collect();
+        let key = |at: usize| groups[at].as_deref().unwrap_or(&matched[at].key);
         for (at, (limit, answer)) in both().enumerate() {
             self.limits[limit.place] += Count::one(answer.is_limited());
             // Limits often share a key, for which this is still one request.
-            let mut sharers =
-                (0..met.len()).filter(|other| *other == at || key(*other) == key(at)).peekable();
+            let mut sharers = (0..matched.len())
+                .filter(|other| *other == at || key(*other) == key(at))
+                .peekable();
             if sharers.peek() == Some(&at) {
                 let count = Count::one(sharers.any(|it| answers[it].is_at_fault()));
                 self.keys.update(key(at), |sum| *sum += count);

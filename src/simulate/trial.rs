@@ -1,25 +1,25 @@
-//! One plan, tried on each request in turn.
+//! One scenario, tried on each request in turn.
 
 use limiter_core::Error;
 use limiter_core::rule::Registry;
 
 use super::log::Logged;
 use super::replay::Replay;
-use super::{Plan, Tally};
+use super::{Scenario, Tally};
 use crate::check::Refusal;
 
 pub(crate) struct Trial {
-    pub(crate) plan: Plan,
+    pub(crate) scenario: Scenario,
     pub(crate) tally: Tally,
     replay: Replay,
 }
 
 impl Trial {
-    pub(super) fn new(plan: Plan, registry: &Registry) -> Result<Self, Error> {
+    pub(super) fn new(scenario: Scenario, registry: &Registry) -> Result<Self, Error> {
         Ok(Self {
-            tally: Tally::new(plan.check.limits.len()),
-            replay: Replay::new(&plan, registry)?,
-            plan,
+            tally: Tally::new(scenario.check.limits.len()),
+            replay: Replay::new(&scenario, registry)?,
+            scenario,
         })
     }
 
@@ -33,16 +33,16 @@ impl Trial {
 
     fn decide(&mut self, request: Logged) -> Result<bool, Refusal> {
         let time = self.replay.reach(request.entry.time).caller_time();
-        let (limiter, met) = (&self.replay.limiter, self.plan.check.meet(&request)?);
-        if met.is_empty() {
+        let (limiter, matched) = (&self.replay.limiter, self.scenario.check.matching(&request)?);
+        if matched.is_empty() {
             return Ok(true);
         }
-        let requests: Vec<_> = met.iter().map(|it| it.request().at(time)).collect();
+        let requests: Vec<_> = matched.iter().map(|it| it.request().at(time)).collect();
         let answers = limiter.decide_all_or_nothing(&requests)?.answers;
         let answers = answers
             .iter()
             .map(|it| it.as_ref().map_err(Error::clone))
             .collect::<Result<Vec<_>, _>>()?;
-        Ok(self.tally.add_answers(&met, &answers))
+        Ok(self.tally.add_answers(&matched, &answers))
     }
 }

@@ -14,9 +14,9 @@ const SESSION: &[(&str, i32, &str)] = &[
     ),
     ("allow alice --now 0 --cost 2", 0, "allowed: 0 of 2 left\n"),
     ("allow alice --now 0.1", 1, "denied (over_limit): 0 of 2 left, retry in 1h\n"),
-    ("refund alice --now 0", 0, "1 left, as new in 1h\n"),
+    ("refund alice --now 0", 0, "1 left, resets in 1h\n"),
     ("allow alice --now 0 --dry-run --json", 0, "\"remaining\":0"),
-    ("charge alice --now 0 --cost 9", 0, "0 left, as new in 10h\n"),
+    ("charge alice --now 0 --cost 9", 0, "0 left, resets in 10h\n"),
     ("use-strategy token-bucket capacity=20 refillPerSec=1 --keep-usage", 0, "capacity=20"),
     ("allow alice --now 0 --cost 0", 0, "10 of 20 left"),
     ("reset-key alice", 0, "reset \"alice\"\n"),
@@ -58,9 +58,9 @@ const SESSION: &[(&str, i32, &str)] = &[
     (
         "charge bo --policy m --tier pro --request-id 7 --now 0",
         0,
-        "49 left, as new in 30d 15h, tier pro\n",
+        "49 left, resets in 30d 15h, tier pro\n",
     ),
-    ("charge bo --policy m --request-id 7 --now 0", 0, "4 left, as new in 30d 15h, duplicate\n"),
+    ("charge bo --policy m --request-id 7 --now 0", 0, "4 left, resets in 30d 15h, duplicate\n"),
     (
         "allow bo --policy m --now 0 --dry-run --with-headers",
         0,
@@ -69,7 +69,7 @@ const SESSION: &[(&str, i32, &str)] = &[
     (
         "inspect bo --now 0 --tier pro",
         0,
-        "m: 1 of 50 used, 49 left, as new in 30d 15h, tier pro\n  by its tier: ",
+        "m: 1 of 50 used, 49 left, resets in 30d 15h, tier pro\n  by its tier: ",
     ),
     ("inspect bo --policy m --option anchor=2026-01-31 --json", 0, "\"anchor\":\"2026-01-31\""),
     ("inspect nobody", 0, "no policy has usage, an override or an access entry for \"nobody\"\n"),

@@ -41,11 +41,11 @@ forget_our_builds() {
         mkdir -p "$COPIES/debug"
         cp -a target/debug/{.fingerprint,build,deps} "$COPIES/debug"
     fi
-    cargo clean --quiet --target-dir "$COPIES" --package limiterd --package limiter-client
+    cargo clean --quiet --target-dir "$COPIES" --package={limiterd,limiter-client,limiter-core,limiter-store}
 }
 
 # The commits that count as released, oldest first.
-RELEASES=(85216a5)
+RELEASES=(85216a5 75fb56b)
 
 # release_source COMMIT: prints a folder that holds the source of that release.
 release_source() {

@@ -35,7 +35,7 @@ struct Verdict {
 }
 
 impl Verdict {
-    /// It first waits out any pacing delay.
+    /// Turns an answer into a response's status and headers, after waiting out any pacing delay.
     async fn new(answer: Result<Decision, Error>, on_error: OnError) -> Self {
         let refusal = match answer {
             Ok(decision) => {

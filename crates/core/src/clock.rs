@@ -2,7 +2,7 @@
 //!
 //! Time that runs backwards could bring back a window that has ended, so a small step back is ridden
 //! out. A large one means that the clock was wrong, and staying ahead would keep it wrong for good,
-//! so that is followed. [`Usage::follow_clock`](crate::step::Usage::follow_clock) mends the keys.
+//! so that is followed. [`Usage::follow_clock`](crate::step::Usage::follow_clock) moves the keys back with it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -39,7 +39,7 @@ enum TimeSource {
     System {
         started: Instant,
     },
-    /// It has no monotonic time, so the offset is all of its time.
+    /// A clock that the user gave. It has no monotonic time, so the offset is all of its time.
     Custom(Arc<dyn Clock>),
 }
 
@@ -47,7 +47,7 @@ enum TimeSource {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClockReading {
     /// How many large steps back the clock has taken.
-    pub steps_back: u32,
+    pub(crate) steps_back: u32,
     pub time: Micros,
     /// The size of the latest of them, or zero.
     pub last_step_back: Micros,
@@ -124,7 +124,7 @@ impl Timekeeper {
     }
 }
 
-pub fn log_step_back(clock: &str, by: Micros) {
+pub(crate) fn log_step_back(clock: &str, by: Micros) {
     let secs = Duration::from(by).as_secs_f64().round();
     tracing::warn!(
         "{clock} stepped back by {secs}s; following it, with the keys counted meanwhile"

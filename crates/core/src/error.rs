@@ -95,7 +95,7 @@ impl Error {
     }
 
     /// Refuses a call that has the request id of an earlier one, but not its cost.
-    pub fn same_cost(first: u64, cost: u64) -> Result<(), Self> {
+    pub(crate) fn same_cost(first: u64, cost: u64) -> Result<(), Self> {
         let problem = format_args!("was first sent with a cost of {first}, and now has {cost}");
         if first == cost { Ok(()) } else { Err(Self::invalid("request_id", problem)) }
     }

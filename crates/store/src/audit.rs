@@ -12,7 +12,7 @@ use tracing::field::display;
 pub struct Author {
     /// The caller's address, or else why the daemon itself makes the change.
     pub from: Arc<str>,
-    /// That of the caller's certificate.
+    /// The subject of the caller's certificate.
     pub subject: Option<Arc<str>>,
     pub token: Option<Fingerprint>,
 }
@@ -28,7 +28,7 @@ pub(super) struct Applied {
     pub(super) after: Catalog,
 }
 
-/// It is logged when it is dropped, if it has a suffix.
+/// A line of the audit log that is written when this is dropped, if it has been given a suffix.
 struct PendingLine<'a> {
     by: &'a Author,
     change: String,

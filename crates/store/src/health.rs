@@ -11,12 +11,12 @@ const QUIET: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(crate) struct Health {
     pub(crate) failed_writes: Faults,
-    /// Of state files that were deleted or replaced.
+    /// State files that were found deleted or replaced.
     pub(crate) repairs: Faults,
     pub(crate) store_errors: Faults,
     pub(crate) unreadable_values: Faults,
     pub(crate) overloads: Faults,
-    /// Of a config file that had to wait for the store, and was refused then.
+    /// Config files that had to wait for the store, and were refused then.
     pub(crate) refused_files: Faults,
 }
 

@@ -52,7 +52,8 @@ pub(crate) fn make_change(
     Ok(())
 }
 
-/// It takes no walk through the keys, since a reload waits for it.
+/// Counts from the totals that memory keeps, and not by a walk through the keys, since a reload waits for
+/// this.
 fn count_losses(
     limiter: &Limiter,
     before: &CatalogSnapshot,

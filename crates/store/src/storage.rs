@@ -68,7 +68,7 @@ pub trait Upkeep: Send + Sync {
 
     fn metrics(&self) -> Vec<Metric>;
 
-    /// There are none for a storage that only one daemon can use.
+    /// The other daemons, for a storage that several can share.
     fn peers(&self) -> Option<&dyn Peers>;
 }
 

@@ -7,9 +7,9 @@ use limiter_client::Request;
 use limiter_core::policy::IpRange;
 
 use super::Flags;
-use crate::cli::remote::Plan;
+use crate::cli::remote::RuleFlags;
 
-/// As many as twelve digits can tell apart.
+/// The most keys: as many as twelve digits can tell apart.
 pub(super) const MAX: u64 = 1_000_000_000_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -21,7 +21,7 @@ pub(super) enum Family {
 pub(super) struct Keys {
     addresses: Option<Family>,
     policy: String,
-    plan: Plan,
+    rule_flags: RuleFlags,
     /// The first id, and how many there have been.
     ids: Option<([u8; 36], Cell<u64>)>,
     count: u64,
@@ -40,7 +40,7 @@ impl Keys {
         Self {
             addresses: flags.addresses,
             policy,
-            plan: flags.plan.clone(),
+            rule_flags: flags.rule_flags.clone(),
             ids: flags.request_ids.then(|| (first_id(), Cell::default())),
             count: flags.keys,
             skew: flags.skew,
@@ -61,7 +61,7 @@ impl Keys {
     }
 
     fn request(&self, key: String) -> Request {
-        let request = self.plan.request(&self.policy, key);
+        let request = self.rule_flags.request(&self.policy, key);
         match &self.ids {
             Some((id, count)) => request.request_id(numbered(*id, count.replace(count.get() + 1))),
             None => request,

@@ -14,7 +14,7 @@ use lanes::Run;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::period;
-use super::remote::{Plan, Remote};
+use super::remote::{Remote, RuleFlags};
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
@@ -56,7 +56,7 @@ pub(super) struct Flags {
     #[arg(long)]
     request_ids: bool,
     #[command(flatten)]
-    plan: Plan,
+    rule_flags: RuleFlags,
     #[command(flatten)]
     remote: Remote,
 }

@@ -23,8 +23,8 @@ const WATCHDOG: &str = r#"read -r target && { read -r _ || kill -s KILL -- "$tar
 pub(super) struct Child {
     process: tokio::process::Child,
     pid: Pid,
-    /// It has one so that a signal reaches all that it starts. But on a terminal it stays in ours, since
-    /// only the foreground group may read from that.
+    /// A process group of its own lets a signal reach all that it starts. But on a terminal it stays in ours,
+    /// since only the foreground group may read from that.
     has_own_group: bool,
     signals: Vec<(Signal, unix::Signal)>,
     watchdog: PipeWriter,
@@ -86,7 +86,7 @@ impl Child {
         self.wait().await.map(drop)
     }
 
-    /// It fails only if there is nothing left to signal.
+    /// Signals the child. That fails only if there is nothing left to signal.
     fn send(&self, signal: Signal) {
         _ = if self.has_own_group {
             kill_process_group(self.pid, signal)

@@ -11,7 +11,7 @@ use child::Child;
 use limiter_client::{Client, Decision, Error, Lease, Request};
 use tokio::time::{Instant, sleep};
 
-use super::remote::{Plan, Remote, hidden};
+use super::remote::{Remote, RuleFlags, hidden};
 use super::{EXIT_DENIED, allow, period};
 
 /// A place is mostly freed by a release, which comes at no time that the daemon can foretell.
@@ -35,7 +35,7 @@ pub(super) struct Run {
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = period)]
     kill_after: Duration,
     #[command(flatten)]
-    plan: Plan,
+    rule_flags: RuleFlags,
     #[command(flatten)]
     remote: Remote,
 }
@@ -43,7 +43,7 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.remote.builder()?.retry().connect().await?;
-        let request = self.plan.request(self.remote.policy(), &self.key).cost(self.cost);
+        let request = self.rule_flags.request(self.remote.policy(), &self.key).cost(self.cost);
         let lease = match self.wait_for_lease(&client, request).await? {
             Ok(lease) => lease,
             Err(denial) => {

@@ -30,7 +30,7 @@ pub(super) struct ConfigLoader {
     pub(super) store: Store,
     pub(super) checks: Arc<Checks>,
     pub(super) runtime: Handle,
-    /// That of the policies which this daemon last loaded.
+    /// The digest of the policies that this daemon last loaded.
     pub(super) loaded: Mutex<Digest>,
     /// A file that was read and could not be put in force.
     pub(super) refused: Mutex<Option<Refused>>,

@@ -45,7 +45,7 @@ pub(super) fn page(outcome: &Outcome, logs: &[String], top: usize) -> anyhow::Re
                     h2 { "Keys that each " (curve.name) " would deny" }
                     p.source {
                         "Of " (tables::counted(curve.keys, "key")) ", with this as their only limit." br;
-                        (tables::limit(&outcome.trial.plan, curve.place))
+                        (tables::limit(&outcome.trial.scenario, curve.place))
                     }
                     div.beside {
                         figure { (PreEscaped(charts::curve(curve, outcome.suggestion.as_ref())?)) }

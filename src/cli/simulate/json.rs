@@ -26,9 +26,9 @@ pub(super) fn report(outcome: &Outcome, top: usize) -> Value {
     report
 }
 
-fn about(Trial { plan, tally, .. }: &Trial, top: usize) -> Value {
+fn about(Trial { scenario, tally, .. }: &Trial, top: usize) -> Value {
     let limits = tally.limits.iter().enumerate().map(|(place, it)| {
-        json!({ "limit": tables::limit(plan, place), "requests": it.requests, "denied": it.denied })
+        json!({ "limit": tables::limit(scenario, place), "requests": it.requests, "denied": it.denied })
     });
     let keys = tally
         .most_denied(top)

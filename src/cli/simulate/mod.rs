@@ -4,7 +4,7 @@ mod charts;
 mod html;
 mod json;
 mod notes;
-mod plans;
+mod scenarios;
 mod tables;
 mod text;
 
@@ -29,7 +29,7 @@ pub(super) struct Simulate {
     #[arg(value_name = "LOG")]
     files: Vec<PathBuf>,
     #[command(flatten, next_help_heading = "Limits")]
-    limits: plans::Limits,
+    limits: scenarios::Limits,
     /// How the lines are written
     #[arg(long, value_enum, ignore_case = true, default_value_t = FormatName::Combined, help_heading = "Logs")]
     format: FormatName,

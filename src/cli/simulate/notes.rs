@@ -50,11 +50,15 @@ pub(super) fn notes(outcome: &Outcome) -> Vec<String> {
         remarks.absent.iter().map(|part| format!("No line has {part}, which the limits read.")),
     );
     for trial in outcome.trials() {
-        let name =
-            outcome.compared.as_ref().map(|_| format!("{}: ", trial.plan.name)).unwrap_or_default();
+        let name = outcome
+            .compared
+            .as_ref()
+            .map(|_| format!("{}: ", trial.scenario.name))
+            .unwrap_or_default();
         notes.extend(about(trial).map(|note| format!("{name}{note}")));
     }
-    let tried = outcome.trials().flat_map(|it| it.plan.limits()).map(|(_, file)| &file.policy.rule);
+    let tried =
+        outcome.trials().flat_map(|it| it.scenario.limits()).map(|(_, file)| &file.policy.rule);
     let mut rules = tried.chain(outcome.suggestion.iter().map(|it| &it.rule));
     if let Some(rule) = rules.find(|rule| remarks.has_whole_seconds && feels_fractions(rule)) {
         notes.push(format!(
@@ -66,7 +70,7 @@ pub(super) fn notes(outcome: &Outcome) -> Vec<String> {
     notes
 }
 
-fn about(Trial { plan, tally, .. }: &Trial) -> impl Iterator<Item = String> {
+fn about(Trial { scenario, tally, .. }: &Trial) -> impl Iterator<Item = String> {
     let refusals = tally.refusals.iter().map(|(refusal, count)| {
         let cause = match refusal {
             Refusal::MissingValue => "a value that the key needs is missing",
@@ -78,7 +82,7 @@ fn about(Trial { plan, tally, .. }: &Trial) -> impl Iterator<Item = String> {
             counted(*count, "request")
         )
     });
-    let shadows = plan.limits().zip(&tally.limits).filter(|((_, file), _)| file.policy.shadow);
+    let shadows = scenario.limits().zip(&tally.limits).filter(|((_, file), _)| file.policy.shadow);
     let shadows = shadows.map(|((limit, _), count)| {
         format!(
             "Policy {} is in shadow, so the totals allow the {} that it would deny.",

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use limiter_core::strategy::Micros;
 
 use crate::cli::wait::Wait;
-use crate::simulate::{Curve, Outcome, Plan, Tally, Trial};
+use crate::simulate::{Curve, Outcome, Scenario, Tally, Trial};
 
 const TIMELINE_ROWS: u64 = 24;
 const BAR_WIDTH: u64 = 40;
@@ -33,7 +33,7 @@ pub(super) fn totals(outcome: &Outcome) -> Table {
         .compared
         .iter()
         .flat_map(|_| outcome.trials())
-        .flat_map(|it| [it.plan.name.clone(), String::new()]);
+        .flat_map(|it| [it.scenario.name.clone(), String::new()]);
     Table {
         title: "Totals".into(),
         headings: outcome.compared.iter().map(|_| String::new()).chain(names).collect(),
@@ -49,8 +49,9 @@ pub(super) fn totals(outcome: &Outcome) -> Table {
 
 pub(super) fn limits(outcome: &Outcome, trial: &Trial) -> Table {
     let rows = trial.tally.limits.iter().enumerate();
-    let rows = rows
-        .map(|(place, it)| vec![number(it.denied), number(it.requests), limit(&trial.plan, place)]);
+    let rows = rows.map(|(place, it)| {
+        vec![number(it.denied), number(it.requests), limit(&trial.scenario, place)]
+    });
     counts(title("Limits", outcome, trial), ["denied", "requests", "limit"], rows)
 }
 
@@ -75,10 +76,10 @@ pub(super) fn contrasts(Outcome { trial, compared, .. }: &Outcome, top: usize) -
         only_under(0),
         only_under(1)
     );
-    Some(counts(title, [&trial.plan.name, &other.plan.name, "key"], rows))
+    Some(counts(title, [&trial.scenario.name, &other.scenario.name, "key"], rows))
 }
 
-/// Its bars are those of the first plan, with `#` for what that denied.
+/// Requests over time. The bars are for the first scenario, with `#` for what that denied.
 pub(super) fn timeline(outcome: &Outcome) -> Table {
     let (main, compared) =
         (outcome.trial.tally.timeline.within(TIMELINE_ROWS), outcome.compared.as_ref());
@@ -94,7 +95,7 @@ pub(super) fn timeline(outcome: &Outcome) -> Table {
         [time(start)].into_iter().chain(counts.map(number)).chain([bar]).collect()
     });
     let denied =
-        outcome.trials().map(|it| if compared.is_some() { &*it.plan.name } else { "denied" });
+        outcome.trials().map(|it| if compared.is_some() { &*it.scenario.name } else { "denied" });
     let headings = ["from", "requests"].into_iter().chain(denied).map(String::from).collect_vec();
     let title = format!("Each {}, with # for denied", Wait(main.width().into()));
     Table { title, numbers: 1..headings.len(), headings, rows: rows.collect() }
@@ -121,14 +122,15 @@ fn counts(title: String, headings: [&str; 3], rows: impl Iterator<Item = Vec<Str
 
 pub(super) fn title(subject: &str, outcome: &Outcome, trial: &Trial) -> String {
     match outcome.compared {
-        Some(_) => format!("{subject} under {}", trial.plan.name),
+        Some(_) => format!("{subject} under {}", trial.scenario.name),
         None => subject.into(),
     }
 }
 
-/// The limit at this `place` in the plan's check, and its policy.
-pub(super) fn limit(plan: &Plan, place: usize) -> String {
-    plan.limits()
+/// The limit at this `place` in the scenario's check, and its policy.
+pub(super) fn limit(scenario: &Scenario, place: usize) -> String {
+    scenario
+        .limits()
         .nth(place)
         .map(|(limit, file)| format!("{limit}, {}", file.policy))
         .unwrap_or_default()
@@ -142,7 +144,7 @@ pub(super) fn counted(count: u64, thing: &str) -> String {
     format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// It never rounds to none or to all.
+/// A percentage that never rounds to none or to all.
 pub(super) fn share(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole as f64 {
         _ if part == 0 => "0%".into(),
@@ -157,7 +159,7 @@ pub(super) fn time(time: Micros) -> String {
     time_as("%Y-%m-%d %H:%M:%S", time)
 }
 
-/// In UTC.
+/// The `time` in UTC, in this `format`.
 pub(super) fn time_as(format: &str, time: Micros) -> String {
     Timestamp::from_microsecond(time.get() as i64)
         .map(|it| it.strftime(format).to_string())

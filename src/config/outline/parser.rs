@@ -11,7 +11,7 @@ use super::{Content, Fault, Node, Origin, Outline, ROOT, fault};
 
 /// Room for a million overrides with a dozen numbers each.
 const MAX_NAMES: usize = 16_000_000;
-/// Of inline tables within each other, which are read by recursion.
+/// How deep inline tables may nest, since they are read by recursion.
 const MAX_DEPTH: usize = 16;
 /// TOML forbids this, though the `toml` crate lets some of it pass.
 pub(super) const INTO_LIST: &str = "a dotted name cannot add to a list of tables";

@@ -20,7 +20,7 @@ pub(super) struct RuleFile {
     pub(super) domain: Domain,
 }
 
-struct Reader<'a> {
+struct DescriptorReader<'a> {
     file: &'a Arc<Path>,
     limits: LimitReader<'a>,
 }
@@ -44,7 +44,7 @@ pub(super) fn read(
         return Err(fields.fault("domain", NO_DOMAIN));
     }
     let mut domain = Domain::new(&name, calendar_months);
-    let reader = Reader { file, limits: LimitReader { domain: &domain, registry } };
+    let reader = DescriptorReader { file, limits: LimitReader { domain: &domain, registry } };
     domain.root = reader.level(&fields, domain.id)?;
     Ok(RuleFile { name, line: fields.line_of("domain"), domain })
 }
@@ -58,7 +58,7 @@ pub(super) fn check_is_new(node: &Node, level: &Level) -> Result<(), Note> {
     })
 }
 
-impl Reader<'_> {
+impl DescriptorReader<'_> {
     /// The `descriptors` of a file or of a descriptor.
     fn level(&self, parent: &Fields, parent_id: Id) -> Result<Level, Note> {
         let mut level = Level::default();

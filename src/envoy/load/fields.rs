@@ -8,7 +8,7 @@ use super::{Note, Notes};
 use crate::envoy::shown::quoted;
 
 /// A kind of map in the file.
-pub(super) struct Place {
+pub(super) struct MapKind {
     noun: &'static str,
     /// The original accepts each of its names in any map, and ignores one that is out of place.
     names: &'static [&'static str],
@@ -16,10 +16,10 @@ pub(super) struct Place {
     added: &'static [&'static str],
 }
 
-pub(super) const FILE: Place =
-    Place { noun: "the top of the file", names: &["domain", "descriptors"], added: &[] };
+pub(super) const FILE: MapKind =
+    MapKind { noun: "the top of the file", names: &["domain", "descriptors"], added: &[] };
 
-pub(super) const DESCRIPTOR: Place = Place {
+pub(super) const DESCRIPTOR: MapKind = MapKind {
     noun: "a descriptor",
     names: &[
         "key",
@@ -36,16 +36,16 @@ pub(super) const DESCRIPTOR: Place = Place {
     added: &["rate_limits"],
 };
 
-pub(super) const LIMIT: Place = Place {
+pub(super) const LIMIT: MapKind = MapKind {
     noun: "a rate_limit",
     names: &["unit", "requests_per_unit", "unlimited", "name", "replaces"],
     added: &["strategy", "config", "count_denied"],
 };
 
-pub(super) const REPLACED: Place =
-    Place { noun: "an entry of replaces", names: &["name"], added: &[] };
+pub(super) const REPLACED: MapKind =
+    MapKind { noun: "an entry of replaces", names: &["name"], added: &[] };
 
-const PLACES: [Place; 3] = [FILE, DESCRIPTOR, LIMIT];
+const PLACES: [MapKind; 3] = [FILE, DESCRIPTOR, LIMIT];
 
 /// The fields that belong in a map, in order. Where a name comes twice, the later one counts.
 pub(super) struct Fields<'a> {
@@ -55,7 +55,7 @@ pub(super) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub(super) fn read(map: &'a Item, place: &Place, notes: &'a Notes) -> Result<Self, Note> {
+    pub(super) fn read(map: &'a Item, place: &MapKind, notes: &'a Notes) -> Result<Self, Note> {
         let Value::Map(all) = &map.value else {
             return Err(
                 map.is_not(place.noun, &format!("a map, such as `{}: ...`", place.names[0]))
@@ -147,7 +147,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl Place {
+impl MapKind {
     /// The name, if it belongs here. It is `None` for one that the original would ignore here.
     fn admit(&self, item: &Item, notes: &Notes) -> Result<Option<&'static str>, Note> {
         let scalar = item.scalar().ok_or_else(|| item.is_not("a name", "text"))?;
@@ -155,7 +155,7 @@ impl Place {
         if let Some(name) = here.clone().find(|name| *name == given) {
             return Ok(Some(name));
         }
-        let misplaced = |home: &Place| {
+        let misplaced = |home: &MapKind| {
             let (name, home, here) = (quoted(&scalar.text), home.noun, self.noun);
             format!("{name} belongs in {home}, not in {here}")
         };

@@ -29,7 +29,7 @@ pub(super) struct Item {
 pub(super) enum Value {
     Scalar(Scalar),
     List(Rc<[Item]>),
-    /// In the order in which the original applies them. A name may come more than once.
+    /// A map's fields, in the order in which the original applies them. A name may come more than once.
     Map(Rc<[Field]>),
 }
 
@@ -55,7 +55,7 @@ struct Size {
     depth: usize,
 }
 
-struct Reader<'a> {
+struct EventReader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, (Value, Size)>,
     aliased_bytes: usize,
@@ -80,7 +80,8 @@ fn with_spaced_comments(text: &str) -> Option<String> {
 }
 
 fn parse_as_it_is(text: &str) -> Result<Document, Note> {
-    let mut reader = Reader { parser: parser(text), anchors: HashMap::default(), aliased_bytes: 0 };
+    let mut reader =
+        EventReader { parser: parser(text), anchors: HashMap::default(), aliased_bytes: 0 };
     let root = reader.next_document()?;
     // The original stops reading here, so not even a fault in the rest may refuse the file.
     let rest = reader.next_document().map(|item| item.map(|it| it.line));
@@ -117,7 +118,7 @@ fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
     Parser::new_from_str_with_options(text, options)
 }
 
-impl Reader<'_> {
+impl EventReader<'_> {
     /// The next document that is not empty.
     fn next_document(&mut self) -> Result<Option<Item>, Note> {
         while let Some(next) = self.parser.peek() {

@@ -65,8 +65,9 @@ pub(super) async fn answer(router: &Router, peer: &str, head: &Parts) -> Respons
     }
     let name = head.uri.path().strip_prefix(PATH).unwrap_or_default();
     let name = percent_decode_str(name).decode_utf8_lossy();
-    let visit = Forwarded { headers: &head.headers, peer };
-    let Some((outcome, deny_status)) = server.checks.decide(&name, &router.service, &visit).await
+    let forwarded = Forwarded { headers: &head.headers, peer };
+    let Some((outcome, deny_status)) =
+        server.checks.decide(&name, &router.service, &forwarded).await
     else {
         return plain(
             StatusCode::NOT_FOUND,

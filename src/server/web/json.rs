@@ -31,7 +31,7 @@ pub(super) fn from_proto(schema: MessageDescriptor, encoded: Bytes) -> Result<Ve
     convert().map_err(|error| Status::internal(error.to_string()))
 }
 
-/// Those that are outside strings.
+/// Counts the commas that are outside strings.
 fn commas(json: &[u8]) -> usize {
     let (mut bytes, mut is_text, mut count) = (json.iter(), false, 0);
     while let Some(byte) = bytes.next() {

@@ -47,7 +47,7 @@ pub(in crate::server) fn frame_encoded(message: &[u8]) -> Bytes {
     framed.into()
 }
 
-/// It has room for the message to follow.
+/// A message's prefix, in a buffer with room for the message to follow.
 fn prefix(length: usize) -> Vec<u8> {
     let mut framed = Vec::with_capacity(PREFIX_BYTES + length);
     framed.put_u8(0);

@@ -10,7 +10,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 use super::{Field, Found, Line, Parser, Unreadable};
 use crate::check::Part;
 
-/// In the order of their fields.
+/// The headers that a line has, in the order of their fields.
 const HEADERS: [&str; 3] = ["referer", "user-agent", "x-forwarded-for"];
 
 /// The slot of each field that is wanted.
@@ -19,7 +19,7 @@ pub(super) struct Combined {
     ip: Option<usize>,
     host: Option<usize>,
     request: Option<usize>,
-    /// As far as the last that is wanted.
+    /// The slot for each of those headers, as far as the last that is wanted.
     headers: Vec<Option<usize>>,
 }
 

@@ -109,11 +109,11 @@ impl<'de> Visitor<'de> for &mut Walk<'_> {
     }
 
     fn visit_u64<E: serde::de::Error>(self, number: u64) -> Result<(), E> {
-        self.visit_str(itoa::Buffer::new().format(number))
+        self.visit_str(&number.to_string())
     }
 
     fn visit_i64<E: serde::de::Error>(self, number: i64) -> Result<(), E> {
-        self.visit_str(itoa::Buffer::new().format(number))
+        self.visit_str(&number.to_string())
     }
 
     fn visit_f64<E: serde::de::Error>(self, number: f64) -> Result<(), E> {

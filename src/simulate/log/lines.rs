@@ -27,7 +27,7 @@ const FOREIGN: [(&[u8], &str); 6] = [
 
 #[derive(Clone, Copy)]
 pub(super) struct Line<'a> {
-    /// It is not blank, and has no line break.
+    /// The line, which is not blank and has no line break.
     pub(super) text: &'a [u8],
     /// The same and what follows it, as far as a line could reach.
     pub(super) onward: &'a [u8],
@@ -59,7 +59,7 @@ impl Lines {
         Ok(Self { input: Some(input), fault: None, buffer, latest: 0, next: 0, number: 0 })
     }
 
-    /// That of the latest line, from 1.
+    /// The number of the latest line, from 1.
     pub(super) fn number(&self) -> u64 {
         self.number
     }

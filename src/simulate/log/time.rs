@@ -10,7 +10,8 @@ const COMMON: &str = "%d/%b/%Y:%H:%M:%S %z";
 const COMMON_LENGTH: usize = 26;
 const SECONDS_AT: usize = 18;
 
-/// It remembers the latest minute in the common format, since most lines share it with the one before.
+/// Parses times. It remembers the latest minute in the common format, since most lines share it with the one
+/// before.
 #[derive(Default)]
 pub(super) struct Times {
     minute: Option<([u8; COMMON_LENGTH], Micros)>,

@@ -64,7 +64,7 @@ pub(super) async fn a_running_period_keeps_its_end(store: &Deployment) {
     let late = fleet.next().refund(on("02-21"), Some(unix("2026-01-22T00:00Z"))).await.unwrap();
     assert_eq!(late.remaining, Some(9));
     let rpc = fleet.next();
-    rpc.retune("", "calendar-window limit=20 period=month timeZone=Europe/Paris").await;
+    rpc.change_numbers("", "calendar-window limit=20 period=month timeZone=Europe/Paris").await;
     let seen = rpc.get_key(on("02-22")).await;
     assert_eq!((seen.used(), seen.remaining(), seen.reset_after_sec), (1, 19, 86_400.0));
     let yearly = rpc.try_switch("", "calendar-window limit=20 period=year", true).await;

@@ -92,9 +92,8 @@ pub(super) async fn tries_and_blocks_follow_their_timelines(store: &Deployment) 
     for (key, in_batch) in [("alone", false), ("in a batch", true)] {
         let a_try = |now| ask("login", key).at(now).costing(2);
         let wait = async |a_try: AllowRequest| {
-let other = AllowRequest { key: "other".into(), ..a_try.clone().costing(0) };
-            let answers =
-                fleet.next().batch(&[a_try, other], in_batch).await;
+            let other = AllowRequest { key: "other".into(), ..a_try.clone().costing(0) };
+            let answers = fleet.next().batch(&[a_try, other], in_batch).await;
             answers.responses[0].retry_after_sec
         };
         assert_eq!([wait(a_try(0.0)).await, wait(a_try(1.0)).await], [None; 2]);
@@ -113,7 +112,7 @@ let other = AllowRequest { key: "other".into(), ..a_try.clone().costing(0) };
     );
 
     // A running block keeps its end, and a default maximum never cuts a first block short.
-    rpc.retune("short", "lockout limit=9 windowSec=1 blockSec=1").await;
+    rpc.change_numbers("short", "lockout limit=9 windowSec=1 blockSec=1").await;
     assert_eq!(rpc.allow(ask("short", "resent").at(4.0)).await.retry_after_sec, Some(6.0));
     let strict = ask("login", "key").in_tier("strict").costing(5);
     assert_eq!(rpc.allow(strict.clone()).await.available_after_sec, Some(172_800.0));

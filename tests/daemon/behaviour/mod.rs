@@ -51,7 +51,7 @@ suite! {
         streams_answer_in_order;
     batches: a_denied_batch_spends_nothing, bad_items_deny_their_batch, shadow_items_follow_the_batch,
         the_largest_batches_overlap_safely;
-    policies: retuning_keeps_usage, a_reload_keeps_usage, overrides_come_and_go,
+    policies: new_numbers_keep_usage, a_reload_keeps_usage, overrides_come_and_go,
         policies_are_listed_in_pages;
     races: one_key_admits_exactly_its_limit, nobody_sees_the_old_strategy_after_the_new,
         opposed_batches_lose_no_budget, a_reload_appears_whole;

@@ -2,21 +2,21 @@ use tonic::Code;
 
 use crate::support::*;
 
-pub(super) async fn retuning_keeps_usage(store: &Deployment) {
+pub(super) async fn new_numbers_keep_usage(store: &Deployment) {
     let daemon = store.daemon(&[]);
     let (rpc, key) = (daemon.rpc(), |at| ask("", "key").at(at));
     for rule in HUNDREDS {
         rpc.switch("", &rule.replace("=100 ", "=200 ")).await;
         rpc.allow(key(0.0).costing(150)).await;
         for (limit, left) in [("=100 ", 0), ("=300 ", 150)] {
-            rpc.retune("", &rule.replace("=100 ", limit)).await;
+            rpc.change_numbers("", &rule.replace("=100 ", limit)).await;
             assert_eq!(rpc.left(key(0.0)).await, left, "{rule}");
         }
     }
 
     rpc.switch("", "token-bucket capacity=10 refillPerSec=1").await;
     rpc.allow(key(0.0).costing(10)).await;
-    rpc.retune("", "token-bucket capacity=10 refillPerSec=0.25").await;
+    rpc.change_numbers("", "token-bucket capacity=10 refillPerSec=0.25").await;
     assert_eq!([rpc.left(key(9.999999)).await, rpc.left(key(10.0)).await], [2, 10]);
     assert_eq!(rpc.allow(key(1.0).costing(5)).await.retry_after_sec, Some(9.0));
 

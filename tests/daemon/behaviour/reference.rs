@@ -49,7 +49,7 @@ fn search(holds: impl Fn(i128) -> bool) -> i128 {
     low
 }
 
-/// Up to what a bucket at `rate` can hold. This changes a level only after a retuning.
+/// Up to what a bucket at `rate` can hold. This changes a level only after a change of rate.
 fn round_up(level: Fraction, rate: Fraction) -> Fraction {
     let units = rate.denom() * SECOND;
     (level * units).ceil() / units

@@ -86,7 +86,7 @@ pub(super) async fn headers_tell_when_to_come_back(store: &Deployment) {
         assert!(batch.responses.iter().all(|it| it.headers.is_empty()));
         lines(batch.headers)
     };
-    // The bucket is as new in 1,000 s, but its next token comes in 1.
+    // The bucket resets in 1,000 s, but its next token comes in 1.
     assert_eq!(
         one(item("burst", "a", 1000)).await,
         "ratelimit: \"burst\";r=0;t=1\nratelimit-policy: \"burst\";q=1000;w=1000\n\

@@ -64,7 +64,7 @@ pub(super) async fn tiers_follow_their_policy(store: &Deployment) {
     assert_refused(rpc.set_tier("api", "pro capacity=50").await, Code::NotFound, "unknown policy");
     rpc.switch("api", "token-bucket capacity=5 refillPerSec=1").await;
     rpc.set_tier("api", "pro capacity=50").await.unwrap();
-    rpc.retune("api", "token-bucket capacity=5 refillPerSec=10").await;
+    rpc.change_numbers("api", "token-bucket capacity=5 refillPerSec=10").await;
     let has = async |rpc: &Rpc, limit: u64, window: f64| {
         let answer = rpc.stub().allow(pro().costing(0)).await;
         answer.is_ok_and(|it| (it.get_ref().limit, it.get_ref().window_sec) == (limit, window))

@@ -36,7 +36,7 @@ async fn a_newcomer_that_reaches_an_empty_store_first_erases_nothing() {
     let rpc = older.rpc();
     rpc.switch("by-rpc", HUNDREDS[0]).await;
     rpc.set_override("api", "vip", " limit=50 windowSec=60").await.unwrap();
-    rpc.retune("changed", "fixed-window limit=7 windowSec=60").await;
+    rpc.change_numbers("changed", "fixed-window limit=7 windowSec=60").await;
     rpc.delete("deleted").await.unwrap();
     rpc.set_access("block * mallory", None).await.unwrap();
 

@@ -93,7 +93,7 @@ async fn changes_reach_the_other_daemons_even_after_a_dropped_connection() {
 
     // Enough to have the list of edits compacted under the other daemon.
     for limit in 1..=1100 {
-        first.retune("other", &format!("fixed-window limit={limit} windowSec=1")).await;
+        first.change_numbers("other", &format!("fixed-window limit={limit} windowSec=1")).await;
     }
     within_a_second("it reached the other", async || {
         second.limit("other", "key").await == Some(1100)

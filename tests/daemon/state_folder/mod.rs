@@ -217,7 +217,7 @@ async fn the_journal_does_not_grow_with_the_changes() {
     let mut daemon = Daemon::start(&flags);
     let rpc = daemon.rpc();
     for limit in 1..=1100 {
-        rpc.retune("", &format!("token-bucket capacity={limit} refillPerSec=1")).await;
+        rpc.change_numbers("", &format!("token-bucket capacity={limit} refillPerSec=1")).await;
     }
     daemon.process.kill();
     assert!(fs::metadata(scratch.path("state/policies")).unwrap().len() < 20_000);

@@ -145,7 +145,7 @@ impl Rpc {
         assert_eq!(self.try_switch(policy, text, false).await.unwrap().switched, Some(true));
     }
 
-    pub(crate) async fn retune(&self, policy: &str, text: &str) {
+    pub(crate) async fn change_numbers(&self, policy: &str, text: &str) {
         assert_eq!(self.try_switch(policy, text, true).await.unwrap().switched, Some(true));
     }
 

@@ -94,7 +94,8 @@ impl Memory {
 }
 
 impl<'a> Item<'a> {
-    /// It fails only for a call that has waited on a store while its policy started fresh or went.
+    /// Finds the call's key space. That fails only if the policy started fresh or went while the call waited
+    /// on a store.
     fn new(call: &'a Prepared, spaces: &'a SpacesByPolicy) -> Result<Self, Error> {
         let space = spaces.get(&call.policy.name).filter(|it| it.label == call.policy.own_label());
         let changed = || {

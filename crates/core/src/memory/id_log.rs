@@ -53,7 +53,8 @@ struct Chunk {
 pub(super) type LogCursor = (u32, usize);
 
 impl SavedId {
-    /// One that ends too far ahead to be true was made before the clock stepped back a long way.
+    /// Whether the id is still remembered. An end that is too far ahead to be true dates from before the
+    /// clock stepped back.
     fn is_live(&self, now: Micros) -> bool {
         now < self.forget_at && self.forget_at - now <= MAX_ID_TTL + MAX_ID_TTL
     }

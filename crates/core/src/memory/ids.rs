@@ -23,7 +23,7 @@ pub(super) struct Ids {
     shards: Vec<Mutex<IdLog>>,
     /// The stamp of each shard's oldest chunk, so that finding the oldest of all takes no lock.
     oldest: [AtomicU64; SHARDS],
-    /// It rises with each new chunk, and so orders ids by age even while the clock stands still.
+    /// A counter that rises with each new chunk, and so orders ids by age even while the clock stands still.
     stamp: AtomicU64,
     bytes: AtomicUsize,
     dropped_early: AtomicU64,

@@ -22,7 +22,8 @@ pub use ids::IdCursor;
 use ids::Ids;
 pub use pacer::Pacer;
 use parking_lot::RwLock;
-pub use saving::{KeyCursor, SavedKey, SavedKeys};
+pub(crate) use saving::SavedKeys;
+pub use saving::{KeyCursor, SavedKey};
 use shard::{SHARDS, Shard};
 use smol_str::SmolStr;
 
@@ -42,7 +43,7 @@ pub struct Memory {
     allow_when_full: bool,
     /// Where each policy's keys are.
     spaces_by_policy: RwLock<SpacesByPolicy>,
-    /// Those key spaces by number, and the retired ones that still have keys.
+    /// Every key space by its number, with the retired ones that still have keys.
     spaces: RwLock<Spaces>,
     /// A bit for each group in which a space with keys has been retired, until a sweep takes note.
     groups_with_dead_keys: AtomicU32,
@@ -67,7 +68,7 @@ impl Memory {
     }
 
     /// The bytes that keys, their usage and request ids take.
-    pub fn bytes_used(&self) -> usize {
+    pub(crate) fn bytes_used(&self) -> usize {
         self.budget.used() + self.id_bytes()
     }
 

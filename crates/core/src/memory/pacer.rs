@@ -12,7 +12,7 @@ const LONGEST_WORK: Duration = Duration::from_millis(4);
 #[derive(Default)]
 pub struct Pacer {
     since_pause: usize,
-    /// For work that must keep up: it does not pause before this.
+    /// The time before which work that must keep up does not pause.
     busy_until: Option<Instant>,
 }
 

@@ -29,7 +29,7 @@ pub struct SavedKey {
     /// See [`CatalogEntry::usage_label`].
     pub label: Generation,
     pub key: String,
-    /// There is none for a key that has become new.
+    /// The key's usage, or nothing if it has been reset.
     pub usage: Option<StoredUsage>,
 }
 

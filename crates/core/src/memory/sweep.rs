@@ -36,7 +36,7 @@ impl Memory {
     }
 
     /// Frees at once the keys that a change has started fresh, for a limiter that may never be swept.
-    pub fn free_retired_keys(&self) {
+    pub(crate) fn free_retired_keys(&self) {
         if self.spaces.write().recycle() {
             self.sweep_at_once();
         }

@@ -26,7 +26,7 @@ pub(crate) struct Transition {
 pub(super) struct KeyMove {
     key: SmolStr,
     from: Arc<KeySpace>,
-    /// With none, the key starts fresh.
+    /// The key space that the key moves to. With none, the key starts fresh.
     to: Option<Arc<KeySpace>>,
 }
 

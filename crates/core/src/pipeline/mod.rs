@@ -66,7 +66,7 @@ pub struct InFlight {
 struct Item {
     route: Route,
     labels: Labels,
-    /// Only an inspection has this.
+    /// What an inspection reports besides the usage. No other request has this.
     subject: Option<Box<Subject>>,
 }
 

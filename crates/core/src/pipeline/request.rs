@@ -10,7 +10,7 @@ use crate::strategy::{LeaseId, Micros, TimeError};
 use crate::text::Quoted;
 
 pub const MAX_KEY_BYTES: usize = 1024;
-/// Of a policy or a tier.
+/// The longest name of a policy or a tier.
 const MAX_NAME_BYTES: usize = 128;
 const MAX_ID_BYTES: usize = 128;
 

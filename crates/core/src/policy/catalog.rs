@@ -127,7 +127,7 @@ impl CatalogEntry {
     }
 
     /// Whether its keys start fresh when it becomes `next`, but for the [exceptions](Self::exceptions).
-    pub fn starts_fresh_as(&self, next: &Self) -> bool {
+    pub(crate) fn starts_fresh_as(&self, next: &Self) -> bool {
         self.own_label() != next.own_label()
     }
 
@@ -178,8 +178,8 @@ impl Catalog {
         self.to_backup().chain(file).chain([Edit::FileHistory(self.file_history.clone())])
     }
 
-    /// Those of them that a backup holds. What the config file last said is left out, since it is the
-    /// target's own that tells what the target's next file changes.
+    /// The edits that a backup holds. What the config file last said is left out, since it is the target's
+    /// own that tells what the target's next file changes.
     pub fn to_backup(&self) -> impl Iterator<Item = Edit> {
         let policies = self.policies.iter().flat_map(|(name, entry)| {
             let own = Edit::Policy { name: name.clone(), to: Some(entry.record.clone()) };

@@ -18,7 +18,7 @@ pub struct Difference<'a> {
     pub policy: &'a str,
     /// `policy`, `tier`, `override`, `access` or `check`.
     pub kind: &'a str,
-    /// That of the tier, the key or the check.
+    /// The name of the tier or the check, or the key.
     pub name: &'a str,
     pub before: Option<&'a dyn Display>,
     pub after: Option<&'a dyn Display>,
@@ -36,7 +36,7 @@ pub enum Fate {
 pub struct Loss {
     pub policy: SmolStr,
     pub fate: Fate,
-    /// There is no number if they were not counted.
+    /// How many keys lose their usage, if they were counted.
     pub keys: Option<u64>,
 }
 

@@ -23,7 +23,7 @@ pub struct Prefixes {
 pub(crate) struct Located<'a> {
     /// What its usage and its override go by: its address's group, or else the key itself.
     pub(crate) group: Cow<'a, str>,
-    /// Its whole address, or the group that it names.
+    /// The key's whole address, or the group that it names.
     pub(crate) address: Option<IpRange>,
     /// The length of its group's prefix, if the key is not that group's name already.
     pub(crate) group_prefix: Option<u8>,
@@ -48,7 +48,7 @@ impl KeyType {
         if self.0.is_some() { "ip" } else { "text" }
     }
 
-    /// There are none for text.
+    /// The lengths by which addresses are grouped. Text keys have none.
     pub fn prefixes(self) -> Option<Prefixes> {
         self.0
     }

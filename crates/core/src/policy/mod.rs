@@ -16,7 +16,8 @@ mod tier;
 
 use std::sync::Arc;
 
-pub use access::{Access, AccessEntry, AccessMatch, AccessRule, EVERY_POLICY, MAX_ACCESS_ENTRIES};
+pub(crate) use access::AccessMatch;
+pub use access::{Access, AccessEntry, AccessRule, EVERY_POLICY, MAX_ACCESS_ENTRIES};
 pub use address::IpRange;
 pub use catalog::{Catalog, CatalogEntry, CatalogSnapshot, entries_after};
 pub use difference::{Difference, Fate, Loss};
@@ -33,8 +34,8 @@ use crate::rule::{Rule, Values};
 
 /// What an empty policy name means.
 pub const DEFAULT_POLICY: &str = "default";
-pub const MAX_POLICIES: usize = 10_000;
-pub const MAX_OVERRIDES: usize = 1_000_000;
+pub(crate) const MAX_POLICIES: usize = 10_000;
+pub(crate) const MAX_OVERRIDES: usize = 1_000_000;
 
 /// Stored usage is labelled with a generation, so to start keys fresh is to take a new one. They
 /// are random, so that daemons need not agree on a counter.
@@ -74,7 +75,7 @@ pub struct Override {
 /// Names one entry of a catalog.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EntryId {
-    /// For an access entry, this may be `*`.
+    /// The policy's name. For an access entry, this may be `*`.
     pub policy: SmolStr,
     pub kind: EntryKind,
     /// The tier's name, or the key of the override or the access entry. A policy's own is empty.

@@ -7,7 +7,8 @@ use super::{Catalog, EVERY_POLICY, Edit, Generation};
 /// A backup's policies, on their way in.
 pub struct Restored {
     pub catalog: Catalog,
-    /// It makes every label new, or usage that a store still has under the old ones would come back.
+    /// Random bits that make every label new, or usage that a store still has under the old ones would come
+    /// back.
     mask: Generation,
 }
 

@@ -100,7 +100,7 @@ impl Policy {
         }
     }
 
-    /// Those of its settings that differ from a new policy's.
+    /// The settings that differ from a new policy's.
     #[doc(hidden)]
     pub fn to_settings(&self) -> PolicySettings {
         let Self { rule: _, shadow, on_store_error, max_keys, id_ttl, key_type } = *self;

@@ -7,13 +7,13 @@ use crate::error::Error;
 use crate::rule::{Rule, Values};
 use crate::strategy::ConfigError;
 
-pub const MAX_TIERS: usize = 100;
+pub(crate) const MAX_TIERS: usize = 100;
 
 #[derive(Clone, PartialEq)]
 pub struct Tier {
     /// What it changes in its policy's config.
     pub values: Arc<Values>,
-    /// Those laid over the policy's rule. A change that would make this an error is refused, but
+    /// The values laid over the policy's rule. A change that would make this an error is refused, but
     /// repairing a store can join two changes that do. The tier then counts as unknown.
     pub(super) rule: Result<Rule, Box<ConfigError>>,
 }

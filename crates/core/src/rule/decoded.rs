@@ -9,7 +9,7 @@ use crate::strategy::Algorithm;
 /// One key's usage, or none for a new key. Each call brings its own rule, since the numbers may
 /// have changed between two calls on the key.
 pub trait DecodedUsage {
-    /// There is none for a new key.
+    /// The usage in its stored form, or nothing for a key that has none.
     fn to_stored(&self) -> Option<StoredUsage>;
 
     fn step(&mut self, rule: &Rule, op: Op, now: Now) -> (Answer, Effect);

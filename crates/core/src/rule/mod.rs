@@ -15,8 +15,10 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use decoded::DecodedUsage;
-pub use own_options::{KnownOptions, MAX_OWN_OPTIONS, OwnOptions};
-pub use registry::{Registry, StrategyInfo};
+pub use own_options::MAX_OWN_OPTIONS;
+pub(crate) use own_options::{KnownOptions, OwnOptions};
+pub use registry::Registry;
+pub(crate) use registry::StrategyInfo;
 pub use values::{ConfigValue, Values};
 
 use crate::step::{StoredUsage, Unreadable};

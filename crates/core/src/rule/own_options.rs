@@ -19,14 +19,14 @@ const MAX_CACHED: usize = 8192;
 
 /// A request's options, as the library or a message holds them.
 #[derive(Clone, Copy, Debug)]
-pub enum OwnOptions<'a> {
+pub(crate) enum OwnOptions<'a> {
     Pairs(&'a [(&'a str, &'a str)]),
     Map(&'a BTreeMap<String, String>),
 }
 
 /// The options that any strategy lets a request bring. A request may bring them under every strategy.
 #[derive(Clone, Default)]
-pub struct KnownOptions(Arc<[TextOption]>);
+pub(crate) struct KnownOptions(Arc<[TextOption]>);
 
 /// The rules that this thread has made of late. Making one takes as long as ten decisions.
 #[derive(Default)]
@@ -48,7 +48,7 @@ thread_local! {
 }
 
 impl<'a> OwnOptions<'a> {
-    pub const NONE: Self = Self::Pairs(&[]);
+    pub(crate) const NONE: Self = Self::Pairs(&[]);
 
     fn iter(self) -> impl ExactSizeIterator<Item = (&'a str, &'a str)> {
         match self {
@@ -57,7 +57,7 @@ impl<'a> OwnOptions<'a> {
         }
     }
 
-    pub fn check_size(self) -> Result<(), Error> {
+    pub(crate) fn check_size(self) -> Result<(), Error> {
         Error::at_most("options", MAX_OWN_OPTIONS, self.iter().len())?;
         let longest = self.iter().map(|(name, value)| name.len().max(value.len())).max();
         let Some(got) = longest.filter(|it| *it > MAX_OPTION_BYTES) else { return Ok(()) };
@@ -66,7 +66,7 @@ impl<'a> OwnOptions<'a> {
     }
 
     /// Whether both give the same values, in any order and spelling.
-    pub fn agrees_with(self, other: Self) -> bool {
+    pub(crate) fn agrees_with(self, other: Self) -> bool {
         let is_in_other = |(name, value)| {
             other.iter().any(|(its, it)| it == value && (spells(its, name) || spells(name, its)))
         };
@@ -75,12 +75,16 @@ impl<'a> OwnOptions<'a> {
 }
 
 impl KnownOptions {
-    pub fn of(registry: &Registry) -> Self {
+    pub(crate) fn of(registry: &Registry) -> Self {
         Self(registry.list().flat_map(|info| info.names.options).copied().collect())
     }
 
     /// `rule` with those of `options` that it takes. The rest are only checked.
-    pub fn apply<'a>(&self, options: OwnOptions, rule: &'a Rule) -> Result<Cow<'a, Rule>, Error> {
+    pub(crate) fn apply<'a>(
+        &self,
+        options: OwnOptions,
+        rule: &'a Rule,
+    ) -> Result<Cow<'a, Rule>, Error> {
         match options.iter().len() {
             0 => Ok(Cow::Borrowed(rule)),
             _ => self.cached(options, rule).map(Cow::Owned),

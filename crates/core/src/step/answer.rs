@@ -39,14 +39,14 @@ pub struct Answer {
     pub exempt: bool,
     /// Whether it named a tier that its policy does not have.
     pub has_unknown_tier: bool,
-    /// Of a cost that was denied and still counted, as Envoy's are, the part that fitted.
+    /// For a cost that was denied and still counted, as Envoy's are: how much of it fitted.
     #[doc(hidden)]
     pub counted_within_limit: u64,
     /// Zero stands for none.
     pub(crate) available_after: Micros,
     /// The prefix length of its address's group, if the key that was given is not that group's name.
     pub(crate) group_prefix: Option<u8>,
-    /// Only an inspection works this out.
+    /// The amount used and the leases held, which only an inspection works out.
     pub(crate) inspected: Option<Box<Inspected>>,
     /// If shadow has turned a denial into this answer: that denial's `retry_after`, or else zero.
     pub(crate) overruled_wait: Option<Micros>,
@@ -83,12 +83,12 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
-    /// Its policy's own.
+    /// The policy's own rule.
     #[default]
     Policy,
-    /// That of the tier which the request named.
+    /// The rule of the tier that the request named.
     Tier,
-    /// Its override's.
+    /// The rule of the key's override.
     Override,
 }
 

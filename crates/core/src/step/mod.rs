@@ -217,7 +217,7 @@ fn report_overdraft<A: Algorithm>(
         answer.retry_after = answer.retry_after.and(answer.available_after());
         return;
     }
-    // A retry has to fit on top of this one. At the latest it does so when the key is as new.
+    // A retry has to fit on top of this one. At the latest it does so when the key resets.
     let both = cost.checked_mul(2).filter(|both| *both <= rule.limit());
     answer.retry_after =
         answer.retry_after.map(|_| match both.map(|it| rule.decide(state, at, it)) {

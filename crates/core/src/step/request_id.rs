@@ -13,9 +13,9 @@ use crate::strategy::{LeaseId, Micros};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IdUse {
     None,
-    /// It counts unless the id is remembered, and then the id is.
+    /// The call counts unless this id is remembered, and from then on the id is.
     Once(IdDigest),
-    /// It takes back an `Allow` that had the id, so the id is forgotten.
+    /// The call takes back an `Allow` that had this id, so the id is forgotten.
     Undo(IdDigest),
 }
 

@@ -95,13 +95,13 @@ impl StoredUsage {
 }
 
 impl<S> Usage<S> {
-    pub fn is_live(&self, now: Micros) -> bool {
+    pub(crate) fn is_live(&self, now: Micros) -> bool {
         self.forget_at > now
     }
 
     /// Whether the clock counted it at a time that it has since stepped back from, by more than is ridden
     /// out. Once the clock is known to have stepped back, any lead comes from that.
-    pub fn is_ahead_of(&self, now: Now) -> bool {
+    pub(crate) fn is_ahead_of(&self, now: Now) -> bool {
         self.by_clock
             && self.last > now.time
             && (now.last_step_back > Micros::ZERO || self.last - now.time > RIDE_OUT)
@@ -109,13 +109,13 @@ impl<S> Usage<S> {
 
     /// Whether a storage must call `follow_clock` before it steps `op`. A caller's own time never
     /// moves a key.
-    pub fn must_follow_clock_for(&self, op: Op, now: Now) -> bool {
+    pub(crate) fn must_follow_clock_for(&self, op: Op, now: Now) -> bool {
         self.is_ahead_of(now) && op.caller_time.is_none()
     }
 }
 
 impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
-    pub fn from_stored(stored: &StoredUsage) -> Result<Self, Unreadable> {
+    pub(crate) fn from_stored(stored: &StoredUsage) -> Result<Self, Unreadable> {
         let Ok((state, [])) = postcard::take_from_bytes(&stored.state) else {
             return Err(Unreadable);
         };
@@ -123,7 +123,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         Ok(Self { forget_at: stored.forget_at(), last, by_clock: stored.by_clock, state })
     }
 
-    /// It fails only if an algorithm's own `Serialize` does.
+    /// The stored form. There is none only if an algorithm's own `Serialize` fails.
     pub fn to_stored(&self) -> Option<StoredUsage> {
         Some(StoredUsage {
             forget_at_micros: self.forget_at.get(),
@@ -179,7 +179,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
 
     /// Moves back a key that was counted while the clock was ahead, which would else stay frozen until
     /// the clock got there again. It moves as far as the clock did, or to now if that is unknown.
-    pub fn follow_clock<A: Algorithm<State = S>>(&mut self, rule: &A, now: Now) {
+    pub(crate) fn follow_clock<A: Algorithm<State = S>>(&mut self, rule: &A, now: Now) {
         if self.is_ahead_of(now) {
             let by = now.last_step_back.max(self.last - now.time);
             self.last = self.last - by;

@@ -2,7 +2,7 @@
 
 use super::{Micros, Moment};
 
-/// It cannot be named outside this crate, so it is no public promise.
+/// What a strategy that blocks keys adds to `Algorithm`. No other crate can name it, so it is free to change.
 pub trait Blocking<State> {
     /// The rest of the key's block, if it is in one. Every request is then denied, even at a cost of 0,
     /// and nothing is counted, not even a charge.

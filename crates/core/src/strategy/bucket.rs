@@ -5,12 +5,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rate::{self, Divisor, Rate};
+use super::rate::{self, Rate};
 use super::time::{MILLION, millionths};
 use super::{ConfigError, Fit, Micros, Moment, Standing, config};
 
 /// What a key of a bucket had used at its last counted request.
-// Packed so that a key and its usage fill exactly one cache line.
+// Packed, since aligning its `u128` would add a third to the memory that a key takes.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[repr(C, packed(8))]
 pub struct Level {
@@ -23,8 +23,8 @@ pub struct Level {
 pub(super) struct Bucket {
     capacity: u128,
     per_sec: f64,
-    units_per_micro: Divisor,
-    units_per_millionth: Divisor,
+    units_per_micro: u64,
+    units_per_millionth: u64,
     limit: u64,
     window: Micros,
 }
@@ -32,7 +32,7 @@ pub(super) struct Bucket {
 /// A level as of now, in this bucket's units.
 struct Current {
     units: u128,
-    /// A retuned key is new by the reset that it was last given, even if it now drains slower.
+    /// A key whose rate has changed still resets when it was last told that it would, even if it now drains slower.
     new_within: Micros,
 }
 
@@ -59,15 +59,15 @@ impl Bucket {
         Ok(Self {
             capacity,
             per_sec,
-            units_per_micro: Divisor::new(rate.tokens),
-            units_per_millionth: Divisor::new(rate.seconds),
+            units_per_micro: rate.tokens,
+            units_per_millionth: rate.seconds,
             limit: (millionths / u128::from(MILLION)) as u64,
             window,
         })
     }
 
     pub(super) fn config(&self) -> Vec<f64> {
-        let millionths = self.units_per_millionth.floor(self.capacity);
+        let millionths = self.capacity / u128::from(self.units_per_millionth);
         let capacity = match millionths % u128::from(MILLION) {
             0 => self.limit as f64,
             _ => millionths as f64 / MILLION as f64,
@@ -77,7 +77,7 @@ impl Bucket {
 
     /// What `bucket.lua` takes.
     pub(super) fn script_numbers(&self) -> Vec<f64> {
-        let (per_token, per_micro) = (self.units(1) as f64, self.units_per_micro.get() as f64);
+        let (per_token, per_micro) = (self.units(1) as f64, self.units_per_micro as f64);
         vec![self.capacity as f64, self.per_sec, per_token, per_micro, self.fullest() as f64]
     }
 
@@ -104,7 +104,7 @@ impl Bucket {
             0 => (current.units, current.new_within),
             _ => (self.filled(current.units, cost), Micros::NEVER),
         };
-        let free = self.units_per_millionth.floor(self.capacity.saturating_sub(units));
+        let free = self.capacity.saturating_sub(units) / u128::from(self.units_per_millionth);
         let remaining = match u64::try_from(free) {
             Ok(small) => small / MILLION,
             Err(_) => (free / u128::from(MILLION)) as u64,
@@ -121,10 +121,10 @@ impl Bucket {
         self.current(level, at).units.div_ceil(self.units(1)).try_into().unwrap_or(u64::MAX)
     }
 
-    /// Works in the level's own units, so that a refund never puts off a retuned key's reset.
+    /// Works in the level's own units, so that a refund never puts off the reset of a key whose rate has changed.
     pub(super) fn refund(&self, level: &mut Level, at: Moment, cost: u64) {
         let theirs = Rate::nearest(level.per_sec).seconds;
-        let owed = rescale(self.current(level, at).units, self.units_per_millionth.get(), theirs);
+        let owed = rescale(self.current(level, at).units, self.units_per_millionth, theirs);
         level.units = level.units.saturating_sub(owed.min(units(cost, theirs)));
     }
 
@@ -132,13 +132,13 @@ impl Bucket {
         // Worked out ahead of the branch, so that `decide` and `standing` can share it once inlined.
         let units = level.units.saturating_sub(self.drained(at.elapsed()));
         if level.per_sec.to_bits() != self.per_sec.to_bits() {
-            return self.retuned(level, at);
+            return self.at_new_rate(level, at);
         }
         Current { units, new_within: Micros::NEVER }
     }
 
-    /// For a level that was counted at another rate, or never.
-    fn retuned(&self, level: &Level, at: Moment) -> Current {
+    /// The level now, for one that was counted at another rate or was never counted.
+    fn at_new_rate(&self, level: &Level, at: Moment) -> Current {
         if level.units == 0 {
             return Current { units: 0, new_within: Micros::NEVER };
         }
@@ -146,7 +146,7 @@ impl Bucket {
         let new_within = Micros::saturating(level.units.div_ceil(old.tokens.into())) - at.elapsed();
         let units = match new_within {
             Micros::ZERO => 0,
-            _ => rescale(level.units, old.seconds, self.units_per_millionth.get()),
+            _ => rescale(level.units, old.seconds, self.units_per_millionth),
         };
         Current { units: units.saturating_sub(self.drained(at.elapsed())), new_within }
     }
@@ -164,15 +164,15 @@ impl Bucket {
     }
 
     fn units(&self, cost: u64) -> u128 {
-        units(cost, self.units_per_millionth.get())
+        units(cost, self.units_per_millionth)
     }
 
     fn drained(&self, time: Micros) -> u128 {
-        u128::from(time.get()) * u128::from(self.units_per_micro.get())
+        u128::from(time.get()) * u128::from(self.units_per_micro)
     }
 
     fn time_to_drain(&self, units: u128) -> Micros {
-        Micros::saturating(self.units_per_micro.ceil(units))
+        Micros::saturating(units.div_ceil(self.units_per_micro.into()))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::text::{Quoted, did_you_mean};
 
 /// The largest limit or capacity.
 pub const MAX_COUNT: f64 = 1e15;
-pub const MAX_OPTION_BYTES: usize = 256;
+pub(crate) const MAX_OPTION_BYTES: usize = 256;
 
 /// A value for each of an algorithm's numbers and options, with the defaults filled in.
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ pub struct Config {
 }
 
 /// The names that one algorithm's config has.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct ConfigNames {
     strategy: &'static str,
@@ -46,20 +47,23 @@ impl ConfigError {
         Self::new(name, format!("must be {accepted}, got {}", Quoted(got)))
     }
 
+    #[doc(hidden)]
     pub fn new(name: &str, problem: impl Into<String>) -> Self {
         Self { name: name.into(), problem: problem.into() }
     }
 
-    pub fn with_hint(self, hint: &str) -> Self {
+    pub(crate) fn with_hint(self, hint: &str) -> Self {
         Self { problem: format!("{}; {hint}", self.problem), ..self }
     }
 
     /// Whether the fault is in the parameter that the user wrote as `spelling`.
+    #[doc(hidden)]
     pub fn is_about(&self, spelling: &str) -> bool {
         spells(spelling, &self.name) || self.name == Quoted(spelling).to_string()
     }
 }
 
+#[doc(hidden)]
 impl ConfigNames {
     pub fn of<A: Algorithm>() -> Self {
         let (required, optional) = (A::PARAMETERS, A::OPTIONAL_PARAMETERS);

@@ -62,10 +62,12 @@ impl LeaseId {
         Self(MARK | COUNT.fetch_add(1, Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
+    #[doc(hidden)]
     pub fn from_bits(bits: u64) -> Option<Self> {
         (bits >= MARK.get()).then_some(Self(MARK | bits))
     }
 
+    #[doc(hidden)]
     pub fn bits(self) -> u64 {
         self.0.get()
     }

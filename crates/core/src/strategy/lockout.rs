@@ -17,7 +17,8 @@ pub struct Lockout {
     window: Window,
     first_block: Micros,
     factor: u64,
-    /// With none it follows `first_block`, which a tier may change.
+    /// The longest block, if the config gives it. Otherwise it follows `first_block`, which a tier may
+    /// change.
     given_max_block: Option<Micros>,
 }
 

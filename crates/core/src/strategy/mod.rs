@@ -21,18 +21,20 @@ mod time;
 mod token_bucket;
 mod window;
 
-pub use blocking::Blocking;
+pub(crate) use blocking::Blocking;
 pub use calendar_window::CalendarWindow;
 pub use concurrency::Concurrency;
+pub(crate) use config::MAX_OPTION_BYTES;
 pub use config::{Config, ConfigError};
-pub use config::{ConfigNames, MAX_COUNT, MAX_OPTION_BYTES, spells};
+#[doc(hidden)]
+pub use config::{ConfigNames, MAX_COUNT, spells};
 pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;
-pub use leasing::Leasing;
+pub(crate) use leasing::Leasing;
 pub use leasing::{Lease, LeaseId, NotALeaseId};
 pub use lockout::Lockout;
-pub use rate::quotient;
-pub use script::Script;
+pub(crate) use rate::quotient;
+pub(crate) use script::Script;
 use serde::{Serialize, de::DeserializeOwned};
 pub use sliding_window_counter::SlidingWindowCounter;
 pub use sliding_window_log::SlidingWindowLog;
@@ -41,6 +43,7 @@ pub use time::{Micros, TimeError};
 pub use token_bucket::TokenBucket;
 
 /// The one list of built-in algorithms.
+#[doc(hidden)]
 pub fn add_built_in(list: &mut impl AlgorithmList) {
     list.add::<CalendarWindow>();
     list.add::<Concurrency>();
@@ -52,6 +55,8 @@ pub fn add_built_in(list: &mut impl AlgorithmList) {
     list.add::<TokenBucket>();
 }
 
+/// Something that is handed each algorithm in turn, as a type.
+#[doc(hidden)]
 pub trait AlgorithmList {
     fn add<A: Algorithm>(&mut self);
 }

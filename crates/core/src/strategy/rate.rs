@@ -1,7 +1,5 @@
 //! A rate as an exact fraction.
 
-use strength_reduce::StrengthReducedU64;
-
 /// Only a bucket of capacity 0 can be slower, and for it all such rates act alike: ten years of
 /// them make less than the millionth of a token that capacities are counted in.
 const SLOWEST: f64 = 1e-15;
@@ -31,7 +29,7 @@ impl Rate {
 }
 
 /// `above ÷ below`, rounded only once. Dividing the doubles would not make 0.1 a minute one in 600 s.
-pub fn quotient(above: f64, below: f64) -> f64 {
+pub(crate) fn quotient(above: f64, below: f64) -> f64 {
     if ![above, below].iter().all(|it| (SLOWEST..=FASTEST).contains(it)) {
         return above / below;
     }
@@ -49,31 +47,6 @@ fn simplest_between(low: (u128, u128), high: (u128, u128)) -> (u128, u128) {
     let (numerator, denominator) =
         simplest_between((high.1, high.0 - whole * high.1), (low.1, low.0 - whole * low.1));
     (whole * numerator + denominator, numerator)
-}
-
-/// A divisor with its reciprocal worked out: a hardware division costs as much as a whole decision.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Divisor(StrengthReducedU64);
-
-impl Divisor {
-    pub(super) fn new(divisor: u64) -> Self {
-        Self(StrengthReducedU64::new(divisor.max(1)))
-    }
-
-    pub(super) fn get(self) -> u64 {
-        self.0.get()
-    }
-
-    pub(super) fn floor(self, dividend: u128) -> u128 {
-        match u64::try_from(dividend) {
-            Ok(small) => u128::from(small / self.0),
-            Err(_) => dividend / u128::from(self.get()),
-        }
-    }
-
-    pub(super) fn ceil(self, dividend: u128) -> u128 {
-        dividend.checked_sub(1).map_or(0, |less| self.floor(less) + 1)
-    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! What lets a shared store count for a strategy by itself, so that a busy key costs one round trip.
 //!
 //! A script holds only "does it fit" and "count it"; the answers still come from the Rust. Its
-//! interface is described in `store/redis/usage/steps.lua`. A strategy that has none works on a store
+//! interface is described in limiter-store's `redis/steps.lua`. A strategy that has none works on a store
 //! all the same, but daemons then take turns on its busy keys.
 
 use super::Micros;

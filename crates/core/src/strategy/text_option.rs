@@ -6,17 +6,17 @@ use super::ConfigError;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct TextOption {
-    /// In camelCase. It is also accepted in snake_case.
+    /// The option's name, in camelCase. It is also accepted in snake_case.
     pub name: &'static str,
     /// What it may be, for `ListStrategies`.
     pub description: &'static str,
-    /// With none, a config must give it.
+    /// The default value. An option that has none must be given.
     pub default: Option<&'static str>,
     /// Set if a request may bring its own value.
-    pub check_in_request: Option<Check>,
+    pub check_in_request: Option<Validator>,
 }
 
-type Check = fn(&str) -> Result<(), ConfigError>;
+type Validator = fn(&str) -> Result<(), ConfigError>;
 
 impl TextOption {
     /// An option that every config must give.
@@ -34,7 +34,7 @@ impl TextOption {
     /// [`usage_tag`](super::Algorithm::usage_tag). `check` refuses a bad one under any strategy, so that
     /// a switch to this one breaks no caller.
     #[must_use]
-    pub const fn per_request(self, check: Check) -> Self {
+    pub const fn per_request(self, check: Validator) -> Self {
         Self { check_in_request: Some(check), ..self }
     }
 }

@@ -29,6 +29,7 @@ pub enum TimeError {
 impl Micros {
     /// No time.
     pub const ZERO: Self = Self(0);
+    #[doc(hidden)]
     pub const NEVER: Self = Self(u64::MAX);
     pub(super) const TEN_YEARS: Self = Self::from_secs(315_360_000);
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::rate::Divisor;
 use super::{Config, ConfigError, Fit, Micros, config};
 
 pub(super) const PARAMETERS: &[&str] = &["limit", "windowSec"];
@@ -15,14 +14,15 @@ pub(super) fn admit(limit: u64, used: u128, cost: u64, wait: impl FnOnce() -> Mi
 #[derive(Clone, Debug)]
 pub(super) struct Window {
     pub(super) limit: u64,
-    length: Divisor,
+    /// Above zero.
+    length: Micros,
 }
 
 impl Window {
     pub(super) fn new(limit: u64, length: Duration) -> Result<Self, ConfigError> {
         Ok(Self {
             limit: config::count("limit", limit as f64)?,
-            length: Divisor::new(config::duration("windowSec", length.as_secs_f64())?.get()),
+            length: config::duration("windowSec", length.as_secs_f64())?,
         })
     }
 
@@ -40,7 +40,7 @@ impl Window {
     }
 
     pub(super) fn length(&self) -> Micros {
-        Micros::new(self.length.get())
+        self.length
     }
 
     pub(super) fn admit(&self, used: u128, cost: u64, wait: impl FnOnce() -> Micros) -> Fit {
@@ -53,16 +53,16 @@ impl Window {
 
     /// Which of the fixed windows, counted from time 0, holds `time`.
     pub(super) fn index(&self, time: Micros) -> u64 {
-        self.length.floor(time.get().into()) as u64
+        time.get() / self.length.get()
     }
 
     /// The time left in the fixed window that holds `time`.
     pub(super) fn left(&self, time: Micros) -> Micros {
-        self.length() - (time - Micros::new(self.index(time) * self.length.get()))
+        self.length - Micros::new(time.get() % self.length.get())
     }
 
     /// `count · part ÷ length`, rounded up.
     pub(super) fn share(&self, count: u64, part: Micros) -> u128 {
-        self.length.ceil(u128::from(count) * u128::from(part.get()))
+        (u128::from(count) * u128::from(part.get())).div_ceil(self.length.get().into())
     }
 }

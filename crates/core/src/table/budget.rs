@@ -5,25 +5,25 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// The bytes that all tables hold, and the most that they may.  
 #[derive(Debug)]
 
-pub struct Budget {
+pub(crate) struct Budget {
     used: AtomicUsize,
     cap: usize,
 }
 
 impl Budget {
-    pub fn new(cap: usize) -> Self {
+    pub(crate) fn new(cap: usize) -> Self {
         Self { used: AtomicUsize::new(0), cap }
     }
 
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    pub fn cap(&self) -> usize {
+    pub(crate) fn cap(&self) -> usize {
         self.cap
     }
 
-    pub fn account(&self) -> Account<'_> {
+    pub(crate) fn account(&self) -> Account<'_> {
         Account { budget: self, unsettled: 0 }
     }
 
@@ -34,7 +34,7 @@ impl Budget {
 
 /// One piece of work's dealings with the budget. The work reserves what it may need and records
 /// what it really takes or frees; the difference is settled when the account is dropped.
-pub struct Account<'a> {
+pub(crate) struct Account<'a> {
     budget: &'a Budget,
     /// What was taken less what was reserved. It wraps, since it is often below zero.
     unsettled: usize,

@@ -35,11 +35,11 @@ impl Marks {
 /// The keys that have gone while their saved usage may still be live. Unless that is overwritten, a
 /// restart would bring them back.
 #[derive(Default)]
-pub struct Removed {
+pub(crate) struct Removed {
     /// Each with its policy.
     pub keys: HashSet<(SmolStr, String)>,
     /// Whether there were more than it can hold.
-    pub has_overflowed: bool,
+    pub(crate) has_overflowed: bool,
     bytes: usize,
 }
 

@@ -16,7 +16,7 @@ pub struct Index {
 
 impl Index {
     /// How many values the part of a hash that it goes by can have.
-    pub const HASHES: u64 = 1 << 32;
+    pub(crate) const HASHES: u64 = 1 << 32;
 
     /// The place for which `is_key` holds, among those whose key has this `hash`.
     pub fn find(&self, hash: u64, mut is_key: impl FnMut(usize) -> bool) -> Option<usize> {
@@ -35,7 +35,7 @@ impl Index {
     ///
     /// The walk takes blocks of hashes in bit-reversed order. Keys that were listed in the order of their
     /// hashes, and then inserted again as a restore does, would pile up in one run and take quadratic time.
-    pub fn places_along(&self, stretch: Range<u64>) -> impl Iterator<Item = usize> {
+    pub(crate) fn places_along(&self, stretch: Range<u64>) -> impl Iterator<Item = usize> {
         let is_whole = stretch == (0..Self::HASHES);
         let size = if is_whole { Self::HASHES } else { Self::HASHES >> BLOCK_BITS };
         (stretch.start / size..stretch.end.div_ceil(size)).flat_map(move |number| {
@@ -59,7 +59,7 @@ impl Index {
     }
 
     /// The bytes that `fit` adds, to hold `count` places.
-    pub fn growth(&self, count: usize) -> usize {
+    pub(crate) fn growth(&self, count: usize) -> usize {
         self.size_for(count).saturating_sub(self.slots.len()) * size_of::<u64>()
     }
 
@@ -72,17 +72,18 @@ impl Index {
         }
     }
 
+    /// Adds the `place` of a key that has this `hash`.
     pub fn insert(&mut self, hash: u64, place: usize) {
         self.put(slot(hash, place));
     }
 
-    pub fn relocate(&mut self, hash: u64, from: usize, to: usize) {
+    pub(crate) fn relocate(&mut self, hash: u64, from: usize, to: usize) {
         let at = self.probe(slot(hash, from));
         self.slots[at] = slot(hash, to);
     }
 
     /// Closes the gap with later slots of its run, so that no tombstones build up.
-    pub fn remove(&mut self, hash: u64, place: usize) {
+    pub(crate) fn remove(&mut self, hash: u64, place: usize) {
         let mut gap = self.probe(slot(hash, place));
         let mut at = self.after(gap);
         while self.slots[at] != 0 {
@@ -96,7 +97,7 @@ impl Index {
         self.slots[gap] = 0;
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         size_of_val(&*self.slots)
     }
 

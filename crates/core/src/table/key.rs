@@ -13,11 +13,13 @@ static RANDOM: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::de
 /// A key with its hash, which is worked out once and finds both its shard and its usage.
 #[derive(Clone, Copy, Debug)]
 pub struct Hashed<'a> {
-    pub bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
+    /// It differs from one run of the program to the next, so that no caller can make keys collide.
     pub hash: u64,
 }
 
 impl<'a> Hashed<'a> {
+    /// Hashes `key`.
     pub fn new(key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         let bytes = key.as_ref();
         let mut hasher = RANDOM.build_hasher();
@@ -29,7 +31,7 @@ impl<'a> Hashed<'a> {
 
     /// The hash for a table's index, where one key may be present for many policies. Multiples of
     /// 2³² ÷ φ keep consecutive spaces far apart.
-    pub fn hash_in(self, space: SpaceId) -> u64 {
+    pub(crate) fn hash_in(self, space: SpaceId) -> u64 {
         self.hash.wrapping_add(u64::from(space.0) * 0x9e37_79b9)
     }
 }

@@ -15,19 +15,19 @@ mod typed;
 
 use std::any::Any;
 
-pub use budget::{Account, Budget};
-pub use changes::Removed;
+pub(crate) use budget::{Account, Budget};
+pub(crate) use changes::Removed;
 pub use entries::CHUNK;
 pub use index::Index;
 pub use key::Hashed;
-pub use space::{GROUPS, KeySpace, SpaceId, Spaces};
-pub use typed::TypedTable;
+pub(crate) use space::{GROUPS, KeySpace, SpaceId, Spaces};
+pub(crate) use typed::TypedTable;
 
 use crate::step::{Answer, Effect, Now, Op, StoredUsage, Unreadable};
 use crate::strategy::Micros;
 
 /// A call as a table sees it: its policy has been looked up and its rule picked.
-pub struct KeyCall<'a> {
+pub(crate) struct KeyCall<'a> {
     pub key: Hashed<'a>,
     pub space: &'a KeySpace,
     /// An algorithm of the table's own type.
@@ -39,7 +39,7 @@ pub struct KeyCall<'a> {
 
 /// What may keep a key out of memory.
 #[derive(Clone, Copy)]
-pub enum Room {
+pub(crate) enum Room {
     /// The memory cap, and this many keys in its space.
     Capped { max_keys: usize },
     /// Nothing, so that a flood of other keys cannot shut out one that has an override.
@@ -48,16 +48,16 @@ pub enum Room {
 
 /// What there was too little of for a key.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Shortage {
+pub(crate) enum Shortage {
     Bytes,
-    /// Its space, which is in this group, is at `max_keys`.
+    /// The key's policy is at `max_keys`. Its key space is in this group of tables.
     Keys {
         group: usize,
     },
 }
 
 /// What a table is lent for the length of a call, and what it reports back.
-pub struct Context<'a> {
+pub(crate) struct Context<'a> {
     pub now: Now,
     pub account: Account<'a>,
     /// The verdict for a key that there is no room for.
@@ -65,7 +65,7 @@ pub struct Context<'a> {
     /// Set if the key was changed: when it may be forgotten.
     pub changed: Option<Micros>,
     /// Set if there was no room for the key.
-    pub shortage: Option<Shortage>,
+    pub(crate) shortage: Option<Shortage>,
 }
 
 /// Where usage that is being taken in comes from.
@@ -78,24 +78,24 @@ pub enum Origin {
 }
 
 /// One key's usage, whatever its strategy.
-pub trait AnyUsage {
+pub(crate) trait AnyUsage {
     fn is_ahead_of(&self, now: Now) -> bool;
 
     fn to_stored(&self) -> Option<StoredUsage>;
 }
 
 /// A callback that is shown a key's space, its name and its usage.
-pub type VisitKey<'a> = &'a mut dyn FnMut(SpaceId, &[u8], &dyn AnyUsage);
+pub(crate) type VisitKey<'a> = &'a mut dyn FnMut(SpaceId, &[u8], &dyn AnyUsage);
 
 /// The work that one piece of sweeping did.
 #[derive(Clone, Copy, Default)]
-pub struct Swept {
-    pub looked_at: usize,
+pub(crate) struct Swept {
+    pub(crate) looked_at: usize,
     pub freed: usize,
 }
 
 /// The keys of one strategy in one shard.
-pub trait Table: Send {
+pub(crate) trait Table: Send {
     /// Steps the call's key, and reserves the room that its effect needs.
     fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Answer, Effect);
 

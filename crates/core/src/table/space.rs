@@ -12,13 +12,13 @@ use crate::policy::Generation;
 
 /// The sets of tables that a shard can have. Most policies share the first. One with `max_keys` gets
 /// another, so that it can find its own expired keys without sweeping everybody's.
-pub const GROUPS: usize = 16;
+pub(crate) const GROUPS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SpaceId(pub(super) u32);
+pub(crate) struct SpaceId(pub(super) u32);
 
 #[derive(Debug)]
-pub struct KeySpace {
+pub(crate) struct KeySpace {
     pub id: SpaceId,
     /// Which of the [`GROUPS`] holds its keys.
     pub group: usize,
@@ -31,7 +31,7 @@ pub struct KeySpace {
 
 impl KeySpace {
     /// Its keys in all shards, with those that wait to be swept.
-    pub fn key_count(&self) -> usize {
+    pub(crate) fn key_count(&self) -> usize {
         self.keys.load(Relaxed)
     }
 
@@ -55,7 +55,7 @@ impl KeySpace {
 
 /// Every space that is in use or still has keys, by number.
 #[derive(Default)]
-pub struct Spaces {
+pub(crate) struct Spaces {
     by_id: Vec<Option<Arc<KeySpace>>>,
     free_ids: Vec<SpaceId>,
     retired: Vec<Arc<KeySpace>>,
@@ -63,17 +63,22 @@ pub struct Spaces {
 }
 
 impl Spaces {
-    pub fn get(&self, id: SpaceId) -> Option<&KeySpace> {
+    pub(crate) fn get(&self, id: SpaceId) -> Option<&KeySpace> {
         self.by_id.get(id.0 as usize)?.as_deref()
     }
 
     /// The group for a new space of a policy, which has `max_keys` or not.
-    pub fn group_for(&self, has_max_keys: bool) -> usize {
+    pub(crate) fn group_for(&self, has_max_keys: bool) -> usize {
         let emptiest = (1..GROUPS).min_by_key(|group| self.in_group[*group]);
         emptiest.filter(|_| has_max_keys).unwrap_or(0)
     }
 
-    pub fn open(&mut self, policy: SmolStr, label: Generation, group: usize) -> Arc<KeySpace> {
+    pub(crate) fn open(
+        &mut self,
+        policy: SmolStr,
+        label: Generation,
+        group: usize,
+    ) -> Arc<KeySpace> {
         let id = self.free_ids.pop().unwrap_or_else(|| {
             self.by_id.push(None);
             SpaceId(self.by_id.len() as u32 - 1)
@@ -86,14 +91,14 @@ impl Spaces {
     }
 
     /// Makes the keys of `space` fit for sweeping. No shard may be deciding in it any more.
-    pub fn retire(&mut self, space: Arc<KeySpace>) {
+    pub(crate) fn retire(&mut self, space: Arc<KeySpace>) {
         space.retired.store(true, Relaxed);
         self.in_group[space.group] -= 1;
         self.retired.push(space);
     }
 
     /// Frees the numbers of the retired spaces that are empty. Returns whether any others are left.
-    pub fn recycle(&mut self) -> bool {
+    pub(crate) fn recycle(&mut self) -> bool {
         for empty in self.retired.extract_if(.., |space| space.key_count() == 0) {
             self.by_id[empty.id.0 as usize] = None;
             self.free_ids.push(empty.id);

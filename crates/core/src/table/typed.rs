@@ -9,14 +9,14 @@ use crate::step::{Answer, Effect, Now, Op, Reason, StoredUsage, Unreadable, Usag
 use crate::strategy::{Algorithm, Micros};
 
 /// Every change to the entries goes through here, which keeps the counts of bytes and keys right.
-pub struct TypedTable<A: Algorithm> {
+pub(crate) struct TypedTable<A: Algorithm> {
     entries: Entries<A::State>,
-    /// It is kept only once a state folder has asked for it.
+    /// The keys that were removed since the last save. They are noted only for a state folder.
     removed: Option<Box<Removed>>,
 }
 
 impl<A: Algorithm> TypedTable<A> {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { entries: Entries::default(), removed: None }
     }
 

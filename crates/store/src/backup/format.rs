@@ -21,7 +21,7 @@ pub(super) enum FrameKind {
 
 #[derive(Default)]
 pub(super) struct FrameWriter {
-    /// There is none until the header has been written.
+    /// The checksum of the file so far, once the header has been written.
     checksum: Option<crc32fast::Hasher>,
 }
 
@@ -42,9 +42,9 @@ impl FrameWriter {
 pub(super) struct FrameReader {
     unread: BytesMut,
     checksum: crc32fast::Hasher,
-    /// That of the last frame. There is none until the header has been read.
+    /// The kind of the last frame, once the header has been read.
     kind: Option<FrameKind>,
-    /// It is 0 until then too. Every format so far has the same frames.
+    /// The format in the header, or 0 until that is read. Every format so far has the same frames.
     pub(super) format: u8,
 }
 
@@ -92,7 +92,7 @@ impl FrameReader {
         }
     }
 
-    /// It does nothing until the header has all arrived.
+    /// Checks the header and removes it from the buffer, once all of it has arrived.
     fn take_header(&mut self) -> Result<(), Error> {
         let problem = match self.unread.split_first() {
             Some((_, rest)) if rest.iter().zip(MAGIC).any(|(found, wanted)| found != wanted) => {

@@ -55,7 +55,7 @@ struct Frames<'a> {
 }
 
 impl Frames<'_> {
-    /// There is none after the frame that marks the end.
+    /// The next frame, or nothing after the one that marks the end.
     async fn next(&mut self) -> Result<Option<(FrameKind, Bytes)>, Error> {
         loop {
             if let Some(frame) = self.reader.next()? {

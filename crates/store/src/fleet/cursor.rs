@@ -18,9 +18,9 @@ const WAIT_FOR_WRITER: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct Cursor {
     position: ListPosition,
-    /// As the latest read found it.
+    /// How the list ended at the latest read.
     pub(super) end: ListEnd,
-    /// That of the daemon's catalog. There is none until it has joined.
+    /// The version of this daemon's catalog, once it has joined.
     pub(super) version: Option<Version>,
     /// How many edits lie before `position`.
     pub(super) edits: usize,
@@ -41,7 +41,7 @@ impl Unread {
         ListedChange::all_in(&self.elements)
     }
 
-    /// That of the last change.
+    /// The version after the last of these changes.
     pub(super) fn version(&self) -> anyhow::Result<Version> {
         Mark::of(&self.position().mark).version.context("their list does not end in a version")
     }

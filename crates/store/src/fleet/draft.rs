@@ -22,7 +22,7 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    /// One that starts with the whole of `catalog`, which is at `version`.
+    /// A draft that starts with the whole of `catalog`, which is at `version`.
     pub(super) fn of_all(catalog: &Catalog, version: Version) -> Self {
         let mut draft = Self { replaces_list: true, ..Self::default() };
         catalog.to_edits().for_each(|edit| draft.add(&(&edit).into()));

@@ -9,7 +9,8 @@ use crate::migration::OldDaemons;
 use crate::remote::Down;
 
 pub(crate) trait EditList: OldDaemons {
-    /// It also makes this daemon's `presence` known to the others, for a few seconds.
+    /// Reads the page `after` a position, and makes this daemon's `presence` known to the others for a few
+    /// seconds.
     async fn read(&self, after: &ListPosition, presence: &Presence) -> Result<Page, Down>;
 
     /// Returns whether the list still ended as expected, and so was changed.
@@ -20,7 +21,7 @@ pub(crate) trait EditList: OldDaemons {
 
 /// What a daemon tells the others with each read, and asks about them.
 pub(crate) struct Presence {
-    /// Its own config file, which is thereby in use.
+    /// The digest of the daemon's own config file, which thereby counts as in use.
     pub(crate) own_file: Option<Digest>,
     pub(crate) file_in_force: Option<Digest>,
     /// See [`vocabulary`](super::vocabulary).
@@ -51,7 +52,7 @@ pub(crate) struct ListEnd {
     pub(crate) read_at: Option<(Micros, Instant)>,
     /// Whether a running daemon has the config file that is in force.
     pub(crate) file_in_force_is_in_use: bool,
-    /// Those of running daemons, where they differ from the reader's.
+    /// The vocabularies of running daemons that differ from the reader's.
     pub(crate) other_vocabularies: Vec<String>,
 }
 

@@ -66,7 +66,7 @@ impl Mark {
         [&[FORMAT][..], &fastrand::u64(..).to_le_bytes(), &self.encode_to_vec()].concat()
     }
 
-    /// One that cannot be read has no fields.
+    /// Decodes an element of the list. A mark that cannot be read has no fields.
     pub(super) fn of(element: &[u8]) -> Self {
         let record = element.strip_prefix(&[FORMAT]).and_then(|it| it.get(8..));
         record.and_then(|it| Self::decode(it).ok()).unwrap_or_default()

@@ -17,11 +17,11 @@ const POLLS_TO_BE_SURE: u32 = 10;
 
 /// Reads the daemon's config file, or the flags that stand in for one. A large file takes too much
 /// memory to be kept for the rare time that it is needed again.
-pub type ReadFile = Arc<dyn Fn() -> anyhow::Result<PolicyFile> + Send + Sync>;
+pub(crate) type ReadFile = Arc<dyn Fn() -> anyhow::Result<PolicyFile> + Send + Sync>;
 
 pub(crate) struct Member {
     follower: Follower,
-    /// There is none for a daemon that takes the fleet's policies as they are.
+    /// Reads this daemon's config file again. A daemon that takes the fleet's policies as they are has none.
     read_file: Option<ReadFile>,
 
     /// The file that this daemon started with, until it has been applied.

@@ -19,7 +19,7 @@ use crate::record::{self, Record, Value};
 /// One change as it stands in the list. The list's first is a whole catalog.
 pub(super) struct ListedChange<'a> {
     elements: &'a [Vec<u8>],
-    /// There is none if the list is damaged, or of another format.
+    /// The version after the change, unless the list is damaged or of another format.
     version: Option<Version>,
 }
 

@@ -17,7 +17,7 @@ mod vocabulary;
 
 pub(crate) use follower::{Follower, SyncError};
 pub(crate) use list::{Append, EditList, ListEnd, ListPosition, Page, Presence};
-pub use member::ReadFile;
+pub(crate) use member::ReadFile;
 pub(crate) use member::{Member, POLL_EVERY};
 
 /// The first byte of every element.

@@ -10,10 +10,10 @@ use limiter_core::policy::{Catalog, Edit, PolicySettings};
 use limiter_core::rule::Values;
 use limiter_core::{Error, Registry};
 
-/// It is sent as text, so names are kept free of this and of line ends.
+/// What divides the names. A vocabulary is sent as one line, so no name may hold this or a line end.
 const SEPARATOR: &str = ";";
 
-/// That of a daemon with this `registry`. A later release must give each name in the same words.
+/// The vocabulary of a daemon with this `registry`. A later release must give each name in the same words.
 pub(super) fn of(registry: &Registry) -> String {
     let strategies = registry.list().flat_map(|it| strategy_names(it.name, it.names.all()));
     strategies.chain(PolicySettings::FIELDS.map(|(name, _)| setting_name(name))).join(SEPARATOR)

@@ -35,7 +35,7 @@ enum Stage {
     /// Request ids are all copied first, since memory marks none of them as copied.
     Ids(IdCursor),
     NextSegment,
-    /// Its number, and the frames that are left.
+    /// An old segment that is being copied: its number, and the frames that are left.
     Segment(u64, VecDeque<Vec<u8>>),
     OtherKeys(KeyCursor),
     Copied,

@@ -32,7 +32,7 @@ pub(crate) struct StateFile {
 #[derive(Clone, Copy)]
 struct Header {
     format: u8,
-    /// Of all the frames.
+    /// The bytes of all the frames together.
     length: u64,
     checksum: u32,
 }
@@ -121,7 +121,7 @@ impl StateFile {
         Ok(Some(Self { stamp: Stamp::of(path, &file)?, file, header, is_header_unsure: false }))
     }
 
-    /// That of the file at `path`, if it has a header.
+    /// The format of the file at `path`, if it has a header.
     pub(crate) fn format_of(path: &Path) -> Option<u8> {
         let mut start = [0; 1 + MAGIC.len()];
         File::open(path).and_then(|mut file| file.read_exact(&mut start)).ok()?;

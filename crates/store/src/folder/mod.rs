@@ -149,7 +149,8 @@ impl Folder {
         save().map_err(|error| self.failed(&error))
     }
 
-    /// It waits for no change that is under way, since that looks at the journal itself.
+    /// Writes the journal again if its file has gone. It skips that while a change is under way, which checks
+    /// for itself.
     fn repair_journal(&self) -> io::Result<()> {
         let mut repaired = Ok(());
         if self.journal.try_lock().is_some_and(|journal| !journal.is_intact()) {

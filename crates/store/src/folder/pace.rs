@@ -6,7 +6,7 @@
 
 const START_AT: f64 = 1.3;
 const BYTES_FOR_EACH_CHANGED: u64 = 6;
-/// For a second that has any change, so that a quiet daemon's compaction ends too.
+/// The least to copy in a second that has any change, so that a quiet daemon's compaction ends too.
 const LEAST_BYTES: u64 = 256 << 10;
 /// Above this, as when many keys expire or under a flood, compaction copies what is left at full speed.
 /// That adds up to the live data again, and leaves room for what changes meanwhile.
@@ -20,7 +20,7 @@ const SLACK: f64 = (256 << 10) as f64;
 pub(super) struct Density(pub(super) f64);
 
 impl Default for Density {
-    /// That of token buckets with short keys.
+    /// Assumes token buckets with short keys, until real ones have been measured.
     fn default() -> Self {
         Self(0.6)
     }
@@ -57,7 +57,7 @@ pub(super) enum Pace {
 }
 
 impl Sizes {
-    /// That for this second.
+    /// How fast to compact in this second.
     pub(super) fn pace(&self) -> Pace {
         let Self { on_disk, live, changed, is_compacting } = *self;
         let is_above = |bytes: u64, times: f64| bytes as f64 > times * live as f64 + SLACK;

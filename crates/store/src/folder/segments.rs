@@ -35,9 +35,9 @@ pub(crate) struct SegmentList {
 
 pub(crate) struct Segments {
     folder: PathBuf,
-    /// With no list, every segment in the folder counts.
+    /// The file that lists the segments. If there is none, every segment in the folder counts.
     list: Option<Stamp>,
-    /// Those before the open one, oldest first.
+    /// The segments before the open one, oldest first.
     closed: Vec<(u64, Stamp)>,
     open: Option<(u64, StateFile)>,
     pub(super) density: Density,

@@ -40,7 +40,7 @@ pub(super) fn load_frame(limiter: &Limiter, frame: &[u8]) -> anyhow::Result<()> 
 }
 
 impl UsageLog {
-    /// For a `limiter` that holds just what was loaded.
+    /// Starts the log for a `limiter` that holds just what was loaded from these `segments`.
     pub(super) fn new(segments: Segments, limiter: &Limiter) -> Self {
         limiter.memory().take_new_ids(|_| {}, || {});
         let (unwritten, needs_rewrite, compaction, bytes_written, compactions) = Default::default();

@@ -187,7 +187,8 @@ impl CatalogReader for OldCatalogReader {
         Ok(())
     }
 
-    /// Only the file that was in force can be given a new digest, since only its entries are known.
+    /// Gives the catalog. Only the file that was in force gets a new digest, since only its entries are
+    /// known.
     fn finish(&mut self) -> anyhow::Result<Catalog> {
         let mut catalog = self.reader.finish()?;
         if !self.old_files.is_empty() {

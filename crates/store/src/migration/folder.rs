@@ -19,7 +19,7 @@ use crate::folder::{
 
 const ALL_USAGE: &str = "usage";
 
-/// It does nothing to a folder that is new or up to date.
+/// Rewrites an old folder in today's format. A folder that is new or up to date is left alone.
 pub(crate) fn upgrade_folder(folder: &Path, limiter: &Limiter) -> anyhow::Result<()> {
     let is_old = |path: &Path| StateFile::format_of(path).is_some_and(|it| it < FORMAT);
     let [policies, list, all_usage] = [POLICIES, LIST, ALL_USAGE].map(|name| folder.join(name));

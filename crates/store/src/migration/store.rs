@@ -38,7 +38,7 @@ impl OldList {
         elements.first().is_some_and(|batch| batch.starts_with(&[OLD_FORMAT]))
     }
 
-    /// It alternates a batch of records with a mark, as today's does.
+    /// Reads the list, which alternates a batch of records with a mark, as today's does.
     pub(crate) fn read(elements: &[Vec<u8>], registry: &Registry) -> anyhow::Result<Self> {
         // A last mark of the kind 2 says where a change begins that its daemon never finished.
         let unfinished =

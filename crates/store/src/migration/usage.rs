@@ -44,8 +44,8 @@ pub(crate) fn upgrade_usage_frame(
     Ok(writer.bytes)
 }
 
-/// It had no `by_clock`. But a key that the clock counted was forgotten exactly at its reset under its `rule`,
-/// while one that was counted at a caller's time had a grace added.
+/// Old usage has no `by_clock`. But a key that the clock counted was forgotten exactly at its reset under its
+/// `rule`, while one that was counted at a caller's time had a grace added.
 pub(super) fn upgrade_usage(old: &[u8], rule: Option<&Rule>) -> Option<StoredUsage> {
     let ((forget_at_micros, last_micros), state) = postcard::take_from_bytes(old).ok()?;
     let usage = StoredUsage { forget_at_micros, last_micros, by_clock: false, state: state.into() };

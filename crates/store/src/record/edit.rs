@@ -13,7 +13,7 @@ pub(crate) struct Record {
     pub(crate) kind: i32,
     #[prost(string, tag = 3)]
     pub(crate) key: String,
-    /// With none, the entry is removed.
+    /// The entry's new value. With none, the entry is removed.
     #[prost(oneof = "Value", tags = "4, 5, 6, 7, 8, 9")]
     pub(crate) value: Option<Value>,
 }
@@ -95,7 +95,7 @@ pub(crate) struct StoredAccess {
 /// What the config file says of an entry.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct StoredFileEntry {
-    /// There is none if the file no longer has it.
+    /// The digest of what the file says, or nothing if the file no longer has the entry.
     #[prost(fixed64, optional, tag = 1)]
     pub(crate) digest: Option<u64>,
 }

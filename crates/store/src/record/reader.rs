@@ -34,7 +34,7 @@ pub(crate) struct RecordReader {
 }
 
 impl RecordReader {
-    /// One that applies records on top of `catalog`.
+    /// A reader that applies records on top of `catalog`.
     pub(crate) fn new(registry: &Registry, catalog: Catalog) -> Self {
         let (rules, unknown, count) = Default::default();
         Self { registry: registry.clone(), catalog, rules, unknown, count }

@@ -37,7 +37,7 @@ struct Heading {
 struct Key {
     #[prost(string, tag = 1)]
     key: String,
-    /// There is none for a key that has become new.
+    /// The key's usage, or nothing if it has been reset.
     #[prost(message, optional, tag = 2)]
     usage: Option<StoredUsage>,
 }
@@ -61,7 +61,7 @@ pub(crate) enum Saved {
 #[derive(Default)]
 pub(crate) struct UsageWriter {
     pub(crate) bytes: Vec<u8>,
-    /// Of keys and ids.
+    /// How many keys and ids have been added.
     pub(crate) count: usize,
     heading: Option<Heading>,
 }

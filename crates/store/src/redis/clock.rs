@@ -9,7 +9,7 @@ use tokio::time::Instant;
 pub struct StoreClock(Mutex<(Instant, Micros)>);
 
 impl StoreClock {
-    /// It starts from time 0, until it is first corrected.
+    /// A clock that runs from time 0 until it is first corrected.
     pub fn new() -> Self {
         Self(Mutex::new((Instant::now(), Micros::ZERO)))
     }

@@ -27,7 +27,8 @@ pub struct FleetOptions {
     pub clock: Arc<StoreClock>,
     /// The policies to start with.
     pub file: Arc<PolicyFile>,
-    /// There is none if `file` is only the default. The daemon then takes the fleet's policies.
+    /// Reads that file again. There is none if `file` is only the default, and the daemon then takes the
+    /// fleet's policies.
     pub read_file: Option<ReadFile>,
     /// Whether the daemon has anything to decide by while the store cannot be reached.
     pub can_start_alone: bool,

@@ -55,7 +55,8 @@ impl KeyStore for Redis {
         Ok(())
     }
 
-    /// They stay uncounted if the store cannot be scanned. That failure has been reported where it happened.
+    /// The losses stay uncounted if the store cannot be scanned. That failure has been reported where it
+    /// happened.
     async fn count_losses(
         &self,
         before: Arc<CatalogSnapshot>,

@@ -24,7 +24,7 @@ pub(crate) struct Terms {
     pub(crate) decided: Instant,
     /// How long the store keeps a key past the time it is new. An attempt that takes longer to get there is void.
     pub(crate) slack: Duration,
-    /// For every value that is written. One exchange writes a key once, so they can share it.
+    /// The token of every value that is written. One exchange writes a key once, so they can share it.
     pub(crate) token: Token,
 }
 

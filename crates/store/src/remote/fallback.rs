@@ -18,7 +18,8 @@ pub(crate) enum Failure {
 }
 
 impl Engine {
-    /// In a batch, the calls that memory decides count only if those with a fixed answer let them.
+    /// Answers `calls` without the store. In a batch, those that memory decides count only if the others are
+    /// allowed.
     pub(super) fn fall_back(
         &self,
         calls: &[Prepared],
@@ -42,7 +43,7 @@ impl Engine {
         answers
     }
 
-    /// There is none for a call that this daemon's memory is to decide.
+    /// The answer that the policy fixes, or nothing if this daemon's memory is to decide the call.
     fn fixed_answer(&self, call: &Prepared, failure: Failure) -> Option<Result<Answer, Error>> {
         let (op, choice) = (call.ask.op, call.policy.settings().on_store_error);
         let reason =

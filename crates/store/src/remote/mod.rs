@@ -52,7 +52,7 @@ const MAX_WAITING: usize = 1 << 18;
 pub(crate) trait RemoteStore: Send + Sync {
     fn usage_name(&self, policy: &str, label: Generation, key: &str) -> Arc<str>;
 
-    /// It must lie in the same partition as the usage of `key`.
+    /// The name of a request id's value, which must lie in the same partition as the usage of `key`.
     fn id_name(&self, key: &str, digest: IdDigest) -> Arc<str>;
 
     /// Whether only the values of one user's key can be replaced together, as on a cluster.
@@ -92,13 +92,13 @@ pub(crate) struct RemoteUsage(Arc<Engine>);
 /// What the callers and the scheduler's task share.
 struct Engine {
     store: Arc<dyn RemoteStore>,
-    /// Its memory decides while the store is down.
+    /// The limiter, whose memory decides while the store is down.
     limiter: Arc<Limiter>,
     health: Arc<Health>,
     /// The store's.
     clock: Arc<dyn Clock>,
     inbox: mpsc::UnboundedSender<Vec<Job>>,
-    /// It bounds the calls in the inbox and beyond.
+    /// One permit for each call that may wait on the store.
     room: Arc<Semaphore>,
     last_seen: Mutex<LastSeen>,
     batches_in_parts: TaskTracker,
@@ -141,7 +141,7 @@ pub(crate) fn slack(timeout: Duration) -> Duration {
 }
 
 impl Down {
-    /// For a server that was already known to be down.
+    /// The failure of a server that was already known to be down.
     pub(crate) fn already() -> Self {
         Self("it does not answer, or refuses writes".into())
     }

@@ -30,7 +30,7 @@ pub(super) struct JobKeys<'a> {
 }
 
 impl OpenKey {
-    /// There is none if the `value` is live and cannot be read.
+    /// Decodes a key's usage. It fails if the `value` is live and cannot be read.
     pub(super) fn usage(value: &mut Option<StoredValue>, rule: &Rule, now: Micros) -> Option<Self> {
         let (expected, found) = read::<StoredUsage>(value, Some(rule), now)?;
         let usage = rule.decode_usage(found.as_ref().map(|(usage, _)| usage)).ok()?;

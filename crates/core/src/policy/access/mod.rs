@@ -6,7 +6,7 @@ mod plan;
 use std::fmt;
 use std::sync::Arc;
 
-pub use list::AccessList;
+pub(super) use list::AccessList;
 use smol_str::SmolStr;
 
 use super::{Catalog, CatalogEntry, IpRange, KeyType};
@@ -55,9 +55,9 @@ pub struct AccessRule {
 
 /// The entry that decides for a key.
 #[derive(Clone, Copy)]
-pub struct AccessMatch<'a> {
+pub(crate) struct AccessMatch<'a> {
     pub rule: &'a AccessRule,
-    /// With none, the entry is the key's own text.
+    /// The addresses that the entry covers. With none, it covers the one key that is its text.
     range: Option<IpRange>,
     is_for_every_policy: bool,
 }
@@ -86,7 +86,7 @@ impl Access {
 }
 
 impl AccessRule {
-    /// One that is made `now`, and ends after `ttl_sec` if that is given.
+    /// A rule that is made `now`, and ends after `ttl_sec` if that is given.
     pub fn new(
         access: Access,
         ttl_sec: Option<f64>,
@@ -106,7 +106,7 @@ impl AccessRule {
         Ok(Self { access, ends_at, note: (!note.is_empty()).then(|| note.into()) })
     }
 
-    pub fn is_live(&self, now: Micros) -> bool {
+    pub(crate) fn is_live(&self, now: Micros) -> bool {
         self.ends_at.is_none_or(|end| now < end)
     }
 
@@ -128,7 +128,7 @@ impl fmt::Display for AccessRule {
 
 impl AccessMatch<'_> {
     /// The entry, given what it was found for.
-    pub fn to_entry(self, policy: &str, key: &str) -> AccessEntry {
+    pub(crate) fn to_entry(self, policy: &str, key: &str) -> AccessEntry {
         let policy = if self.is_for_every_policy { EVERY_POLICY } else { policy };
         self.rule.to_entry(policy, self.range.map(|it| it.to_string()).as_deref().unwrap_or(key))
     }
@@ -151,7 +151,7 @@ impl Catalog {
     }
 
     /// The entry for a key of the text policy `own`. An address on the list of `*` is not for such a policy.
-    pub fn access_by_text<'a>(
+    pub(crate) fn access_by_text<'a>(
         &'a self,
         own: &'a CatalogEntry,
         key: &str,
@@ -166,7 +166,7 @@ impl Catalog {
     }
 
     /// The narrowest entry that holds `range`. Of two that are as narrow, it is that of the policy `own`.
-    pub fn access_by_range<'a>(
+    pub(crate) fn access_by_range<'a>(
         &'a self,
         own: &'a CatalogEntry,
         range: IpRange,

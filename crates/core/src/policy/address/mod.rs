@@ -65,7 +65,7 @@ impl IpRange {
     }
 
     /// Whether `text` was meant as a range, rightly written or not. `10.0.0.1/login` was not.
-    pub fn is_meant_by(text: &str) -> bool {
+    pub(crate) fn is_meant_by(text: &str) -> bool {
         let Some((address, len)) = text.split_once('/') else { return false };
         let count = |mark| address.matches(mark).count();
         let is_v4 = count('.') == 3 && address.split('.').all(is_decimal);
@@ -75,7 +75,7 @@ impl IpRange {
     }
 
     /// The range of `len` bits that holds this one, which is no wider.
-    pub fn widened_to(self, len: u8) -> Self {
+    pub(crate) fn widened_to(self, len: u8) -> Self {
         Self { bits: self.bits & !u128::MAX.unbounded_shr(len.into()), len, ..self }
     }
 
@@ -90,11 +90,11 @@ impl IpRange {
         (self.is_v4 == other.is_v4).then(|| self.widened_to(len))
     }
 
-    pub fn prefix_len(self) -> u8 {
+    pub(crate) fn prefix_len(self) -> u8 {
         self.len
     }
 
-    pub fn is_v4(self) -> bool {
+    pub(crate) fn is_v4(self) -> bool {
         self.is_v4
     }
 }

@@ -29,7 +29,7 @@ struct Chunk<S> {
     due: Micros,
     /// The entries that have changed since they were saved.
     changed: Marks,
-    /// Those of them that may now be forgotten sooner than their saved usage says, as after a refund.
+    /// The changed entries that may now be forgotten sooner than their saved usage says, as after a refund.
     shortened: Marks,
     /// The entries that the state folder's latest compaction has copied.
     copied: Marks,

@@ -13,7 +13,6 @@ fn number_at(table: &Entries<u64>, place: usize) -> u32 {
     str::from_utf8(table.key(place).1).unwrap().parse().unwrap()
 }
 
-
 #[test]
 fn agrees_with_a_plain_map_and_ends_up_empty() {
     let mut random = fastrand::Rng::with_seed(3);

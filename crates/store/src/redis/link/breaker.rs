@@ -13,7 +13,8 @@ const PAUSES: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::f
 /// A server that was up for this long before it failed starts again from the shortest pause.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
 
-/// It holds the connection `C` only while the server is up, so no call can reach one that is down.
+/// Whether a server counts as up. It holds the connection `C` only then, so no call can reach one that is
+/// down.
 pub(super) struct Breaker<C> {
     up: Option<(C, Instant)>,
     pause: Duration,

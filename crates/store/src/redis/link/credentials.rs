@@ -29,7 +29,7 @@ pub struct Credentials {
 }
 
 pub(super) struct Loaded {
-    /// It takes the place of the URL's.
+    /// The password from a file, which takes the place of the URL's.
     pub(super) password: Option<String>,
     pub(super) tls: Option<Arc<ClientConfig>>,
 }

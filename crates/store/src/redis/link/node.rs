@@ -26,9 +26,10 @@ static TRY_COMMANDS: LazyLock<Script> =
 
 pub(super) struct Node {
     pub(super) address: Address,
-    /// It holds the connection for decisions.
+    /// The connection for decisions, while the server is up.
     pub(super) breaker: Mutex<Breaker<Arc<Connection>>>,
-    /// For policies, so that a large page delays no decision, and a refusal there fails none.
+    /// A second connection for policies, so that a large page delays no decision, and a refusal there fails
+    /// none.
     side: tokio::sync::Mutex<Option<Arc<Connection>>>,
     /// Cancelled when it stops being a primary.
     pub(super) retired: CancellationToken,

@@ -27,12 +27,12 @@ const MOVE_PAUSE: Duration = Duration::from_millis(5);
 /// What a script is for, which picks its connection and what its failure means.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// It is sent only to a server that is up, and its failure takes that server down.
+    /// Deciding calls. This is sent only to a server that is up, and its failure takes that server down.
     Decisions {
         /// How many calls wait on the store in all.
         backlog: u32,
     },
-    /// It is always tried, and fails alone.
+    /// Reading or changing policies. This is always tried, and its failure affects nothing else.
     Policies,
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Sentinels {
     primary: String,
     login: Login,
     connections: Vec<(Address, Option<Connection>)>,
-    /// That of the primary that was last chosen.
+    /// The configuration epoch of the primary that was last chosen.
     epoch: u64,
 }
 

@@ -19,7 +19,7 @@ const SLICES: u32 = 10;
 const PAUSE_FACTOR: u32 = 4;
 /// The most that pauses can add.
 const MOST_ADDED: Duration = Duration::from_millis(900);
-/// For how long a pause is recent.
+/// How long a server's pause counts as recent.
 const RECENT: Duration = Duration::from_secs(2);
 
 /// What one connection has heard from its server.

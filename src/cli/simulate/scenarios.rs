@@ -13,7 +13,7 @@ use crate::check::{Check, Template};
 use crate::cli::settings::{self, DEFAULT_STRATEGY, Setting, setting};
 use crate::config::{ConfigFile, read_config};
 use crate::envoy::is_for_envoy;
-use crate::simulate::{Goal, Job, Percent, Plan};
+use crate::simulate::{Goal, Job, Percent, Scenario};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("configs").multiple(true))]
@@ -52,12 +52,12 @@ impl Limits {
     pub(super) fn job(&self, wants_curves: bool, registry: &Registry) -> anyhow::Result<Job> {
         let stand_in = self.stand_in(registry);
         let goal = self.suggest.map(|spared| Goal { spared, sets_the_limit: stand_in.is_some() });
-        let plan = match &self.config {
-            Some(path) => self.plan_in(path, registry)?,
+        let scenario = match &self.config {
+            Some(path) => self.scenario_in(path, registry)?,
             None => {
                 let settings = self.set.iter().cloned().chain(stand_in).collect_vec();
                 let rule = settings::rule(self.strategy.as_deref(), &settings, registry)?;
-                Plan::new(
+                Scenario::new(
                     rule.name().into(),
                     ConfigFile::of_one(rule)?.policies,
                     self.check_of(DEFAULT_POLICY),
@@ -65,8 +65,8 @@ impl Limits {
             }
         };
         let compared =
-            self.compare.as_ref().map(|path| self.plan_in(path, registry)).transpose()?;
-        Ok(Job { plan, compared, goal, wants_curves })
+            self.compare.as_ref().map(|path| self.scenario_in(path, registry)).transpose()?;
+        Ok(Job { scenario, compared, goal, wants_curves })
     }
 
     /// A number that makes the rule whole, where it has been left for `--suggest` to find.
@@ -76,7 +76,7 @@ impl Limits {
         (self.suggest.is_some() && !is_given).then(|| (name.into(), "1".into()))
     }
 
-    fn plan_in(&self, path: &Path, registry: &Registry) -> anyhow::Result<Plan> {
+    fn scenario_in(&self, path: &Path, registry: &Registry) -> anyhow::Result<Scenario> {
         let name = path.display().to_string();
         if is_for_envoy(path) {
             bail!(
@@ -85,7 +85,7 @@ impl Limits {
         }
         let mut file = read_config(path, registry)?;
         let check = self.pick(&mut file);
-        check.and_then(|check| Plan::new(name.clone(), file.policies, check)).context(name)
+        check.and_then(|check| Scenario::new(name.clone(), file.policies, check)).context(name)
     }
 
     /// What the flags name. Failing that: the default policy, the only check, or the only policy.

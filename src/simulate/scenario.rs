@@ -10,24 +10,24 @@ use limiter_core::rule::Rule;
 use crate::check::{Check, Limit};
 use crate::config::ConfigFile;
 
-pub(crate) struct Plan {
+pub(crate) struct Scenario {
     /// What a report calls it.
     pub(crate) name: String,
     pub(crate) check: Check,
     pub(super) policies: Arc<PolicyFile>,
 }
 
-impl Plan {
+impl Scenario {
     pub(crate) fn new(name: String, policies: PolicyFile, check: Check) -> anyhow::Result<Self> {
-        let plan = Self { name, check, policies: Arc::new(policies) };
-        for (_, FilePolicy { policy, .. }) in plan.limits() {
+        let scenario = Self { name, check, policies: Arc::new(policies) };
+        for (_, FilePolicy { policy, .. }) in scenario.limits() {
             let strategy = policy.rule.name();
             ensure!(
                 !policy.rule.leases(),
                 "{strategy} cannot be simulated: a log does not say how long each lease was held"
             );
         }
-        Ok(plan)
+        Ok(scenario)
     }
 
     /// The check's limits in order, each with its policy.
@@ -38,7 +38,7 @@ impl Plan {
             .filter_map(|it| Some((it, self.policies.policies().get(&it.policy)?)))
     }
 
-    /// For a plan that flags have made: the same with another `rule`.
+    /// The same scenario with another `rule`, for one that flags have made.
     pub(super) fn with_only(self, rule: Rule) -> Result<Self, Error> {
         Ok(Self { policies: Arc::new(ConfigFile::of_one(rule)?.policies), ..self })
     }
