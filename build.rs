@@ -13,12 +13,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     compiler.include_source_info(true).open_file("limiter/v1/limiter.proto")?;
     fs::write(out.join("descriptor.bin"), compiler.encode_file_descriptor_set())?;
 
-    // The messages are the client's.
+    // The messages are the client's. `AllowStream` is served without tonic, in `server/stream.rs`.
     let stubs = tonic_prost_build::configure().build_transport(false).btree_map(".");
     let server = stubs.clone().build_client(false).codec_path("crate::grpc::codec::Codec");
-    server
-        .extern_path(".limiter.v1", "::limiter_client::proto")
-        .compile_fds(compiler.file_descriptor_set())?;
+    let mut files = compiler.file_descriptor_set();
+    for service in files.file.iter_mut().flat_map(|file| &mut file.service) {
+        service.method.retain(|method| method.name() != "AllowStream");
+    }
+    server.extern_path(".limiter.v1", "::limiter_client::proto").compile_fds(files)?;
 
     // The tests get stubs of their own, as any other program that has only the proto would make them.
     fs::create_dir_all(out.join("tests"))?;

@@ -11,7 +11,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         for headers in fields.filter(|field| field.name() == "headers") {
             headers.type_name = Some(".limiter.v1.Entry".into());
         }
+        // A stream moves each message many times. Boxed, the `stream` benchmark's load is GAIN times as fast.
+        let methods = file.service.iter_mut().flat_map(|service| &mut service.method);
+        for stream in methods.filter(|method| method.name() == "AllowStream") {
+            (stream.input_type, stream.output_type) =
+                (Some(".BoxedRequest".into()), Some(".BoxedResponse".into()));
+        }
     }
     let stubs = tonic_prost_build::configure().build_transport(false).build_server(false);
+    let stubs = stubs
+        .extern_path(".BoxedRequest", "::std::boxed::Box<super::AllowRequest>")
+        .extern_path(".BoxedResponse", "::std::boxed::Box<super::AllowResponse>");
     Ok(stubs.btree_map(".").compile_fds(files)?)
 }

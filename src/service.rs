@@ -23,7 +23,7 @@ impl Service {
     pub(crate) async fn run(&self, requests: &[Request<'_>], mode: Mode) -> Result<Batch, Error> {
         let started = self.recorder.start();
         let (in_flight, decided) = self.start(requests, mode)?;
-        let batch = in_flight.finish(&decided.await);
+        let batch = in_flight.finish(decided.await);
         self.recorder.record(started, requests, &batch.answers);
         Ok(batch)
     }
@@ -34,7 +34,7 @@ impl Service {
 
     pub(crate) async fn inspect(&self, request: &Request<'_>) -> Result<KeyView, Error> {
         let (in_flight, decided) = self.start(&[request.clone().inspection()], Mode::Each)?;
-        in_flight.finish_inspection(&decided.await)
+        in_flight.finish_inspection(decided.await)
     }
 
     fn start(&self, requests: &[Request], mode: Mode) -> Result<(InFlight, PendingAnswers), Error> {

@@ -29,7 +29,7 @@ impl Client {
 
     /// Decides one request, and counts it if it is allowed.
     pub async fn allow(&self, request: impl Into<Request>) -> Result<Decision, Error> {
-        let request = self.identified(request.into()).0;
+        let request = *self.identified(request.into()).0;
         self.repeatable_call(request, async |mut stub, it| stub.allow(it).await).await.map(decision)
     }
 
@@ -38,7 +38,7 @@ impl Client {
         &self,
         requests: impl IntoIterator<Item = Request>,
     ) -> Result<Batch, Error> {
-        self.batch(requests.into_iter().map(|it| self.identified(it).0).collect(), false).await
+        self.batch(requests.into_iter().map(|it| *self.identified(it).0).collect(), false).await
     }
 
     /// Decides up to 1,000 requests as one: all are counted, or none.
@@ -46,7 +46,7 @@ impl Client {
         &self,
         requests: impl IntoIterator<Item = Request>,
     ) -> Result<Batch, Error> {
-        self.batch(requests.into_iter().map(|it| self.identified(it).0).collect(), true).await
+        self.batch(requests.into_iter().map(|it| *self.identified(it).0).collect(), true).await
     }
 
     /// Counts the request's cost, even past the limit.
@@ -116,7 +116,7 @@ impl Client {
                 "a charge or refund has no dry run",
             ));
         }
-        Ok(self.identified(request).0)
+        Ok(*self.identified(request).0)
     }
 
     pub(crate) fn signed<T>(&self, message: T) -> tonic::Request<T> {

@@ -61,7 +61,7 @@ pub struct HeldLease {
 impl Client {
     /// How the request's key stands under its policy, tier and options. It changes nothing.
     pub async fn get_key(&self, request: impl Into<Request>) -> Result<KeyView, Error> {
-        let proto::AllowRequest { key, policy, tier, now_sec, options, .. } = request.into().0;
+        let proto::AllowRequest { key, policy, tier, now_sec, options, .. } = *request.into().0;
         let request = proto::GetKeyRequest { key, policy, tier, options, now_sec };
         self.repeatable_call(request, async |mut stub, it| stub.get_key(it).await).await.map(view)
     }
@@ -69,7 +69,7 @@ impl Client {
     /// The same under every policy where the key has usage, an override or an access entry. It is an
     /// admin call.
     pub async fn inspect_key(&self, request: impl Into<Request>) -> Result<Vec<KeyView>, Error> {
-        let proto::AllowRequest { key, tier, now_sec, options, .. } = request.into().0;
+        let proto::AllowRequest { key, tier, now_sec, options, .. } = *request.into().0;
         let request = proto::InspectKeyRequest { key, tier, options, now_sec };
         self.call(request, async |mut stub, it| stub.inspect_key(it).await).await.map(views)
     }

@@ -92,7 +92,7 @@ impl Client {
         request: impl Into<Request>,
         lease_id: &str,
     ) -> Result<Option<Duration>, Error> {
-        let proto::AllowRequest { policy, key, now_sec, tier, .. } = request.into().0;
+        let proto::AllowRequest { policy, key, now_sec, tier, .. } = *request.into().0;
         let request = proto::RenewRequest { policy, key, lease_id: lease_id.into(), now_sec, tier };
         let response =
             self.repeatable_call(request, async |mut stub, it| stub.renew(it).await).await?;
@@ -105,7 +105,7 @@ impl Client {
         request: impl Into<Request>,
         lease_id: &str,
     ) -> Result<bool, Error> {
-        let proto::AllowRequest { policy, key, now_sec, .. } = request.into().0;
+        let proto::AllowRequest { policy, key, now_sec, .. } = *request.into().0;
         let request = proto::ReleaseRequest { policy, key, lease_id: lease_id.into(), now_sec };
         Ok(self
             .repeatable_call(request, async |mut stub, it| stub.release(it).await)

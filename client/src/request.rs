@@ -5,12 +5,12 @@ use crate::proto;
 /// What to ask about a key. A plain key converts into one with the defaults.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
-pub struct Request(pub(crate) proto::AllowRequest);
+pub struct Request(pub(crate) Box<proto::AllowRequest>);
 
 impl Request {
     /// A request of cost 1 under the default policy, at the daemon's time.
     pub fn new(key: impl Into<String>) -> Self {
-        Self(proto::AllowRequest { key: key.into(), ..Default::default() })
+        Self(Box::new(proto::AllowRequest { key: key.into(), ..Default::default() }))
     }
 
     /// Asks under this policy.

@@ -46,9 +46,9 @@ impl Client {
 }
 
 struct Ledger {
-    source: Pin<Box<dyn Stream<Item = AllowRequest> + Send>>,
+    source: Pin<Box<dyn Stream<Item = Box<AllowRequest>> + Send>>,
     /// Taken from the source, oldest first.
-    unanswered: VecDeque<AllowRequest>,
+    unanswered: VecDeque<Box<AllowRequest>>,
     /// How many of those the latest attempt has sent.
     sent: usize,
     attempt: u64,
@@ -79,9 +79,9 @@ struct Attempt {
 }
 
 impl Stream for Attempt {
-    type Item = AllowRequest;
+    type Item = Box<AllowRequest>;
 
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<AllowRequest>> {
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Box<AllowRequest>>> {
         let ledger = &mut *self.requests.0.lock();
         if ledger.attempt != self.number {
             return Poll::Ready(None);
@@ -97,7 +97,7 @@ impl Stream for Attempt {
 }
 
 struct Opened {
-    answers: Streaming<AllowResponse>,
+    answers: Streaming<Box<AllowResponse>>,
     /// Whose turn it was among the client's daemons.
     turn: usize,
 }
@@ -160,7 +160,7 @@ impl Stream for Answers {
                     Some(Ok(answer)) => {
                         this.requests.answered();
                         this.broken_since = None;
-                        return Poll::Ready(Some(Ok(decision(answer))));
+                        return Poll::Ready(Some(Ok(decision(*answer))));
                     }
                     Some(Err(status)) => {
                         let turn = opened.turn;

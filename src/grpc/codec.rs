@@ -9,7 +9,7 @@ use tonic::codec::{BufferSettings, DecodeBuf, EncodeBuf};
 
 /// Each call allocates two buffers, by default of 8 KiB for messages of some 40 bytes.
 const START_BYTES: usize = 256;
-/// How much of a stream's answers is gathered into one write.
+/// How much of a streamed answer is gathered into one write.
 const WRITE_BYTES: usize = 32 << 10;
 
 /// A request whose lists can be counted before it is decoded. Two bytes of a list can decode to a
@@ -32,6 +32,13 @@ pub(crate) fn decode<M: Counted>(mut encoded: impl Buf) -> Result<M, Status> {
         return parse(encoded.copy_to_bytes(length));
     }
     parse(encoded.chunk()).inspect(|_| encoded.advance(length))
+}
+
+/// Decodes one more request onto the end of `list`, in place.
+pub(crate) fn decode_onto<M: Counted>(list: &mut Vec<M>, encoded: &[u8]) -> Result<(), Status> {
+    M::check_counts(encoded)?;
+    let merged = list.push_mut(M::default()).merge(encoded);
+    merged.inspect_err(|_| _ = list.pop()).map_err(|error| Status::internal(error.to_string()))
 }
 
 /// Decodes a request as its outline, a message that has only its lists, with `()` for their items.

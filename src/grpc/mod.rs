@@ -9,7 +9,7 @@ mod convert;
 mod counts;
 mod inspect;
 mod keys;
-mod stream;
+
 mod usage;
 
 use std::sync::Arc;
@@ -19,6 +19,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use limiter_client::proto;
 use limiter_core::Error;
+use limiter_core::pipeline::Mode;
 use stubs::limiter_server::{self, LimiterServer};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -28,7 +29,6 @@ use crate::service::Service;
 
 #[allow(unreachable_pub, clippy::all, reason = "generated")]
 mod stubs {
-
     tonic::include_proto!("limiter.v1");
 }
 
@@ -75,6 +75,21 @@ impl GrpcService {
             &self.service.run_one(&usage::allow_request(&message)).await?,
         ))
     }
+
+    /// Decides each of the `messages` by itself, and hands their responses to `respond` in order.
+    pub(crate) async fn allow_each(
+        &self,
+        messages: &[proto::AllowRequest],
+        mut respond: impl FnMut(&proto::AllowResponse),
+    ) -> Result<(), Error> {
+        let requests: Vec<_> = messages.iter().map(usage::allow_request).collect();
+        let answers = self.service.run(&requests, Mode::Each).await?.answers;
+        messages
+            .iter()
+            .zip(&answers)
+            .for_each(|(message, it)| respond(&convert::item_response(message, it)));
+        Ok(())
+    }
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -91,7 +106,6 @@ fn in_pieces<T>(pieces: impl Stream<Item = Result<T, Error>> + Send + 'static) -
 
 #[tonic::async_trait]
 impl limiter_server::Limiter for GrpcService {
-    type AllowStreamStream = stream::Answering;
     type ExportConfigStream = Pieces<proto::ExportConfigResponse>;
     type DiffConfigStream = Pieces<proto::DiffConfigResponse>;
     type BackupStream = Pieces<proto::BackupResponse>;
@@ -105,13 +119,6 @@ impl limiter_server::Limiter for GrpcService {
         request: Request<proto::AllowBatchRequest>,
     ) -> Reply<proto::AllowBatchResponse> {
         reply(usage::allow_batch(&self.service, request.into_inner()).await)
-    }
-
-    async fn allow_stream(
-        &self,
-        request: Request<Streaming<proto::AllowRequest>>,
-    ) -> Reply<stream::Answering> {
-        Ok(Response::new(stream::Answering::new(self, request.into_inner())))
     }
 
     async fn charge(&self, request: Request<proto::ChargeRequest>) -> Reply<proto::ChargeResponse> {

@@ -12,6 +12,7 @@ mod listener;
 mod probes;
 mod reload;
 mod router;
+mod stream;
 mod tls;
 mod web;
 mod wire;

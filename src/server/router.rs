@@ -18,7 +18,7 @@ use tonic_reflection::server::Builder;
 
 use super::direct::{self, Direct};
 use super::health::Health;
-use super::{Access, Server};
+use super::{Access, Server, stream};
 use crate::envoy::{self, EnvoyService};
 use crate::grpc::{self, GrpcService};
 use crate::service::Service;
@@ -43,12 +43,12 @@ pub(super) struct Method {
     is_logged: bool,
     /// Whether the client sends any number of messages, and not just one.
     pub(super) takes_stream: bool,
-    pub(super) tonic: Handler,
+    pub(super) handler: Handler,
     pub(super) direct: Option<Box<dyn Direct>>,
 }
 
 impl Method {
-    /// A request for its `tonic`.
+    /// A request for its `handler`.
     pub(super) fn request(
         &self,
         body: Body,
@@ -88,7 +88,7 @@ fn handler(
 }
 
 /// The methods that an encoded descriptor declares, open to anyone.
-fn declared(descriptor: &[u8], tonic: Handler) -> anyhow::Result<Vec<Method>> {
+fn declared(descriptor: &[u8], handler: Handler) -> anyhow::Result<Vec<Method>> {
     let mut methods = Vec::new();
     for file in FileDescriptorSet::decode(descriptor)?.file {
         for service in &file.service {
@@ -99,7 +99,7 @@ fn declared(descriptor: &[u8], tonic: Handler) -> anyhow::Result<Vec<Method>> {
                     open_to: Audience::Anyone,
                     is_logged: false,
                     takes_stream: method.client_streaming(),
-                    tonic: tonic.clone(),
+                    handler: handler.clone(),
                     direct: None,
                 });
             }
@@ -115,7 +115,11 @@ fn limiter_methods(api: GrpcService) -> anyhow::Result<Vec<Method>> {
         let is_usage = grpc::USAGE_METHODS.contains(&name);
         method.open_to = if is_usage { Audience::Callers } else { Audience::Admins };
         method.is_logged = !is_usage || grpc::LOGGED_USAGE_METHODS.contains(&name);
-        method.direct = (name == "Allow").then(|| Box::new(api.clone()) as _);
+        match name {
+            "Allow" => method.direct = Some(Box::new(api.clone())),
+            "AllowStream" => method.handler = stream::handler(api.clone()),
+            _ => {}
+        }
     }
     Ok(methods)
 }

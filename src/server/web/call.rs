@@ -76,7 +76,7 @@ impl Unary {
             self.method.token(&connection.server.access, headers),
         );
         let request = self.method.request(body, &connection.peer, token);
-        let Ok(response) = (self.method.tonic)(request).await;
+        let Ok(response) = (self.method.handler)(request).await;
         let (head, body) = response.into_parts();
         let body = body.collect().await?;
         match Status::from_header_map(body.trailers().unwrap_or(&head.headers)) {

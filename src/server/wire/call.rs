@@ -145,5 +145,5 @@ fn ask_tonic(
 ) -> impl Future<Output = Answer> {
     let mut request = method.request(body, &shared.peer, token);
     request.extensions_mut().insert(shared.ending.clone());
-    (method.tonic)(request).map(|Ok(response)| Answer::Tonic(Box::new(response)))
+    (method.handler)(request).map(|Ok(response)| Answer::Tonic(Box::new(response)))
 }

@@ -1,6 +1,7 @@
 //! gRPC's framing: each message follows a byte that says if it is compressed, and its length.
 
 use bytes::{Buf, BufMut, Bytes};
+use http::HeaderMap;
 use prost::Message;
 use tonic::Status;
 
@@ -32,25 +33,39 @@ pub(in crate::server) fn sole_message(mut body: Bytes) -> Result<Bytes, Bytes> {
     Ok(body)
 }
 
+/// The message that `bytes` start with, and its length with its prefix.
+pub(in crate::server) fn first_message(bytes: &[u8]) -> Result<(&[u8], usize), Status> {
+    match framed_length(bytes)?.and_then(|length| bytes.get(..length)) {
+        Some(framed @ [0, _, _, _, _, message @ ..]) => Ok((message, framed.len())),
+        Some(_) => Err(Status::internal(
+            "a message is marked as compressed, but the call names no encoding",
+        )),
+        None => Err(Status::internal("the stream ends in the middle of a message")),
+    }
+}
+
 pub(in crate::server) fn frame(message: &impl Message) -> Bytes {
-    let length = message.encoded_len();
-    let mut framed = prefix(length);
-    // It fails only for want of room, which a vector makes.
-    _ = message.encode(&mut framed);
+    let mut framed = Vec::with_capacity(PREFIX_BYTES + message.encoded_len());
+    add_frame(message, &mut framed);
     framed.into()
 }
 
-/// The same, for a message that is encoded already.
+pub(in crate::server) fn add_frame(message: &impl Message, out: &mut Vec<u8>) {
+    out.put_bytes(0, PREFIX_BYTES);
+    let start = out.len();
+    message.encode_raw(out);
+    let length = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+}
+
+/// Frames a message that is encoded already.
 pub(in crate::server) fn frame_encoded(message: &[u8]) -> Bytes {
-    let mut framed = prefix(message.len());
-    framed.put_slice(message);
-    framed.into()
+    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat().into()
 }
 
-/// A message's prefix, in a buffer with room for the message to follow.
-fn prefix(length: usize) -> Vec<u8> {
-    let mut framed = Vec::with_capacity(PREFIX_BYTES + length);
-    framed.put_u8(0);
-    framed.put_u32(length as u32);
-    framed
+/// What ends an answer with this `status`.
+pub(in crate::server) fn trailers(status: &Status) -> HeaderMap {
+    let mut trailers = HeaderMap::new();
+    _ = status.add_header(&mut trailers);
+    trailers
 }

@@ -17,7 +17,7 @@ use super::framing::framed_length;
 use crate::server::budget::{CALL_BYTES, Held};
 
 /// How much of a stream's messages is handed over at a time.
-const PIECE_BYTES: usize = 8 << 10;
+const PIECE_BYTES: usize = 16 << 10;
 
 pub(super) struct Input {
     body: RecvStream,

@@ -12,6 +12,7 @@ use tonic::body::Body;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 
 use super::deadline::Deadline;
+use super::framing;
 use crate::server::budget::{Account, Chunk};
 
 pub(super) type Respond = h2::server::SendResponse<Chunk>;
@@ -30,7 +31,7 @@ pub(super) fn send_message(respond: &mut Respond, message: Chunk) -> Result<(), 
     stream.send_trailers(trailers)
 }
 
-/// Passes on a tonic service's answer, which is produced only as the client makes room for it.
+/// Passes on a handler's answer, which is produced only as the client makes room for it.
 pub(super) async fn relay(
     respond: &mut Respond,
     response: Response<Body>,
@@ -54,9 +55,7 @@ pub(super) async fn relay(
             Err(status) => break status,
         }
     };
-    let mut trailers = HeaderMap::new();
-    _ = status.add_header(&mut trailers);
-    stream.send_trailers(trailers)
+    stream.send_trailers(framing::trailers(&status))
 }
 
 /// Room is asked for only with a chunk in hand. Else an idle stream would keep some from the others.

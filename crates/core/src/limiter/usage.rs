@@ -20,7 +20,7 @@ impl Limiter {
 
     /// Decides up to 1,000 requests in order, each by itself.
     pub fn decide_each(&self, requests: &[Request]) -> Result<Batch, Error> {
-        self.run(requests, Mode::Each).map(|(in_flight, decided)| in_flight.finish(&decided))
+        self.run(requests, Mode::Each).map(|(in_flight, decided)| in_flight.finish(decided))
     }
 
     /// Counts up to 1,000 requests if all of them are allowed, and else none.
@@ -29,8 +29,7 @@ impl Limiter {
     /// summed cost. Those that fitted in a denied batch get
     /// [`Reason::BatchDenied`](crate::Reason::BatchDenied).
     pub fn decide_all_or_nothing(&self, requests: &[Request]) -> Result<Batch, Error> {
-        self.run(requests, Mode::AllOrNothing)
-            .map(|(in_flight, decided)| in_flight.finish(&decided))
+        self.run(requests, Mode::AllOrNothing).map(|(in_flight, decided)| in_flight.finish(decided))
     }
 
     /// Counts a cost that is known only afterwards, even past the limit.
@@ -103,7 +102,7 @@ impl Limiter {
     /// ```
     pub fn inspect<'a>(&self, request: impl Into<Request<'a>>) -> Result<KeyView, Error> {
         let (in_flight, decided) = self.run(&[request.into().inspection()], Mode::Each)?;
-        in_flight.finish_inspection(&decided)
+        in_flight.finish_inspection(decided)
     }
 
     fn run(&self, requests: &[Request], mode: Mode) -> Result<(InFlight, Answers), Error> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
@@ -12,23 +11,26 @@ use super::{Memory, SpacesByPolicy};
 use crate::clock::ClockReading;
 use crate::error::Error;
 use crate::pipeline::{Answers, Mode, PendingAnswers, Prepared, UsageStore};
+use crate::policy::CatalogEntry;
 use crate::step::{self, Action, Answer, Ask, Effect, HeldKeys, Op, Receipt};
 use crate::strategy::Micros;
 use crate::table::{Context, Hashed, KeyCall, KeySpace, Room, Shortage, Table};
 
 /// A call with the place of its key.
-struct Item<'a> {
+pub(super) struct Item<'a> {
     call: &'a Prepared<'a>,
-    key: Hashed<'a>,
-    space: &'a KeySpace,
-    /// Whether room has been reserved for an effect that is still not applied.
+    pub(super) for_table: KeyCall<'a>,
+    /// The places of its shard among those that are locked, and of its table in that shard.
+    table: (usize, usize),
+    /// Whether its key was added for an effect that is still not applied.
     holds_room: bool,
     shortage: Option<Shortage>,
 }
 
-/// A batch's items, with their shards locked.
+/// Decides one batch after another, each with its shards locked.
 struct LockedBatch<'a, 'b> {
     memory: &'a Memory,
+    reading: ClockReading,
     /// Each with its number, in order.
     shards: SmallVec<[(usize, MutexGuard<'a, ShardState>); 1]>,
     items: &'a mut [Item<'b>],
@@ -49,89 +51,113 @@ impl Memory {
     /// read once.
     pub fn decide(&self, calls: &[Prepared], mode: Mode) -> Answers {
         let (spaces, reading) = (self.spaces_by_policy.read(), self.clock.read());
-        let items: Result<Vec<_>, _> = calls.iter().map(|call| Item::new(call, &spaces)).collect();
-        let mut items = match items {
-            Ok(items) => items,
-            Err(error) => return vec![Err(error); calls.len()],
+        let mut items = Vec::with_capacity(calls.len());
+        for under_one_policy in calls.chunk_by(|one, other| Arc::ptr_eq(&one.policy, &other.policy))
+        {
+            match space_of(&under_one_policy[0].policy, &spaces) {
+                Ok(space) => {
+                    items.extend(under_one_policy.iter().map(|call| Item::new(call, space)))
+                }
+                Err(error) => return vec![Err(error); calls.len()],
+            }
+        }
+        self.prefetch(&items);
+        let (mut answers, shards, cx) =
+            (Vec::with_capacity(calls.len()), SmallVec::new(), self.context(reading));
+        let mut batch = LockedBatch {
+            memory: self,
+            reading,
+            shards,
+            items: &mut [],
+            is_vetoed: false,
+            will_retry: true,
+            cx,
         };
-        let mut answers = Vec::with_capacity(calls.len());
-        for batch in items.chunks_mut(if mode == Mode::Each { 1 } else { calls.len().max(1) }) {
-            self.decide_batch(batch, mode == Mode::Vetoed, reading, &mut answers);
+        for items in items.chunks_mut(if mode == Mode::Each { 1 } else { calls.len().max(1) }) {
+            batch.items = items;
+            batch.decide(mode == Mode::Vetoed, &mut answers);
         }
         answers
     }
+}
 
-    /// Making room takes other shards' locks, so it happens between attempts.
-    fn decide_batch(
-        &self,
-        items: &mut [Item],
-        is_vetoed: bool,
-        reading: ClockReading,
-        answers: &mut Answers,
-    ) {
-        let (start, mut search, mut will_retry) = (answers.len(), RoomSearch::new(), true);
-        loop {
-            let mut batch = LockedBatch::new(self, items, reading, is_vetoed, will_retry);
-            step::run(&mut batch, answers);
-            batch.release();
-            if !will_retry || items.iter().all(|item| item.shortage.is_none()) {
-                break;
-            }
-            answers.truncate(start);
-            self.trim_ids(reading.time);
-            let lacking =
-                items.iter_mut().filter_map(|item| Some((item.key, item.shortage.take()?)));
-            will_retry =
-                lacking.filter(|(key, it)| self.make_room(*key, *it, &mut search)).count() > 0;
-        }
-        // A charge has no verdict to say it with.
-        for (item, answer) in items.iter().zip(&mut answers[start..]) {
-            if item.shortage.is_some() && item.call.ask.op.action == Action::Charge {
-                *answer = Err(Error::MemoryFull);
-            }
-        }
-    }
+/// The key space of a call's `policy`. There is none only if that started fresh or went while the call waited on a store.
+fn space_of<'a>(policy: &CatalogEntry, spaces: &'a SpacesByPolicy) -> Result<&'a KeySpace, Error> {
+    let space = spaces.get(&policy.name).filter(|it| it.label == policy.own_label());
+    let changed =
+        || Error::Unavailable(format!("the policy {} changed during the call", policy.name));
+    space.map(Arc::as_ref).ok_or_else(changed)
 }
 
 impl<'a> Item<'a> {
-    /// Finds the call's key space. That fails only if the policy started fresh or went while the call waited
-    /// on a store.
-    fn new(call: &'a Prepared, spaces: &'a SpacesByPolicy) -> Result<Self, Error> {
-        let space = spaces.get(&call.policy.name).filter(|it| it.label == call.policy.own_label());
-        let changed = || {
-            Error::Unavailable(format!("the policy {} changed during the call", call.policy.name))
-        };
-        let (key, space) = (Hashed::new(&*call.key), space.map(Arc::as_ref).ok_or_else(changed)?);
-        Ok(Self { call, key, space, holds_room: false, shortage: None })
-    }
-
-    fn for_table(&self) -> KeyCall<'a> {
-        let Self { call, key, space, .. } = *self;
+    fn new(call: &'a Prepared, space: &'a KeySpace) -> Self {
+        let key = Hashed::new(&*call.key);
         let max_keys = call.policy.settings().max_keys.and_then(|max| usize::try_from(max).ok());
         let room = match call.has_override {
             true => Room::Always,
             false => Room::Capped { max_keys: max_keys.unwrap_or(usize::MAX) },
         };
-        KeyCall { key, space, rule: call.rule.algorithm(), dry_run: call.ask.dry_run, room }
+        let for_table =
+            KeyCall { key, space, rule: call.rule.algorithm(), dry_run: call.ask.dry_run, room };
+        Self { call, for_table, table: (0, 0), holds_room: false, shortage: None }
+    }
+
+    pub(super) fn shard(&self) -> usize {
+        shard_of(self.for_table.key)
     }
 }
 
-impl<'a, 'b> LockedBatch<'a, 'b> {
-    fn new(
-        memory: &'a Memory,
-        items: &'a mut [Item<'b>],
-        reading: ClockReading,
-        is_vetoed: bool,
-        will_retry: bool,
-    ) -> Self {
-        let mut numbers: SmallVec<[_; 1]> = items.iter().map(|item| shard_of(item.key)).collect();
-        numbers.sort_unstable();
-        let mut shards: SmallVec<[_; 1]> =
-            numbers.into_iter().dedup().map(|it| (it, memory.lock(it))).collect();
-        // All the items are decided at one time, the latest of any shard's.
-        let latest = shards.iter().map(|(_, state)| state.latest).fold(reading, Ord::max);
-        shards.iter_mut().for_each(|(_, state)| state.latest = latest);
-        Self { memory, shards, items, is_vetoed, will_retry, cx: memory.context(latest) }
+impl LockedBatch<'_, '_> {
+    /// Making room takes other shards' locks, so it happens between attempts.
+    fn decide(&mut self, is_vetoed: bool, answers: &mut Answers) {
+        let (memory, start, mut search) = (self.memory, answers.len(), RoomSearch::new());
+        self.will_retry = true;
+        loop {
+            self.is_vetoed = is_vetoed;
+            self.lock();
+            step::run(self, answers);
+            self.unlock();
+            if self.items.iter().all(|item| item.shortage.is_none()) {
+                return;
+            } else if !self.will_retry {
+                break;
+            }
+            answers.truncate(start);
+            memory.trim_ids(self.reading.time);
+            let lacking = self
+                .items
+                .iter_mut()
+                .filter_map(|item| Some((item.for_table.key, item.shortage.take()?)));
+            self.will_retry =
+                lacking.filter(|(key, it)| memory.make_room(*key, *it, &mut search)).count() > 0;
+        }
+        // A charge has no verdict to say it with.
+        for (item, answer) in self.items.iter().zip(&mut answers[start..]) {
+            if item.shortage.is_some() && item.call.ask.op.action == Action::Charge {
+                *answer = Err(Error::MemoryFull);
+            }
+        }
+    }
+
+    /// Locks the items' shards, in order. All the items are then decided at one time, the latest of any shard's.
+    fn lock(&mut self) {
+        let mut latest = self.reading;
+        let mut wanted = self.items.iter().fold(0u64, |bits, item| bits | 1 << item.shard());
+        while wanted != 0 {
+            let shard = wanted.trailing_zeros() as usize;
+            let state = self.memory.lock(shard);
+            (latest, wanted) = (latest.max(state.latest), wanted & (wanted - 1));
+            self.shards.push((shard, state));
+        }
+        self.shards.iter_mut().for_each(|(_, state)| state.latest = latest);
+        self.cx.now = self.memory.step_time(latest);
+        for item in &mut *self.items {
+            let held = self.shards.partition_point(|(number, _)| *number < item.shard());
+            item.table = (
+                held,
+                self.shards[held].1.tables.number_for(item.for_table.space, &item.call.rule),
+            );
+        }
     }
 
     fn work_on<T>(
@@ -139,21 +165,22 @@ impl<'a, 'b> LockedBatch<'a, 'b> {
         item: usize,
         work: impl FnOnce(&mut dyn Table, &KeyCall, &mut Context) -> T,
     ) -> T {
-        let (item, shard) = (&self.items[item], shard_of(self.items[item].key));
-        let held = self.shards.partition_point(|(number, _)| *number < shard);
-        let (tables, due) = (&mut self.shards[held].1.tables, &self.memory.shards[shard].due);
-        tables.work_on(item.space, &item.call.rule, due, &mut self.cx, |table, cx| {
-            work(table, &item.for_table(), cx)
+        let Item { for_table, table: (held, table), .. } = &self.items[item];
+        let (shard, state) = &mut self.shards[*held];
+        state.tables.work_on(*table, &self.memory.shards[*shard].due, &mut self.cx, |table, cx| {
+            work(table, for_table, cx)
         })
     }
 
     /// Gives back the room that was reserved and not used, and then the locks.
-    fn release(mut self) {
+    fn unlock(&mut self) {
         for item in 0..self.items.len() {
             if std::mem::take(&mut self.items[item].holds_room) {
                 self.work_on(item, |table, call, cx| table.free_unused(call, cx));
             }
         }
+        self.cx.account.settle();
+        self.shards.clear();
     }
 }
 
@@ -162,8 +189,8 @@ impl HeldKeys for LockedBatch<'_, '_> {
         self.items.len()
     }
 
-    fn ask(&self, item: usize) -> Ask {
-        self.items[item].call.ask
+    fn ask(&self, item: usize) -> &Ask {
+        &self.items[item].call.ask
     }
 
     fn now(&self) -> Micros {
@@ -172,7 +199,7 @@ impl HeldKeys for LockedBatch<'_, '_> {
 
     fn step(&mut self, item: usize, op: Op) -> (Answer, Effect) {
         let stepped = self.work_on(item, |table, call, cx| table.step(call, op, cx));
-        self.items[item].holds_room |= matches!(stepped.1, Effect::Count { .. });
+        self.items[item].holds_room |= std::mem::take(&mut self.cx.has_added_key);
         if let Some(shortage) = self.cx.shortage.take() {
             self.items[item].shortage = Some(shortage);
             self.is_vetoed |= self.will_retry;

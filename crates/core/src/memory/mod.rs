@@ -9,6 +9,7 @@ mod execute;
 mod id_log;
 mod ids;
 mod pacer;
+mod prefetch;
 mod saving;
 mod shard;
 mod sweep;
@@ -95,6 +96,7 @@ impl Memory {
             account: self.budget.account(),
             allow_when_full: self.allow_when_full,
             changed: None,
+            has_added_key: false,
             shortage: None,
         }
     }

@@ -141,7 +141,8 @@ impl SavedKeys<'_> {
         let call =
             KeyCall { key, space, rule: rule.algorithm(), dry_run: false, room: Room::Always };
         let due = &memory.shards[shard_of(key)].due;
-        state.tables.work_on(space, rule, due, &mut memory.context(reading), |table, cx| {
+        let number = state.tables.number_for(space, rule);
+        state.tables.work_on(number, due, &mut memory.context(reading), |table, cx| {
             table.restore(&call, saved.usage.as_ref(), origin, cx)
         })
     }

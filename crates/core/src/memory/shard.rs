@@ -13,7 +13,7 @@ use crate::rule::Rule;
 use crate::strategy::Micros;
 use crate::table::{Context, GROUPS, Hashed, KeySpace, Table};
 
-/// Enough that threads seldom meet.
+/// Enough that threads seldom meet. A set of shards must fit in the bits of a `u64`.
 pub(super) const SHARDS: usize = 64;
 
 /// Aligned so that no two shards share a cache line.
@@ -81,18 +81,21 @@ pub(super) struct TableSlot {
 }
 
 impl Tables {
-    /// Does `work` on the table for keys of `space` under `rule`, and notes if it is then `due` for a sweep sooner.
+    /// The number of the table for keys of `space` under `rule`. It is made if there is none.
+    pub(super) fn number_for(&mut self, space: &KeySpace, rule: &Rule) -> usize {
+        let (group, strategy) = (space.group, rule.strategy());
+        let found = self.all.iter().position(|it| it.group == group && it.strategy == strategy);
+        found.unwrap_or_else(|| self.add(group, rule))
+    }
+
+    /// Does `work` on the table with this `number`, and notes if it is then `due` for a sweep sooner.
     pub(super) fn work_on<T>(
         &mut self,
-        space: &KeySpace,
-        rule: &Rule,
+        number: usize,
         due: &Due,
         cx: &mut Context,
         work: impl FnOnce(&mut dyn Table, &mut Context) -> T,
     ) -> T {
-        let (group, strategy) = (space.group, rule.strategy());
-        let found = self.all.iter().position(|it| it.group == group && it.strategy == strategy);
-        let number = found.unwrap_or_else(|| self.add(group, rule));
         let slot = &mut self.all[number];
         let result = work(&mut *slot.table, cx);
         if let Some(forget_at) = cx.changed.take().filter(|forget_at| *forget_at < slot.due) {

@@ -1,11 +1,11 @@
 //! Seeing how a key stands, with the rule that it is under.
 
 use super::prepare::apply_access;
-use super::{InFlight, Prepared};
+use super::{Answers, InFlight, Prepared};
 use crate::error::Error;
 use crate::policy::{AccessEntry, AccessMatch, AccessRule};
 use crate::rule::Rule;
-use crate::step::{Answer, Inspected, Source};
+use crate::step::{Inspected, Source};
 use crate::strategy::{Lease, Micros};
 
 /// How a key stands, as a usage page would show it.
@@ -59,10 +59,7 @@ impl Subject {
 
 impl InFlight {
     /// In place of `finish`, for one request that is an [inspection](super::Request::inspection).
-    pub fn finish_inspection(
-        mut self,
-        decided: &[Result<Answer, Error>],
-    ) -> Result<KeyView, Error> {
+    pub fn finish_inspection(mut self, decided: Answers) -> Result<KeyView, Error> {
         let mut answer = self.finish(decided).into_only()?;
         let subject = self.items.pop().and_then(|item| item.subject);
         let Subject { key, rule, listed, now } =

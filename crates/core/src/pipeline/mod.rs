@@ -92,7 +92,7 @@ impl Limiter {
     ) -> Result<(InFlight, T), Error> {
         batch::check(requests, mode)?;
         let catalog = self.hold_catalog();
-        let (preparer, mut calls) =
+        let (mut preparer, mut calls) =
             (Preparer::new(self, &catalog), Vec::with_capacity(requests.len()));
         let mut items: Vec<_> =
             requests.iter().map(|it| preparer.prepare(it, &mut calls)).collect();
@@ -114,12 +114,14 @@ impl Limiter {
 
 impl InFlight {
     /// Every request's answer, given those that the storage has `decided`.
-    pub fn finish(&self, decided: &[Result<Answer, Error>]) -> Batch {
-        let answers = self.items.iter().map(|item| match &item.route {
+    pub fn finish(&self, decided: Answers) -> Batch {
+        let answer = |item: &Item| match &item.route {
             Route::Answered(answer) => (**answer).clone(),
             Route::Storage { call, .. } => decided[*call].clone(),
-        });
-        let mut answers: Answers = answers.collect();
+        };
+        let is_one_for_each = self.mode == Mode::Each && decided.len() == self.items.len();
+        let mut answers =
+            if is_one_for_each { decided } else { self.items.iter().map(answer).collect() };
         let is_denied = match self.mode {
             Mode::Each => false,
             Mode::AllOrNothing => {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::inspect::Subject;
-use super::{Item, Request, Route};
+use super::{Item, Request, Route, check_policy};
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::policy::{Access, AccessRule, CatalogEntry, CatalogSnapshot, Generation, IpRange};
@@ -40,6 +40,8 @@ pub(super) struct Preparer<'a> {
     snapshot: &'a CatalogSnapshot,
     /// Access entries end by this, whatever a request's own time is.
     now: Micros,
+    /// The policy of the request before, which is most often that of the next too.
+    last_policy: Option<&'a Arc<CatalogEntry>>,
 }
 
 impl Labels {
@@ -54,21 +56,21 @@ impl Labels {
 
 impl<'a> Preparer<'a> {
     pub(super) fn new(limiter: &'a Limiter, snapshot: &'a CatalogSnapshot) -> Self {
-        Self { limiter, snapshot, now: limiter.now() }
+        Self { limiter, snapshot, now: limiter.now(), last_policy: None }
     }
 
     /// Adds the request to `calls`, unless it can be answered without usage.
-    pub(super) fn prepare(&self, request: &Request<'a>, calls: &mut Vec<Prepared<'a>>) -> Item {
+    pub(super) fn prepare(&mut self, request: &Request<'a>, calls: &mut Vec<Prepared<'a>>) -> Item {
         self.try_prepare(request, calls).unwrap_or_else(Item::refused)
     }
 
     fn try_prepare(
-        &self,
+        &mut self,
         request: &Request<'a>,
         calls: &mut Vec<Prepared<'a>>,
     ) -> Result<Item, Error> {
         request.check(self.limiter.options().caller_time)?;
-        let (policy, action) = (self.snapshot.get(request.policy)?, request.ask.op.action);
+        let (policy, action) = (self.policy_of(request)?, request.ask.op.action);
         // A blocked key may still be inspected and reset, and may finish the work that it holds leases for.
         let is_subject_to_access = action.spends() || matches!(action, Action::Refund { .. });
         // Such a request is always one client's, but an operator may name a whole group.
@@ -96,6 +98,16 @@ impl<'a> Preparer<'a> {
             }
         };
         Ok(Item { route, labels, subject })
+    }
+
+    fn policy_of(&mut self, request: &Request) -> Result<&'a Arc<CatalogEntry>, Error> {
+        if request.own_rule.is_some() {
+            return self.snapshot.get(request.policy);
+        }
+        match self.last_policy {
+            Some(policy) if policy.name == request.policy => Ok(policy),
+            _ => Ok(self.last_policy.insert(self.snapshot.get(check_policy(request.policy)?)?)),
+        }
     }
 
     /// Takes the request's own rule, or else the override of `key`, the request's tier, or the policy's rule.

@@ -189,9 +189,7 @@ impl<'a> Request<'a> {
             ));
         }
         check_key(self.key)?;
-        if self.own_rule.is_none() {
-            check_policy(self.policy)?;
-        }
+
         if let Some(problem) = bad_time {
             return Err(Error::invalid("now_sec", problem));
         }

@@ -51,7 +51,7 @@ impl Ask {
 pub trait HeldKeys {
     fn item_count(&self) -> usize;
 
-    fn ask(&self, item: usize) -> Ask;
+    fn ask(&self, item: usize) -> &Ask;
 
     /// The time by the storage's clock.
     fn now(&self) -> Micros;
@@ -79,13 +79,13 @@ pub trait HeldKeys {
 pub fn run(keys: &mut impl HeldKeys, answers: &mut Vec<Result<Answer, Error>>) {
     let items = 0..keys.item_count();
     if items.clone().all(|item| keys.ask(item).id == IdUse::None) {
-        run_keys(keys, items.len(), |keys, item| (item, keys.ask(item)), false, answers);
+        run_keys(keys, items.len(), |keys, item| (item, *keys.ask(item)), false, answers);
         return;
     }
     let earlier = items.clone().map(|item| Earlier::find(keys, item)).collect_vec();
-    let by_key = items_by_key(items.map(|item| keys.ask(item)));
+    let by_key = items_by_key(items.map(|item| *keys.ask(item)));
     let summed = |keys: &_, key: usize| {
-        let (items, ask_of) = (&by_key[key], |item| HeldKeys::ask(keys, item));
+        let (items, ask_of) = (&by_key[key], |item| *HeldKeys::ask(keys, item));
         let new = items.iter().filter(|item| earlier[**item].as_ref().is_ok_and(Earlier::is_new));
         let cost = new.map(|item| ask_of(*item).op.cost).reduce(u64::saturating_add);
         let ask @ Ask { op, .. } = ask_of(items[0]);

@@ -101,11 +101,11 @@ pub fn step<A: Algorithm>(
 ) -> (Answer, Effect) {
     let asked_at = op.caller_time.unwrap_or(now.time);
     let (live, unused) = (usage.filter(|usage| usage.is_live(now.time)), A::State::default());
-    let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last));
+    let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last.time()));
     // A key's time never runs backwards, so a request from before its last one is decided at that time.
     let at = Moment::new(last, asked_at);
     let by_clock =
-        op.caller_time.is_none() && live.is_none_or(|it| it.by_clock || last <= asked_at);
+        op.caller_time.is_none() && live.is_none_or(|it| it.last.is_by_clock() || last <= asked_at);
 
     let blocking = rule.blocking().filter(|_| op.action.spends());
     let blocked_for = blocking.and_then(|it| it.blocked_for(state, at));

@@ -75,7 +75,7 @@ impl IdDigest {
 impl Earlier {
     /// Looks under the id of `item`. It fails if the id was first sent with another cost.
     pub(super) fn find(keys: &mut impl HeldKeys, item: usize) -> Result<Self, Error> {
-        let ask = keys.ask(item);
+        let ask = *keys.ask(item);
         let Some(first) = matches!(ask.id, IdUse::Once(_)).then(|| keys.receipt(item)).flatten()
         else {
             return Ok(Self::Nothing);
@@ -102,7 +102,7 @@ impl Earlier {
         answer: Answer,
         is_counted: bool,
     ) -> Answer {
-        let ask = keys.ask(item);
+        let ask = *keys.ask(item);
         let asked_at = ask.op.caller_time.unwrap_or(keys.now());
         match (self, ask.id) {
             (Self::Call(first), _) => return first.repeat(asked_at, answer),

@@ -61,8 +61,11 @@ fn a_decision_describes_the_key_with_its_effect_applied() {
 #[test]
 fn each_operation_on_a_spent_key_has_its_own_effect() {
     let (rule, now) = (FixedWindow::new(2, Duration::from_secs(10)).unwrap(), clock(Micros::ZERO));
-    let spent =
-        Usage { forget_at: Micros::from_secs(10), last: Micros::ZERO, by_clock: true, state: 2 };
+    let spent = Usage {
+        forget_at: Micros::from_secs(10),
+        last: usage::LastCounted::new(Micros::ZERO, true),
+        state: 2,
+    };
     for (action, cost, allowed, effect) in [
         (Action::Allow, 0, true, "None"),
         (Action::Allow, 1, false, "None"),

@@ -12,11 +12,33 @@ use crate::strategy::{Algorithm, LeaseId, Micros, Moment};
 pub struct Usage<S> {
     /// From this time on the storage's clock, the key counts as new whether or not it was swept.
     pub forget_at: Micros,
-    /// The time of the last counted request.
-    pub last: Micros,
-    /// Whether `last` came from the storage's clock, and not from a caller.
-    pub by_clock: bool,
+    pub last: LastCounted,
     pub state: S,
+}
+
+/// The time of a key's last counted request, and whether that came from the storage's clock and not from a
+/// caller. They share a word, which takes the `key_size` benchmark from 96 bytes to 80.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastCounted(u64);
+
+impl LastCounted {
+    pub(super) fn new(time: Micros, by_clock: bool) -> Self {
+        Self(time.get().min(u64::MAX >> 1) << 1 | u64::from(by_clock))
+    }
+
+    pub(super) fn time(self) -> Micros {
+        Micros::new(self.0 >> 1)
+    }
+
+    pub(super) fn is_by_clock(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+impl From<When> for LastCounted {
+    fn from(when: When) -> Self {
+        Self::new(when.at.now, when.by_clock)
+    }
 }
 
 /// [`Usage`] as folders, backups and stores hold it. `steps.lua` reads it too, and relies on every field
@@ -102,9 +124,9 @@ impl<S> Usage<S> {
     /// Whether the clock counted it at a time that it has since stepped back from, by more than is ridden
     /// out. Once the clock is known to have stepped back, any lead comes from that.
     pub(crate) fn is_ahead_of(&self, now: Now) -> bool {
-        self.by_clock
-            && self.last > now.time
-            && (now.last_step_back > Micros::ZERO || self.last - now.time > RIDE_OUT)
+        self.last.is_by_clock()
+            && self.last.time() > now.time
+            && (now.last_step_back > Micros::ZERO || self.last.time() - now.time > RIDE_OUT)
     }
 
     /// Whether a storage must call `follow_clock` before it steps `op`. A caller's own time never
@@ -119,16 +141,16 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         let Ok((state, [])) = postcard::take_from_bytes(&stored.state) else {
             return Err(Unreadable);
         };
-        let last = Micros::new(stored.last_micros);
-        Ok(Self { forget_at: stored.forget_at(), last, by_clock: stored.by_clock, state })
+        let last = LastCounted::new(Micros::new(stored.last_micros), stored.by_clock);
+        Ok(Self { forget_at: stored.forget_at(), last, state })
     }
 
     /// The stored form. There is none only if an algorithm's own `Serialize` fails.
     pub fn to_stored(&self) -> Option<StoredUsage> {
         Some(StoredUsage {
             forget_at_micros: self.forget_at.get(),
-            last_micros: self.last.get(),
-            by_clock: self.by_clock,
+            last_micros: self.last.time().get(),
+            by_clock: self.last.is_by_clock(),
             state: postcard::to_stdvec(&self.state).ok()?,
         })
     }
@@ -144,22 +166,20 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
                     Some((leasing, id)) => leasing.acquire(&mut self.state, when.at, cost, id),
                     None => rule.commit(&mut self.state, when.at, cost),
                 }
-                (self.last, self.by_clock, self.forget_at) =
-                    (when.at.now, when.by_clock, forget_at);
+                (self.last, self.forget_at) = (when.into(), forget_at);
             }
             Effect::Block { when, forget_at } => {
                 rule.blocking()
                     .into_iter()
                     .for_each(|it| self.state = it.blocked(&self.state, when.at));
-                (self.last, self.by_clock, self.forget_at) =
-                    (when.at.now, when.by_clock, forget_at);
+                (self.last, self.forget_at) = (when.into(), forget_at);
             }
             Effect::Refund { cost, at, charged_at } => {
                 self.reduce(rule, |state| rule.refund(state, at, cost, charged_at));
             }
             Effect::Renew { lease, when, kept_from } => {
                 rule.leasing().into_iter().for_each(|it| it.renew(&mut self.state, when.at, lease));
-                (self.last, self.by_clock) = (when.at.now, when.by_clock);
+                self.last = when.into();
                 self.forget_at = kept_from + (self.reset_at(rule) - when.at.now);
             }
             Effect::Release { lease } => self.reduce(rule, |state| {
@@ -172,7 +192,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     /// Makes a `change` that leaves the key's last time alone, and may bring its reset nearer.
     fn reduce<A: Algorithm<State = S>>(&mut self, rule: &A, change: impl FnOnce(&mut S)) {
         change(&mut self.state);
-        if self.by_clock {
+        if self.last.is_by_clock() {
             self.forget_at = self.reset_at(rule);
         }
     }
@@ -181,14 +201,15 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     /// the clock got there again. It moves as far as the clock did, or to now if that is unknown.
     pub(crate) fn follow_clock<A: Algorithm<State = S>>(&mut self, rule: &A, now: Now) {
         if self.is_ahead_of(now) {
-            let by = now.last_step_back.max(self.last - now.time);
-            self.last = self.last - by;
+            let by = now.last_step_back.max(self.last.time() - now.time);
+            self.last = LastCounted::new(self.last.time() - by, true);
             A::move_times(&mut self.state, |time| if time > now.time { time - by } else { time });
             self.forget_at = self.reset_at(rule);
         }
     }
 
     pub(super) fn reset_at<A: Algorithm<State = S>>(&self, rule: &A) -> Micros {
-        self.last + rule.standing(&self.state, Moment::new(self.last, self.last), 0).reset_after
+        let last = self.last.time();
+        last + rule.standing(&self.state, Moment::new(last, last), 0).reset_after
     }
 }

@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The bytes that all tables hold, and the most that they may.  
+/// The bytes that all tables hold, and the most that they may.
 #[derive(Debug)]
-
 pub(crate) struct Budget {
     used: AtomicUsize,
     cap: usize,
@@ -33,7 +32,7 @@ impl Budget {
 }
 
 /// One piece of work's dealings with the budget. The work reserves what it may need and records
-/// what it really takes or frees; the difference is settled when the account is dropped.
+/// what it really takes or frees; the difference is settled at the latest when the account is dropped.
 pub(crate) struct Account<'a> {
     budget: &'a Budget,
     /// What was taken less what was reserved. It wraps, since it is often below zero.
@@ -55,6 +54,12 @@ impl Account<'_> {
         reserved
     }
 
+    pub(crate) fn settle(&mut self) {
+        if self.unsettled != 0 {
+            self.budget.used.fetch_add(std::mem::take(&mut self.unsettled), Relaxed);
+        }
+    }
+
     /// Records that something which held `before` bytes now holds `after`, whatever the cap.
     pub(super) fn record(&mut self, before: usize, after: usize) {
         self.unsettled = self.unsettled.wrapping_add(after).wrapping_sub(before);
@@ -63,8 +68,6 @@ impl Account<'_> {
 
 impl Drop for Account<'_> {
     fn drop(&mut self) {
-        if self.unsettled != 0 {
-            self.budget.used.fetch_add(self.unsettled, Relaxed);
-        }
+        self.settle();
     }
 }

@@ -31,6 +31,11 @@ impl Index {
         }
     }
 
+    /// The slot at which a search for `hash` starts.
+    pub(super) fn first_slot(&self, hash: u64) -> Option<u64> {
+        self.slots.get(self.home(hash << 32)).copied()
+    }
+
     /// The places on a `stretch` of a walk through all hashes.
     ///
     /// The walk takes blocks of hashes in bit-reversed order. Keys that were listed in the order of their

@@ -64,6 +64,8 @@ pub(crate) struct Context<'a> {
     pub allow_when_full: bool,
     /// Set if the key was changed: when it may be forgotten.
     pub changed: Option<Micros>,
+    /// Set if the key was new, and has been given a place.
+    pub(crate) has_added_key: bool,
     /// Set if there was no room for the key.
     pub(crate) shortage: Option<Shortage>,
 }
@@ -100,6 +102,9 @@ pub(crate) trait Table: Send {
     fn step(&mut self, call: &KeyCall, op: Op, cx: &mut Context) -> (Answer, Effect);
 
     fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context);
+
+    /// Brings the keys that have these [hashes](Hashed::hash_in) into the cache.
+    fn prefetch(&self, hashes: &[u64]);
 
     /// Frees the place that `step` reserved for a new key, if nothing was counted there.
     fn free_unused(&mut self, call: &KeyCall, cx: &mut Context);

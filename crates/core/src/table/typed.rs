@@ -13,11 +13,13 @@ pub(crate) struct TypedTable<A: Algorithm> {
     entries: Entries<A::State>,
     /// The keys that were removed since the last save. They are noted only for a state folder.
     removed: Option<Box<Removed>>,
+    /// Where the latest step found its key, which is nearly always the key of the next effect.
+    last_found: usize,
 }
 
 impl<A: Algorithm> TypedTable<A> {
     pub(crate) fn new() -> Self {
-        Self { entries: Entries::default(), removed: None }
+        Self { entries: Entries::default(), removed: None, last_found: 0 }
     }
 
     /// Adds a key with no usage, which `space` has already counted. Returns its place.
@@ -116,6 +118,7 @@ impl<A: Algorithm> Table for TypedTable<A> {
         {
             self.change(place, cx, |usage| usage.follow_clock(rule, now));
         }
+        self.last_found = place.unwrap_or(0);
         let usage = place.map(|place| self.entries.usage(place));
         let (answer, effect) = step(rule, usage, op, now);
         let Effect::Count { when, as_new, .. } = effect else { return (answer, effect) };
@@ -125,6 +128,7 @@ impl<A: Algorithm> Table for TypedTable<A> {
         };
         cx.shortage = self.reserve(call, place.is_none(), growth, &mut cx.account).err();
         if cx.shortage.is_none() {
+            cx.has_added_key = place.is_none();
             return (answer, effect);
         }
         let (unchanged, _) =
@@ -144,13 +148,17 @@ impl<A: Algorithm> Table for TypedTable<A> {
     }
 
     fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context) {
-        match (effect, self.entries.find(call.space.id, call.key)) {
+        match (effect, self.entries.find_from(self.last_found, call.space.id, call.key)) {
             (Effect::None, _) | (_, None) => {}
             (Effect::Forget, Some(place)) => self.remove(place, call.space, true, &mut cx.account),
             (_, Some(place)) => {
                 self.change(place, cx, |usage| usage.apply(Self::rule(call), effect))
             }
         }
+    }
+
+    fn prefetch(&self, hashes: &[u64]) {
+        self.entries.prefetch(hashes);
     }
 
     fn free_unused(&mut self, call: &KeyCall, cx: &mut Context) {

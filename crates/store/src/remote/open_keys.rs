@@ -116,8 +116,8 @@ impl HeldKeys for JobKeys<'_> {
         self.job.items.len()
     }
 
-    fn ask(&self, item: usize) -> Ask {
-        self.job.calls()[item].ask
+    fn ask(&self, item: usize) -> &Ask {
+        &self.job.calls()[item].ask
     }
 
     fn now(&self) -> Micros {

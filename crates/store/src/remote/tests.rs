@@ -93,7 +93,7 @@ async fn run(
 ) -> Batch {
     let (in_flight, answers) =
         limiter.start(requests, mode, |calls, mode| usage.execute(calls, mode)).unwrap();
-    in_flight.finish(&answers.await)
+    in_flight.finish(answers.await)
 }
 
 impl Daemon {

@@ -4,7 +4,8 @@
 //! has gaps. Removal moves the last entry into the gap, so memory shrinks with the keys, and a place
 //! stays valid only until the next removal.
 
-use std::mem::take;
+use std::hint::black_box;
+use std::mem::{discriminant, take};
 
 use super::changes::Marks;
 use super::index::Index;
@@ -65,6 +66,24 @@ pub(super) struct Entries<S> {
 impl<S: Default> Entries<S> {
     pub(super) fn find(&self, space: SpaceId, key: Hashed) -> Option<usize> {
         self.index.find(key.hash_in(space), |place| self.entry(place).key.is(space, key.bytes))
+    }
+
+    /// The same, but it looks at the place `guess` first.
+    pub(super) fn find_from(&self, guess: usize, space: SpaceId, key: Hashed) -> Option<usize> {
+        let is_right = guess < self.len && self.entry(guess).key.is(space, key.bytes);
+        if is_right { Some(guess) } else { self.find(space, key) }
+    }
+
+    /// Reads the index for all the `hashes` and then their entries, since no read within a pass waits for another.
+    pub(super) fn prefetch(&self, hashes: &[u64]) {
+        hashes.iter().for_each(|hash| _ = black_box(self.index.first_slot(*hash)));
+        for entry in hashes
+            .iter()
+            .filter_map(|hash| self.index.find(*hash, |_| true))
+            .map(|it| self.entry(it))
+        {
+            black_box((discriminant(&entry.key), entry.usage.forget_at));
+        }
     }
 
     pub(super) fn key(&self, place: usize) -> (SpaceId, &[u8]) {
