@@ -2,7 +2,19 @@
 
 from functools import partial
 
-from .rig import BOTH_CORES, ROOMY, bench, find, free_port, in_turn, limiterd, load, policy, rate, show
+from .rig import (
+    BOTH_CORES,
+    ROOMY,
+    bench,
+    find,
+    free_port,
+    in_turn,
+    limiterd,
+    load,
+    policy,
+    rate,
+    show,
+)
 
 
 def ways_to_call() -> None:

@@ -9,7 +9,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .rig import BOTH_CORES, ROOMY, Server, bench, find, in_turn, limiterd, load, policy, redis, server, show
+from .rig import (
+    BOTH_CORES,
+    ROOMY,
+    Server,
+    bench,
+    find,
+    in_turn,
+    limiterd,
+    load,
+    policy,
+    redis,
+    server,
+    show,
+)
 
 # The least that a token bucket in Redis can be: one time for each key, by the store's clock.
 LUA_LIMITER = """
@@ -78,7 +91,11 @@ def shared_keys() -> None:
 def large_values() -> None:
     """the median call on one key, as its stored value grows"""
     for name, rule, mode in (
-        ("entries of a log", policy("sliding-window-log", "limit = 1e6, windowSec = 3600"), "unary"),
+        (
+            "entries of a log",
+            policy("sliding-window-log", "limit = 1e6, windowSec = 3600"),
+            "unary",
+        ),
         ("leases", policy("concurrency", "limit = 1e6, leaseSec = 3600"), "leased"),
     ):
         for held in (10, 10_000):

@@ -1,8 +1,6 @@
 """gRPC calls to any server, from hand-made messages."""
 
-
 from dataclasses import dataclass
-
 from pathlib import Path
 
 from .rig import Server, find, load, write
@@ -26,7 +24,6 @@ class Call:
     server: Server
     path: str
     message: bytes
-    
 
     def body(self) -> Path:
         return write("body", b"\0" + len(self.message).to_bytes(4) + self.message)
@@ -34,12 +31,10 @@ class Call:
     def h2load(self) -> float:
         """Calls a second, with 8 connections of 16 streams."""
         headers = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
-        
+
         shape = f"-n {CALLS} -c 8 -m 16 -d {self.body()} http://{self.server.address}{self.path}"
         report = load(["h2load", *headers, *shape.split()])
         assert int(find(r"(\d+) succeeded", report)) == CALLS, report
         # A gRPC error is an HTTP success too, but it has no body.
         assert int(find(r"\((\d+)\) data", report)) > 7 * CALLS, report
         return float(find(r"([\d.]+) req/s", report))
-
-    

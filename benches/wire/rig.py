@@ -61,7 +61,6 @@ class Server:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(find(rf"{field}:\s+(\d+) kB", status)) * 1024
 
-    
 
 @contextmanager
 def server(command: str, cores: str = SERVER_CORE, port: int = 0) -> Iterator[Server]:

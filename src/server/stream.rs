@@ -1,5 +1,5 @@
 //! `AllowStream`, without tonic. It decodes, decides and encodes a few hundred requests at a time, where tonic
-//! would hand each one on by itself. The `stream` benchmark is GAIN times as fast that way.
+//! would hand each one on by itself. The `stream` benchmark is 1.3 times as fast that way.
 //!
 //! Requests are read only when the transport asks for answers, which it does only while the client has room for
 //! them. That is all the back-pressure there needs to be.

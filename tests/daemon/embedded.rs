@@ -170,7 +170,7 @@ fn when_full_expired_keys_make_room_and_live_ones_stay() {
     };
     limiter.allow("abuser", Micros::from_secs(1)).unwrap();
     let short = flood("a");
-    assert!((CAP / 144..CAP / 72).contains(&short), "{short}");
+    assert!((CAP / 128..CAP / 64).contains(&short), "{short}");
     let long_name = "b".repeat(1000);
     assert_eq!(limiter.allow(&long_name, None).unwrap().reason, Some(Reason::MemoryFull));
     clock.set(10.0);

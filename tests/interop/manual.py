@@ -13,7 +13,7 @@ from pathlib import Path
 
 from processes import ROOT, built, free_port, running, shell, wait_for_port
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md",  *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PORTS = ("50051", "50052", "8080", "9464", "6379", "3000")
 # Of cargo, curl and the like.
 OTHER_PROGRAMS_FLAGS = {
@@ -23,7 +23,6 @@ OTHER_PROGRAMS_FLAGS = {
     "--all-features",
     "--locked",
     "--git",
-    
     "--lib",
 }
 

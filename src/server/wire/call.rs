@@ -36,8 +36,8 @@ struct Call {
 
 enum Answer {
     Direct(Bytes),
-    /// Boxed, like all that only tonic needs, or its size would slow every direct call.
-    Tonic(Box<Response<Body>>),
+    /// Boxed, like all that only a handler needs, or its size would slow every direct call.
+    FromHandler(Box<Response<Body>>),
 }
 
 /// A call of a direct method is returned, for the connection to run. Any other gets a task of its own.
@@ -86,7 +86,7 @@ impl Call {
                 },
                 None => body.freeze(),
             };
-            Ok(ask_tonic(shared, method, self.token, Body::new(Full::new(body))).await)
+            Ok(ask_handler(shared, method, self.token, Body::new(Full::new(body))).await)
         };
         let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
         self.send(answer.flatten()).await
@@ -112,7 +112,7 @@ impl Call {
         };
         let answer = async {
             let body = Body::new(StreamBody::new(ReceiverStream::new(taken).map_ok(Frame::data)));
-            let answer = ask_tonic(&self.shared, &self.method, self.token, body).await;
+            let answer = ask_handler(&self.shared, &self.method, self.token, body).await;
             self.send(Ok(answer)).await
         };
         let mut answer = std::pin::pin!(answer);
@@ -129,7 +129,7 @@ impl Call {
             Ok(Answer::Direct(message)) => {
                 output::send_message(respond, Chunk::new(message, account))
             }
-            Ok(Answer::Tonic(response)) => {
+            Ok(Answer::FromHandler(response)) => {
                 Box::pin(output::relay(respond, *response, &mut self.deadline, account)).await
             }
             Err(status) => output::refuse(respond, status),
@@ -137,7 +137,7 @@ impl Call {
     }
 }
 
-fn ask_tonic(
+fn ask_handler(
     shared: &Shared,
     method: &Method,
     token: Option<Fingerprint>,
@@ -145,5 +145,5 @@ fn ask_tonic(
 ) -> impl Future<Output = Answer> {
     let mut request = method.request(body, &shared.peer, token);
     request.extensions_mut().insert(shared.ending.clone());
-    (method.handler)(request).map(|Ok(response)| Answer::Tonic(Box::new(response)))
+    (method.handler)(request).map(|Ok(response)| Answer::FromHandler(Box::new(response)))
 }

@@ -76,7 +76,7 @@ impl Input {
     ) -> Result<(), Status> {
         // The bytes of whole messages that will go next, and those not yet given back to the window.
         let (mut piece, mut unreleased) = (0, 0_usize);
-        // tonic's buffer grows to the largest piece, and never shrinks.
+        // A handler's buffer may grow to the largest piece, and tonic's never shrinks.
         let mut largest = 0;
         let (mut is_open, mut due) = (true, None);
         loop {
@@ -116,7 +116,7 @@ impl Input {
                 Ok(Some(length)) if piece + length <= self.buffer.len() => piece += length,
                 // The messages before a bad one are still answered.
                 Err(oversized) if piece == 0 => return Err(oversized),
-                // One that was cut short is for tonic to refuse.
+                // One that was cut short is for the handler to refuse.
                 Ok(_) if !is_open => return Ok(self.buffer.len()),
                 _ => break,
             }
