@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
+use super::prefetch::PREFETCHED_KEYS;
 use super::shard::{ShardState, shard_of};
 use super::sweep::RoomSearch;
 use super::{Memory, SpacesByPolicy};
@@ -18,7 +19,7 @@ use crate::table::{Context, Hashed, KeyCall, KeySpace, Room, Shortage, Table};
 
 /// A call with the place of its key.
 pub(super) struct Item<'a> {
-    call: &'a Prepared<'a>,
+    pub(super) call: &'a Prepared<'a>,
     pub(super) for_table: KeyCall<'a>,
     /// The places of its shard among those that are locked, and of its table in that shard.
     table: (usize, usize),
@@ -61,7 +62,6 @@ impl Memory {
                 Err(error) => return vec![Err(error); calls.len()],
             }
         }
-        self.prefetch(&items);
         let (mut answers, shards, cx) =
             (Vec::with_capacity(calls.len()), SmallVec::new(), self.context(reading));
         let mut batch = LockedBatch {
@@ -73,9 +73,13 @@ impl Memory {
             will_retry: true,
             cx,
         };
-        for items in items.chunks_mut(if mode == Mode::Each { 1 } else { calls.len().max(1) }) {
-            batch.items = items;
-            batch.decide(mode == Mode::Vetoed, &mut answers);
+        let together = if mode == Mode::Each { 1 } else { calls.len().max(1) };
+        for next in items.chunks_mut(together.max(PREFETCHED_KEYS)) {
+            self.prefetch(next);
+            for items in next.chunks_mut(together) {
+                batch.items = items;
+                batch.decide(mode == Mode::Vetoed, &mut answers);
+            }
         }
         answers
     }

@@ -1,24 +1,24 @@
-//! Bringing a batch's keys into the processor's cache together, so that their misses overlap.
-
-use smallvec::SmallVec;
+//! Bringing the next keys of a batch into the processor's cache together, so that their misses overlap.
 
 use super::Memory;
 use super::execute::Item;
-use super::shard::SHARDS;
+use crate::table::Prefetch;
+
+/// How many keys are fetched ahead of deciding them.
+pub(super) const PREFETCHED_KEYS: usize = 32;
 
 impl Memory {
-    /// It changes nothing. The `stream` benchmark is 1.4 times as fast with it.
+    /// It changes no key. The `stream` benchmark is 1.5 times as fast with it.
     pub(super) fn prefetch(&self, items: &[Item]) {
-        // Taking a lock waits for every miss before it, so only the keys of one shard can overlap.
-        if items.len() < 2 * SHARDS {
+        if items.len() == 1 {
             return;
         }
-        let mut by_shard = vec![SmallVec::<[u64; 16]>::new(); SHARDS];
-        for item in items {
-            by_shard[item.shard()].push(item.for_table.key.hash_in(item.for_table.space.id));
-        }
-        for (shard, hashes) in by_shard.iter().enumerate().filter(|(_, it)| !it.is_empty()) {
-            self.lock(shard).tables.within(None).for_each(|it| it.table.prefetch(hashes));
+        for stage in [Prefetch::Index, Prefetch::Entry] {
+            for item @ Item { call, for_table, .. } in items {
+                let tables = &mut self.lock(item.shard()).tables;
+                let number = tables.number_for(for_table.space, &call.rule);
+                tables.get(number).prefetch(for_table, stage);
+            }
         }
     }
 }

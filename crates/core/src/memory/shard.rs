@@ -88,6 +88,10 @@ impl Tables {
         found.unwrap_or_else(|| self.add(group, rule))
     }
 
+    pub(super) fn get(&self, number: usize) -> &dyn Table {
+        &*self.all[number].table
+    }
+
     /// Does `work` on the table with this `number`, and notes if it is then `due` for a sweep sooner.
     pub(super) fn work_on<T>(
         &mut self,

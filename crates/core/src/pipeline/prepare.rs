@@ -1,6 +1,7 @@
 //! The first stage: from a request to an answer that needs no usage, or to a call that a storage can decide.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::inspect::Subject;
@@ -38,8 +39,7 @@ pub(super) struct Labels {
 pub(super) struct Preparer<'a> {
     limiter: &'a Limiter,
     snapshot: &'a CatalogSnapshot,
-    /// Access entries end by this, whatever a request's own time is.
-    now: Micros,
+    now: OnceCell<Micros>,
     /// The policy of the request before, which is most often that of the next too.
     last_policy: Option<&'a Arc<CatalogEntry>>,
 }
@@ -56,7 +56,12 @@ impl Labels {
 
 impl<'a> Preparer<'a> {
     pub(super) fn new(limiter: &'a Limiter, snapshot: &'a CatalogSnapshot) -> Self {
-        Self { limiter, snapshot, now: limiter.now(), last_policy: None }
+        Self { limiter, snapshot, now: OnceCell::new(), last_policy: None }
+    }
+
+    /// Access entries end by this, whatever a request's own time is. Most calls never need it.
+    fn now(&self) -> Micros {
+        *self.now.get_or_init(|| self.limiter.now())
     }
 
     /// Adds the request to `calls`, unless it can be answered without usage.
@@ -80,16 +85,16 @@ impl<'a> Preparer<'a> {
 
         let catalog = &self.snapshot.catalog;
         let listed = match located.address {
-            _ if request.own_rule.is_some() => None,
-            Some(address) => catalog.access_by_range(policy, address, self.now),
-            None => catalog.access_by_text(policy, request.key, self.now),
+            _ if request.own_rule.is_some() || !catalog.has_access_entries(policy) => None,
+            Some(address) => catalog.access_by_range(policy, address, self.now()),
+            None => catalog.access_by_text(policy, request.key, self.now()),
         };
         let subject =
-            (action == Action::Inspect).then(|| Subject::new(&call, listed, self.now).into());
+            (action == Action::Inspect).then(|| Subject::new(&call, listed, self.now()).into());
         let route = match listed.filter(|_| is_subject_to_access) {
             Some(listed) => {
-                let mut answer = call.answer_without_usage(true, None, self.now);
-                apply_access(&mut answer, listed.rule, self.now);
+                let mut answer = call.answer_without_usage(true, None, self.now());
+                apply_access(&mut answer, listed.rule, self.now());
                 Route::Answered(Box::new(Ok(answer)))
             }
             None => {

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use prefetch_index::prefetch_index;
+
 /// A walk has 4,096 blocks, so one holds 19 keys when a daemon has 5,000,000.
 const BLOCK_BITS: u32 = 12;
 
@@ -31,9 +33,9 @@ impl Index {
         }
     }
 
-    /// The slot at which a search for `hash` starts.
-    pub(super) fn first_slot(&self, hash: u64) -> Option<u64> {
-        self.slots.get(self.home(hash << 32)).copied()
+    /// Prefetches the slot at which a search for `hash` starts.
+    pub(super) fn prefetch(&self, hash: u64) {
+        prefetch_index(&self.slots, self.home(hash << 32));
     }
 
     /// The places on a `stretch` of a walk through all hashes.

@@ -9,7 +9,6 @@ mod changes;
 mod entries;
 mod index;
 mod key;
-
 mod space;
 mod typed;
 
@@ -25,6 +24,13 @@ pub(crate) use typed::TypedTable;
 
 use crate::step::{Answer, Effect, Now, Op, StoredUsage, Unreadable};
 use crate::strategy::Micros;
+
+/// A key is found in two reads, and the second needs the first.
+#[derive(Clone, Copy)]
+pub(crate) enum Prefetch {
+    Index,
+    Entry,
+}
 
 /// A call as a table sees it: its policy has been looked up and its rule picked.
 pub(crate) struct KeyCall<'a> {
@@ -103,8 +109,8 @@ pub(crate) trait Table: Send {
 
     fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context);
 
-    /// Brings the keys that have these [hashes](Hashed::hash_in) into the cache.
-    fn prefetch(&self, hashes: &[u64]);
+    /// Starts to bring a part of the call's key into the processor's cache.
+    fn prefetch(&self, call: &KeyCall, stage: Prefetch);
 
     /// Frees the place that `step` reserved for a new key, if nothing was counted there.
     fn free_unused(&mut self, call: &KeyCall, cx: &mut Context);

@@ -2,8 +2,8 @@
 
 use super::entries::{Entries, Taken};
 use super::{
-    Account, AnyUsage, Context, Hashed, KeyCall, KeySpace, Origin, Removed, Room, Shortage,
-    SpaceId, Spaces, Swept, Table, VisitKey,
+    Account, AnyUsage, Context, Hashed, KeyCall, KeySpace, Origin, Prefetch, Removed, Room,
+    Shortage, SpaceId, Spaces, Swept, Table, VisitKey,
 };
 use crate::step::{Answer, Effect, Now, Op, Reason, StoredUsage, Unreadable, Usage, step};
 use crate::strategy::{Algorithm, Micros};
@@ -157,8 +157,8 @@ impl<A: Algorithm> Table for TypedTable<A> {
         }
     }
 
-    fn prefetch(&self, hashes: &[u64]) {
-        self.entries.prefetch(hashes);
+    fn prefetch(&self, call: &KeyCall, stage: Prefetch) {
+        self.entries.prefetch(call.key.hash_in(call.space.id), stage);
     }
 
     fn free_unused(&mut self, call: &KeyCall, cx: &mut Context) {

@@ -24,6 +24,10 @@ impl AccessList {
         self.entries.get(key).filter(|it| it.is_live(now))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     /// The entries that have not ended and whose keys sort after `key`, in order.
     pub fn live_after<'a>(
         &'a self,

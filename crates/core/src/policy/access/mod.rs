@@ -150,6 +150,11 @@ impl Catalog {
         Access::key_for(key, entry.map(|it| it.settings().key_type))
     }
 
+    /// Whether any entry could apply to a key of the policy `own`.
+    pub(crate) fn has_access_entries(&self, own: &CatalogEntry) -> bool {
+        !(own.access.is_empty() && self.for_every_policy.is_empty())
+    }
+
     /// The entry for a key of the text policy `own`. An address on the list of `*` is not for such a policy.
     pub(crate) fn access_by_text<'a>(
         &'a self,

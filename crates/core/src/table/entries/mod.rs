@@ -4,13 +4,14 @@
 //! has gaps. Removal moves the last entry into the gap, so memory shrinks with the keys, and a place
 //! stays valid only until the next removal.
 
-use std::hint::black_box;
-use std::mem::{discriminant, take};
+use std::mem::take;
+
+use prefetch_index::prefetch_index;
 
 use super::changes::Marks;
 use super::index::Index;
 use super::key::Key;
-use super::{Hashed, SpaceId};
+use super::{Hashed, Prefetch, SpaceId};
 use crate::step::Usage;
 use crate::strategy::Micros;
 
@@ -74,15 +75,14 @@ impl<S: Default> Entries<S> {
         if is_right { Some(guess) } else { self.find(space, key) }
     }
 
-    /// Reads the index for all the `hashes` and then their entries, since no read within a pass waits for another.
-    pub(super) fn prefetch(&self, hashes: &[u64]) {
-        hashes.iter().for_each(|hash| _ = black_box(self.index.first_slot(*hash)));
-        for entry in hashes
-            .iter()
-            .filter_map(|hash| self.index.find(*hash, |_| true))
-            .map(|it| self.entry(it))
-        {
-            black_box((discriminant(&entry.key), entry.usage.forget_at));
+    pub(super) fn prefetch(&self, hash: u64, stage: Prefetch) {
+        match stage {
+            Prefetch::Index => self.index.prefetch(hash),
+            Prefetch::Entry => {
+                if let Some(place) = self.index.find(hash, |_| true) {
+                    prefetch_index(&self.chunks[place / CHUNK].entries, place % CHUNK);
+                }
+            }
         }
     }
 
