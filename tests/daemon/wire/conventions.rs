@@ -36,7 +36,7 @@ async fn a_stream_that_ends_inside_a_message_is_an_error() {
     let stream = framed(&ask("", "key")).repeat(2);
     let outcome = Raw::to(&daemon).await.call(ALLOW_STREAM, &[], &stream[..stream.len() - 1]).await;
     assert_eq!(outcome.messages::<AllowResponse>().len(), 1);
-    assert_refused(outcome.status(), Code::Internal, "EOF");
+    assert_refused(outcome.status(), Code::Internal, "ends in the middle of a message");
 }
 
 #[tokio::test]

@@ -47,11 +47,12 @@ fn a_compaction_frees_segments_as_it_goes_and_restarts_leave_no_duplicates() {
     folder.usage.lock().needs_rewrite = true;
     folder.save_usage().unwrap();
     let (live, mut most, mut restarts) = (folder.figures.lock().bytes, 0, 0);
-    for round in 0..40 {
+    for _ in 0..40 {
+        let was_compacting = folder.figures.lock().is_compacting;
         spend(&folder, 0..700);
         folder.save_and_compact().unwrap();
         most = most.max(folder.figures.lock().bytes);
-        if folder.figures.lock().is_compacting && restarts < 2 && round % 3 == 0 {
+        if folder.figures.lock().is_compacting && !was_compacting && restarts < 2 {
             drop(folder);
             (folder, restarts) = (open(scratch.path()), restarts + 1);
         }
