@@ -28,7 +28,7 @@ use crate::grpc::codec::decode_onto;
 use crate::grpc::{GrpcService, status};
 
 /// The most requests that are decided at a time. Other connections then get a turn.
-const CHUNK: usize = 256;
+const CHUNK: usize = 768;
 /// The requests that may be waiting on a shared store.
 const MAX_UNANSWERED: usize = 4096;
 /// For sizing buffers: a short request, and an answer with no headers.

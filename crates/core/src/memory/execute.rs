@@ -1,4 +1,7 @@
 //! Deciding calls in memory: locking their keys' shards, and making room for a key that lacks it.
+//!
+//! The few `inline(always)` in this crate lie along a decision's way through here, and keep its answer from being
+//! copied at each layer. They take 5% off a decision, which the `stream` benchmark needs.
 
 use std::sync::Arc;
 
@@ -164,6 +167,7 @@ impl LockedBatch<'_, '_> {
         }
     }
 
+    #[inline(always)]
     fn work_on<T>(
         &mut self,
         item: usize,
@@ -201,6 +205,7 @@ impl HeldKeys for LockedBatch<'_, '_> {
         self.cx.now.time
     }
 
+    #[inline(always)]
     fn step(&mut self, item: usize, op: Op) -> (Answer, Effect) {
         let stepped = self.work_on(item, |table, call, cx| table.step(call, op, cx));
         self.items[item].holds_room |= std::mem::take(&mut self.cx.has_added_key);
@@ -211,6 +216,7 @@ impl HeldKeys for LockedBatch<'_, '_> {
         stepped
     }
 
+    #[inline(always)]
     fn apply(&mut self, item: usize, effect: Effect) {
         self.work_on(item, |table, call, cx| table.apply(call, effect, cx));
         self.items[item].holds_room = false;

@@ -46,6 +46,7 @@ impl Shard {
 
 impl Memory {
     /// Locks the shard with this number, and brings it up to the latest change to the policies.
+    #[inline(always)]
     pub(super) fn lock(&self, shard: usize) -> MutexGuard<'_, ShardState> {
         let mut state = self.shards[shard].state.lock();
         if !state.pending_moves.is_empty() {
@@ -93,6 +94,7 @@ impl Tables {
     }
 
     /// Does `work` on the table with this `number`, and notes if it is then `due` for a sweep sooner.
+    #[inline(always)]
     pub(super) fn work_on<T>(
         &mut self,
         number: usize,

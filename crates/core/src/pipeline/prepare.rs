@@ -65,6 +65,7 @@ impl<'a> Preparer<'a> {
     }
 
     /// Adds the request to `calls`, unless it can be answered without usage.
+    #[inline(always)]
     pub(super) fn prepare(&mut self, request: &Request<'a>, calls: &mut Vec<Prepared<'a>>) -> Item {
         self.try_prepare(request, calls).unwrap_or_else(Item::refused)
     }

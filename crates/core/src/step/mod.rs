@@ -93,6 +93,7 @@ pub struct Now {
 }
 
 /// Decides `op` under `rule`, for a key that has `usage` or is new.
+#[inline(always)]
 pub fn step<A: Algorithm>(
     rule: &A,
     usage: Option<&Usage<A::State>>,

@@ -90,6 +90,7 @@ impl Bucket {
     }
 
     /// The one place that keeps a bucket within its capacity.
+    #[inline(always)]
     pub(super) fn decide(&self, level: &Level, at: Moment, cost: u64) -> Fit {
         let current = self.current(level, at);
         match current.units.saturating_add(self.units(cost)).saturating_sub(self.capacity) {
@@ -98,6 +99,7 @@ impl Bucket {
         }
     }
 
+    #[inline(always)]
     pub(super) fn standing(&self, level: &Level, at: Moment, cost: u64) -> Standing {
         let current = self.current(level, at);
         let (units, new_within) = match cost {
@@ -128,6 +130,7 @@ impl Bucket {
         level.units = level.units.saturating_sub(owed.min(units(cost, theirs)));
     }
 
+    #[inline(always)]
     fn current(&self, level: &Level, at: Moment) -> Current {
         // Worked out ahead of the branch, so that `decide` and `standing` can share it once inlined.
         let units = level.units.saturating_sub(self.drained(at.elapsed()));

@@ -21,6 +21,7 @@ impl Index {
     pub(crate) const HASHES: u64 = 1 << 32;
 
     /// The place for which `is_key` holds, among those whose key has this `hash`.
+    #[inline(always)]
     pub fn find(&self, hash: u64, mut is_key: impl FnMut(usize) -> bool) -> Option<usize> {
         let mut at = self.home(hash << 32);
         loop {

@@ -120,8 +120,8 @@ impl<A: Algorithm> Table for TypedTable<A> {
         }
         self.last_found = place.unwrap_or(0);
         let usage = place.map(|place| self.entries.usage(place));
-        let (answer, effect) = step(rule, usage, op, now);
-        let Effect::Count { when, as_new, .. } = effect else { return (answer, effect) };
+        let stepped = step(rule, usage, op, now);
+        let (_, Effect::Count { when, as_new, .. }) = stepped else { return stepped };
         let growth = match usage.filter(|_| !as_new) {
             Some(usage) => rule.heap_growth(&usage.state, when.at),
             None => rule.heap_growth(&A::State::default(), when.at),
@@ -129,8 +129,9 @@ impl<A: Algorithm> Table for TypedTable<A> {
         cx.shortage = self.reserve(call, place.is_none(), growth, &mut cx.account).err();
         if cx.shortage.is_none() {
             cx.has_added_key = place.is_none();
-            return (answer, effect);
+            return stepped;
         }
+        let (answer, _) = stepped;
         let (unchanged, _) =
             step(rule, place.map(|place| self.entries.usage(place)), op.look(), now);
         let without_room = Answer {
