@@ -5,7 +5,7 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
-LEFT, SCALE, ROW = 350, 55, 26
+LEFT, SCALE, ROW = 370, 120, 26
 
 
 def draw(rows: list[tuple[str, float]]) -> str:
