@@ -22,7 +22,7 @@ pub(super) struct Density(pub(super) f64);
 impl Default for Density {
     /// Assumes token buckets with short keys, until real ones have been measured.
     fn default() -> Self {
-        Self(0.6)
+        Self(0.72)
     }
 }
 
