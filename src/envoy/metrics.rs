@@ -121,7 +121,7 @@ impl Tally {
 /// As the original counts them: several hits at once can fall on both sides of a threshold.
 fn hits(Verdict { check, decision, is_over, .. }: &Verdict, behaviour: &Behaviour) -> Hits {
     let within = match is_over {
-        true => u64::from(decision.counted_within_limit),
+        true => decision.counted_within_limit,
         false if decision.fits() => check.hits,
         false => 0,
     };

@@ -47,11 +47,14 @@ pub(super) fn handler(api: GrpcService) -> Handler {
     })
 }
 
+/// From memory, these are ready at once.
+type FramedAnswers = MaybeDone<BoxFuture<'static, Result<Bytes, Error>>>;
+
 struct Answers {
     api: Arc<GrpcService>,
     inbound: Inbound,
-    /// Each chunk's number of requests, and its framed answers. From memory those are ready at once.
-    deciding: VecDeque<(usize, MaybeDone<BoxFuture<'static, Result<Bytes, Error>>>)>,
+    /// Each chunk's number of requests, and its answers.
+    deciding: VecDeque<(usize, FramedAnswers)>,
     unanswered: usize,
     must_yield: bool,
 }

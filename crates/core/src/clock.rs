@@ -2,7 +2,7 @@
 //!
 //! Time that runs backwards could bring back a window that has ended, so a small step back is ridden
 //! out. A large one means that the clock was wrong, and staying ahead would keep it wrong for good,
-//! so that is followed. [`Usage::follow_clock`](crate::step::Usage::follow_clock) moves the keys back with it.
+//! so that is followed. `Usage::follow_clock` moves the keys back with it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

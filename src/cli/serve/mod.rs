@@ -30,7 +30,7 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Left alone, these would end the daemon: SIGHUP with no file to reload, SIGXFSZ on a file size limit.
     let _ignored = (signal(SignalKind::hangup())?, signal(SignalKind::from_raw(SIGXFSZ))?);
-    let store_clock = Arc::new(StoreClock::new());
+    let store_clock = Arc::new(StoreClock::default());
     let mut options = Options::default();
     options.registry = registry;
     options.clock = flags.store.is_some().then(|| store_clock.clone() as _);

@@ -133,7 +133,7 @@ impl Connection {
             plain(StatusCode::SERVICE_UNAVAILABLE, full.message())
         } else if head.uri.path().starts_with(checks::PATH) {
             drop(body);
-            checks::answer(&self.routes.router, &self.peer.from, &mut head).await
+            checks::answer(&self.routes.router, &self.peer.from, &head).await
         } else {
             head.extensions.insert(self.clone());
             let answering = self.routes.others.clone().call(Request::from_parts(head, body));

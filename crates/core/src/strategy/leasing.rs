@@ -56,7 +56,7 @@ const MARK: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
 impl LeaseId {
     /// A process counts on from a random start, so it never repeats an id. With 100 processes that each
     /// give a billion, the chance that any two give the same one, even to different keys, is one in a million.
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         static COUNT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(0).into());
         // An odd factor maps counts to ids one to one, and keeps a mistyped id from being its neighbour.
         Self(MARK | COUNT.fetch_add(1, Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15))

@@ -8,12 +8,14 @@ use tokio::time::Instant;
 /// A moment, and the server's time at it. This daemon's own time of day plays no part.
 pub struct StoreClock(Mutex<(Instant, Micros)>);
 
-impl StoreClock {
+impl Default for StoreClock {
     /// A clock that runs from time 0 until it is first corrected.
-    pub fn new() -> Self {
+    fn default() -> Self {
         Self(Mutex::new((Instant::now(), Micros::ZERO)))
     }
+}
 
+impl StoreClock {
     /// The server has just said `told`, in answer to a question from the moment `asked`. The
     /// estimate moves only as far as that proves it wrong, so a slow answer does not disturb it.
     pub(super) fn correct(&self, told: Micros, asked: Instant) {

@@ -38,7 +38,7 @@ impl Server {
         let timeout = Duration::from_millis(100);
         let options = LinkOptions { url, credentials, tls_name: None, timeout };
         let limiter = Arc::new(Limiter::with_options(Options::default()));
-        let redis = Redis::new(options, "test", StoreClock::new().into(), limiter).unwrap();
+        let redis = Redis::new(options, "test", StoreClock::default().into(), limiter).unwrap();
         redis.link.open(&redis.names).await.1.unwrap();
         redis
     }

@@ -32,7 +32,7 @@ impl Connection {
         Ok(Self {
             commands,
             silence: Silence::new(),
-            clock: StoreClock::new(),
+            clock: StoreClock::default(),
             _socket: AbortOnDropHandle::new(tokio::spawn(socket)),
         })
     }
