@@ -8,8 +8,8 @@ use crate::table::Prefetch;
 pub(super) const PREFETCHED_KEYS: usize = 32;
 
 impl Memory {
-    /// It changes no key. Batches over 100,000 keys are decided 1.6 times as fast with it, which the `stream`
-    /// benchmark needs.
+    /// It changes no key. With 100,000 keys in memory, it makes a batch 1.6 times as fast, which the
+    /// `stream` benchmark needs.
     pub(super) fn prefetch(&self, items: &[Item]) {
         if items.len() == 1 {
             return;
