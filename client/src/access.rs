@@ -32,6 +32,16 @@ pub struct AccessEntry {
     pub note: String,
 }
 
+/// How an entry that has just been set stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listed {
+    /// The key or range as it is listed.
+    pub key: String,
+    /// For a lasting entry that timed ones of the other kind lie over, how long until they have all ended.
+    pub covered_for: Option<Duration>,
+}
+
 impl Access {
     pub(crate) fn of(access: proto::Access) -> Option<Self> {
         match access {
@@ -61,6 +71,18 @@ impl Client {
         ttl: Option<Duration>,
         note: &str,
     ) -> Result<String, Error> {
+        Ok(self.put_on_list(policy, key, access, ttl, note).await?.key)
+    }
+
+    /// The same, with a fuller answer.
+    pub async fn put_on_list(
+        &self,
+        policy: &str,
+        key: &str,
+        access: Access,
+        ttl: Option<Duration>,
+        note: &str,
+    ) -> Result<Listed, Error> {
         let access = match access {
             Access::Block => proto::Access::Block,
             Access::Exempt => proto::Access::Exempt,
@@ -72,12 +94,23 @@ impl Client {
             ttl_sec: ttl.map(|ttl| ttl.as_secs_f64()),
             note: note.into(),
         };
-        Ok(self.call(request, async |mut stub, it| stub.set_access(it).await).await?.key)
+        let set = self.call(request, async |mut stub, it| stub.set_access(it).await).await?;
+        Ok(Listed { key: set.key, covered_for: set.covered_for_sec.map(duration) })
     }
 
     /// Takes `key` off the list of `policy`.
     pub async fn delete_access(&self, policy: &str, key: &str) -> Result<(), Error> {
-        let request = proto::DeleteAccessRequest { policy: policy.into(), key: key.into() };
+        self.delete_entries(policy, key, false).await
+    }
+
+    /// Ends the timed entries of `key`, and leaves any lasting one.
+    pub async fn delete_timed_access(&self, policy: &str, key: &str) -> Result<(), Error> {
+        self.delete_entries(policy, key, true).await
+    }
+
+    async fn delete_entries(&self, policy: &str, key: &str, timed_only: bool) -> Result<(), Error> {
+        let request =
+            proto::DeleteAccessRequest { policy: policy.into(), key: key.into(), timed_only };
         self.call(request, async |mut stub, it| stub.delete_access(it).await).await.map(drop)
     }
 

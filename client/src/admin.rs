@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Client, Error, ErrorKind, KeyType, OnStoreError, Override, Policy, PolicyUpdate, Strategy,
-    proto,
+    Client, Error, ErrorKind, KeyType, OnStoreError, OnSwitch, Policy, PolicyUpdate, Strategy,
+    Switched, proto,
 };
 
 pub(crate) const PAGE_SIZE: u32 = 1000;
 
 impl Client {
-    /// Creates `policy` or switches it. Every key starts fresh.
+    /// Creates `policy` or switches it. Every key starts fresh, and what it had is set aside for
+    /// [`undo`](Self::undo).
     pub async fn use_strategy<'a>(
         &self,
         policy: &str,
@@ -28,7 +29,7 @@ impl Client {
         config: impl IntoIterator<Item = (&'a str, f64)>,
         options: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<(), Error> {
-        self.switch(policy, strategy, to_map(config)?, to_map(options)?, false).await
+        self.switch(policy, strategy, config, options, OnSwitch::StartFresh).await.map(drop)
     }
 
     /// Changes the numbers of `policy`, while what was used stays used.
@@ -49,7 +50,57 @@ impl Client {
         config: impl IntoIterator<Item = (&'a str, f64)>,
         options: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<(), Error> {
-        self.switch(policy, strategy, to_map(config)?, to_map(options)?, true).await
+        self.switch(policy, strategy, config, options, OnSwitch::Keep).await.map(drop)
+    }
+
+    /// Creates `policy` or switches it, with any choice about its `usage`. Returns what that did, unless the
+    /// daemon is too old or too new to tell this client.
+    pub async fn switch<'a>(
+        &self,
+        policy: &str,
+        strategy: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+        usage: OnSwitch,
+    ) -> Result<Option<Switched>, Error> {
+        let request = proto::UseStrategyRequest {
+            policy: policy.into(),
+            strategy: strategy.into(),
+            config: to_map(config)?,
+            options: to_map(options)?,
+            keep_usage: usage == OnSwitch::Keep,
+            keep_usage_if_possible: usage == OnSwitch::KeepIfPossible,
+            erase: usage == OnSwitch::Erase,
+        };
+        let response = self.call(request, async |mut stub, it| stub.use_strategy(it).await).await?;
+        if !response.switched() {
+            return Err(Error::new(ErrorKind::UnknownStrategy, response.message));
+        }
+        Ok(match response.outcome() {
+            proto::SwitchOutcome::Unspecified => None,
+            proto::SwitchOutcome::Created => Some(Switched::Created),
+            proto::SwitchOutcome::KeptUsage => Some(Switched::KeptUsage),
+            proto::SwitchOutcome::SetUsageAside => Some(Switched::SetUsageAside),
+            proto::SwitchOutcome::ErasedUsage => Some(Switched::ErasedUsage),
+        })
+    }
+
+    /// Puts back the rule and the usage from before the latest switch or deletion of `policy`.
+    pub async fn undo(&self, policy: &str) -> Result<Policy, Error> {
+        let request = proto::UndoRequest { policy: policy.into() };
+        self.call(request, async |mut stub, it| stub.undo(it).await).await.map(Policy::new)
+    }
+
+    /// Changes only the numbers and options that are given. Usage stays, so the window or period must too.
+    pub async fn update_config<'a>(
+        &self,
+        policy: &str,
+        config: impl IntoIterator<Item = (&'a str, f64)>,
+        options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Policy, Error> {
+        let (policy, config, options) = (policy.into(), to_map(config)?, to_map(options)?);
+        let request = proto::UpdatePolicyRequest { policy, config, options, ..Default::default() };
+        self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(Policy::new)
     }
 
     /// The strategies that can be picked.
@@ -87,7 +138,7 @@ impl Client {
         .await
     }
 
-    /// The same for any of its settings. Another key type or prefix starts every key fresh.
+    /// The same for any of its settings. Another key type or prefix sets usage aside.
     pub async fn update_policy_with(
         &self,
         policy: &str,
@@ -112,13 +163,20 @@ impl Client {
             }),
             ipv4_prefix,
             ipv6_prefix,
+            ..Default::default()
         };
         self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(Policy::new)
     }
 
-    /// Deletes `policy` with its tiers, overrides, access list and usage.
+    /// Deletes `policy`. Its tiers, overrides, access list and usage are set aside for [`undo`](Self::undo).
     pub async fn delete_policy(&self, policy: &str) -> Result<(), Error> {
-        let request = proto::DeletePolicyRequest { policy: policy.into() };
+        let request = proto::DeletePolicyRequest { policy: policy.into(), erase: false };
+        self.call(request, async |mut stub, it| stub.delete_policy(it).await).await.map(drop)
+    }
+
+    /// Deletes `policy` for good, and frees all its usage.
+    pub async fn erase_policy(&self, policy: &str) -> Result<(), Error> {
+        let request = proto::DeletePolicyRequest { policy: policy.into(), erase: true };
         self.call(request, async |mut stub, it| stub.delete_policy(it).await).await.map(drop)
     }
 
@@ -141,77 +199,6 @@ impl Client {
         let request = proto::DeleteTierRequest { policy: policy.into(), tier: tier.into() };
         self.call(request, async |mut stub, it| stub.delete_tier(it).await).await.map(drop)
     }
-
-    /// Gives `key` its own whole config, and its own strategy or else the policy's present one.
-    pub async fn set_override<'a>(
-        &self,
-        policy: &str,
-        key: &str,
-        strategy: Option<&str>,
-        config: impl IntoIterator<Item = (&'a str, f64)>,
-    ) -> Result<(), Error> {
-        self.set_override_with_options(policy, key, strategy, config, []).await
-    }
-
-    /// The same for a strategy that takes text too.
-    pub async fn set_override_with_options<'a>(
-        &self,
-        policy: &str,
-        key: &str,
-        strategy: Option<&str>,
-        config: impl IntoIterator<Item = (&'a str, f64)>,
-        options: impl IntoIterator<Item = (&'a str, &'a str)>,
-    ) -> Result<(), Error> {
-        let request = proto::SetOverrideRequest {
-            policy: policy.into(),
-            key: key.into(),
-            strategy: strategy.unwrap_or_default().into(),
-            config: to_map(config)?,
-            options: to_map(options)?,
-        };
-        self.call(request, async |mut stub, it| stub.set_override(it).await).await.map(drop)
-    }
-
-    /// Puts `key` back under its policy.
-    pub async fn delete_override(&self, policy: &str, key: &str) -> Result<(), Error> {
-        let request = proto::DeleteOverrideRequest { policy: policy.into(), key: key.into() };
-        self.call(request, async |mut stub, it| stub.delete_override(it).await).await.map(drop)
-    }
-
-    /// Every override of `policy`, in key order.
-    pub async fn list_overrides(&self, policy: &str) -> Result<Vec<Override>, Error> {
-        let plain = |proto::Override { key, strategy, config, options }| Override {
-            key,
-            strategy,
-            config,
-            options,
-        };
-        all_pages(|page_size, page_token| async move {
-            let request =
-                proto::ListOverridesRequest { policy: policy.into(), page_size, page_token };
-            let page =
-                self.call(request, async |mut stub, it| stub.list_overrides(it).await).await?;
-            Ok((page.overrides.into_iter().map(plain), page.next_page_token))
-        })
-        .await
-    }
-
-    async fn switch(
-        &self,
-        policy: &str,
-        strategy: &str,
-        config: BTreeMap<String, f64>,
-        options: BTreeMap<String, String>,
-        keep_usage: bool,
-    ) -> Result<(), Error> {
-        let (policy, strategy) = (policy.into(), strategy.into());
-        let request = proto::UseStrategyRequest { strategy, config, options, policy, keep_usage };
-        let response = self.call(request, async |mut stub, it| stub.use_strategy(it).await).await?;
-        match response.switched() {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::UnknownStrategy, response.message)),
-        }
-    }
 }
 
 /// Asks for one `page` after another, each with its size and token, until one gives no token for the next.
@@ -230,7 +217,7 @@ pub(crate) async fn all_pages<I: Iterator, F: Future<Output = Result<(I, String)
 }
 
 /// The daemon cannot see a name given twice, since a map holds it once.
-fn to_map<'a, V>(
+pub(crate) fn to_map<'a, V>(
     config: impl IntoIterator<Item = (&'a str, impl Into<V>)>,
 ) -> Result<BTreeMap<String, V>, Error> {
     let mut map = BTreeMap::new();

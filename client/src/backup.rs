@@ -52,8 +52,8 @@ impl Client {
         Ok(pieces.await?.map(move |piece| piece.map(plain)))
     }
 
-    /// Replaces all policies and usage by those of a backup, which comes in `pieces` of up to 1 MiB. The
-    /// daemon takes them in as they arrive, so make a dry run first: that finds any damage.
+    /// Replaces all policies and usage by those of a backup, which comes in `pieces` of up to 1 MiB. It
+    /// happens whole or not at all.
     pub async fn restore(
         &self,
         pieces: impl Stream<Item = Vec<u8>> + Send + 'static,

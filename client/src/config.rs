@@ -5,13 +5,13 @@ use tokio_stream::{Stream, StreamExt};
 use crate::pieces::PIECE_BYTES;
 use crate::{Client, Error, proto};
 
-/// What loading a config file would do.
+/// What applying a config file does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConfigDiff {
     /// By policy, and then the checks.
     pub changes: Vec<ConfigChange>,
-    /// One for each policy that would lose usage.
+    /// One for each policy that sets usage aside.
     pub losses: Vec<UsageLoss>,
 }
 
@@ -29,34 +29,34 @@ pub struct ConfigChange {
     pub before: Option<String>,
     /// The entry as it would be.
     pub after: Option<String>,
-    /// Set if the policy's keys, or the override's, would lose their usage.
+    /// Set if the usage of the policy's keys, or of the override's, is set aside.
     pub fate: Option<Fate>,
 }
 
-/// How a change loses usage.
+/// Why a change sets usage aside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fate {
     /// The usage cannot carry over, so the keys start fresh.
     StartedFresh,
-    /// The usage is dropped with its policy.
+    /// Its policy goes out of force.
     Dropped,
 }
 
-/// The usage that one policy would lose.
+/// The usage that one policy sets aside.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UsageLoss {
     /// The policy's name.
     pub policy: String,
-    /// How it would be lost.
+    /// Why.
     pub fate: Fate,
-    /// How many keys would lose theirs, unless the shared store could not be scanned.
+    /// How many keys that is, unless the shared store could not be scanned.
     pub keys: Option<u64>,
 }
 
 impl Client {
-    /// The policies, tiers, overrides, checks and lasting access entries, as the parts of a config file.
+    /// What is in force, without the entries that end, as the parts of a config file.
     pub async fn export_config(
         &self,
     ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
@@ -66,37 +66,57 @@ impl Client {
         Ok(pieces.await?.map(|piece| Ok(piece?.text)))
     }
 
-    /// What loading a config file with this `text` would change. A fault in it is given under its `name`.
+    /// What applying a config file with this `text` would change. A fault in it is given under its `name`.
     pub async fn diff_config(
         &self,
         name: &str,
         text: impl Into<String>,
     ) -> Result<ConfigDiff, Error> {
-        let (text, mut name, mut sent) = (text.into(), Some(name.to_owned()), 0);
-        let requests = tokio_stream::iter(std::iter::from_fn(move || {
-            let piece = &text[sent..text.floor_char_boundary(sent + PIECE_BYTES)];
-            sent += piece.len();
-            let name = name.take().or_else(|| (!piece.is_empty()).then(String::new))?;
-            Some(proto::DiffConfigRequest { text: piece.into(), name })
-        }));
-        let pieces =
-            self.call_for_pieces(requests, async |mut stub, it| stub.diff_config(it).await);
-        let (mut pieces, mut diff) = (pieces.await?, ConfigDiff::default());
-        while let Some(proto::DiffConfigResponse { changes, losses }) = pieces.try_next().await? {
-            diff.changes.extend(changes.into_iter().map(|it| {
-                let (fate, proto::ConfigChange { policy, kind, name, before, after, .. }) =
-                    (fate(it.fate), it);
-                ConfigChange { policy, kind, name, before, after, fate }
-            }));
-            diff.losses.extend(losses.into_iter().filter_map(|it| {
-                Some(UsageLoss { fate: fate(it.fate)?, policy: it.policy, keys: it.keys })
-            }));
-        }
-        Ok(diff)
+        let file = in_pieces(name.into(), text.into());
+        whole(self.call_for_pieces(file, async |mut stub, it| stub.diff_config(it).await).await?)
+            .await
+    }
+
+    /// Makes what is in force equal to such a file, and returns what that changed.
+    pub async fn apply_config(
+        &self,
+        name: &str,
+        text: impl Into<String>,
+    ) -> Result<ConfigDiff, Error> {
+        let file = in_pieces(name.into(), text.into());
+        whole(self.call_for_pieces(file, async |mut stub, it| stub.apply_config(it).await).await?)
+            .await
     }
 }
 
-/// A fate that is newer than this client counts as a loss of usage.
+fn in_pieces(name: String, text: String) -> impl Stream<Item = proto::DiffConfigRequest> {
+    let (mut name, mut sent) = (Some(name), 0);
+    tokio_stream::iter(std::iter::from_fn(move || {
+        let piece = &text[sent..text.floor_char_boundary(sent + PIECE_BYTES)];
+        sent += piece.len();
+        let name = name.take().or_else(|| (!piece.is_empty()).then(String::new))?;
+        Some(proto::DiffConfigRequest { text: piece.into(), name })
+    }))
+}
+
+async fn whole(
+    mut pieces: impl Stream<Item = Result<proto::DiffConfigResponse, Error>> + Unpin,
+) -> Result<ConfigDiff, Error> {
+    let mut diff = ConfigDiff::default();
+    while let Some(proto::DiffConfigResponse { changes, losses }) = pieces.try_next().await? {
+        diff.changes.extend(changes.into_iter().map(|it| {
+            let (fate, proto::ConfigChange { policy, kind, name, before, after, .. }) =
+                (fate(it.fate), it);
+            ConfigChange { policy, kind, name, before, after, fate }
+        }));
+        diff.losses.extend(losses.into_iter().filter_map(|it| {
+            Some(UsageLoss { fate: fate(it.fate)?, policy: it.policy, keys: it.keys })
+        }));
+    }
+    Ok(diff)
+}
+
+/// A fate that is newer than this client counts as a fresh start.
 fn fate(number: i32) -> Option<Fate> {
     match proto::Fate::try_from(number) {
         Ok(proto::Fate::Unspecified) => None,

@@ -39,13 +39,14 @@ mod keys;
 #[cfg(feature = "tower")]
 mod layer;
 mod lease;
+mod overrides;
 mod pieces;
 mod pipeline;
 mod policies;
 mod request;
 mod stream;
 
-pub use access::{Access, AccessEntry};
+pub use access::{Access, AccessEntry, Listed};
 pub use backup::{BackupPiece, RestoreOptions, Restored};
 pub use client::Client;
 pub use config::{ConfigChange, ConfigDiff, Fate, UsageLoss};
@@ -57,9 +58,10 @@ pub use keys::{DeniedKey, KeyPage, KeyUsage, MostDenied};
 #[cfg(feature = "tower")]
 pub use layer::{LeaseLayer, Leased, LeasedBody, OnError, RateLimit, RateLimitLayer};
 pub use lease::Lease;
+pub use overrides::{NewOverride, Override};
 pub use pipeline::Pipeline;
 pub use policies::{
-    KeyType, OnStoreError, Override, Policy, PolicyUpdate, Strategy, StrategyOption, Tier,
+    KeyType, OnStoreError, OnSwitch, Policy, PolicyUpdate, Strategy, StrategyOption, Switched, Tier,
 };
 pub use request::Request;
 

@@ -121,18 +121,32 @@ pub enum OnStoreError {
     Deny,
 }
 
-/// One key's own strategy and config.
-#[derive(Clone, Debug, PartialEq)]
+/// What a switch is to do with the policy's usage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Override {
-    /// The key that it is for.
-    pub key: String,
-    /// The name of its strategy.
-    pub strategy: String,
-    /// That strategy's numbers.
-    pub config: BTreeMap<String, f64>,
-    /// That strategy's options.
-    pub options: BTreeMap<String, String>,
+pub enum OnSwitch {
+    /// Every key starts fresh, and what it had is set aside.
+    StartFresh,
+    /// It stays, and the switch is refused if it cannot.
+    Keep,
+    /// It stays if it can carry over, and is else set aside.
+    KeepIfPossible,
+    /// It goes for good, with all that was set aside.
+    Erase,
+}
+
+/// What a switch did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Switched {
+    /// There was no policy of that name, and now there is.
+    Created,
+    /// What keys have used stays used.
+    KeptUsage,
+    /// What keys had used is set aside.
+    SetUsageAside,
+    /// What keys had used is gone for good.
+    ErasedUsage,
 }
 
 impl Strategy {

@@ -36,19 +36,19 @@ impl Checks {
     }
 
     /// Puts a file's `checks` in force, once `load_policies` has done so for its policies.
-    pub(crate) async fn replace(
+    pub(crate) async fn replace<T>(
         &self,
         checks: Arc<ChecksByName>,
-        load_policies: impl Future<Output = Result<(), Error>>,
+        load_policies: impl Future<Output = Result<T, Error>>,
         by: &Author,
-    ) -> Result<(), Error> {
+    ) -> Result<T, Error> {
         let _replacing = self.replacing.lock().await;
-        load_policies.await?;
+        let loaded = load_policies.await?;
         let before = self.in_force.swap(checks.clone());
         if let Some(summary) = Difference::summary(differences(&before, &checks)) {
             by.log(format_args!("load of {} checks: {summary}", checks.len()));
         }
-        Ok(())
+        Ok(loaded)
     }
 
     /// Decides by the check or else the policy of this `name`, if there is one. The outcome

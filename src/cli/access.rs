@@ -1,16 +1,11 @@
 //! The commands for access lists.
 
-use std::time::Duration;
-
-use anyhow::Context;
-use limiter_client::{Access, AccessEntry};
+use limiter_client::{Access, AccessEntry, Listed};
 use limiter_core::policy::EVERY_POLICY;
-use limiter_core::rule::notation;
-use limiter_core::strategy::Micros;
 use serde_json::{Value, json};
 
 use super::remote::{Remote, of_each_policy, or_every_policy, secs};
-use super::wait::Wait;
+use super::tenure::{Tenure, describe, describe_cover};
 
 const POLICY_HELP: &str = "The policy, or '*' for every one; without this it is \"default\"";
 
@@ -19,12 +14,8 @@ const POLICY_HELP: &str = "The policy, or '*' for every one; without this it is 
 pub(super) struct Set {
     /// A key or, under an ip policy, an address or a range such as 203.0.113.0/24
     key: String,
-    /// How long it lasts, such as 1h; without this, until it is deleted
-    #[arg(long = "for", value_name = "TIME", value_parser = ttl)]
-    ttl: Option<Duration>,
-    /// Why, for whoever lists it later
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-    note: String,
+    #[command(flatten)]
+    tenure: Tenure,
     #[command(flatten)]
     remote: Remote,
 }
@@ -34,6 +25,9 @@ pub(super) struct Set {
 pub(super) struct Delete {
     /// The key, address or range that is listed
     key: String,
+    /// End only its timed entries, and leave any lasting one
+    #[arg(long)]
+    timed_only: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -47,20 +41,27 @@ pub(super) struct List {
 
 impl Set {
     pub(super) async fn run(self, access: Access) -> anyhow::Result<()> {
-        let Self { key, ttl, note, remote } = self;
-        let key =
-            remote.connect().await?.set_access(remote.policy(), &key, access, ttl, &note).await?;
-        let said = format_args!("{}: {}", remote.policy(), describe(access, &key, ttl));
-        Ok(remote.print(said, json!({ "key": key }))?)
+        let Self { key, tenure, remote } = self;
+        let (client, policy, ttl) = (remote.connect().await?, remote.policy(), tenure.ttl());
+        let Listed { key, covered_for, .. } =
+            client.put_on_list(policy, &key, access, ttl, &tenure.note).await?;
+        let (time, cover) = (describe(ttl, ""), describe_cover(covered_for));
+        let said = format_args!("{policy}: {} {key:?}{time}{cover}", name(access));
+        Ok(remote.print(said, json!({ "key": key, "covered_for_sec": covered_for.map(secs) }))?)
     }
 }
 
 impl Delete {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        self.remote.connect().await?.delete_access(self.remote.policy(), &self.key).await?;
-        Ok(self
-            .remote
-            .print(format_args!("deleted the access entry for {:?}", self.key), json!({}))?)
+        let Self { key, timed_only, remote } = self;
+        let client = remote.connect().await?;
+        let what = match timed_only {
+            true => {
+                client.delete_timed_access(remote.policy(), &key).await.map(|()| "timed access")
+            }
+            false => client.delete_access(remote.policy(), &key).await.map(|()| "access"),
+        }?;
+        Ok(remote.print(format_args!("deleted the {what} entry for {key:?}"), json!({}))?)
     }
 }
 
@@ -75,24 +76,12 @@ impl List {
     }
 }
 
-fn ttl(time: &str) -> anyhow::Result<Duration> {
-    Ok(Micros::length(notation::time("it", time)?)
-        .context("it must be above 0 and at most ten years")?
-        .into())
-}
-
 pub(super) fn name(access: Access) -> &'static str {
     if access == Access::Exempt { "exempt" } else { "block" }
 }
 
-fn describe(access: Access, key: &str, ttl: Option<Duration>) -> String {
-    let time = ttl.map(|ttl| format!(" for {}", Wait(ttl)));
-    format!("{} {key:?}{}", name(access), time.unwrap_or_default())
-}
-
 pub(super) fn row(entry: &AccessEntry) -> (String, Value) {
     let AccessEntry { policy, key, access, ttl, note, .. } = entry;
-    let why = if note.is_empty() { String::new() } else { format!(", note {note:?}") };
     let json = json!({ "policy": policy, "key": key, "access": name(*access), "ttl_sec": ttl.map(secs), "note": note });
-    (format!("{policy}: {}{why}", describe(*access, key, *ttl)), json)
+    (format!("{policy}: {} {key:?}{}", name(*access), describe(*ttl, note)), json)
 }

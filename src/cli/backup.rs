@@ -1,12 +1,12 @@
 //! `backup` and `restore`.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
-use limiter_client::{Client, RestoreOptions, Restored};
+use limiter_client::{Client, ErrorKind, RestoreOptions, Restored};
 use limiter_store::plumbing::stream_sender::PIECE_BYTES;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -91,11 +91,7 @@ impl Restore {
         let file = File::open(&self.file)
             .with_context(|| format!("cannot read {}", self.file.display()))?;
         let client = self.remote.connect_for_all().await?;
-        let mut restored = self.send(&client, &file, true).await.context("nothing was changed")?;
-        if !self.dry_run {
-            let advice = "the restore may be half done, so run it again with --replace";
-            restored = self.send(&client, &file, false).await.context(advice)?;
-        }
+        let restored = self.send(&client, file).await?;
         let Restored { policies, keys, expired_keys, left_out_keys, .. } = restored;
         let verb = if self.dry_run { "would restore" } else { "restored" };
         let mut said = format!("{verb} {policies} policies and {keys} keys");
@@ -111,16 +107,16 @@ impl Restore {
         Ok(self.remote.print(said, json)?)
     }
 
-    /// Sends the whole file once.
-    async fn send(&self, client: &Client, file: &File, dry_run: bool) -> anyhow::Result<Restored> {
+    async fn send(&self, client: &Client, file: File) -> anyhow::Result<Restored> {
         let mut options = RestoreOptions::default();
-        (options.replace, options.dry_run) = (self.replace, dry_run);
-        let progress =
-            progress::bytes(if dry_run { "checking" } else { "restoring" }, file.metadata()?.len());
+        (options.replace, options.dry_run) = (self.replace, self.dry_run);
+        let progress = progress::bytes(
+            if self.dry_run { "checking" } else { "restoring" },
+            file.metadata()?.len(),
+        );
         let (mut file, (sender, pieces)) =
-            (progress.wrap_read(file.try_clone()?), tokio::sync::mpsc::channel(1));
+            (progress.wrap_read(file), tokio::sync::mpsc::channel(1));
         let reader = tokio::task::spawn_blocking(move || {
-            file.rewind()?;
             loop {
                 let mut piece = Vec::with_capacity(PIECE_BYTES);
                 (&mut file).take(PIECE_BYTES as u64).read_to_end(&mut piece)?;
@@ -135,6 +131,14 @@ impl Restore {
         if reader.is_finished() {
             reader.await?.with_context(|| format!("cannot read {}", self.file.display()))?;
         }
-        Ok(restored?)
+        restored.map_err(|error| {
+            let outcome = match error.kind() {
+                ErrorKind::Unavailable | ErrorKind::DeadlineExceeded | ErrorKind::Other => {
+                    "the restore happened whole or not at all"
+                }
+                _ => "nothing was changed",
+            };
+            anyhow::Error::from(error).context(outcome)
+        })
     }
 }

@@ -32,7 +32,8 @@ impl CheckFile {
         } else {
             let ConfigFile { policies: file, checks } = read_config(&self.file, registry)?;
             for (name, policy) in file.policies() {
-                writeln!(out, "{name}: {}", policy.policy)?;
+                let renamed = policy.renamed_from.as_ref().map(|it| format!(" renamed_from={it}"));
+                writeln!(out, "{name}: {}{}", policy.policy, renamed.unwrap_or_default())?;
                 policy
                     .tiers
                     .iter()

@@ -22,6 +22,7 @@ mod run;
 mod serve;
 mod settings;
 mod simulate;
+mod tenure;
 mod tiers;
 mod top;
 mod usage;
@@ -74,17 +75,21 @@ enum Command {
     ListStrategies(policies::ListStrategies),
     /// Create a policy, or switch its strategy
     UseStrategy(policies::UseStrategy),
+    /// Change some of a policy's numbers or options, and keep its usage
+    Set(policies::Set),
+    /// Put back the rule and the usage from before a policy's latest switch or deletion
+    Undo(policies::Undo),
     /// List the policies
     ListPolicies(policies::List),
     /// Change a policy's settings; its usage stays unless the key type changes
     UpdatePolicy(policies::Update),
-    /// Delete a policy with its tiers, overrides, access list and usage
+    /// Delete a policy; undo brings it back whole
     DeletePolicy(policies::Delete),
     /// Give a policy a tier, which requests can name
     SetTier(tiers::Set),
     /// Delete a tier
     DeleteTier(tiers::Delete),
-    /// Give one key its own config
+    /// Give one key its own config, for good or for a time
     SetOverride(overrides::Set),
     /// Put a key back under its policy
     DeleteOverride(overrides::Delete),
@@ -104,8 +109,10 @@ enum Command {
     Keys(keys::Keys),
     /// Print what is in force as a config file
     Export(config::Export),
-    /// Show what loading a config file would change; exit 0 if nothing, 1 if something and 2 on an error
+    /// Compare a config file with what is in force, or with another; exit 0 if alike, 1 if not and 2 on an error
     Diff(config::Diff),
+    /// Make what is in force equal to a config file
+    Apply(config::Apply),
     /// Copy the policies and usage into a file
     Backup(backup::Backup),
     /// Replace the policies and usage by those of a backup
@@ -163,7 +170,7 @@ impl Command {
             Self::Allow(command) => return command.run().await.map(verdict),
             Self::AllowBatch(command) => return command.run().await.map(verdict),
             Self::Explain(command) => return command.run(&registry).map(verdict),
-            Self::Diff(command) => return command.run().await.map(verdict),
+            Self::Diff(command) => return command.run(&registry).await.map(verdict),
             Self::Run(command) => return command.run().await,
             Self::Renew(lease) => return lease.renew().await.map(verdict),
             Self::Release(lease) => return lease.release().await.map(verdict),
@@ -175,6 +182,8 @@ impl Command {
             Self::ResetKey(command) => command.run().await?,
             Self::ListStrategies(command) => command.run().await?,
             Self::UseStrategy(command) => command.run().await?,
+            Self::Set(command) => command.run().await?,
+            Self::Undo(command) => command.run().await?,
             Self::ListPolicies(command) => command.run().await?,
             Self::UpdatePolicy(command) => command.run().await?,
             Self::DeletePolicy(command) => command.run().await?,
@@ -190,6 +199,7 @@ impl Command {
             Self::Top(command) => command.run().await?,
             Self::Keys(command) => command.run().await?,
             Self::Export(command) => command.run().await?,
+            Self::Apply(command) => command.run().await?,
             Self::Backup(command) => command.run().await?,
             Self::Restore(command) => command.run().await?,
             Self::Check(command) => command.run(&registry)?,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use limiter_client::{KeyType, OnStoreError, Policy, PolicyUpdate, Strategy};
+use limiter_client::{KeyType, OnStoreError, OnSwitch, Policy, PolicyUpdate, Strategy, Switched};
 use limiter_core::policy::{DEFAULT_ID_TTL, check_id_ttl};
 use limiter_core::rule::notation;
 use serde_json::{Value, json};
@@ -25,9 +25,30 @@ pub(super) struct UseStrategy {
     /// The strategy's config, such as limit=100 windowSec=15m
     #[arg(value_name = "NAME=VALUE", value_parser = setting)]
     config: Vec<Setting>,
-    /// Keep what keys have used; otherwise every key starts fresh
-    #[arg(long)]
+    /// Start every key fresh, even if its usage could carry over
+    #[arg(long, group = "usage")]
+    fresh: bool,
+    /// Refuse the switch if usage cannot carry over
+    #[arg(long, group = "usage")]
     keep_usage: bool,
+    /// Start every key fresh, and free the old usage for good, so that undo cannot bring it back
+    #[arg(long, group = "usage")]
+    erase: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Set {
+    /// What changes, such as limit=2000
+    #[arg(value_name = "NAME=VALUE", value_parser = setting, required = true)]
+    config: Vec<Setting>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Undo {
     #[command(flatten)]
     remote: Remote,
 }
@@ -50,7 +71,7 @@ pub(super) struct Update {
     /// How long a request id is remembered
     #[arg(long, value_name = "TIME", value_parser = id_ttl)]
     id_ttl: Option<Duration>,
-    /// What its keys are; to change this or a prefix starts every key fresh
+    /// What its keys are; to change this or a prefix sets usage aside
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     key_type: Option<Keys>,
     /// IPv4 addresses share a budget if they have this many bits in common
@@ -79,6 +100,9 @@ enum Keys {
 #[derive(clap::Args)]
 #[command(mut_arg("policy", |policy| policy.required(true).help("The policy to delete")))]
 pub(super) struct Delete {
+    /// Free all that it has for good, even if it is already retired or deleted
+    #[arg(long)]
+    erase: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -95,12 +119,40 @@ impl UseStrategy {
         let (client, policy) = (self.remote.connect().await?, self.remote.policy());
         let values = values_for(&client, Some(&self.strategy), &self.config).await?;
         let (strategy, config, options) = (&*self.strategy, values.numbers(), values.options());
-        match self.keep_usage {
-            true => client.retune_with_options(policy, strategy, config, options).await?,
-            false => client.use_strategy_with_options(policy, strategy, config, options).await?,
-        }
-        let said = format_args!("policy {policy} now uses {strategy}{values}");
-        Ok(self.remote.print(said, json!({ "switched": true }))?)
+        let usage = match self {
+            Self { fresh: true, .. } => OnSwitch::StartFresh,
+            Self { keep_usage: true, .. } => OnSwitch::Keep,
+            Self { erase: true, .. } => OnSwitch::Erase,
+            _ => OnSwitch::KeepIfPossible,
+        };
+        let (outcome, did) = match client.switch(policy, strategy, config, options, usage).await? {
+            Some(Switched::Created) => ("created", "created it, since no policy had that name"),
+            Some(Switched::KeptUsage) => ("kept_usage", "kept its usage"),
+            Some(Switched::SetUsageAside) => {
+                ("set_usage_aside", "set its usage aside, which undo puts back")
+            }
+            Some(Switched::ErasedUsage) => ("erased_usage", "erased its usage"),
+            _ => ("unknown", "this daemon does not say what became of its usage"),
+        };
+        let said = format_args!("policy {policy} now uses {strategy}{values}; {did}");
+        Ok(self.remote.print(said, json!({ "switched": true, "outcome": outcome }))?)
+    }
+}
+
+impl Set {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (client, policy) = (self.remote.connect().await?, self.remote.policy());
+        let values = values_for(&client, None, &self.config).await?;
+        let (line, json) =
+            row(&client.update_config(policy, values.numbers(), values.options()).await?);
+        Ok(self.remote.print(line, json)?)
+    }
+}
+
+impl Undo {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (line, json) = row(&self.remote.connect().await?.undo(self.remote.policy()).await?);
+        Ok(self.remote.print(line, json)?)
     }
 }
 
@@ -137,9 +189,17 @@ impl Update {
 
 impl Delete {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let policy = self.remote.policy();
-        self.remote.connect().await?.delete_policy(policy).await?;
-        Ok(self.remote.print(format_args!("deleted policy {policy}"), json!({}))?)
+        let (client, policy) = (self.remote.connect().await?, self.remote.policy());
+        let said = match self.erase {
+            true => {
+                client.erase_policy(policy).await.map(|()| format!("erased policy {policy}"))?
+            }
+            false => {
+                client.delete_policy(policy).await?;
+                format!("deleted policy {policy}; undo brings it back")
+            }
+        };
+        Ok(self.remote.print(said, json!({}))?)
     }
 }
 

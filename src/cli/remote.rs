@@ -49,11 +49,16 @@ impl Remote {
 
     /// The same for a command that is about every policy at once.
     pub(super) async fn connect_for_all(&self) -> anyhow::Result<Client> {
+        self.check_no_policy()?;
+        self.connect().await
+    }
+
+    pub(super) fn check_no_policy(&self) -> anyhow::Result<()> {
         anyhow::ensure!(
             self.policy.is_none(),
             "this command covers every policy, and takes no --policy"
         );
-        self.connect().await
+        Ok(())
     }
 
     pub(super) fn builder(&self) -> anyhow::Result<Builder> {

@@ -4,7 +4,9 @@
 use std::fmt::{self, Display, Write};
 
 use itertools::Itertools;
-use limiter_core::policy::{Access, Catalog, CatalogEntry, EVERY_POLICY, KeyType, PolicySettings};
+use limiter_core::policy::{
+    Access, Catalog, CatalogEntry, EVERY_POLICY, KeyType, Layer, PolicySettings, Tenure,
+};
 use limiter_core::rule::Values;
 use serde_json::Value;
 
@@ -15,6 +17,15 @@ pub(crate) fn export(catalog: &Catalog, checks: &ChecksByName, out: &mut dyn Wri
     for (name, entry) in catalog.policies.iter() {
         writeln!(out, "{}[policies.{}]", std::mem::replace(&mut gap, "\n"), Name(name))?;
         settings(entry, out)?;
+        if let Some(old) = &entry.record.renamed_from {
+            let is_chain = catalog.get(old).is_ok_and(|it| it.record.renamed_from.is_some());
+            writeln!(
+                out,
+                "{}renamed_from = {}",
+                unless(!is_chain, "was renamed itself"),
+                Text(old)
+            )?;
+        }
         access(catalog, name, Some(entry.settings().key_type), out)?;
         overrides(name, entry, out)?;
     }
@@ -51,9 +62,8 @@ fn access(
 ) -> Result<bool, fmt::Error> {
     let (Ok(list), mut has_any) = (catalog.access_list(policy), false) else { return Ok(false) };
     for access in [Access::Block, Access::Exempt] {
-        let entries = list.entries.iter();
         let mut entries =
-            entries.filter(|(_, it)| it.access == access && it.ends_at.is_none()).peekable();
+            list.entries.lasting.iter().filter(|(_, it)| it.access == access).peekable();
         if entries.peek().is_none() {
             continue;
         }
@@ -61,8 +71,7 @@ fn access(
         for (key, rule) in entries {
             let mark =
                 unless(Access::key_for(key, key_type).is_ok_and(|it| it == *key), OTHER_KEY_TYPE);
-            let note = rule.note.as_deref().map(|note| format!("  # {}", Text(note)));
-            writeln!(out, "  {mark}{},{}", Text(key), note.unwrap_or_default())?;
+            writeln!(out, "  {mark}{},{}", Text(key), note(&rule.tenure))?;
         }
         writeln!(out, "]")?;
         has_any = true;
@@ -71,23 +80,28 @@ fn access(
 }
 
 fn overrides(name: &str, entry: &CatalogEntry, out: &mut dyn Write) -> fmt::Result {
-    if !entry.overrides.is_empty() {
+    if !entry.overrides.lasting.is_empty() {
         writeln!(out, "\n[policies.{}.overrides]", Name(name))?;
     }
-    entry.overrides.iter().try_for_each(|(key, own)| {
+    entry.overrides.lasting.iter().try_for_each(|(key, own)| {
         let mark = unless(
             entry.settings().key_type.name_of(key).is_ok_and(|it| it == *key),
             OTHER_KEY_TYPE,
         );
-        let (strategy, values) = (own.rule.name(), own.rule.values());
+        let (strategy, values) = (own.strategy(), own.values_under(&entry.settings().rule));
         writeln!(
             out,
-            "{mark}{} = {{ strategy = {}, config = {} }}",
+            "{mark}{} = {{ strategy = {}, config = {} }}{}",
             Text(key),
             Text(strategy),
-            Config(&values)
+            Config(&values),
+            note(own.tenure())
         )
     })
+}
+
+fn note(tenure: &Tenure) -> String {
+    tenure.note.as_deref().map(|note| format!("  # {}", Text(note))).unwrap_or_default()
 }
 
 /// A check without one of its limits would let more through, so it is left out whole.

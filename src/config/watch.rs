@@ -61,11 +61,13 @@ impl Watch {
     /// Whether the files have changed since `mark_loaded`, and have settled.
     pub(crate) fn has_changed(&mut self) -> bool {
         let before = std::mem::replace(&mut self.last_seen, stamp((self.list)()));
-        let mut writers = self.open_for_writing.lock();
-        writers.retain(|_, written| written.elapsed() < PATIENCE);
-        !self.is_as_loaded()
-            && self.last_seen == before
-            && !self.real_paths().any(|path| writers.contains_key(&path))
+        self.open_for_writing.lock().retain(|_, written| written.elapsed() < PATIENCE);
+        !self.is_as_loaded() && self.last_seen == before && !self.is_being_written()
+    }
+
+    pub(crate) fn is_being_written(&self) -> bool {
+        let writers = self.open_for_writing.lock();
+        self.real_paths().any(|path| writers.contains_key(&path))
     }
 
     pub(crate) fn is_as_loaded(&self) -> bool {

@@ -26,7 +26,7 @@ use arc_swap::ArcSwap;
 pub(crate) use counters::Counters;
 use limiter_core::Error;
 use limiter_core::limiter::Limiter;
-use limiter_core::policy::{Edit, OnStoreError, Policy, PolicyRecord};
+use limiter_core::policy::{OnStoreError, Policy};
 pub(crate) use load::{Loaded, Source, Switches, is_for_envoy};
 use metrics::{Metrics, Tally};
 use parking_lot::Mutex;
@@ -73,22 +73,18 @@ impl Rules {
     pub(crate) fn install(&self, domains: Domains, limiter: &Limiter) {
         let (wanted, domains) = (domains.policies(), Arc::new(domains));
         let on_store_error = self.behaviour.on_store_error.unwrap_or(OnStoreError::Deny);
-        limiter.update_internal(|catalog| {
+        limiter.update_internal(|snapshot| {
             for (name, rule) in &wanted {
-                // A fixed generation, so that every daemon on a store labels their usage alike.
-                let (epoch, generation) = Default::default();
                 let mut policy = Policy::new(rule.clone());
                 policy.on_store_error = on_store_error;
-                let record = PolicyRecord { policy, epoch, generation };
-                catalog.edit(Edit::Policy { name: (**name).into(), to: Some(record) });
+                snapshot.set_internal(name, Some(policy));
             }
         });
         self.domains.store(domains.clone());
-        limiter.update_internal(|catalog| {
-            let all = catalog.policies.clone();
-            for (name, _) in all.iter().filter(|(name, _)| !wanted.contains_key(name.as_str())) {
-                catalog.edit(Edit::Policy { name: name.clone(), to: None });
-            }
+        limiter.update_internal(|snapshot| {
+            let all = snapshot.internal.policies.clone();
+            let unwanted = all.keys().filter(|name| !wanted.contains_key(name.as_str()));
+            unwanted.for_each(|name| snapshot.set_internal(name, None));
         });
         self.metrics.keep_only(&domains);
     }

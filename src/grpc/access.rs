@@ -1,8 +1,8 @@
 //! The calls that read and change access lists.
 
-use limiter_core::Error;
 use limiter_core::limiter::check_list_name;
-use limiter_core::policy::Access;
+use limiter_core::policy::{Access, AccessRule};
+use limiter_core::{Error, Limiter, Micros};
 use limiter_store::{Store, blocking};
 use tonic::Request;
 
@@ -23,23 +23,25 @@ pub(super) async fn set(
         }
     };
     let proto::SetAccessRequest { policy, key, ttl_sec, note, .. } = request;
-    store.change(store.limiter.to_set_access((&policy, &key), access, ttl_sec, &note)?, by).await?;
-    // The change is made even if a later one has already taken its policy away.
-    let listed = store.limiter.snapshot().catalog.access_key(check_list_name(&policy)?, &key);
-    Ok(proto::SetAccessResponse { key: listed.map_or(key, Into::into) })
+    let change = store.limiter.to_set_access((&policy, &key), access, ttl_sec, &note)?;
+    let (after, policy) = (store.change(change, by).await?.after, check_list_name(&policy)?);
+    let (list, key) = (after.access_list(policy)?, after.access_key(policy, &key)?);
+    let is_over = |timed: &AccessRule| ttl_sec.is_none() && timed.access != access;
+    let covered_for = list.entries.covered_for(&key, store.limiter.now(), is_over);
+    let covered_for_sec = covered_for.map(Micros::as_secs_f64);
+    Ok(proto::SetAccessResponse { key: key.into(), covered_for_sec })
 }
 
 pub(super) async fn delete(
     store: &Store,
     request: Request<proto::DeleteAccessRequest>,
 ) -> Result<proto::DeleteAccessResponse, Error> {
-    let (by, request) = open(request);
-    store.change(store.limiter.to_delete_access(&request.policy, &request.key)?, by).await?;
+    let (by, proto::DeleteAccessRequest { policy, key, timed_only }) = open(request);
+    store.change(Limiter::to_delete_access(&policy, &key, timed_only)?, by).await?;
     Ok(proto::DeleteAccessResponse {})
 }
 
-/// The first page after a change may have to sort a million keys, so this keeps off the threads that
-/// decide.
+/// A page may pass over very many that have ended, so this keeps off the threads that decide.
 pub(super) async fn list(
     store: &Store,
     request: proto::ListAccessRequest,

@@ -1,16 +1,15 @@
 //! The calls that read and change policies.
 
 use limiter_core::Error;
-use limiter_core::pipeline::{check_key, check_policy, check_tier};
-use limiter_core::policy::{CatalogEntry, Change, PolicySettings, entries_after};
+use limiter_core::pipeline::{check_policy, check_tier};
+use limiter_core::policy::{CatalogEntry, Change, OnSwitch, PolicySettings, entries_after};
 use limiter_core::rule::Values;
 use limiter_core::strategy::TextOption;
-use limiter_store::{Author, Store, blocking};
+use limiter_store::{Author, Changed, Store};
 use prost::Message;
 use smol_str::SmolStr;
 use tonic::Request;
 
-use super::convert::maps;
 use super::proto;
 
 const MAX_PAGE: u32 = 1000;
@@ -39,19 +38,48 @@ pub(super) async fn use_strategy(
 ) -> Result<proto::UseStrategyResponse, Error> {
     let (by, request) = open(request);
     let policy = SmolStr::from(check_policy(&request.policy)?);
+    let usage = match (request.keep_usage, request.keep_usage_if_possible, request.erase) {
+        (false, false, false) => OnSwitch::StartFresh,
+        (true, false, false) => OnSwitch::Keep,
+        (false, true, false) => OnSwitch::KeepIfPossible,
+        (false, false, true) => OnSwitch::Erase,
+        _ => {
+            let fields = "keep_usage, keep_usage_if_possible and erase";
+            return Err(Error::invalid(fields, "rule each other out"));
+        }
+    };
     let values = Values::of_maps(&request.config, &request.options);
     let rule = match store.limiter.registry().rule_of(&request.strategy, &values) {
         Err(unknown @ Error::UnknownStrategy { .. }) => {
             return Ok(proto::UseStrategyResponse {
                 switched: Some(false),
                 message: unknown.to_string(),
+                ..Default::default()
             });
         }
         rule => rule?,
     };
     let message = format!("policy {policy} now uses {rule}");
-    store.change(Change::UseStrategy { policy, rule, keep_usage: request.keep_usage }, by).await?;
-    Ok(proto::UseStrategyResponse { switched: Some(true), message })
+    let change = Change::UseStrategy { policy: policy.clone(), rule, usage };
+    let outcome = outcome_of_switch(&policy, &store.change(change, by).await?)?.into();
+    Ok(proto::UseStrategyResponse { switched: Some(true), message, outcome })
+}
+
+fn outcome_of_switch(
+    policy: &str,
+    Changed { before, after }: &Changed,
+) -> Result<proto::SwitchOutcome, Error> {
+    let (before, new) = (&before.catalog, after.get(policy)?);
+    let revived = || {
+        let retired = before.retired.get(policy).map(|it| &*it.entry);
+        retired.filter(|it| it.namespace() == new.namespace())
+    };
+    Ok(match before.get(policy).ok().or_else(revived) {
+        None => proto::SwitchOutcome::Created,
+        Some(old) if old.namespace() != new.namespace() => proto::SwitchOutcome::ErasedUsage,
+        Some(old) if after.fate_of(old).is_some() => proto::SwitchOutcome::SetUsageAside,
+        Some(_) => proto::SwitchOutcome::KeptUsage,
+    })
 }
 
 pub(super) fn list_policies(
@@ -70,7 +98,8 @@ pub(super) async fn update_policy(
 ) -> Result<proto::Policy, Error> {
     let (by, request) = open(request);
     let name = check_policy(&request.policy)?;
-    let update = PolicySettings {
+    let values = Values::of_maps(&request.config, &request.options);
+    let settings = PolicySettings {
         shadow: request.shadow,
         on_store_error: request.on_store_error,
         max_keys: None,
@@ -79,8 +108,8 @@ pub(super) async fn update_policy(
         ipv4_prefix: request.ipv4_prefix.map(Into::into),
         ipv6_prefix: request.ipv6_prefix.map(Into::into),
     };
-    store.change(Change::UpdatePolicy { policy: name.into(), update }, by).await?;
-    Ok(to_policy(name, store.limiter.snapshot().catalog.get(name)?))
+    let change = Change::UpdatePolicy { policy: name.into(), settings, values };
+    Ok(to_policy(name, store.change(change, by).await?.after.get(name)?))
 }
 
 pub(super) async fn delete_policy(
@@ -88,10 +117,21 @@ pub(super) async fn delete_policy(
     request: Request<proto::DeletePolicyRequest>,
 ) -> Result<proto::DeletePolicyResponse, Error> {
     let (by, request) = open(request);
-    store
-        .change(Change::DeletePolicy { policy: check_policy(&request.policy)?.into() }, by)
-        .await?;
+    let (policy, erase) = (check_policy(&request.policy)?.into(), request.erase);
+    store.change(Change::DeletePolicy { policy, erase }, by).await?;
     Ok(proto::DeletePolicyResponse {})
+}
+
+pub(super) async fn undo(
+    store: &Store,
+    request: Request<proto::UndoRequest>,
+) -> Result<proto::Policy, Error> {
+    let (by, request) = open(request);
+    let name = check_policy(&request.policy)?;
+    Ok(to_policy(
+        name,
+        store.change(Change::Undo { policy: name.into() }, by).await?.after.get(name)?,
+    ))
 }
 
 pub(super) async fn set_tier(
@@ -113,58 +153,6 @@ pub(super) async fn delete_tier(
     let (policy, tier) = (check_policy(&request.policy)?.into(), check_tier(&request.tier)?.into());
     store.change(Change::DeleteTier { policy, tier }, by).await?;
     Ok(proto::DeleteTierResponse {})
-}
-
-pub(super) async fn set_override(
-    store: &Store,
-    request: Request<proto::SetOverrideRequest>,
-) -> Result<proto::SetOverrideResponse, Error> {
-    let (by, request) = open(request);
-    let (policy, key) = (check_policy(&request.policy)?, check_key(&request.key)?);
-    let (registry, values) =
-        (store.limiter.registry(), Values::of_maps(&request.config, &request.options));
-    let rule = match &*request.strategy {
-        "" => {
-            store.catalog.catch_up().await?;
-            registry.rule_of(
-                store.limiter.snapshot().catalog.get(policy)?.settings().rule.name(),
-                &values,
-            )?
-        }
-        named => registry.rule_of(named, &values)?,
-    };
-    store.change(Change::SetOverride { policy: policy.into(), key: key.into(), rule }, by).await?;
-    Ok(proto::SetOverrideResponse {})
-}
-
-pub(super) async fn delete_override(
-    store: &Store,
-    request: Request<proto::DeleteOverrideRequest>,
-) -> Result<proto::DeleteOverrideResponse, Error> {
-    let (by, request) = open(request);
-    let (policy, key) = (check_policy(&request.policy)?.into(), check_key(&request.key)?.into());
-    store.change(Change::DeleteOverride { policy, key }, by).await?;
-    Ok(proto::DeleteOverrideResponse {})
-}
-
-/// The first page after a change may have to sort a million keys, so this keeps off the threads that
-/// decide.
-pub(super) async fn list_overrides(
-    store: &Store,
-    request: proto::ListOverridesRequest,
-) -> Result<proto::ListOverridesResponse, Error> {
-    let snapshot = store.limiter.snapshot();
-    let list = move || {
-        let entry = snapshot.catalog.get(check_policy(&request.policy)?)?;
-        let rest = entries_after(&entry.overrides, &request.page_token);
-        let (overrides, next_page_token) = page(rest, request.page_size, |key, it| {
-            let (strategy, values) = (it.rule.name(), it.rule.all_values());
-            let (config, options) = maps(&values);
-            proto::Override { key: key.into(), strategy: strategy.into(), config, options }
-        });
-        Ok(proto::ListOverridesResponse { overrides, next_page_token })
-    };
-    blocking(list).await?
 }
 
 /// Who is asking, and what.
@@ -205,9 +193,9 @@ fn to_option(option: &TextOption) -> proto::StrategyOption {
 fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
     let policy = entry.settings();
     let (strategy, values) = (policy.rule.name(), policy.rule.all_values());
-    let (config, options) = maps(&values);
+    let (config, options) = values.to_maps();
     let tiers = entry.tiers.iter().map(|(name, tier)| {
-        let (config, options) = maps(&tier.values);
+        let (config, options) = tier.values.to_maps();
         proto::Tier { name: name.to_string(), config, options }
     });
     proto::Policy {

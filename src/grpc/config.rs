@@ -1,5 +1,5 @@
-//! `ExportConfig` and `DiffConfig`. A file may have a million entries, so both come in pieces, which are made
-//! off the threads that decide.
+//! `ExportConfig`, `DiffConfig` and `ApplyConfig`. A file may have a million entries, so they all come in pieces,
+//! which are made off the threads that decide.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,17 +8,17 @@ use futures_util::Stream;
 use itertools::Itertools;
 use limiter_core::Error;
 use limiter_core::policy::CatalogSnapshot;
-use limiter_core::policy::{Catalog, Change, Difference, Fate, Loss};
-use limiter_core::rule::Registry;
+use limiter_core::policy::{Change, Difference, Fate, Loss};
 use limiter_core::text::Quoted;
-use limiter_store::blocking;
 use limiter_store::plumbing::stream_sender::{PIECE_BYTES, StreamSender, pieces_of};
+use limiter_store::{Changed, blocking};
 use prost::Message;
-use tonic::Streaming;
+use tonic::{Request, Streaming};
 
+use super::admin::open;
 use super::{GrpcService, proto};
-use crate::check::{self, ChecksByName};
-use crate::config::{self, ConfigFile, MAX_FILE_BYTES};
+use crate::check::ChecksByName;
+use crate::config::{self, ConfigFile, MAX_FILE_BYTES, Setup};
 
 /// More is of no use in an error, and would not fit in its header.
 const MAX_NAME_BYTES: usize = 512;
@@ -44,18 +44,66 @@ impl GrpcService {
     ) -> impl Stream<Item = Result<proto::DiffConfigResponse, Error>> + use<> {
         let grpc = self.clone();
         pieces_of(async move |sender| {
-            let (file, (before, checks)) = (whole(pieces).await?, grpc.latest().await);
-            let (store, compared, changes) = (&grpc.service.store, before.clone(), sender.clone());
-            let limiter = store.limiter.clone();
-            let compare =
-                move || send_changes(file, limiter.registry(), &compared, &checks, &changes);
-            let after = blocking(compare).await??;
-            for losses in store.losses(before, after).await?.chunks(1000) {
-                let losses = losses.iter().map(to_loss).collect();
-                sender.send(proto::DiffConfigResponse { changes: Vec::new(), losses }).await?;
-            }
-            Ok(())
+            let (file, (snapshot, checks)) = (grpc.read_file(pieces).await?, grpc.latest().await);
+            let before = Setup { catalog: snapshot.catalog.clone(), checks };
+            let now = grpc.service.store.limiter.step_time();
+            let (after, before) = blocking(move || (before.with(file, now), before)).await?;
+            grpc.send_differences(snapshot, before.checks, after?, sender).await
         })
+    }
+
+    pub(super) fn apply(
+        &self,
+        request: Request<Streaming<proto::DiffConfigRequest>>,
+    ) -> impl Stream<Item = Result<proto::DiffConfigResponse, Error>> + use<> {
+        let (grpc, (by, pieces)) = (self.clone(), open(request));
+        pieces_of(async move |sender| {
+            let ConfigFile { policies, checks } = grpc.read_file(pieces).await?;
+            let (checks, checks_before) = (Arc::new(checks), grpc.checks.in_force());
+            let (own, new_checks) = (grpc.clone(), checks.clone());
+            // The checks must follow the policies, even if the caller goes away.
+            let applying = tokio::spawn(async move {
+                let change =
+                    own.service.store.change(Change::ApplyFile(policies.into()), by.clone());
+                own.checks.replace(new_checks, change, &by).await
+            });
+            let Changed { before, after } = applying.await.map_err(Error::cut_short)??;
+            let after = Setup { catalog: after, checks };
+            grpc.send_differences(before, checks_before, after, sender).await
+        })
+    }
+
+    async fn read_file(
+        &self,
+        pieces: Streaming<proto::DiffConfigRequest>,
+    ) -> Result<ConfigFile, Error> {
+        let proto::DiffConfigRequest { text, name } = whole(pieces).await?;
+        let name = if name.len() <= MAX_NAME_BYTES { name } else { Quoted(&name).to_string() };
+        let limiter = self.service.store.limiter.clone();
+        let parse = move || {
+            config::parse_config(name, text.trim_start_matches('\u{feff}'), limiter.registry())
+        };
+        blocking(parse).await?.map_err(|fault| Error::invalid("cannot load", fault))
+    }
+
+    async fn send_differences(
+        &self,
+        snapshot: Arc<CatalogSnapshot>,
+        checks: Arc<ChecksByName>,
+        after: Setup,
+        sender: StreamSender<proto::DiffConfigResponse>,
+    ) -> Result<(), Error> {
+        let (before, changes) =
+            (Setup { catalog: snapshot.catalog.clone(), checks }, sender.clone());
+        let send = move || {
+            send_changes(before.differences(&after), &changes).map(|()| after.catalog.clone())
+        };
+        let after = blocking(send).await??;
+        for losses in self.service.store.losses(snapshot, after).await?.chunks(1000) {
+            let losses = losses.iter().map(to_loss).collect();
+            sender.send(proto::DiffConfigResponse { changes: Vec::new(), losses }).await?;
+        }
+        Ok(())
     }
 
     /// What is in force, with other daemons' latest changes unless the store is down.
@@ -102,24 +150,11 @@ async fn whole(
     Ok(file)
 }
 
-/// Returns the catalog that the file leads to. It is planned as a load is, so that the two cannot differ.
-fn send_changes(
-    proto::DiffConfigRequest { text, name }: proto::DiffConfigRequest,
-    registry: &Registry,
-    before: &CatalogSnapshot,
-    checks_before: &ChecksByName,
+fn send_changes<'a>(
+    differences: impl Iterator<Item = Difference<'a>>,
     sender: &StreamSender<proto::DiffConfigResponse>,
-) -> Result<Catalog, Error> {
-    let name = if name.len() <= MAX_NAME_BYTES { name } else { Quoted(&name).to_string() };
-    let parsed = config::parse_config(name, text.trim_start_matches('\u{feff}'), registry);
-    let ConfigFile { policies, checks } =
-        parsed.map_err(|fault| Error::invalid("cannot load", fault))?;
-    drop(text);
-    let before = &before.catalog;
-    let after =
-        before.apply(&Change::LoadFile(policies.into()), |_| {})?.unwrap_or_else(|| before.clone());
-    let all = before.differences(&after).chain(check::differences(checks_before, &checks));
-    let mut changes = all.sorted_unstable_by_key(Difference::order).map(to_change).peekable();
+) -> Result<(), Error> {
+    let mut changes = differences.map(to_change).peekable();
     while changes.peek().is_some() {
         let mut bytes = 0;
         let some = changes.by_ref().take_while_inclusive(|change| {
@@ -131,8 +166,7 @@ fn send_changes(
             losses: Vec::new(),
         })?;
     }
-    drop(changes);
-    Ok(after)
+    Ok(())
 }
 
 fn to_change(difference: Difference) -> proto::ConfigChange {
@@ -156,6 +190,6 @@ fn to_loss(Loss { policy, fate, keys }: &Loss) -> proto::UsageLoss {
 fn to_fate(fate: Fate) -> proto::Fate {
     match fate {
         Fate::StartedFresh => proto::Fate::StartedFresh,
-        Fate::Dropped => proto::Fate::Dropped,
+        Fate::Retired => proto::Fate::Dropped,
     }
 }

@@ -1,11 +1,8 @@
 //! From the limiter's answers and errors to protobuf.
 
-use std::collections::BTreeMap;
-
 use limiter_core::Error;
 use limiter_core::pipeline::{Batch, KeyView, Request};
 use limiter_core::policy::{Access, AccessEntry};
-use limiter_core::rule::Values;
 use limiter_core::step::{Answer, Reason, Source};
 use limiter_core::strategy::{Lease, Micros};
 use tonic::Status;
@@ -76,9 +73,13 @@ pub(super) fn access_entry(entry: AccessEntry, now: Micros) -> proto::AccessEntr
     let AccessEntry { policy, key, access, ends_at, note, .. } = entry;
     let access =
         if access == Access::Exempt { proto::Access::Exempt } else { proto::Access::Block };
-    let (ttl_sec, ends_at_sec) =
-        ends_at.map(|end| ((end - now).as_secs_f64(), end.as_secs_f64())).unzip();
+    let (ttl_sec, ends_at_sec) = ending(ends_at, now);
     proto::AccessEntry { policy, key, access: access.into(), ttl_sec, note, ends_at_sec }
+}
+
+/// The `ttl_sec` and the `ends_at_sec` of an entry.
+pub(super) fn ending(ends_at: Option<Micros>, now: Micros) -> (Option<f64>, Option<f64>) {
+    ends_at.map(|end| ((end - now).as_secs_f64(), end.as_secs_f64())).unzip()
 }
 
 fn entries(headers: Vec<(&str, String)>) -> Vec<proto::Entry> {
@@ -132,7 +133,7 @@ pub(super) fn batch_response(
 pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> proto::GetKeyResponse {
     let ((policy, _), strategy, values) =
         (request.policy_and_key(), view.rule.name(), view.rule.all_values());
-    let (config, options) = maps(&values);
+    let (config, options) = values.to_maps();
     let source = match view.source {
         Source::Tier => "tier",
         Source::Override => "override",
@@ -161,12 +162,4 @@ pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> prot
 
 fn lease(Lease { id, cost, ends_at, .. }: Lease) -> proto::Lease {
     proto::Lease { lease_id: id.to_string(), cost, ends_at_sec: ends_at.as_secs_f64() }
-}
-
-/// The `config` and the `options` of a message.
-pub(super) fn maps(values: &Values) -> (BTreeMap<String, f64>, BTreeMap<String, String>) {
-    (
-        values.numbers().map(|(name, value)| (name.into(), value)).collect(),
-        values.options().map(|(name, value)| (name.into(), value.into())).collect(),
-    )
 }

@@ -35,6 +35,7 @@ with_lists!(RefundRequest { options = 7, at most MAX_OWN_OPTIONS });
 with_lists!(GetKeyRequest { options = 4, at most MAX_OWN_OPTIONS });
 with_lists!(InspectKeyRequest { options = 3, at most MAX_OWN_OPTIONS });
 with_lists!(UseStrategyRequest { config = 2, at most MAX_NAMES; options = 5, at most MAX_NAMES });
+with_lists!(UpdatePolicyRequest { config = 8, at most MAX_NAMES; options = 9, at most MAX_NAMES });
 with_lists!(SetTierRequest { config = 3, at most MAX_NAMES; options = 4, at most MAX_NAMES });
 with_lists!(SetOverrideRequest { config = 4, at most MAX_NAMES; options = 5, at most MAX_NAMES });
 with_lists!(InspectDescriptorRequest { entries = 2, at most MAX_NAMES });
@@ -45,7 +46,7 @@ impl Counted for proto::ReleaseRequest {}
 impl Counted for proto::ResetKeyRequest {}
 impl Counted for proto::ListStrategiesRequest {}
 impl Counted for proto::ListPoliciesRequest {}
-impl Counted for proto::UpdatePolicyRequest {}
+impl Counted for proto::UndoRequest {}
 impl Counted for proto::DeletePolicyRequest {}
 impl Counted for proto::DeleteTierRequest {}
 impl Counted for proto::DeleteOverrideRequest {}

@@ -9,7 +9,7 @@ mod convert;
 mod counts;
 mod inspect;
 mod keys;
-
+mod overrides;
 mod usage;
 
 use std::sync::Arc;
@@ -108,6 +108,7 @@ fn in_pieces<T>(pieces: impl Stream<Item = Result<T, Error>> + Send + 'static) -
 impl limiter_server::Limiter for GrpcService {
     type ExportConfigStream = Pieces<proto::ExportConfigResponse>;
     type DiffConfigStream = Pieces<proto::DiffConfigResponse>;
+    type ApplyConfigStream = Pieces<proto::DiffConfigResponse>;
     type BackupStream = Pieces<proto::BackupResponse>;
 
     async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
@@ -189,6 +190,10 @@ impl limiter_server::Limiter for GrpcService {
         reply(admin::delete_policy(&self.service.store, request).await)
     }
 
+    async fn undo(&self, request: Request<proto::UndoRequest>) -> Reply<proto::Policy> {
+        reply(admin::undo(&self.service.store, request).await)
+    }
+
     async fn set_tier(
         &self,
         request: Request<proto::SetTierRequest>,
@@ -207,21 +212,21 @@ impl limiter_server::Limiter for GrpcService {
         &self,
         request: Request<proto::SetOverrideRequest>,
     ) -> Reply<proto::SetOverrideResponse> {
-        reply(admin::set_override(&self.service.store, request).await)
+        reply(overrides::set(&self.service.store, request).await)
     }
 
     async fn delete_override(
         &self,
         request: Request<proto::DeleteOverrideRequest>,
     ) -> Reply<proto::DeleteOverrideResponse> {
-        reply(admin::delete_override(&self.service.store, request).await)
+        reply(overrides::delete(&self.service.store, request).await)
     }
 
     async fn list_overrides(
         &self,
         request: Request<proto::ListOverridesRequest>,
     ) -> Reply<proto::ListOverridesResponse> {
-        reply(admin::list_overrides(&self.service.store, request.into_inner()).await)
+        reply(overrides::list(&self.service.store, request.into_inner()).await)
     }
 
     async fn set_access(
@@ -292,6 +297,13 @@ impl limiter_server::Limiter for GrpcService {
         request: Request<Streaming<proto::DiffConfigRequest>>,
     ) -> Reply<Self::DiffConfigStream> {
         in_pieces(self.diff(request.into_inner()))
+    }
+
+    async fn apply_config(
+        &self,
+        request: Request<Streaming<proto::DiffConfigRequest>>,
+    ) -> Reply<Self::ApplyConfigStream> {
+        in_pieces(self.apply(request))
     }
 
     async fn backup(&self, _: Request<proto::BackupRequest>) -> Reply<Self::BackupStream> {

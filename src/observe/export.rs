@@ -126,8 +126,12 @@ impl Scrape {
         out.gauge("access_entries", help, limiter.snapshot().catalog.access_count() as f64)?;
         let help = "The part of memory_bytes that request ids take.";
         out.gauge("request_id_bytes", help, limiter.memory().id_bytes() as f64)?;
-        let help = "Request ids that were forgotten before their time, for lack of memory.";
-        out.counter("request_ids_evicted", help, limiter.memory().ids_dropped_early())?;
+        let help = "Calls that were refused because their request id did not fit in memory.";
+        out.counter("request_ids_refused", help, limiter.memory().ids_refused())?;
+        let help = "Keys in memory whose usage a change has set aside.";
+        out.gauge("set_aside_keys", help, limiter.memory().set_aside_keys() as f64)?;
+        let help = "Keys whose usage was set aside, and then dropped to make room.";
+        out.counter("set_aside_keys_dropped", help, limiter.memory().set_aside_keys_dropped())?;
         out.gauge(
             "memory_bytes",
             "Bytes that keys, their usage and request ids take.",

@@ -1,4 +1,4 @@
-//! What the daemon does every second. Each chore has a task of its own, so a slow one holds up no other.
+//! What the daemon does in the background. Each chore has a task of its own, so a slow one holds up no other.
 
 use std::time::Duration;
 
@@ -19,6 +19,14 @@ pub(super) fn start(server: &Server) -> JoinSet<()> {
         mimalloc::collect(true);
     }));
     chores.spawn(every_second(move || logging.next_second()));
+    let store = server.store.clone();
+    chores.spawn(async move {
+        loop {
+            // If the store is down, the next round tries again.
+            _ = store.forget_long_retired().await;
+            tokio::time::sleep(Duration::from_secs(3600)).await;
+        }
+    });
     let upkeep = server.store.upkeep.clone();
     chores.spawn(async move {
         let (Some(peers), mut ticks) = (upkeep.peers(), ticks()) else { return };

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
@@ -44,14 +45,18 @@ impl Reloader {
     pub(crate) fn start(
         mut self,
         observer: Arc<Observer>,
-        load: impl Fn(Occasion) -> anyhow::Result<()> + Send + Sync + 'static,
+        load: impl FnMut(Occasion) -> anyhow::Result<()> + Send + 'static,
     ) {
         observer.expect_reloads(self.what);
-        let (what, load, mut retry) = (self.what, Arc::new(load), None::<(Instant, Occasion)>);
+        let (what, load) = (self.what, Arc::new(Mutex::new(load)));
+        let (mut retry, mut has_hangup) = (None::<(Instant, Occasion)>, false);
         tokio::spawn(async move {
             loop {
-                let hangup = timeout(Watch::EVERY, self.hangups.recv()).await.is_ok();
-                let is_asked = self.watch.has_changed() || hangup;
+                has_hangup |= timeout(Watch::EVERY, self.hangups.recv()).await.is_ok();
+                // A SIGHUP waits for a writer that has the file open, as a change does.
+                let is_asked =
+                    self.watch.has_changed() || has_hangup && !self.watch.is_being_written();
+                has_hangup &= !is_asked;
                 let occasion = match retry {
                     _ if is_asked => Occasion::Read,
                     Some((due, occasion)) if due <= Instant::now() && self.watch.is_as_loaded() => {
@@ -61,7 +66,7 @@ impl Reloader {
                 };
                 self.watch.mark_loaded();
                 let load = load.clone();
-                let loaded = tokio::task::spawn_blocking(move || load(occasion)).await;
+                let loaded = tokio::task::spawn_blocking(move || load.lock()(occasion)).await;
                 let loaded = loaded.unwrap_or_else(|it| Err(it.into()));
                 retry = loaded
                     .as_ref()

@@ -31,12 +31,8 @@ impl Retrial {
         let Ok(mut usage) = self.rules[0].decode_usage(None) else { return false };
         history.iter().any(|Request { when, rule }| {
             let op = Op { caller_time: when.caller_time(), ..Ask::allow(self.cost).op };
-            let now = Now {
-                time: when.clock,
-                replay_grace: self.replay_grace,
-                last_step_back: Micros::ZERO,
-            };
-            let (answer, effect) = usage.step(&self.rules[*rule], op, now);
+            let now = Now { time: when.clock, replay_grace: self.replay_grace, ..Now::default() };
+            let (answer, effect) = usage.step(&self.rules[*rule], op, true, now);
             usage.apply(&self.rules[*rule], effect);
             !answer.allowed
         })

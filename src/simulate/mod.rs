@@ -87,7 +87,7 @@ impl Job {
         let suggestion =
             goal.zip(demands.first_mut()).map(|(goal, it)| it.suggest(goal.spared)).transpose()?;
         if let Some((tape, suggestion)) = tape.zip(suggestion.as_ref()) {
-            trial = Trial::new(trial.scenario.with_only(suggestion.rule.clone())?, registry)?;
+            trial = Trial::new(trial.scenario.with_only(suggestion.rule.clone()), registry)?;
             tape.entries().for_each(|entry| trial.take(Logged { entry: &entry, parts: &parts }));
         }
         let curves = demands

@@ -48,7 +48,7 @@ impl Replay {
         (options.registry, options.clock, options.max_memory) =
             (registry.clone(), Some(clock.clone() as _), UNCAPPED);
         let limiter = Limiter::with_options(options);
-        limiter.change(&Change::LoadFile(scenario.policies.clone()))?;
+        limiter.change(&Change::load_alone(scenario.policies.clone()))?;
         Ok(Self { limiter, clock, until_sweep: SWEEP_EVERY })
     }
 
@@ -78,16 +78,14 @@ mod tests {
 
     use super::*;
     use crate::check::{Check, Template};
-    use crate::config::ConfigFile;
+    use limiter_core::policy::{FileSource, PolicyFile};
 
     #[test]
     fn keys_that_have_expired_in_the_logs_time_are_freed() {
-        let file = ConfigFile::of_one(TokenBucket::new(5.0, 1.0).unwrap().into()).unwrap();
-        let scenario = Scenario::new(
-            String::new(),
-            file.policies,
-            Check::of_policy("default", Template::ip()),
-        );
+        let file =
+            PolicyFile::of_one(TokenBucket::new(5.0, 1.0).unwrap().into(), FileSource::Flags);
+        let scenario =
+            Scenario::new(String::new(), file, Check::of_policy("default", Template::ip()));
         let mut replay = Replay::new(&scenario.unwrap(), &Registry::default()).unwrap();
         for number in 0..2 * SWEEP_EVERY as u64 + 100 {
             replay.reach(Micros::from_secs(number / 100));

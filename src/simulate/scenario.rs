@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use limiter_core::Error;
-use limiter_core::policy::{FilePolicy, PolicyFile};
+use limiter_core::policy::{FilePolicy, FileSource, PolicyFile};
 use limiter_core::rule::Rule;
 
 use crate::check::{Check, Limit};
-use crate::config::ConfigFile;
 
 pub(crate) struct Scenario {
     /// What a report calls it.
@@ -39,7 +37,7 @@ impl Scenario {
     }
 
     /// The same scenario with another `rule`, for one that flags have made.
-    pub(super) fn with_only(self, rule: Rule) -> Result<Self, Error> {
-        Ok(Self { policies: Arc::new(ConfigFile::of_one(rule)?.policies), ..self })
+    pub(super) fn with_only(self, rule: Rule) -> Self {
+        Self { policies: Arc::new(PolicyFile::of_one(rule, FileSource::Flags)), ..self }
     }
 }

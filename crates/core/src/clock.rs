@@ -1,8 +1,13 @@
 //! The only place that reads the time of day.
 //!
-//! Time that runs backwards could bring back a window that has ended, so a small step back is ridden
-//! out. A large one means that the clock was wrong, and staying ahead would keep it wrong for good,
-//! so that is followed. `Usage::follow_clock` moves the keys back with it.
+//! A clock can be wrong for a while, and that must cost no usage. So a large step is in doubt for ten minutes:
+//!
+//! - A step forward is followed at once, since the machine may have been asleep or off. Until the doubt ends, memory
+//!   keeps the usage that the [`Jump`] has freed, in case the clock comes back.
+//! - A step back is ridden out on the monotonic clock, since it could bring back a window that has ended. If it lasts,
+//!   it is followed, and `step/timing.rs` moves the keys back with it.
+//!
+//! A small step back is ridden out for good.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -13,8 +18,10 @@ use parking_lot::Mutex;
 
 use crate::strategy::Micros;
 
-/// The largest step back that is ridden out.
+/// The largest step that is not a large one.
 pub const RIDE_OUT: Micros = Micros::from_secs(60);
+/// How long a large step may turn out to be a mistake.
+const IN_DOUBT: Micros = Micros::from_secs(600);
 
 /// A source of Unix time.
 ///
@@ -23,6 +30,13 @@ pub const RIDE_OUT: Micros = Micros::from_secs(60);
 pub trait Clock: Send + Sync + 'static {
     /// The time now.
     fn now(&self) -> Micros;
+
+    /// The time since some fixed moment, by a clock that never steps. Without one, no step can be told from
+    /// time passing, so none is doubted.
+    #[doc(hidden)]
+    fn monotonic(&self) -> Option<Micros> {
+        None
+    }
 }
 
 /// The limiter's time, from the system or from an embedder's own clock.
@@ -32,14 +46,15 @@ pub struct Timekeeper {
     offset: AtomicU64,
     steps_back: AtomicU32,
     last_step_back: AtomicU64,
+    /// The latest [`Jump`]'s two times, and the monotonic time at which the doubt about it ends.
+    jump: [AtomicU64; 3],
+    /// The monotonic time at which a large step back that is being ridden out will be followed; or else 0.
+    riding_until: AtomicU64,
     taking_large_step: Mutex<()>,
 }
 
 enum TimeSource {
-    System {
-        started: Instant,
-    },
-    /// A clock that the user gave. It has no monotonic time, so the offset is all of its time.
+    System { started: Instant },
     Custom(Arc<dyn Clock>),
 }
 
@@ -51,13 +66,27 @@ pub struct ClockReading {
     pub time: Micros,
     /// The size of the latest of them, or zero.
     pub last_step_back: Micros,
+    pub(crate) jump: Jump,
+}
+
+/// A large step forward that may yet be taken back. The default stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Jump {
+    pub(crate) from: Micros,
+    pub(crate) to: Micros,
+}
+
+impl Jump {
+    pub(crate) fn is_none(self) -> bool {
+        self.to == Micros::ZERO
+    }
 }
 
 impl TimeSource {
-    fn monotonic_time(&self) -> Micros {
+    fn monotonic_time(&self) -> Option<Micros> {
         match self {
-            Self::System { started } => started.elapsed().into(),
-            Self::Custom(_) => Micros::ZERO,
+            Self::System { started } => Some(started.elapsed().into()),
+            Self::Custom(clock) => clock.monotonic(),
         }
     }
 
@@ -70,27 +99,51 @@ impl TimeSource {
                 let unix_time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
                 unix_time.saturating_sub(started.elapsed()).into()
             }
-            Self::Custom(clock) => clock.now(),
+            Self::Custom(clock) => clock.now() - clock.monotonic().unwrap_or_default(),
         }
     }
+}
+
+fn load(time: &AtomicU64) -> Micros {
+    Micros::new(time.load(Acquire))
+}
+
+fn store(time: &AtomicU64, to: Micros) {
+    time.store(to.get(), Release);
 }
 
 impl Timekeeper {
     pub fn new(custom: Option<Arc<dyn Clock>>) -> Self {
         let source =
             custom.map_or(TimeSource::System { started: Instant::now() }, TimeSource::Custom);
-        let (offset, steps_back, last_step_back, taking_large_step) = Default::default();
-        Self { source, offset, steps_back, last_step_back, taking_large_step }
+        let offset = source.offset().get().into();
+        let (steps_back, last_step_back, jump, riding_until, taking_large_step) =
+            Default::default();
+        Self { source, offset, steps_back, last_step_back, jump, riding_until, taking_large_step }
     }
 
     pub fn read(&self) -> ClockReading {
         self.follow_source();
-        // These loads are in the reverse order of the stores in `take_large_step`, so a reading that
-        // tells of a step never has the time from before it.
+        let elapsed = self.source.monotonic_time().unwrap_or_default();
+        // These loads are in the reverse order of the stores in `take_large_step`, so a reading never tells of a step
+        // back with the time from before it, nor has the time after a jump without telling of that.
         ClockReading {
             steps_back: self.steps_back.load(Acquire),
-            time: self.source.monotonic_time() + Micros::new(self.offset.load(Relaxed)),
-            last_step_back: Micros::new(self.last_step_back.load(Relaxed)),
+            time: elapsed + load(&self.offset),
+            last_step_back: load(&self.last_step_back),
+            jump: self.jump_in_doubt(elapsed),
+        }
+    }
+
+    /// Takes the time since an earlier run ended, at `saved`, as a step of the clock.
+    pub(crate) fn resume_from(&self, saved: Micros) {
+        let _alone = self.taking_large_step.lock();
+        let Some(elapsed) = self.source.monotonic_time() else { return };
+        let now = elapsed + load(&self.offset);
+        if now - saved > RIDE_OUT {
+            self.doubt(Jump { from: saved, to: now }, elapsed);
+        } else if saved - now > RIDE_OUT {
+            store(&self.offset, saved - elapsed);
         }
     }
 
@@ -99,6 +152,9 @@ impl Timekeeper {
         let mut held = self.offset.load(Relaxed);
         let measured = self.source.offset().get();
         while measured.abs_diff(held) <= RIDE_OUT.get() {
+            if self.riding_until.load(Relaxed) != 0 {
+                self.riding_until.store(0, Relaxed);
+            }
             if measured <= held {
                 return;
             }
@@ -113,20 +169,65 @@ impl Timekeeper {
     /// Measures again under a lock, or a thread that measured before the step could undo it.
     fn take_large_step(&self) {
         let _alone = self.taking_large_step.lock();
-        let measured = self.source.offset();
-        let back = Micros::new(self.offset.fetch_max(measured.get(), Relaxed)) - measured;
-        if back > RIDE_OUT {
-            self.offset.store(measured.get(), Relaxed);
-            self.last_step_back.store(back.get(), Relaxed);
+        let (measured, held) = (self.source.offset(), load(&self.offset));
+        let elapsed = self.source.monotonic_time();
+        if held - measured <= RIDE_OUT {
+            if let Some(elapsed) = elapsed.filter(|_| measured - held > RIDE_OUT) {
+                tracing::warn!("the clock stepped forward by {}s", whole_secs(measured - held));
+                self.doubt(Jump { from: elapsed + held, to: elapsed + measured }, elapsed);
+            }
+            self.offset.fetch_max(measured.get(), Release);
+        } else if elapsed.is_some_and(|elapsed| self.rides_out(elapsed, measured, held)) {
+            return;
+        } else {
+            store(&self.offset, measured);
+            store(&self.last_step_back, held - measured);
             self.steps_back.fetch_add(1, Release);
-            log_step_back("the clock", back);
+            self.jump[1].fetch_min((measured + elapsed.unwrap_or_default()).get(), Release);
+            let secs = whole_secs(held - measured);
+            tracing::warn!(
+                "the clock stepped back by {secs}s; following it, with the keys counted meanwhile"
+            );
+        }
+        store(&self.riding_until, Micros::ZERO);
+    }
+
+    /// Whether a step back from the offset `held` to the one `measured` is still in doubt. One that takes back a
+    /// jump is not.
+    fn rides_out(&self, elapsed: Micros, measured: Micros, held: Micros) -> bool {
+        let jump = self.jump_in_doubt(elapsed);
+        if !jump.is_none() && elapsed + measured + RIDE_OUT >= jump.from {
+            return false;
+        }
+        if load(&self.riding_until) == Micros::ZERO {
+            let secs = whole_secs(held - measured);
+            tracing::warn!(
+                "the clock is {secs}s behind where it was; it is followed if that lasts ten minutes"
+            );
+            store(&self.riding_until, elapsed + IN_DOUBT);
+        }
+        elapsed <= load(&self.riding_until)
+    }
+
+    /// A jump that comes while another is in doubt adds to that one.
+    fn doubt(&self, Jump { from, to }: Jump, elapsed: Micros) {
+        if self.jump_in_doubt(elapsed).is_none() {
+            store(&self.jump[0], from);
+        }
+        store(&self.jump[1], to);
+        store(&self.jump[2], elapsed + IN_DOUBT + Micros::new(1));
+    }
+
+    fn jump_in_doubt(&self, elapsed: Micros) -> Jump {
+        let [from, to, until] = &self.jump;
+        if elapsed < load(until) {
+            Jump { from: load(from), to: load(to) }
+        } else {
+            Jump::default()
         }
     }
 }
 
-pub(crate) fn log_step_back(clock: &str, by: Micros) {
-    let secs = Duration::from(by).as_secs_f64().round();
-    tracing::warn!(
-        "{clock} stepped back by {secs}s; following it, with the keys counted meanwhile"
-    );
+fn whole_secs(time: Micros) -> f64 {
+    Duration::from(time).as_secs_f64().round()
 }

@@ -44,8 +44,8 @@ pub enum Error {
     /// The named strategy paces, and takes no refunds.
     #[error("{0} paces requests, so a refund would book one slot twice")]
     NoRefunds(&'static str),
-    /// The key does not fit in memory.
-    #[error("the key does not fit within --max-memory or the policy's max_keys")]
+    /// The key, or its request id, does not fit in memory.
+    #[error("the key or its request id does not fit within --max-memory or the policy's max_keys")]
     MemoryFull,
     /// There would be more of something than the daemon holds.
     #[error("there can be at most {0} {1}")]
@@ -82,6 +82,14 @@ pub enum Error {
         "another running daemon could not read this change, since it does not know {0}; upgrade or stop that daemon first"
     )]
     NotReadByFleet(String),
+    /// An update would change the policy's window or period.
+    #[error(
+        "an update cannot change windowSec or period, since usage would not carry over; use UseStrategy"
+    )]
+    ChangesShape,
+    /// This policy has had no switch or deletion, or its last one erased what came before.
+    #[error("the policy {} has no switch or deletion to undo", Quoted(.0))]
+    NothingToUndo(String),
 }
 
 #[doc(hidden)]

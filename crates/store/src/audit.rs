@@ -3,8 +3,8 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use limiter_core::Error;
 use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Difference, Loss};
+use limiter_core::{Error, Micros};
 use tracing::field::display;
 
 /// Who makes a call.
@@ -77,23 +77,30 @@ impl Author {
 }
 
 impl Applied {
-    /// An admin call that loses usage is asked to. An edit to a file may have been meant to do no harm.
-    pub(super) fn losses_to_warn_of(&self) -> Vec<Loss> {
+    /// An admin call that sets usage aside is asked to. An edit to a file may have been meant to do no such thing.
+    pub(super) fn losses_to_warn_of(&self, now: Micros) -> Vec<Loss> {
         match self.change {
-            Change::LoadFile(_) => self.before.catalog.losses(&self.after),
+            Change::LoadFile(_) => self.before.catalog.losses(&self.after, now),
             _ => Vec::new(),
         }
     }
-}
 
-impl Display for Applied {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.change.fmt(f)?;
-        if let Change::LoadFile(_) | Change::Restore(_) = self.change {
-            let summary = Difference::summary(self.before.catalog.differences(&self.after));
-            write!(f, ": {}", summary.as_deref().unwrap_or("they are as they were"))?;
+    /// A load that has only noted which files are in use is left out.
+    pub(super) fn log(&self, by: &Author) {
+        let Self { change, before, after } = self;
+        let summary = || Difference::summary(before.catalog.differences(after));
+        match change {
+            Change::LoadFile(_) => {
+                summary().into_iter().for_each(|it| by.log(format_args!("{change}: {it}")))
+            }
+            Change::ApplyFile(_) | Change::Restore(_) => {
+                by.log(format_args!(
+                    "{change}: {}",
+                    summary().as_deref().unwrap_or("they are as they were")
+                ));
+            }
+            _ => by.log(change),
         }
-        Ok(())
     }
 }
 

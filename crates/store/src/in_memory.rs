@@ -3,8 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
+use itertools::{Either, Itertools};
 use limiter_core::memory::{CHUNK, KeyCursor, Origin, Pacer, SavedKey};
-use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss};
+use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss, Namespaces};
 use limiter_core::{Error, Limiter};
 use smol_str::SmolStr;
 
@@ -12,7 +13,7 @@ use crate::audit::Applied;
 use crate::storage::{
     CatalogStore, KeyStore, Metric, Peers, ScanPosition, Scanned, Upkeep, drop_harmless,
 };
-use crate::{Author, blocking};
+use crate::{Author, Changed, blocking};
 
 /// A piece of a scan ends after it has passed over this many keys, or holds this many bytes.
 const MOST_KEYS_MET: usize = 64 * CHUNK;
@@ -29,27 +30,23 @@ pub(crate) fn make_change(
     change: &Change,
     by: &Author,
     commit: impl FnOnce(&Catalog) -> Result<Option<Catalog>, Error>,
-) -> Result<(), Error> {
-    let mut made = None;
+) -> Result<Changed, Error> {
+    let (mut before, mut made) = (limiter.snapshot(), None);
     limiter.update_catalog(|catalog| {
-        Ok::<_, Error>(commit(catalog)?.inspect(|after| {
-            // Once the change is in force, the keys that it loses can no longer be counted.
-            let applied = Applied {
-                change: change.clone(),
-                before: limiter.snapshot(),
-                after: after.clone(),
-            };
-            made = Some((
-                count_losses(limiter, &applied.before, after, applied.losses_to_warn_of()),
-                applied,
-            ));
-        }))
+        before = limiter.snapshot();
+        made = commit(catalog)?.map(|after| {
+            let applied = Applied { change: change.clone(), before: before.clone(), after };
+            let losses = applied.losses_to_warn_of(limiter.now());
+            (count_losses(limiter, &before, &applied.after, losses), applied)
+        });
+        Ok::<_, Error>(made.as_ref().map(|(_, applied)| applied.after.clone()))
     })?;
-    if let Some((losses, applied)) = made {
-        by.log(&applied);
-        by.warn_of(&losses);
+    if let Some((losses, applied)) = &made {
+        applied.log(by);
+        by.warn_of(losses);
     }
-    Ok(())
+    let after = made.map_or_else(|| before.catalog.clone(), |(_, applied)| applied.after);
+    Ok(Changed { before, after })
 }
 
 /// Counts from the totals that memory keeps, and not by a walk through the keys, since a reload waits for
@@ -60,44 +57,71 @@ fn count_losses(
     after: &Catalog,
     mut losses: Vec<Loss>,
 ) -> Vec<Loss> {
-    let key_counts = limiter.memory().key_counts();
+    let (memory, now) = (limiter.memory(), limiter.now());
     for Loss { policy, keys, .. } in &mut losses {
-        let (Ok(old), new) = (before.get(policy), after.get(policy).ok()) else { continue };
-        let has_usage = |key: &&SmolStr| {
-            limiter.saved_keys().look_up(policy, key).is_some_and(|it| it.usage.is_some())
+        let Ok(old) = before.get(policy) else { continue };
+        let new = after.successor_of(old);
+        let left = old.labels_left_by(new).map(|it| old.address(it)).collect_vec();
+        let mut count: usize = left.iter().map(|it| memory.key_count_at(it)).sum();
+        let has_usage = |address: &_, key: &str| memory.look_up(address, key).usage.is_some();
+        let overridden = match new {
+            Some(new) => Either::Left(old.overridden_keys(new)),
+            None => Either::Right(old.overrides.keys_after("")),
         };
-        let exceptions =
-            new.into_iter().flat_map(|new| old.exceptions(new)).filter(has_usage).count();
-        let others = key_counts.get(policy).map_or(0, |all| all.saturating_sub(exceptions));
-        *keys = Some(if old.fate_as(new).is_some() { others } else { exceptions } as u64);
+        // Each of these goes its own way, so it is taken out of those totals and looked at by itself.
+        for key in overridden {
+            let moves = new.is_none_or(|new| old.moves(key, new, now));
+            count += usize::from(moves && has_usage(&old.address_of(key, now), key));
+            count = count.saturating_sub(left.iter().filter(|it| has_usage(it, key)).count());
+        }
+        *keys = Some(count as u64);
     }
     drop_harmless(before, after, &mut losses);
     losses
 }
 
-fn scan(limiter: &Limiter, from: KeyCursor, policy: Option<&str>, count: usize) -> Scanned {
-    let (mut keys, mut pacer) = (Vec::new(), Pacer::default());
-    let (mut cursor, mut met, mut bytes) = (Some(from), 0, 0);
-    while let Some(at) =
-        cursor.filter(|_| keys.len() < count && bytes < MOST_BYTES && met < MOST_KEYS_MET)
-    {
-        let (met_before, wanted) = (met, (count - keys.len()).clamp(16, CHUNK));
-        cursor = limiter.saved_keys().walk(at, wanted, |saved| {
-            met += 1;
-            if policy.is_none_or(|policy| policy == saved.policy) {
-                bytes += saved.key.len() + saved.usage.as_ref().map_or(0, |it| it.state.len());
-                keys.push(saved);
+impl InMemory {
+    /// Up to about `count` more live keys that are `wanted`.
+    async fn scan_for(
+        &self,
+        at: ScanPosition,
+        count: usize,
+        wanted: impl Fn(&SavedKey) -> bool + Send + 'static,
+    ) -> Result<Scanned, Error> {
+        let mut cursor = match at.read::<(u64, KeyCursor)>()? {
+            None => Some(KeyCursor::START),
+            Some((process, cursor)) if process == *PROCESS => Some(cursor),
+            Some(_) => return Err(ScanPosition::foreign()),
+        };
+        let memory = self.0.memory().clone();
+        blocking(move || {
+            let (mut keys, mut pacer, mut met, mut bytes) = (Vec::new(), Pacer::default(), 0, 0);
+            while let Some(at) =
+                cursor.filter(|_| keys.len() < count && bytes < MOST_BYTES && met < MOST_KEYS_MET)
+            {
+                let met_before = met;
+                cursor = memory.walk(at, (count - keys.len()).clamp(16, CHUNK), |saved| {
+                    met += 1;
+                    if wanted(&saved) {
+                        bytes +=
+                            saved.key.len() + saved.usage.as_ref().map_or(0, |it| it.state.len());
+                        keys.push(saved);
+                    }
+                });
+                pacer.after(met - met_before);
             }
-        });
-        pacer.after(met - met_before);
+            (keys, cursor.map(|cursor| ScanPosition::new((*PROCESS, cursor))))
+        })
+        .await
     }
-    (keys, cursor.map(|cursor| ScanPosition::new((*PROCESS, cursor))))
 }
 
 #[async_trait]
 impl CatalogStore for InMemory {
-    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<(), Error> {
-        blocking(move || make_change(&self.0, &change, &by, |it| it.apply(&change, |_| {}))).await?
+    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<Changed, Error> {
+        let (limiter, now) = (self.0.clone(), self.0.step_time());
+        blocking(move || make_change(&limiter, &change, &by, |it| it.apply(&change, now, |_| {})))
+            .await?
     }
 
     async fn catch_up(&self) -> Result<(), Error> {
@@ -114,23 +138,32 @@ impl KeyStore for InMemory {
     async fn scan(
         &self,
         at: ScanPosition,
-        policy: Option<&str>,
+        policies: &Arc<Namespaces>,
         count: usize,
     ) -> Result<Scanned, Error> {
-        let cursor = match at.read::<(u64, KeyCursor)>()? {
-            None => KeyCursor::START,
-            Some((process, cursor)) if process == *PROCESS => cursor,
-            Some(_) => return Err(ScanPosition::foreign()),
-        };
-        let (limiter, policy) = (self.0.clone(), policy.map(SmolStr::from));
-        blocking(move || scan(&limiter, cursor, policy.as_deref(), count)).await
+        let policies = policies.clone();
+        self.scan_for(at, count, move |it| policies.reader_of(&it.address, &it.key).is_some()).await
+    }
+
+    async fn scan_namespaces(
+        &self,
+        at: ScanPosition,
+    ) -> Result<(Vec<SmolStr>, Option<ScanPosition>), Error> {
+        let (keys, next) = self.scan_for(at, MOST_KEYS_MET, |_| true).await?;
+        Ok((keys.into_iter().map(|it| it.address.namespace).dedup().collect(), next))
+    }
+
+    /// Memory has closed their key spaces already.
+    async fn erase(&self, _: &[SmolStr]) -> Result<(), Error> {
+        let limiter = self.0.clone();
+        blocking(move || limiter.sweep()).await
     }
 
     async fn put(&self, keys: Vec<SavedKey>) -> Result<(), Error> {
         let (limiter, mut pacer) = (self.0.clone(), Pacer::default());
         let put = move |saved: &SavedKey| {
             pacer.after(1);
-            limiter.saved_keys().restore(saved, Origin::Elsewhere)
+            limiter.memory().restore(saved, Origin::Elsewhere)
         };
         blocking(move || keys.iter().try_for_each(put)).await?.map_err(Error::cut_short)
     }
@@ -145,8 +178,8 @@ impl KeyStore for InMemory {
         blocking(move || count_losses(&limiter, &before, &after, losses)).await
     }
 
-    fn memory_cap(&self) -> Option<usize> {
-        Some(self.0.options().max_memory)
+    fn free_memory(&self) -> Option<usize> {
+        Some(self.0.options().max_memory.saturating_sub(self.0.memory_used()))
     }
 }
 

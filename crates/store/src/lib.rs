@@ -7,9 +7,9 @@
 
 mod audit;
 mod backup;
+mod changes;
 mod fleet;
 mod folder;
-mod hand_over;
 mod health;
 mod in_memory;
 mod listing;
@@ -25,11 +25,12 @@ use std::sync::Arc;
 
 pub use audit::{Author, Fingerprint};
 pub use backup::{BackupPiece, RestoreError, RestoreTerms};
+pub use changes::Changed;
 use folder::Folder;
 pub use health::Faults;
 use in_memory::InMemory;
 use limiter_core::pipeline::UsageStore;
-use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss};
+use limiter_core::policy::{Catalog, CatalogSnapshot, Loss};
 use limiter_core::{Error, Limiter};
 pub use listing::KeyRow;
 use storage::{CatalogStore, KeyStore, Upkeep};
@@ -68,18 +69,14 @@ impl Store {
         Ok(Self { limiter, usage, keys, catalog: fleet.clone(), upkeep: fleet })
     }
 
-    /// Makes a change, and logs it. Once begun it runs to its end, even if its caller goes away.
-    pub async fn change(&self, change: Change, by: Author) -> Result<(), Error> {
-        tokio::spawn(self.catalog.clone().change(change, by)).await.map_err(Error::cut_short)?
-    }
-
-    /// The usage that a change from the policies `before`, which are in force, would lose.
+    /// The usage that a change from the policies `before`, which are in force, would set aside.
     pub async fn losses(
         &self,
         before: Arc<CatalogSnapshot>,
         after: Catalog,
     ) -> Result<Vec<Loss>, Error> {
-        let listed = blocking(move || (before.catalog.losses(&after), before, after));
+        let now = self.limiter.now();
+        let listed = blocking(move || (before.catalog.losses(&after, now), before, after));
         let (losses, before, after) = listed.await?;
         self.keys.count_losses(before, after, losses).await
     }

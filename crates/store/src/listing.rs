@@ -1,12 +1,13 @@
 //! Listing the live keys in pages, with what each has used.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use data_encoding::BASE64URL_NOPAD;
 use limiter_core::Error;
-use limiter_core::limiter::Limiter;
 use limiter_core::memory::{Pacer, SavedKey};
-use limiter_core::step::{Action, Op};
+use limiter_core::policy::Namespaces;
+use limiter_core::step::{Action, Now, Op};
 use limiter_core::strategy::Micros;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -44,15 +45,20 @@ impl Store {
         size: usize,
         token: &str,
     ) -> Result<(Vec<KeyRow>, String), Error> {
-        policy.map(|name| self.limiter.snapshot().catalog.get(name).map(drop)).transpose()?;
+        // Envoy's keys are left out, since only a descriptor tells which limit one is under.
+        let catalog = &self.limiter.snapshot().catalog;
+        policy.map(|name| catalog.get(name)).transpose()?;
+        let listed =
+            catalog.policies.values().filter(|it| policy.is_none_or(|name| name == it.name));
+        let policies = Arc::new(Namespaces::of(listed));
         let (PageToken { mut rows, mut position }, started) =
             (PageToken::parse(token)?, Instant::now());
         while let Some(at) =
             position.take_if(|_| rows.len() < size && started.elapsed() < LONGEST_SEARCH)
         {
-            let (keys, next) = self.keys.scan(at, policy, size - rows.len()).await?;
-            let limiter = self.limiter.clone();
-            rows.extend(blocking(move || rows_of(&keys, &limiter, caller_time)).await??);
+            let (keys, next) = self.keys.scan(at, &policies, size - rows.len()).await?;
+            let (policies, now) = (policies.clone(), self.limiter.step_time());
+            rows.extend(blocking(move || rows_of(&keys, &policies, caller_time, now)).await??);
             position = next;
         }
         let rest = PageToken { rows: rows.split_off(size.min(rows.len())), position };
@@ -80,25 +86,26 @@ impl PageToken {
     }
 }
 
-/// Envoy's keys are left out, since only a descriptor tells which limit one is under.
 fn rows_of(
     keys: &[SavedKey],
-    limiter: &Limiter,
+    policies: &Namespaces,
     caller_time: Option<Micros>,
+    now: Now,
 ) -> Result<Vec<KeyRow>, Error> {
-    let (snapshot, now) = (limiter.snapshot(), limiter.step_time());
     let inspect = Op { action: Action::Inspect, cost: 0, caller_time, lease: None };
     let (mut rows, mut pacer) = (Vec::with_capacity(keys.len()), Pacer::default());
-    for saved in keys.iter().filter(|it| snapshot.catalog.policies.contains_key(&it.policy)) {
-        let Some((rule, _)) = snapshot.owner_of(saved).map(|it| it.rule_for(&saved.key)) else {
+    for saved in keys {
+        // Usage that lies under an override of another shape is set aside.
+        let policy = policies.reader_of(&saved.address, &saved.key).map(|(policy, _)| policy);
+        let Some(policy) = policy.filter(|it| it.address_of(&saved.key, now.time) == saved.address)
+        else {
             continue;
         };
-        let (seen, _) = rule
-            .decode_usage(saved.usage.as_ref())
-            .map_err(Error::cut_short)?
-            .step(rule, inspect, now);
+        let rule = policy.rule_for(&saved.key, now.time);
+        let mut usage = rule.decode_usage(saved.usage.as_ref()).map_err(Error::cut_short)?;
+        let (seen, _) = usage.step(&rule, inspect, false, now);
         rows.push(KeyRow {
-            policy: saved.policy.clone(),
+            policy: policy.name.clone(),
             key: (&saved.key).into(),
             used: seen.used(),
             limit: seen.limit,

@@ -8,17 +8,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use limiter_core::Error;
 use limiter_core::memory::SavedKey;
-use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss};
+use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss, Namespaces};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smol_str::SmolStr;
 
-use crate::Author;
+use crate::{Author, Changed};
 
 /// Where the policies are kept.
 #[async_trait]
 pub trait CatalogStore: Send + Sync {
     /// Makes a change durable, puts it in force, and logs it.
-    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<(), Error>;
+    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<Changed, Error>;
 
     /// Fetches what other daemons have changed, ahead of a change that depends on it.
     async fn catch_up(&self) -> Result<(), Error>;
@@ -30,13 +31,23 @@ pub trait CatalogStore: Send + Sync {
 /// The usage of many keys at once, for listings, backups and warnings.
 #[async_trait]
 pub(crate) trait KeyStore: Send + Sync {
-    /// Up to about `count` more live keys of one `policy` or of all. There may be none before the end.
+    /// Up to about `count` more live keys, of those that one of these `policies` can read. There may be none before
+    /// the end.
     async fn scan(
         &self,
         at: ScanPosition,
-        policy: Option<&str>,
+        policies: &Arc<Namespaces>,
         count: usize,
     ) -> Result<Scanned, Error>;
+
+    /// The namespaces of some more live keys, whether or not their usage is set aside.
+    async fn scan_namespaces(
+        &self,
+        at: ScanPosition,
+    ) -> Result<(Vec<SmolStr>, Option<ScanPosition>), Error>;
+
+    /// Removes all usage in these `namespaces`, which no policy has.
+    async fn erase(&self, namespaces: &[SmolStr]) -> Result<(), Error>;
 
     /// Gives each key this usage, in place of any that it has.
     async fn put(&self, keys: Vec<SavedKey>) -> Result<(), Error>;
@@ -50,8 +61,8 @@ pub(crate) trait KeyStore: Send + Sync {
         losses: Vec<Loss>,
     ) -> Result<Vec<Loss>, Error>;
 
-    /// The bytes of this daemon's memory that keys may take, if they are kept there.
-    fn memory_cap(&self) -> Option<usize>;
+    /// The bytes of this daemon's memory that more keys may take, if they are kept there.
+    fn free_memory(&self) -> Option<usize>;
 }
 
 /// A storage's work in the background, and how that is going.
@@ -60,7 +71,8 @@ pub trait Upkeep: Send + Sync {
     /// Does that work. It completes only if the storage can no longer go on, and the daemon must then stop.
     async fn run(self: Arc<Self>) -> anyhow::Error;
 
-    /// Completes when the calls that have outlived their callers are done.
+    /// Completes when the calls that have outlived their callers are done, and any other daemons know that this
+    /// one is stopping.
     async fn drain(&self);
 
     /// Completes when all usage so far is as durable as this storage makes it.
@@ -116,8 +128,7 @@ impl ScanPosition {
 
 /// Takes out the `losses` that are only changes to overrides, of keys that have no usage.
 pub(crate) fn drop_harmless(before: &CatalogSnapshot, after: &Catalog, losses: &mut Vec<Loss>) {
-    let is_for_all_keys = |policy: &str| {
-        before.get(policy).is_ok_and(|it| it.fate_as(after.get(policy).ok()).is_some())
-    };
+    let is_for_all_keys =
+        |policy: &str| before.get(policy).is_ok_and(|it| after.fate_of(it).is_some());
     losses.retain(|it| it.keys != Some(0) || is_for_all_keys(&it.policy));
 }

@@ -1,39 +1,64 @@
 //! Reading the daemon's config file, or the flags that stand in for one, and loading it again when it changes.
 
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use limiter_core::policy::{CatalogSnapshot, Change, Digest, PolicyFile};
-use limiter_core::{Error, Limiter};
+use limiter_core::policy::{CatalogSnapshot, Change, Digest, FileLoad, FileSource, PolicyFile};
+use limiter_core::{Error, Registry};
+use limiter_store::plumbing::files;
 use limiter_store::{Author, Store};
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Flags;
 use crate::check::{Checks, ChecksByName};
 use crate::cli::settings;
-use crate::config::{ConfigFile, read_config};
+use crate::config::{ConfigFile, MAX_FILE_BYTES, parse_config};
 use crate::server::{NotApplied, Occasion};
 
-pub(super) type ReadConfig = Arc<dyn Fn() -> anyhow::Result<ConfigFile> + Send + Sync>;
+/// What tells an edit of the file from a SIGHUP or a `touch`.
+#[derive(Default)]
+pub(super) struct TextHistory {
+    hash: Option<u64>,
+    /// Whether the text has changed since it was last in force.
+    is_edited: bool,
+}
 
-pub(super) fn reader(flags: &Flags, limiter: Arc<Limiter>) -> anyhow::Result<ReadConfig> {
-    if let Some(path) = flags.config.clone() {
-        return Ok(Arc::new(move || read_config(&path, limiter.registry())));
+impl TextHistory {
+    pub(super) fn read_first(
+        &mut self,
+        flags: &Flags,
+        registry: &Registry,
+    ) -> anyhow::Result<ConfigFile> {
+        if let Some(path) = &flags.config {
+            return self.read(path, registry);
+        }
+        let is_given = flags.strategy.is_some() || !flags.set.is_empty();
+        let source = if is_given { FileSource::Flags } else { FileSource::Default };
+        let rule = settings::rule(flags.strategy.as_deref(), &flags.set, registry)?;
+        Ok(ConfigFile { policies: PolicyFile::of_one(rule, source), checks: ChecksByName::new() })
     }
-    let rule = settings::rule(flags.strategy.as_deref(), &flags.set, limiter.registry())?;
-    Ok(Arc::new(move || Ok(ConfigFile::of_one(rule.clone())?)))
+
+    fn read(&mut self, path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
+        let (text, mut hasher) = (files::read(path, MAX_FILE_BYTES)?, DefaultHasher::new());
+        hasher.write(text.as_bytes());
+        self.is_edited |=
+            self.hash.replace(hasher.finish()).is_some_and(|it| it != hasher.finish());
+        parse_config(path.display(), &text, registry)
+    }
 }
 
 /// Puts each new version of the file in force.
 pub(super) struct ConfigLoader {
-    pub(super) read: ReadConfig,
+    pub(super) path: PathBuf,
+    pub(super) history: TextHistory,
     pub(super) store: Store,
     pub(super) checks: Arc<Checks>,
     pub(super) runtime: Handle,
     /// The digest of the policies that this daemon last loaded.
-    pub(super) loaded: Mutex<Digest>,
+    pub(super) loaded: Digest,
     /// A file that was read and could not be put in force.
-    pub(super) refused: Mutex<Option<Refused>>,
+    pub(super) refused: Option<Refused>,
 }
 
 pub(super) struct Refused {
@@ -45,31 +70,37 @@ pub(super) struct Refused {
 }
 
 impl ConfigLoader {
-    pub(super) fn load(&self, occasion: Occasion) -> anyhow::Result<()> {
-        let (mut refused, under) = (self.refused.lock(), self.store.limiter.snapshot());
-        let (policies, checks) = match refused.take().filter(|_| occasion == Occasion::Retry) {
+    pub(super) fn load(&mut self, occasion: Occasion) -> anyhow::Result<()> {
+        let (limiter, under) = (&self.store.limiter, self.store.limiter.snapshot());
+        let (policies, checks) = match self.refused.take().filter(|_| occasion == Occasion::Retry) {
             // A refusal for what is in force, such as a tier that would no longer fit, holds until that changes.
             Some(it) if Arc::ptr_eq(&it.under, &under) && !is_passing(&it.cause) => {
-                return Err(NotApplied(refused.insert(it).cause.clone()).into());
+                return Err(NotApplied(self.refused.insert(it).cause.clone()).into());
             }
             Some(it) => (it.policies, it.checks),
-            None => (self.read)().map(|file| (Arc::new(file.policies), Arc::new(file.checks)))?,
+            None => {
+                let file = self.history.read(&self.path, limiter.registry())?;
+                (Arc::new(file.policies), Arc::new(file.checks))
+            }
         };
         let by = Author::new("reload");
         let loading =
             self.checks.replace(checks.clone(), self.load_policies(policies.clone(), &by), &by);
-        self.runtime.block_on(loading).map_err(|cause| {
-            *refused = Some(Refused { policies, checks, cause: cause.clone(), under });
-            NotApplied(cause).into()
-        })
+        if let Err(cause) = self.runtime.block_on(loading) {
+            self.refused = Some(Refused { policies, checks, cause: cause.clone(), under });
+            return Err(NotApplied(cause).into());
+        }
+        (self.loaded, self.history.is_edited) = (policies.digest(), false);
+        Ok(())
     }
 
     async fn load_policies(&self, file: Arc<PolicyFile>, by: &Author) -> Result<(), Error> {
-        let digest = file.digest();
-        match self.store.change(Change::LoadFile(file), by.clone()).await {
+        let is_as_loaded = file.digest() == self.loaded;
+        let load = FileLoad { is_edited: self.history.is_edited, ..FileLoad::alone(file) };
+        match self.store.change(Change::LoadFile(load), by.clone()).await {
             // Checks are this daemon's own, so an edit to them alone needs no store.
-            Err(Error::Unavailable(_)) if *self.loaded.lock() == digest => Ok(()),
-            changed => changed.map(|()| *self.loaded.lock() = digest),
+            Err(Error::Unavailable(_)) if is_as_loaded => Ok(()),
+            changed => changed.map(drop),
         }
     }
 }

@@ -3,17 +3,21 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use itertools::Itertools;
 use limiter_core::limiter::Limiter;
-use limiter_core::policy::Change;
+use limiter_core::policy::{Change, FileSource};
 use limiter_store::{
     Author, CredentialFiles, Credentials, FleetOptions, LinkOptions, Store, StoreClock, StoreUrl,
 };
 
-use super::config_file::{self, ConfigLoader};
+use super::config_file::{ConfigLoader, TextHistory};
 use super::{Flags, reloader};
 use crate::check::Checks;
 use crate::config::ConfigFile;
 use crate::observe::Observer;
+
+/// How many policies a warning names.
+const MOST_NAMED: usize = 5;
 
 /// Opens the store, and applies the config file or the flags that stand in for one.
 pub(super) async fn open(
@@ -23,20 +27,18 @@ pub(super) async fn open(
     observer: &Arc<Observer>,
 ) -> anyhow::Result<(Store, Arc<Checks>)> {
     let reloader = flags.config.clone().map(|path| reloader("config", vec![path])).transpose()?;
-    let read = config_file::reader(flags, limiter.clone())?;
-    let ConfigFile { policies, checks: first_checks } = read()?;
+    let mut history = TextHistory::default();
+    let ConfigFile { policies, checks: first_checks } =
+        history.read_first(flags, limiter.registry())?;
     let (loaded, file, checks) =
-        (policies.digest().into(), Arc::new(policies), Arc::new(Checks::default()));
-    let is_given = flags.config.is_some() || flags.strategy.is_some() || !flags.set.is_empty();
-    let by = Author::new(if flags.config.is_some() { "start" } else { "start with no --config" });
+        (policies.digest(), Arc::new(policies), Arc::new(Checks::default()));
+    let by = Author::new("start");
 
     let store = if let Some(url) = &flags.store {
-        let read = read.clone();
         let options = FleetOptions {
             link: link_options(flags, url, observer)?,
             prefix: flags.store_prefix.clone(),
-            read_file: is_given.then(|| Arc::new(move || Ok(read()?.policies)) as _),
-            can_start_alone: is_given || flags.envoy.has_rules(),
+            can_start_alone: file.source() != FileSource::Default || flags.envoy.has_rules(),
             clock,
             file,
         };
@@ -46,18 +48,41 @@ pub(super) async fn open(
             Some(path) => Store::in_folder(path, limiter)?,
             None => Store::in_memory(limiter),
         };
-        store.change(Change::LoadFile(file), by.clone()).await?;
+        store.change(Change::load_alone(file), by.clone()).await?;
+        if flags.state_dir.is_none() {
+            warn_if_usage_lasts(&store.limiter);
+        }
         store
     };
     checks.replace(first_checks.into(), async { Ok(()) }, &by).await?;
 
-    if let Some(reloader) = reloader {
+    if let Some((reloader, path)) = reloader.zip(flags.config.clone()) {
         let (store, checks, runtime) =
             (store.clone(), checks.clone(), tokio::runtime::Handle::current());
-        let loader = ConfigLoader { read, store, checks, runtime, loaded, refused: None.into() };
+        let mut loader =
+            ConfigLoader { path, history, store, checks, runtime, loaded, refused: None };
         reloader.start(observer.clone(), move |occasion| loader.load(occasion));
     }
     Ok((store, checks))
+}
+
+/// For a daemon that has only its memory.
+fn warn_if_usage_lasts(limiter: &Limiter) {
+    let snapshot = limiter.snapshot();
+    let own = snapshot.catalog.policies.values().filter(|it| it.counts_for_hours());
+    let mut names = own.map(|it| it.name.to_string()).collect_vec();
+    if let Some(more) = names.len().checked_sub(MOST_NAMED).filter(|it| *it > 0) {
+        names.splice(MOST_NAMED.., [format!("{more} more")]);
+    }
+    let has_envoy_rule = snapshot.internal.policies.values().any(|it| it.counts_for_hours());
+    names.extend(has_envoy_rule.then(|| "Envoy's rules".into()));
+    if !names.is_empty() {
+        tracing::warn!(
+            "a restart will forget all usage, though some of it counts for an hour or longer ({}); \
+             use --state-dir or --store to keep it",
+            names.join(", ")
+        );
+    }
 }
 
 fn link_options(flags: &Flags, url: &str, observer: &Arc<Observer>) -> anyhow::Result<LinkOptions> {

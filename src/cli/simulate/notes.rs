@@ -105,11 +105,11 @@ fn about(Trial { scenario, tally, .. }: &Trial) -> impl Iterator<Item = String> 
 fn feels_fractions(rule: &Rule) -> bool {
     let Ok(mut usage) = rule.decode_usage(None) else { return false };
     let second = Micros::from_secs(1);
-    let at = |time| Now { time, replay_grace: Micros::ZERO, last_step_back: Micros::ZERO };
+    let at = |time| Now { time, ..Now::default() };
     let spend_all = Ask::allow(rule.limit()).op;
-    let (_, effect) = usage.step(rule, spend_all, at(Micros::new(second.get() / 2)));
+    let (_, effect) = usage.step(rule, spend_all, true, at(Micros::new(second.get() / 2)));
     usage.apply(rule, effect);
-    let mut room = |time| usage.step(rule, spend_all.look(), at(time)).0.remaining;
+    let mut room = |time| usage.step(rule, spend_all.look(), false, at(time)).0.remaining;
     let mut starts = (0..2 * LONG_WINDOW_SECS).map(Micros::from_secs);
     rule.window() < Micros::from_secs(LONG_WINDOW_SECS)
         && (rule.blocks()

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use itertools::Itertools;
-use limiter_core::policy::DEFAULT_POLICY;
+use limiter_core::policy::{DEFAULT_POLICY, FileSource, PolicyFile};
 use limiter_core::rule::Registry;
 use limiter_core::text::unknown_name;
 use smol_str::SmolStr;
@@ -59,7 +59,7 @@ impl Limits {
                 let rule = settings::rule(self.strategy.as_deref(), &settings, registry)?;
                 Scenario::new(
                     rule.name().into(),
-                    ConfigFile::of_one(rule)?.policies,
+                    PolicyFile::of_one(rule, FileSource::Flags),
                     self.check_of(DEFAULT_POLICY),
                 )?
             }

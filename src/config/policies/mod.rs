@@ -15,7 +15,7 @@ use limiter_core::Error;
 use limiter_core::intern::Interner;
 use limiter_core::pipeline::{check_key, check_policy, check_tier};
 use limiter_core::policy::{
-    DEFAULT_POLICY, FilePolicy, KeyType, Policy, PolicyFile, PolicySettings, check_tier_count,
+    FilePolicy, Override, Policy, PolicyFile, PolicySettings, Tenure, check_tier_count,
 };
 use limiter_core::rule::{Registry, Rule, Values};
 use limiter_core::strategy::ConfigError;
@@ -37,16 +37,6 @@ pub(crate) struct ConfigFile {
     pub(crate) checks: ChecksByName,
 }
 
-impl ConfigFile {
-    /// What flags stand for: only the default policy, with this `rule`.
-    pub(crate) fn of_one(rule: Rule) -> Result<Self, Error> {
-        Ok(Self {
-            policies: PolicyFile::of_one(DEFAULT_POLICY, rule)?,
-            checks: ChecksByName::new(),
-        })
-    }
-}
-
 pub(crate) fn read_config(path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
     parse_config(path.display(), &files::read(path, MAX_FILE_BYTES)?, registry)
 }
@@ -57,7 +47,7 @@ pub(crate) fn parse_config(
     text: &str,
     registry: &Registry,
 ) -> anyhow::Result<ConfigFile> {
-    let mut reader = PolicyFileReader { registry, rules: Interner::default() };
+    let mut reader = PolicyFileReader { registry, renames: Vec::new() };
     reader.file(text).map_err(|Fault(at, problem)| {
         let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
         anyhow!("{name}:{line}: {problem}")
@@ -66,7 +56,8 @@ pub(crate) fn parse_config(
 
 struct PolicyFileReader<'a> {
     registry: &'a Registry,
-    rules: Interner<Rule>,
+    /// Each `renamed_from`, and where it is.
+    renames: Vec<(usize, SmolStr)>,
 }
 
 impl PolicyFileReader<'_> {
@@ -84,50 +75,70 @@ impl PolicyFileReader<'_> {
         if read.is_empty() {
             return Err(fault(0, "there are no policies; a policy starts with [policies.NAME]"));
         }
+        for (at, old) in &self.renames {
+            if read.get(old).is_some_and(|it| it.renamed_from.is_some()) {
+                let problem = format!("renamed_from names {old}, which has a renamed_from itself");
+                return Err(fault(*at, problem));
+            }
+        }
         let checks = checks::checks(checks, &read)?;
         let policies = PolicyFile::new(read, access::lists(block, exempt, None)?);
         Ok(ConfigFile { policies: policies.map_err(|too_many| fault(0, too_many))?, checks })
     }
 
     fn policy(&mut self, item: Item) -> Result<FilePolicy, Fault> {
-        let names = ["strategy", "config", "tiers", "overrides", "block", "exempt"];
-        let ([strategy, config, tiers, overrides, block, exempt], given) = fields_and_others(
-            "a policy",
-            item,
-            names,
-            &PolicySettings::FIELDS.map(|(name, _)| name),
-        )?;
+        let names = ["strategy", "config", "tiers", "overrides", "block", "exempt", "renamed_from"];
+        let ([strategy, config, tiers, overrides, block, exempt, renamed_from], given) =
+            fields_and_others(
+                "a policy",
+                item,
+                names,
+                &PolicySettings::FIELDS.map(|(name, _)| name),
+            )?;
         let strategy = strategy.ok_or_else(|| fault(item.at(), "strategy is missing"))?;
-        let policy = settings::apply(Policy::new(self.rule(item, strategy, config)?), &given)?;
+        let rule =
+            self.build(item, strategy, config, |name, it| self.registry.rule_of(name, it))?;
+        let policy = settings::apply(Policy::new(rule), &given)?;
         Ok(FilePolicy {
             tiers: self.tiers(&policy.rule, tiers)?,
             access: access::lists(block, exempt, Some(policy.key_type))?,
-            overrides: self.overrides(strategy, policy.key_type, overrides)?,
+            overrides: self.overrides(strategy, &policy, overrides)?,
+            renamed_from: renamed_from.map(|it| self.old_name(it)).transpose()?,
             policy,
         })
     }
 
+    fn old_name(&mut self, item: Item) -> Result<SmolStr, Fault> {
+        let name = expect("renamed_from", "a string", item, string)?;
+        let name = SmolStr::from(check_policy(&name).map_err(|it| fault(item.at(), it))?);
+        self.renames.push((item.at(), name.clone()));
+        Ok(name)
+    }
+
     fn overrides(
-        &mut self,
+        &self,
         strategy: Item,
-        key_type: KeyType,
+        policy: &Policy,
         overrides: Option<Item>,
-    ) -> Result<BTreeMap<SmolStr, Rule>, Fault> {
-        let mut rules = BTreeMap::new();
+    ) -> Result<BTreeMap<SmolStr, Override>, Fault> {
+        let (mut read, mut shared) = (BTreeMap::new(), Interner::default());
         for item in table("overrides", overrides)? {
-            let key = check_key(&item.name()).and_then(|key| key_type.name_of(key));
+            let key = check_key(&item.name()).and_then(|key| policy.key_type.name_of(key));
             let key = key.map_err(|it| fault(item.at(), it))?;
             // TOML itself refuses a name that is written twice in the same way.
-            if rules.contains_key(&key) {
+            if read.contains_key(&key) {
                 return Err(fault(
                     item.at(),
                     format!("an earlier override is for the same group, {key}"),
                 ));
             }
             let [own, config] = fields("an override", item, ["strategy", "config"])?;
-            rules.insert(key, self.rule(item, own.unwrap_or(strategy), config)?);
+            let new = self.build(item, own.unwrap_or(strategy), config, |name, values| {
+                Override::new(name, values, &policy.rule, Tenure::default(), self.registry)
+            })?;
+            read.insert(key, shared.intern(new.to_string().as_bytes(), new));
         }
-        Ok(rules)
+        Ok(read)
     }
 
     fn tiers(
@@ -146,14 +157,19 @@ impl PolicyFileReader<'_> {
         Ok(read)
     }
 
-    fn rule(&mut self, owner: Item, strategy: Item, config: Option<Item>) -> Result<Rule, Fault> {
+    /// What `make` makes of a strategy's name and a config.
+    fn build<T>(
+        &self,
+        owner: Item,
+        strategy: Item,
+        config: Option<Item>,
+        make: impl FnOnce(&str, &Values) -> Result<T, Error>,
+    ) -> Result<T, Fault> {
         let name = expect("strategy", "a string", strategy, string)?;
-        let rule = self.registry.rule_of(&name, &self.values(&name, config)?);
-        let rule = rule.map_err(|error| match error {
+        make(&name, &self.values(&name, config)?).map_err(|error| match error {
             Error::Config(error) => config_fault(owner, config, error),
             _ => fault(strategy.at(), error),
-        })?;
-        Ok(self.rules.intern(rule.to_string().as_bytes(), rule))
+        })
     }
 
     fn values(&self, strategy: &str, config: Option<Item>) -> Result<Values, Fault> {

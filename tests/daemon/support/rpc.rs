@@ -137,6 +137,7 @@ impl Rpc {
             options: options(text),
             policy: policy.into(),
             keep_usage,
+            ..Default::default()
         };
         Ok(self.stub().use_strategy(request).await?.into_inner())
     }
@@ -216,7 +217,8 @@ impl Rpc {
     }
 
     pub(crate) async fn delete_access(&self, policy: &str, key: &str) -> Result<(), Status> {
-        let request = pb::DeleteAccessRequest { policy: policy.into(), key: key.into() };
+        let request =
+            pb::DeleteAccessRequest { policy: policy.into(), key: key.into(), timed_only: false };
         self.stub().delete_access(request).await.map(drop)
     }
 
@@ -268,12 +270,14 @@ impl Rpc {
             strategy,
             config,
             options: options(text),
+            ..Default::default()
         };
         self.stub().set_override(request).await.map(drop)
     }
 
     pub(crate) async fn delete_override(&self, policy: &str, key: &str) -> Result<(), Status> {
-        let request = pb::DeleteOverrideRequest { policy: policy.into(), key: key.into() };
+        let request =
+            pb::DeleteOverrideRequest { policy: policy.into(), key: key.into(), timed_only: false };
         self.stub().delete_override(request).await.map(drop)
     }
 
@@ -294,7 +298,10 @@ impl Rpc {
     }
 
     pub(crate) async fn delete(&self, policy: &str) -> Result<(), Status> {
-        self.stub().delete_policy(pb::DeletePolicyRequest { policy: policy.into() }).await.map(drop)
+        self.stub()
+            .delete_policy(pb::DeletePolicyRequest { policy: policy.into(), erase: false })
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn policy_names(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 use super::Limiter;
 use crate::error::Error;
 use crate::pipeline::{check_key, check_policy};
-use crate::policy::{Access, AccessEntry, AccessRule, Change, EVERY_POLICY};
+use crate::policy::{Access, AccessEntry, AccessRule, Change, EVERY_POLICY, Tenure};
 use crate::strategy::Micros;
 
 /// The policy that `name` means, which here may be `*`.
@@ -14,6 +14,8 @@ pub fn check_list_name(name: &str) -> Result<&str, Error> {
 impl Limiter {
     /// Blocks or exempts a key, for good or for `ttl`. Under an [`ip`](crate::KeyType::IP) policy it may be
     /// a range, and the narrowest entry wins. The policy `*` means every policy.
+    ///
+    /// An entry with a `ttl` lies over the key's others, which hold again when it ends.
     ///
     /// ```
     /// use limiter_core::strategy::TokenBucket;
@@ -43,7 +45,12 @@ impl Limiter {
 
     /// Takes a key or a range off the list of `policy`.
     pub fn delete_access(&self, policy: &str, key: &str) -> Result<(), Error> {
-        self.change(&self.to_delete_access(policy, key)?).map(drop)
+        self.change(&Self::to_delete_access(policy, key, false)?).map(drop)
+    }
+
+    /// Ends the timed entries of a key or a range, and leaves any lasting one.
+    pub fn delete_timed_access(&self, policy: &str, key: &str) -> Result<(), Error> {
+        self.change(&Self::to_delete_access(policy, key, true)?).map(drop)
     }
 
     /// The entries of `policy` that have not ended, in key order.
@@ -63,13 +70,13 @@ impl Limiter {
         ttl_sec: Option<f64>,
         note: &str,
     ) -> Result<Change, Error> {
-        let (policy, key, now) =
-            (check_list_name(policy)?.into(), check_key(key)?.into(), self.now());
-        Ok(Change::SetAccess { policy, key, to: AccessRule::new(access, ttl_sec, note, now)?, now })
+        let (policy, key) = (check_list_name(policy)?.into(), check_key(key)?.into());
+        let to = AccessRule { access, tenure: Tenure::new(ttl_sec, note, self.now())? };
+        Ok(Change::SetAccess { policy, key, to })
     }
 
-    pub fn to_delete_access(&self, policy: &str, key: &str) -> Result<Change, Error> {
+    pub fn to_delete_access(policy: &str, key: &str, timed_only: bool) -> Result<Change, Error> {
         let (policy, key) = (check_list_name(policy)?.into(), check_key(key)?.into());
-        Ok(Change::DeleteAccess { policy, key, now: self.now() })
+        Ok(Change::DeleteAccess { policy, key, timed_only })
     }
 }

@@ -4,10 +4,23 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use parking_lot::RwLockReadGuard;
+use smol_str::SmolStr;
 
 use super::Limiter;
 use crate::error::Error;
-use crate::policy::{Catalog, CatalogSnapshot, Change};
+use crate::policy::{Catalog, CatalogSnapshot, Change, Restored};
+
+/// The namespaces that a restore is filling. Unless they are in force when this is dropped, they are freed.
+pub struct Staged {
+    limiter: Arc<Limiter>,
+    pub namespaces: Vec<SmolStr>,
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        self.limiter.memory.set_staged(&self.namespaces, false, &self.limiter.hold_catalog());
+    }
+}
 
 #[doc(hidden)]
 impl Limiter {
@@ -24,7 +37,7 @@ impl Limiter {
 
     /// Makes a change that is kept nowhere but in memory. Returns whether it changed anything.
     pub fn change(&self, change: &Change) -> Result<bool, Error> {
-        self.update_catalog(|catalog| catalog.apply(change, |_| {}))
+        self.update_catalog(|catalog| catalog.apply(change, self.step_time(), |_| {}))
     }
 
     /// Puts in force the catalog that `update` makes from the present one, if it makes one. No other
@@ -36,7 +49,7 @@ impl Limiter {
         let _one_at_a_time = self.changing.lock();
         let old = self.snapshot();
         let Some(catalog) = update(&old.catalog)? else { return Ok(false) };
-        self.publish(&old, CatalogSnapshot { catalog, internal: old.internal.clone() });
+        self.publish(&old, old.with_catalog(catalog));
         Ok(true)
     }
 
@@ -46,20 +59,25 @@ impl Limiter {
     }
 
     /// Changes the [internal](CatalogSnapshot::internal) policies.
-    pub fn update_internal(&self, update: impl FnOnce(&mut Catalog)) {
+    pub fn update_internal(&self, update: impl FnOnce(&mut CatalogSnapshot)) {
         let _one_at_a_time = self.changing.lock();
         let old = self.snapshot();
         let mut new = CatalogSnapshot::clone(&old);
-        update(&mut new.internal);
+        update(&mut new);
         self.publish(&old, new);
     }
 
+    /// Lets memory take in the usage of `restored`, and that of the internal policies which goes with it.
+    pub fn stage(self: &Arc<Self>, restored: &Restored) -> Staged {
+        let policies = self.snapshot().with_catalog(restored.catalog.clone());
+        let namespaces: Vec<_> = policies.all_policies().map(|it| it.namespace().clone()).collect();
+        self.memory.set_staged(&namespaces, true, &self.hold_catalog());
+        Staged { limiter: self.clone(), namespaces }
+    }
+
     fn publish(&self, old: &CatalogSnapshot, new: CatalogSnapshot) {
-        let transition = self.memory.plan_transition(old, &new);
         let mut in_force = self.catalog.write();
-        let replaced = self.memory.begin_transition(transition);
+        self.memory.follow_catalog(old, &new);
         *in_force = Arc::new(new);
-        drop(in_force);
-        self.memory.end_transition(replaced);
     }
 }

@@ -10,12 +10,12 @@ mod usage;
 use std::sync::Arc;
 
 pub use access::check_list_name;
+pub use catalog::Staged;
 use parking_lot::{Mutex, RwLock};
 
 use crate::clock::{Clock, Timekeeper};
 use crate::error::Error;
-use crate::memory::{CHUNK, KeyCursor, Memory, Pacer, SavedKeys};
-use crate::pipeline::{Mode, Prepared};
+use crate::memory::Memory;
 use crate::policy::{CatalogSnapshot, DEFAULT_POLICY};
 use crate::rule::{ConfigValue, KnownOptions, Registry};
 use crate::step::Now;
@@ -60,8 +60,6 @@ pub struct Limiter {
     /// Held for the whole of a change to the catalog.
     changing: Mutex<()>,
     clock: Arc<Timekeeper>,
-    /// How many of the clock's steps back every key has been moved for.
-    steps_followed: Mutex<u32>,
     memory: Arc<Memory>,
     known_options: KnownOptions,
     options: Options,
@@ -139,7 +137,6 @@ impl Limiter {
         Self {
             catalog: RwLock::default(),
             changing: Mutex::default(),
-            steps_followed: Mutex::new(clock.read().steps_back),
             memory: Arc::new(Memory::new(&options, clock.clone())),
             clock,
             known_options: KnownOptions::of(&options.registry),
@@ -156,13 +153,13 @@ impl Limiter {
     ///
     /// The daemon calls this every second. Without it, expired keys are freed only when memory is full.
     pub fn sweep(&self) {
-        self.follow_step_back();
         self.memory.sweep();
     }
 
-    /// The number of keys held, including any that have expired and wait to be swept.
+    /// The number of keys held, including any that have expired and wait to be swept. It leaves out usage that
+    /// is set aside.
     pub fn key_count(&self) -> usize {
-        self.memory.key_counts().values().sum()
+        self.memory.key_count()
     }
 
     /// The bytes that keys, their usage and request ids take.
@@ -190,30 +187,8 @@ impl Limiter {
         &self.memory
     }
 
-    pub fn saved_keys(&self) -> SavedKeys<'_> {
-        SavedKeys { memory: &self.memory, snapshot: self.hold_catalog() }
-    }
-
     pub(crate) fn known_options(&self) -> &KnownOptions {
         &self.known_options
-    }
-
-    /// After a large step back, looks at each key that is ahead of the clock. Any call moves its own
-    /// key back; this is for those that get none, so that they expire and are saved at the right time.
-    fn follow_step_back(&self) {
-        let (mut followed, steps_back) = (self.steps_followed.lock(), self.clock.read().steps_back);
-        let mut cursor = (std::mem::replace(&mut *followed, steps_back) != steps_back)
-            .then_some(KeyCursor::START);
-        let mut pacer = Pacer::default();
-        while let Some(at) = cursor {
-            let (keys, mut looks) = (self.saved_keys(), Vec::new());
-            cursor = keys.ahead_of_clock(at, |policy, key| {
-                looks.push(Prepared::look(policy, key).to_static())
-            });
-            self.memory.decide(&looks, Mode::Each);
-            drop(keys);
-            pacer.after(CHUNK);
-        }
     }
 }
 

@@ -4,21 +4,22 @@
 //! copied at each layer. They take 5% off a decision, which the `stream` benchmark needs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
+use super::Memory;
+use super::namespaces::Namespaces;
 use super::prefetch::PREFETCHED_KEYS;
 use super::shard::{ShardState, shard_of};
 use super::sweep::RoomSearch;
-use super::{Memory, SpacesByPolicy};
 use crate::clock::ClockReading;
 use crate::error::Error;
 use crate::pipeline::{Answers, Mode, PendingAnswers, Prepared, UsageStore};
-use crate::policy::CatalogEntry;
-use crate::step::{self, Action, Answer, Ask, Effect, HeldKeys, Op, Receipt};
+use crate::step::{self, Action, Answer, Ask, Effect, HeldKeys, IdUse, Op, Receipt};
 use crate::strategy::Micros;
-use crate::table::{Context, Hashed, KeyCall, KeySpace, Room, Shortage, Table};
+use crate::table::{Context, Hashed, KeyCall, KeySpace, Purpose, Room, Shortage, Table};
 
 /// A call with the place of its key.
 pub(super) struct Item<'a> {
@@ -34,6 +35,7 @@ pub(super) struct Item<'a> {
 /// Decides one batch after another, each with its shards locked.
 struct LockedBatch<'a, 'b> {
     memory: &'a Memory,
+    namespaces: &'a Namespaces,
     reading: ClockReading,
     /// Each with its number, in order.
     shards: SmallVec<[(usize, MutexGuard<'a, ShardState>); 1]>,
@@ -54,21 +56,29 @@ impl Memory {
     /// [`UsageStore::execute`], for a caller that need not wait. The calls came together, so the clock is
     /// read once.
     pub fn decide(&self, calls: &[Prepared], mode: Mode) -> Answers {
-        let (spaces, reading) = (self.spaces_by_policy.read(), self.clock.read());
-        let mut items = Vec::with_capacity(calls.len());
-        for under_one_policy in calls.chunk_by(|one, other| Arc::ptr_eq(&one.policy, &other.policy))
-        {
-            match space_of(&under_one_policy[0].policy, &spaces) {
-                Ok(space) => {
-                    items.extend(under_one_policy.iter().map(|call| Item::new(call, space)))
-                }
-                Err(error) => return vec![Err(error); calls.len()],
+        let namespaces = self.namespaces.read();
+        if let Ok(items) = items_of(calls, &namespaces) {
+            return self.decide_items(items, mode, &namespaces);
+        }
+        drop(namespaces);
+        let namespaces = self.open_spaces(calls.iter().map(Prepared::address));
+        match items_of(calls, &namespaces) {
+            Ok(items) => self.decide_items(items, mode, &namespaces),
+            // Only a call that has waited on a store can be so out of date.
+            Err(call) => {
+                let erased = format!("the policy {} changed during the call", call.policy.name);
+                vec![Err(Error::Unavailable(erased)); calls.len()]
             }
         }
+    }
+
+    fn decide_items(&self, mut items: Vec<Item>, mode: Mode, namespaces: &Namespaces) -> Answers {
+        let (count, reading) = (items.len(), self.clock.read());
         let (mut answers, shards, cx) =
-            (Vec::with_capacity(calls.len()), SmallVec::new(), self.context(reading));
+            (Vec::with_capacity(count), SmallVec::new(), self.context(reading));
         let mut batch = LockedBatch {
             memory: self,
+            namespaces,
             reading,
             shards,
             items: &mut [],
@@ -76,7 +86,7 @@ impl Memory {
             will_retry: true,
             cx,
         };
-        let together = if mode == Mode::Each { 1 } else { calls.len().max(1) };
+        let together = if mode == Mode::Each { 1 } else { count.max(1) };
         for next in items.chunks_mut(together.max(PREFETCHED_KEYS)) {
             self.prefetch(next);
             for items in next.chunks_mut(together) {
@@ -88,24 +98,38 @@ impl Memory {
     }
 }
 
-/// The key space of a call's `policy`. There is none only if that started fresh or went while the call waited on a store.
-fn space_of<'a>(policy: &CatalogEntry, spaces: &'a SpacesByPolicy) -> Result<&'a KeySpace, Error> {
-    let space = spaces.get(&policy.name).filter(|it| it.label == policy.own_label());
-    let changed =
-        || Error::Unavailable(format!("the policy {} changed during the call", policy.name));
-    space.map(Arc::as_ref).ok_or_else(changed)
+/// It fails with the first call whose key space is not open.
+fn items_of<'a>(
+    calls: &'a [Prepared],
+    namespaces: &'a Namespaces,
+) -> Result<Vec<Item<'a>>, &'a Prepared<'a>> {
+    let mut items = Vec::with_capacity(calls.len());
+    let is_alike = |one: &Prepared, other: &Prepared| {
+        one.label == other.label && Arc::ptr_eq(&one.policy, &other.policy)
+    };
+    for alike in calls.chunk_by(is_alike) {
+        let Prepared { policy, label, .. } = &alike[0];
+        let space = namespaces.space(policy.namespace(), *label).ok_or(&alike[0])?;
+        let max_keys = policy.settings().max_keys.and_then(|max| usize::try_from(max).ok());
+        // IPv4 and IPv6 have a space each.
+        let other = max_keys.and(policy.own_labels.iter().find(|it| *it != label));
+        let shared_with = other.and_then(|it| namespaces.space(policy.namespace(), *it));
+        let room = Room::Capped { max_keys: max_keys.unwrap_or(usize::MAX), shared_with };
+        items.extend(alike.iter().map(|call| Item::new(call, space, room)));
+    }
+    Ok(items)
 }
 
 impl<'a> Item<'a> {
-    fn new(call: &'a Prepared, space: &'a KeySpace) -> Self {
-        let key = Hashed::new(&*call.key);
-        let max_keys = call.policy.settings().max_keys.and_then(|max| usize::try_from(max).ok());
-        let room = match call.has_override {
-            true => Room::Always,
-            false => Room::Capped { max_keys: max_keys.unwrap_or(usize::MAX) },
+    fn new(call: &'a Prepared, space: &'a KeySpace, room: Room<'a>) -> Self {
+        let for_table = KeyCall {
+            key: Hashed::new(&*call.key),
+            space,
+            rule: call.rule.algorithm(),
+            dry_run: call.ask.dry_run,
+            counts: call.may_change_its_key(),
+            room: if call.has_override { Room::Always } else { room },
         };
-        let for_table =
-            KeyCall { key, space, rule: call.rule.algorithm(), dry_run: call.ask.dry_run, room };
         Self { call, for_table, table: (0, 0), holds_room: false, shortage: None }
     }
 
@@ -130,17 +154,20 @@ impl LockedBatch<'_, '_> {
                 break;
             }
             answers.truncate(start);
-            memory.trim_ids(self.reading.time);
             let lacking = self
                 .items
                 .iter_mut()
                 .filter_map(|item| Some((item.for_table.key, item.shortage.take()?)));
-            self.will_retry =
-                lacking.filter(|(key, it)| memory.make_room(*key, *it, &mut search)).count() > 0;
+            self.will_retry = lacking
+                .filter(|(key, it)| memory.make_room(*key, *it, self.namespaces, &mut search))
+                .count()
+                > 0;
         }
-        // A charge has no verdict to say it with.
+        // A charge or a refund has no verdict to say it with.
         for (item, answer) in self.items.iter().zip(&mut answers[start..]) {
-            if item.shortage.is_some() && item.call.ask.op.action == Action::Charge {
+            if item.shortage.is_some()
+                && !matches!(item.call.ask.op.action, Action::Allow | Action::Hit)
+            {
                 *answer = Err(Error::MemoryFull);
             }
         }
@@ -162,7 +189,7 @@ impl LockedBatch<'_, '_> {
             let held = self.shards.partition_point(|(number, _)| *number < item.shard());
             item.table = (
                 held,
-                self.shards[held].1.tables.number_for(item.for_table.space, &item.call.rule),
+                self.shards[held].1.tables.number_under(item.for_table.space, &item.call.rule),
             );
         }
     }
@@ -178,6 +205,21 @@ impl LockedBatch<'_, '_> {
         state.tables.work_on(*table, &self.memory.shards[*shard].due, &mut self.cx, |table, cx| {
             work(table, for_table, cx)
         })
+    }
+
+    /// Takes away what `op` would have counted, if there is no room to remember its request id.
+    fn reserve_id(&mut self, item: usize, op: Op, stepped: (Answer, Effect)) -> (Answer, Effect) {
+        let Item { call, for_table: KeyCall { space, dry_run, .. }, .. } = self.items[item];
+        let leaves_receipt = op.cost > 0 && op.action != Action::Renew && stepped.0.fits();
+        let Some(digest) = call.ask.id.digest().filter(|_| leaves_receipt) else { return stepped };
+        let bytes = self.memory.id_growth(digest, call.policy.settings().id_ttl);
+        if self.cx.account.reserve(bytes, &space.holding, Purpose::KnownKey, dry_run) {
+            return stepped;
+        }
+        self.memory.ids.refused.fetch_add((!self.will_retry).into(), Relaxed);
+        let (unchanged, _) = self.work_on(item, |table, call, cx| table.step(call, op.look(), cx));
+        self.cx.shortage = Some(Shortage::Bytes);
+        (stepped.0.without_room(&unchanged, self.cx.allow_when_full), Effect::None)
     }
 
     /// Gives back the room that was reserved and not used, and then the locks.
@@ -207,7 +249,10 @@ impl HeldKeys for LockedBatch<'_, '_> {
 
     #[inline(always)]
     fn step(&mut self, item: usize, op: Op) -> (Answer, Effect) {
-        let stepped = self.work_on(item, |table, call, cx| table.step(call, op, cx));
+        let mut stepped = self.work_on(item, |table, call, cx| table.step(call, op, cx));
+        if let IdUse::Once(_) = self.ask(item).id {
+            stepped = self.reserve_id(item, op, stepped);
+        }
         self.items[item].holds_room |= std::mem::take(&mut self.cx.has_added_key);
         if let Some(shortage) = self.cx.shortage.take() {
             self.items[item].shortage = Some(shortage);
@@ -219,7 +264,7 @@ impl HeldKeys for LockedBatch<'_, '_> {
     #[inline(always)]
     fn apply(&mut self, item: usize, effect: Effect) {
         self.work_on(item, |table, call, cx| table.apply(call, effect, cx));
-        self.items[item].holds_room = false;
+        self.items[item].holds_room &= matches!(effect, Effect::None);
     }
 
     fn is_vetoed(&self) -> bool {
@@ -231,13 +276,14 @@ impl HeldKeys for LockedBatch<'_, '_> {
     }
 
     fn set_receipt(&mut self, item: usize, receipt: Option<Receipt>) {
-        let (call, now) = (self.items[item].call, self.now());
-        if let Some(digest) = call.ask.id.digest() {
-            self.memory.set_receipt(
-                digest,
-                receipt.map(|it| (it, now + call.policy.settings().id_ttl)),
-                now,
-            );
+        let (Item { call, for_table, .. }, now) = (&self.items[item], self.now());
+        let Some(digest) = call.ask.id.digest() else { return };
+        let (forget_at, holding) = (now + call.policy.settings().id_ttl, &for_table.space.holding);
+        match receipt {
+            Some(receipt) => {
+                self.memory.add_id(digest, (receipt, forget_at), Some(holding.clone()), now)
+            }
+            None => self.memory.remove_id(digest, now),
         }
     }
 }

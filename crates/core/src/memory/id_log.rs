@@ -4,13 +4,14 @@
 //! one among them, so a key with many is decided as fast as a key with one.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use crate::policy::MAX_ID_TTL;
 use crate::step::{IdDigest, Receipt};
 use crate::strategy::Micros;
-use crate::table::Index;
+use crate::table::{Holding, Index};
 
-/// Few, so that 64 shards with a part-filled chunk each take only 56 KiB.
+/// Few, so that 64 shards with a part-filled chunk each take only 64 KiB.
 pub(super) const CHUNK: usize = 16;
 /// Places count on for ever, and wrap at this.
 const PLACES: usize = 1 << 31;
@@ -43,10 +44,12 @@ struct Queue {
     index: Index,
 }
 
-struct Chunk {
-    entries: Vec<SavedId>,
-    /// The stamp of its newest id.
-    stamp: u64,
+type Chunk = Vec<Entry>;
+
+struct Entry {
+    id: SavedId,
+    /// That of its policy. An id that was loaded from a folder does not say whose it is.
+    holding: Option<Arc<Holding>>,
 }
 
 /// Where a walk through the log has got to: a class, and a place in its queue.
@@ -64,35 +67,47 @@ fn hash(digest: IdDigest) -> u64 {
     u128::from_le_bytes(digest.0) as u64
 }
 
+fn class_of(ttl: Micros) -> u32 {
+    ttl.get().checked_ilog2().unwrap_or(0)
+}
+
 impl IdLog {
     pub(super) fn find(&mut self, digest: IdDigest, now: Micros) -> Option<&mut SavedId> {
         self.queues.iter_mut().find_map(|queue| {
             let first = queue.first;
             let offset = |place: usize| place.wrapping_sub(first) % PLACES;
             let place = queue.index.find(hash(digest), |place| {
-                let entry = &queue.chunks[offset(place) / CHUNK].entries[offset(place) % CHUNK];
-                entry.digest == digest && entry.is_live(now)
+                let Entry { id, .. } = &queue.chunks[offset(place) / CHUNK][offset(place) % CHUNK];
+                id.digest == digest && id.is_live(now)
             })?;
-            Some(&mut queue.chunks[offset(place) / CHUNK].entries[offset(place) % CHUNK])
+            Some(&mut queue.chunks[offset(place) / CHUNK][offset(place) % CHUNK].id)
         })
     }
 
-    /// Adds an id, with a `stamp` that orders it among those of all shards.
-    pub(super) fn add(&mut self, entry: SavedId, stamp: u64, now: Micros) {
-        let class = (entry.forget_at - now).get().checked_ilog2().unwrap_or(0);
+    /// About the most that adding an id which lasts `ttl` adds to [`bytes`](Self::bytes).
+    pub(super) fn growth(&self, ttl: Micros) -> usize {
+        let empty = Queue::default();
+        let Queue { chunks, len, index, .. } =
+            self.queues.iter().find(|it| it.class == class_of(ttl)).unwrap_or(&empty);
+        let list = if chunks.len() == chunks.capacity() { chunks.len().max(4) } else { 0 };
+        let chunk = CHUNK * size_of::<Entry>() + list * size_of::<Chunk>();
+        index.growth(len + 1) + if len.is_multiple_of(CHUNK) { chunk } else { 0 }
+    }
+
+    pub(super) fn add(&mut self, id: SavedId, holding: Option<Arc<Holding>>, now: Micros) {
+        let class = class_of(id.forget_at - now);
         let number = self.queues.binary_search_by_key(&class, |it| it.class).unwrap_or_else(|at| {
             self.queues.insert(at, Queue { class, ..Queue::default() });
             at
         });
         let queue = &mut self.queues[number];
         if queue.len.is_multiple_of(CHUNK) {
-            queue.chunks.push_back(Chunk { entries: Vec::with_capacity(CHUNK), stamp });
+            queue.chunks.push_back(Vec::with_capacity(CHUNK));
         }
-        let chunk = &mut queue.chunks[queue.len / CHUNK];
-        chunk.entries.push(entry);
-        chunk.stamp = stamp;
+        holding.iter().for_each(|it| it.record(0, size_of::<Entry>()));
+        queue.chunks[queue.len / CHUNK].push(Entry { id, holding });
         queue.index.fit(queue.len + 1);
-        queue.index.insert(hash(entry.digest), (queue.first + queue.len) % PLACES);
+        queue.index.insert(hash(id.digest), (queue.first + queue.len) % PLACES);
         queue.len += 1;
         // A program that embeds the limiter may never sweep.
         if queue.len.is_multiple_of(CHUNK) && self.drop_expired(now) {
@@ -102,24 +117,13 @@ impl IdLog {
 
     /// Drops one chunk whose ids have all expired. Returns whether there was one.
     pub(super) fn drop_expired(&mut self, now: Micros) -> bool {
-        let has_expired = |it: &Queue| !it.chunks[0].entries.iter().any(|entry| entry.is_live(now));
+        let has_expired = |it: &Queue| !it.chunks[0].iter().any(|entry| entry.id.is_live(now));
         self.queues.iter().position(has_expired).map(|queue| self.drop_front(queue)).is_some()
-    }
-
-    /// Drops the oldest chunk. Returns how many of its ids had not expired.
-    pub(super) fn drop_oldest(&mut self, now: Micros) -> usize {
-        let oldest = (0..self.queues.len()).min_by_key(|it| self.queues[*it].chunks[0].stamp);
-        let dropped = oldest.map(|queue| self.drop_front(queue)).unwrap_or_default();
-        dropped.iter().filter(|entry| entry.is_live(now)).count()
-    }
-
-    pub(super) fn oldest_stamp(&self) -> Option<u64> {
-        self.queues.iter().map(|queue| queue.chunks[0].stamp).min()
     }
 
     pub(super) fn bytes(&self) -> usize {
         let bytes = |Queue { chunks, index, .. }: &Queue| {
-            let entries = chunks.len() * CHUNK * size_of::<SavedId>();
+            let entries = chunks.len() * CHUNK * size_of::<Entry>();
             entries + chunks.capacity() * size_of::<Chunk>() + index.bytes()
         };
         self.queues.iter().map(bytes).sum()
@@ -135,8 +139,8 @@ impl IdLog {
         let queue = self.queues.iter().find(|queue| queue.class >= class)?;
         let from = if queue.class == class { place.saturating_sub(queue.first) / CHUNK } else { 0 };
         let chunks = from.min(queue.chunks.len())..(from + 16).min(queue.chunks.len());
-        let entries = queue.chunks.range(chunks.clone()).flat_map(|chunk| &chunk.entries);
-        entries.filter(|entry| entry.is_live(now)).for_each(show);
+        let ids = queue.chunks.range(chunks.clone()).flatten().map(|entry| &entry.id);
+        ids.filter(|id| id.is_live(now)).for_each(show);
         Some(match chunks.end < queue.chunks.len() {
             true => (queue.class, queue.first + chunks.end * CHUNK),
             false => (queue.class + 1, 0),
@@ -149,18 +153,18 @@ impl IdLog {
         self.queues.iter_mut().any(|queue| {
             let from = queue.unsaved.saturating_sub(queue.first);
             let until = (from + 16 * CHUNK).min(queue.len);
-            let entries = (from..until).map(|at| &queue.chunks[at / CHUNK].entries[at % CHUNK]);
-            entries.filter(|entry| entry.is_live(now)).for_each(&mut show);
+            let ids = (from..until).map(|at| &queue.chunks[at / CHUNK][at % CHUNK].id);
+            ids.filter(|id| id.is_live(now)).for_each(&mut show);
             queue.unsaved = queue.first + until;
             until < queue.len
         })
     }
 
-    fn drop_front(&mut self, number: usize) -> Vec<SavedId> {
+    fn drop_front(&mut self, number: usize) {
         let queue = &mut self.queues[number];
-        let entries = queue.chunks.pop_front().map(|chunk| chunk.entries).unwrap_or_default();
-        for entry in &entries {
-            queue.index.remove(hash(entry.digest), queue.first % PLACES);
+        for Entry { id, holding } in queue.chunks.pop_front().unwrap_or_default() {
+            holding.iter().for_each(|it| it.record(size_of::<Entry>(), 0));
+            queue.index.remove(hash(id.digest), queue.first % PLACES);
             (queue.first, queue.len) = (queue.first + 1, queue.len - 1);
         }
         queue.index.fit(queue.len);
@@ -169,7 +173,6 @@ impl IdLog {
         } else if queue.chunks.len() < queue.chunks.capacity() / 4 {
             queue.chunks.shrink_to(queue.chunks.len() * 2);
         }
-        entries
     }
 }
 
@@ -197,7 +200,7 @@ mod tests {
                 let (forget_at, receipt) = (Micros::new(end), Receipt::default());
                 log.add(
                     SavedId { digest: IdDigest(digest), forget_at, receipt },
-                    now,
+                    None,
                     Micros::new(now),
                 );
                 plain.insert(digest, end);
@@ -212,6 +215,6 @@ mod tests {
         plain.retain(|_, end| *end > 20_000);
         assert!(seen.len() > 500 && seen == plain.into_keys().collect());
         while log.drop_expired(Micros::new(25_000)) {}
-        assert_eq!((log.bytes(), log.oldest_stamp()), (0, None));
+        assert_eq!(log.bytes(), 0);
     }
 }

@@ -1,11 +1,11 @@
-//! Request ids in memory, within their share of the memory cap.
+//! Request ids in memory.
 //!
 //! They have shards of their own, picked by digest, so that a busy key's are spread out. An id is only
 //! read and written with its key's shard locked, which is what makes it one step with the count.
 //!
-//! Keys never wait for room that ids hold. Ids have a quarter of the cap, or what the keys leave of it
-//! if that is less, and past that the oldest go early.
+//! An id takes from its policy's share of the memory cap, as a key does, and is never dropped before its time.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -16,17 +16,17 @@ use super::id_log::{CHUNK as IDS_IN_CHUNK, IdLog, LogCursor, SavedId};
 use super::shard::SHARDS;
 use crate::step::{IdDigest, Receipt};
 use crate::strategy::Micros;
+use crate::table::Holding;
 
-const NO_IDS: u64 = u64::MAX;
+/// How seldom calls that lack room look for expired ids, when there were none the last time.
+const LOOK_EVERY: Micros = Micros::new(10_000);
 
 pub(super) struct Ids {
     shards: Vec<Mutex<IdLog>>,
-    /// The stamp of each shard's oldest chunk, so that finding the oldest of all takes no lock.
-    oldest: [AtomicU64; SHARDS],
-    /// A counter that rises with each new chunk, and so orders ids by age even while the clock stands still.
-    stamp: AtomicU64,
     bytes: AtomicUsize,
-    dropped_early: AtomicU64,
+    /// When a call last found that none had expired, in microseconds.
+    none_expired_at: AtomicU64,
+    pub(super) refused: AtomicU64,
 }
 
 /// How far a walk through the ids has got.
@@ -43,48 +43,55 @@ fn shard_of(digest: IdDigest) -> usize {
 
 impl Ids {
     pub(super) fn new() -> Self {
-        let (stamp, bytes, dropped_early) = Default::default();
-        let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        let oldest = std::array::from_fn(|_| NO_IDS.into());
-        Self { shards, oldest, stamp, bytes, dropped_early }
-    }
-
-    /// Changes the log of one shard, and keeps the totals right.
-    fn change<T>(&self, shard: usize, change: impl FnOnce(&mut IdLog) -> T) -> T {
-        let mut log = self.shards[shard].lock();
-        let before = log.bytes();
-        let result = change(&mut log);
-        let (after, oldest) = (log.bytes(), log.oldest_stamp().unwrap_or(NO_IDS));
-        if after != before {
-            self.bytes.fetch_add(after.wrapping_sub(before), Relaxed);
-            self.stamp.fetch_add(1, Relaxed);
+        let (bytes, none_expired_at, refused) = Default::default();
+        Self {
+            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            bytes,
+            none_expired_at,
+            refused,
         }
-        if self.oldest[shard].load(Relaxed) != oldest {
-            self.oldest[shard].store(oldest, Relaxed);
-        }
-        result
     }
 }
 
 impl Memory {
+    /// Changes the log of one shard, and keeps the totals right.
+    fn change_ids<T>(&self, shard: usize, change: impl FnOnce(&mut IdLog) -> T) -> T {
+        let mut log = self.ids.shards[shard].lock();
+        let before = log.bytes();
+        let result = change(&mut log);
+        let after = log.bytes();
+        if after != before {
+            self.ids.bytes.fetch_add(after.wrapping_sub(before), Relaxed);
+            self.budget.account().record(before, after);
+        }
+        result
+    }
+
     pub(super) fn find_id(&self, digest: IdDigest, now: Micros) -> Option<SavedId> {
         self.ids.shards[shard_of(digest)].lock().find(digest, now).copied()
     }
 
-    /// Keeps a receipt under `digest` until the time beside it, or else removes the one that is there.
-    pub(super) fn set_receipt(
+    /// The most memory that it takes to keep one more id for `ttl`.
+    pub(super) fn id_growth(&self, digest: IdDigest, ttl: Micros) -> usize {
+        self.ids.shards[shard_of(digest)].lock().growth(ttl)
+    }
+
+    /// Keeps a receipt under `digest` until `forget_at`, as a part of `holding`.
+    pub(super) fn add_id(
         &self,
         digest: IdDigest,
-        receipt: Option<(Receipt, Micros)>,
+        (receipt, forget_at): (Receipt, Micros),
+        holding: Option<Arc<Holding>>,
         now: Micros,
     ) {
-        self.ids.change(shard_of(digest), |log| match receipt {
-            None => log.find(digest, now).into_iter().for_each(|it| it.forget_at = Micros::ZERO),
-            Some((receipt, forget_at)) => {
-                log.add(SavedId { digest, forget_at, receipt }, self.ids.stamp.load(Relaxed), now);
-            }
+        self.change_ids(shard_of(digest), |log| {
+            log.add(SavedId { digest, forget_at, receipt }, holding, now)
         });
-        self.trim_ids(now);
+    }
+
+    pub(super) fn remove_id(&self, digest: IdDigest, now: Micros) {
+        let mut log = self.ids.shards[shard_of(digest)].lock();
+        log.find(digest, now).into_iter().for_each(|it| it.forget_at = Micros::ZERO);
     }
 
     /// Shows a few more live ids. Returns where to go on from, if anywhere.
@@ -111,40 +118,33 @@ impl Memory {
     pub fn restore_id(&self, SavedId { digest, forget_at, receipt }: SavedId) {
         let now = self.clock.read().time;
         if forget_at > self.find_id(digest, now).map_or(now, |held| held.forget_at) {
-            self.set_receipt(digest, None, now);
-            self.set_receipt(digest, Some((receipt, forget_at)), now);
+            self.remove_id(digest, now);
+            self.add_id(digest, (receipt, forget_at), None, now);
         }
     }
 
-    /// Brings the ids within their share, unless keys have taken much of it at once. That is the
-    /// sweep's to clear, and not a caller's.
-    pub(super) fn trim_ids(&self, now: Micros) {
-        (0..64).all(|_| self.drop_oldest_ids(now));
-    }
-
-    /// Drops a chunk if the ids are past their share. Returns whether they were.
-    fn drop_oldest_ids(&self, now: Micros) -> bool {
-        let (ids, cap) = (&self.ids, self.budget.cap());
-        if self.id_bytes() <= (cap / 4).min(cap.saturating_sub(self.budget.used())) {
+    /// Drops a chunk of expired ids from each shard, for a call that lacks room. Returns whether there were any.
+    pub(super) fn free_some_ids(&self, now: Micros) -> bool {
+        let since = now.get().abs_diff(self.ids.none_expired_at.load(Relaxed));
+        if self.id_bytes() == 0 || since < LOOK_EVERY.get() {
             return false;
         }
-        let oldest = (0..SHARDS).min_by_key(|shard| ids.oldest[*shard].load(Relaxed));
-        let early = ids.change(oldest.unwrap_or(0), |log| log.drop_oldest(now));
-        ids.dropped_early.fetch_add(early as u64, Relaxed);
-        true
+        let freed = (0..SHARDS)
+            .filter(|shard| self.change_ids(*shard, |log| log.drop_expired(now)))
+            .count();
+        if freed == 0 {
+            self.ids.none_expired_at.store(now.get(), Relaxed);
+        }
+        freed > 0
     }
 
-    /// Drops the ids that have expired or are past their share. It tells `after_chunk` how many each
-    /// piece of that work was.
+    /// Drops the ids that have expired. It tells `after_chunk` how many each piece of that work was.
     pub(super) fn sweep_ids(&self, mut after_chunk: impl FnMut(usize)) {
-        let (ids, now) = (&self.ids, self.clock.read().time);
-        for shard in (0..SHARDS).filter(|shard| ids.oldest[*shard].load(Relaxed) != NO_IDS) {
-            while ids.change(shard, |log| log.drop_expired(now)) {
+        let now = self.clock.read().time;
+        for shard in 0..SHARDS {
+            while self.change_ids(shard, |log| log.drop_expired(now)) {
                 after_chunk(IDS_IN_CHUNK);
             }
-        }
-        while self.drop_oldest_ids(now) {
-            after_chunk(IDS_IN_CHUNK);
         }
     }
 
@@ -152,8 +152,8 @@ impl Memory {
         self.ids.bytes.load(Relaxed)
     }
 
-    /// How many ids have had to go before their time.
-    pub fn ids_dropped_early(&self) -> u64 {
-        self.ids.dropped_early.load(Relaxed)
+    /// How many calls were refused since there was no room for their ids.
+    pub fn ids_refused(&self) -> u64 {
+        self.ids.refused.load(Relaxed)
     }
 }

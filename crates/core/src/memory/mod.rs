@@ -1,55 +1,61 @@
 //! Usage in this process's memory.
 //!
-//! It holds no policies: each call brings its rule, and the limiter says which keys a change starts fresh.
+//! Each call brings its rule and the address of its usage. Memory knows the policies only to tell what is set aside.
 //!
 //! Keys are spread over shards, each behind a mutex. Locks are taken in one order: the limiter's catalog,
-//! `spaces_by_policy`, shards from the lowest to the highest, and then `spaces` or the shards of the request ids.
+//! `namespaces`, the search for usage to evict, shards from the lowest to the highest, and then `spaces` or the shards of the request ids.
 
+mod clock_steps;
+mod eviction;
 mod execute;
 mod id_log;
 mod ids;
+mod namespaces;
 mod pacer;
 mod prefetch;
 mod saving;
 mod shard;
 mod sweep;
-mod transition;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use eviction::Eviction;
 pub use id_log::SavedId;
 pub use ids::IdCursor;
 use ids::Ids;
+use namespaces::Namespaces;
 pub use pacer::Pacer;
-use parking_lot::RwLock;
-pub(crate) use saving::SavedKeys;
+use parking_lot::{Mutex, RwLock};
 pub use saving::{KeyCursor, SavedKey};
 use shard::{SHARDS, Shard};
-use smol_str::SmolStr;
 
 use crate::clock::{ClockReading, Timekeeper};
 use crate::limiter::Options;
+use crate::rule::Registry;
 use crate::step::Now;
 use crate::strategy::Micros;
-use crate::table::{Budget, Context, KeySpace, Spaces};
+use crate::table::{Budget, Context, Spaces};
 pub use crate::table::{CHUNK, Origin};
-
-type SpacesByPolicy = foldhash::HashMap<SmolStr, Arc<KeySpace>>;
 
 pub struct Memory {
     shards: Vec<Shard>,
     clock: Arc<Timekeeper>,
     replay_grace: Micros,
     allow_when_full: bool,
-    /// Where each policy's keys are.
-    spaces_by_policy: RwLock<SpacesByPolicy>,
-    /// Every key space by its number, with the retired ones that still have keys.
+    registry: Registry,
+    namespaces: RwLock<Namespaces>,
+    /// Every key space by its number, with the closed ones that still have keys.
     spaces: RwLock<Spaces>,
-    /// A bit for each group in which a space with keys has been retired, until a sweep takes note.
+    /// A bit for each group in which a space with keys has been closed, until a sweep takes note.
     groups_with_dead_keys: AtomicU32,
     budget: Budget,
     ids: Ids,
+    eviction: Eviction,
+    /// How many of the clock's steps back every key has been moved for.
+    steps_followed: Mutex<u32>,
+    /// Set when a key is taken in that is ahead of the clock.
+    has_keys_ahead: AtomicBool,
 }
 
 impl Memory {
@@ -60,26 +66,21 @@ impl Memory {
             clock,
             replay_grace: options.replay_grace,
             allow_when_full: options.allow_when_full,
-            spaces_by_policy: RwLock::default(),
+            registry: options.registry.clone(),
+            namespaces: RwLock::default(),
             spaces: RwLock::default(),
             groups_with_dead_keys: AtomicU32::new(0),
             budget: Budget::new(options.max_memory),
             ids: Ids::new(),
+            eviction: Eviction::default(),
+            steps_followed: Mutex::new(reading.steps_back),
+            has_keys_ahead: AtomicBool::new(false),
         }
     }
 
     /// The bytes that keys, their usage and request ids take.
     pub(crate) fn bytes_used(&self) -> usize {
-        self.budget.used() + self.id_bytes()
-    }
-
-    /// How many keys each policy holds, with those that have expired and wait to be swept.
-    pub fn key_counts(&self) -> foldhash::HashMap<SmolStr, usize> {
-        self.spaces_by_policy
-            .read()
-            .iter()
-            .map(|(name, it)| (name.clone(), it.key_count()))
-            .collect()
+        self.budget.used()
     }
 
     pub(crate) fn step_time(&self, reading: ClockReading) -> Now {
@@ -87,6 +88,7 @@ impl Memory {
             time: reading.time,
             replay_grace: self.replay_grace,
             last_step_back: reading.last_step_back,
+            jump: reading.jump,
         }
     }
 

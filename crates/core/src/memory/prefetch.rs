@@ -17,7 +17,7 @@ impl Memory {
         for stage in [Prefetch::Index, Prefetch::Entry] {
             for item @ Item { call, for_table, .. } in items {
                 let tables = &mut self.lock(item.shard()).tables;
-                let number = tables.number_for(for_table.space, &call.rule);
+                let number = tables.number_under(for_table.space, &call.rule);
                 tables.get(number).prefetch(for_table, stage);
             }
         }

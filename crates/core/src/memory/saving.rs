@@ -1,33 +1,25 @@
 //! Keys on their way between memory and a state folder, a backup or a store.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::{MutexGuard, RwLockReadGuard};
+use parking_lot::MutexGuard;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::Memory;
 use super::shard::{SHARDS, shard_of};
-use crate::policy::{CatalogEntry, CatalogSnapshot, Generation};
+use crate::policy::UsageAddress;
 use crate::step::{Now, StoredUsage, Unreadable};
 use crate::strategy::Micros;
-use crate::table::{
-    AnyUsage, CHUNK, Hashed, Index, KeyCall, Origin, Room, SpaceId, Table, VisitKey,
-};
-
-/// Memory's keys with the policies that label them, which cannot change while this is held. So hold it
-/// for one piece of work at a time.
-pub struct SavedKeys<'a> {
-    pub(crate) memory: &'a Memory,
-    pub(crate) snapshot: RwLockReadGuard<'a, Arc<CatalogSnapshot>>,
-}
+use crate::table::{AnyUsage, Context, Hashed, Index, KeySpace, Origin, SpaceId, Table, VisitKey};
 
 /// One key's usage, with the address that it is stored under.
 #[derive(Clone)]
 pub struct SavedKey {
-    pub policy: SmolStr,
-    /// See [`CatalogEntry::usage_label`].
-    pub label: Generation,
+    pub address: UsageAddress,
+    /// The strategy whose usage it is. No policy tells that while the usage is set aside.
+    pub strategy: SmolStr,
     pub key: String,
     /// The key's usage, or nothing if it has been reset.
     pub usage: Option<StoredUsage>,
@@ -41,34 +33,42 @@ pub struct KeyCursor {
     below: u64,
 }
 
+/// A key that a walk has come to.
+pub(super) struct Visited<'a> {
+    pub(super) space: &'a KeySpace,
+    strategy: &'static str,
+    pub(super) key: Cow<'a, str>,
+    pub(super) usage: &'a dyn AnyUsage,
+    pub(super) now: Now,
+}
+
 impl KeyCursor {
     pub const START: Self = Self { shard: 0, table: 0, below: Index::HASHES };
 }
 
-impl SavedKey {
-    pub fn new(policy: &CatalogEntry, key: &str, usage: Option<StoredUsage>) -> Self {
-        Self { policy: policy.name.clone(), label: policy.usage_label(key), key: key.into(), usage }
-    }
-}
+type Find = fn(&mut dyn Table, SpaceId, Hashed, Micros) -> Option<StoredUsage>;
 
-type Find = for<'a> fn(&'a mut dyn Table, SpaceId, Hashed, Micros) -> Option<&'a dyn AnyUsage>;
-
+/// Each method that takes a cursor shows some more keys, and returns where to go on from, if anywhere.
+///
+/// For a state folder, a key counts as live by the time that is [trusted](Now::trusted_time).
 impl Memory {
-    /// Makes memory remember the keys that it removes. It must come before there are any keys.
-    pub fn start_saving(&self) {
+    /// Makes memory remember the keys that it removes. It must come before there are any keys. The folder was
+    /// last written at the time `saved_at`, if that is known.
+    pub fn start_saving(&self, saved_at: Option<Micros>) {
+        saved_at.into_iter().for_each(|time| self.clock.resume_from(time));
         (0..SHARDS).for_each(|shard| self.lock(shard).tables.are_saved = true);
     }
 
-    /// Lets [`SavedKeys::copy_once`] give every key again.
+    /// Lets [`copy_once`](Self::copy_once) give every key again.
     pub fn forget_copies(&self) {
         for shard in 0..SHARDS {
             self.lock(shard).tables.within(None).for_each(|it| it.table.forget_copies());
         }
     }
 
-    /// The keys that were removed since this was last called, each with its policy; and whether that is all of
+    /// The keys that were removed since this was last called, each with its address; and whether that is all of
     /// them, and not only as many as could be remembered.
-    pub fn take_removed(&self) -> (Vec<(SmolStr, String)>, bool) {
+    pub fn take_removed(&self) -> (Vec<(UsageAddress, String)>, bool) {
         let (mut keys, mut is_whole) = (Vec::new(), true);
         for shard in 0..SHARDS {
             for removed in self.lock(shard).tables.within(None).map(|it| it.table.take_removed()) {
@@ -78,112 +78,126 @@ impl Memory {
         }
         (keys, is_whole)
     }
-}
 
-/// Each method that takes a cursor shows some more keys, and returns where to go on from, if anywhere.
-impl SavedKeys<'_> {
-    /// Shows about `count` keys. A whole walk shows each key that is live throughout exactly once.
+    /// Shows about `count` keys, set aside or not. A whole walk shows each key that is live throughout exactly once.
     pub fn walk(
         &self,
         at: KeyCursor,
         count: usize,
-        show: impl FnMut(SavedKey),
+        mut show: impl FnMut(SavedKey),
     ) -> Option<KeyCursor> {
-        self.visit(at, |it, below, now, visit| it.walk(below, count, now, visit), saving(show))
+        let as_it_stands = saving(|mut saved| {
+            saved.usage.iter_mut().for_each(|it| it.before_jump = None);
+            show(saved);
+        });
+        self.visit(at, |it, below, now, visit| it.walk(below, count, now.time, visit), as_it_stands)
     }
 
     /// Shows keys that have changed, which then count as saved.
     pub fn take_changed(&self, at: KeyCursor, show: impl FnMut(SavedKey)) -> Option<KeyCursor> {
-        self.visit(at, |it, below, now, visit| it.take_changed(below, now, visit), saving(show))
+        self.visit(
+            at,
+            |it, below, now, visit| it.take_changed(below, now.trusted_time(), visit),
+            saving(show),
+        )
     }
 
     /// Shows keys that `copy_once` has not.
     pub fn copy_rest(&self, at: KeyCursor, show: impl FnMut(SavedKey)) -> Option<KeyCursor> {
-        self.visit(at, |it, below, now, visit| it.take_uncopied(below, now, visit), saving(show))
+        self.visit(
+            at,
+            |it, below, now, visit| it.take_uncopied(below, now.trusted_time(), visit),
+            saving(show),
+        )
     }
 
-    /// Shows those of about a chunk of keys that were counted while the clock was ahead.
-    pub(crate) fn ahead_of_clock(
-        &self,
-        at: KeyCursor,
-        mut show: impl FnMut(&Arc<CatalogEntry>, &str),
-    ) -> Option<KeyCursor> {
-        let walk =
-            |it: &mut dyn Table, below, now, visit: VisitKey| it.walk(below, CHUNK, now, visit);
-        self.visit(at, walk, |policy, key, usage, now| {
-            if usage.is_ahead_of(now) {
-                show(policy, key);
-            }
-        })
-    }
-
-    /// One key, with no usage if it is new. There is none if there is no such policy.
-    pub fn look_up(&self, policy: &str, key: &str) -> Option<SavedKey> {
-        self.find(policy, key, |table, space, key, now| table.usage_of(space, key, now))
+    /// One key, with no usage if it is new.
+    pub fn look_up(&self, address: &UsageAddress, key: &str) -> SavedKey {
+        self.find(address, key, |table, space, key, now| table.usage_of(space, key, now))
     }
 
     /// One key, unless it is new or has been copied before.
-    pub fn copy_once(&self, policy: &str, key: &str) -> Option<SavedKey> {
+    pub fn copy_once(&self, address: &UsageAddress, key: &str) -> Option<SavedKey> {
         let found =
-            self.find(policy, key, |table, space, key, now| table.usage_to_copy(space, key, now));
-        found.filter(|it| it.usage.is_some())
+            self.find(address, key, |table, space, key, now| table.usage_to_copy(space, key, now));
+        Some(found).filter(|it| it.usage.is_some())
     }
 
-    /// Takes in a saved key, unless its policy has gone or has started it fresh since.
+    /// Takes in a saved key, unless its usage is gone for good, or is of a strategy that this limiter lacks.
     pub fn restore(&self, saved: &SavedKey, origin: Origin) -> Result<(), Unreadable> {
-        let (memory, spaces) = (self.memory, self.memory.spaces_by_policy.read());
-        let Some((policy, space)) = self.snapshot.owner_of(saved).zip(spaces.get(&saved.policy))
-        else {
+        let SavedKey { address, strategy, key, usage } = saved;
+        let mut namespaces = self.namespaces.read();
+        if usage.is_some()
+            && namespaces.space_at(address).is_none()
+            && namespaces.is_kept(&address.namespace)
+        {
+            drop(namespaces);
+            namespaces = self.open_spaces([address.clone()]);
+            self.eviction.count_again();
+        }
+        let (Some(space), key) = (namespaces.space_at(address), Hashed::new(key)) else {
             return Ok(());
         };
-        let (key, (rule, _)) = (Hashed::new(&saved.key), policy.rule_for(&saved.key));
-        let (mut state, reading) = memory.lock_now(shard_of(key));
-        let call =
-            KeyCall { key, space, rule: rule.algorithm(), dry_run: false, room: Room::Always };
-        let due = &memory.shards[shard_of(key)].due;
-        let number = state.tables.number_for(space, rule);
-        state.tables.work_on(number, due, &mut memory.context(reading), |table, cx| {
-            table.restore(&call, saved.usage.as_ref(), origin, cx)
-        })
+        let (mut state, reading) = self.lock_now(shard_of(key));
+        let tables = match usage {
+            None => state.tables.numbers_in(space.group),
+            Some(_) => (self.registry.get(strategy).into_iter())
+                .map(|it| state.tables.number_for(space, it.type_id, || *it))
+                .collect(),
+        };
+        let (due, mut cx) = (&self.shards[shard_of(key)].due, self.context(reading));
+        for number in tables {
+            let restore = |table: &mut dyn Table, cx: &mut Context| {
+                table.restore(space, key, usage.as_ref(), origin, cx)
+            };
+            if state.tables.work_on(number, due, &mut cx, restore)? {
+                self.has_keys_ahead.store(true, Relaxed);
+            }
+        }
+        Ok(())
     }
 
-    fn find(&self, policy: &str, key: &str, find: Find) -> Option<SavedKey> {
-        let (hashed, spaces) = (Hashed::new(key), self.memory.spaces_by_policy.read());
-        let (entry, space) = (self.snapshot.get(policy).ok()?, spaces.get(policy)?);
-        let (mut state, now) = self.memory.lock_now(shard_of(hashed));
-        let mut tables = state.tables.within(Some(space.group));
-        let usage = tables.find_map(|it| find(&mut *it.table, space.id, hashed, now.time));
-        Some(SavedKey::new(entry, key, usage.and_then(AnyUsage::to_stored)))
+    fn find(&self, address: &UsageAddress, key: &str, find: Find) -> SavedKey {
+        let (hashed, namespaces) = (Hashed::new(key), self.namespaces.read());
+        let found = namespaces.space_at(address).and_then(|space| {
+            let (mut state, reading) = self.lock_now(shard_of(hashed));
+            let now = self.step_time(reading).trusted_time();
+            let mut tables = state.tables.within(Some(space.group));
+            tables.find_map(|it| Some((it.strategy, find(&mut *it.table, space.id, hashed, now)?)))
+        });
+        let (strategy, usage) = found.unzip();
+        SavedKey {
+            address: address.clone(),
+            strategy: strategy.unwrap_or_default().into(),
+            key: key.into(),
+            usage,
+        }
     }
 
-    /// Locks the table at the cursor, and shows the keys that `piece` visits there, unless their policy
-    /// has started fresh.
-    fn visit(
+    /// Locks the table at the cursor, and shows the keys that `piece` visits there, unless they are gone for good.
+    pub(super) fn visit(
         &self,
         at: KeyCursor,
-        piece: impl FnOnce(&mut dyn Table, u64, Micros, VisitKey) -> u64,
-        mut show: impl FnMut(&Arc<CatalogEntry>, &str, &dyn AnyUsage, Now),
+        piece: impl FnOnce(&mut dyn Table, u64, Now, VisitKey) -> u64,
+        mut show: impl FnMut(Visited),
     ) -> Option<KeyCursor> {
-        let by_policy = self.memory.spaces_by_policy.read();
-        let (mut state, reading) = (at.shard < SHARDS).then(|| self.memory.lock_now(at.shard))?;
+        let (mut state, reading) = (at.shard < SHARDS).then(|| self.lock_now(at.shard))?;
         let Some(slot) = state.tables.within(None).nth(at.table) else {
             return Some(KeyCursor { shard: at.shard + 1, ..KeyCursor::START });
         };
-        let (spaces, now) = (self.memory.spaces.read(), self.memory.step_time(reading));
-        let below = piece(
-            &mut *slot.table,
-            at.below.min(Index::HASHES),
-            now.time,
-            &mut |id, key, usage| {
-                let space = spaces
-                    .get(id)
-                    .filter(|it| by_policy.get(&it.policy).is_some_and(|it| it.id == id));
-                let policy = space.and_then(|it| self.snapshot.get(&it.policy).ok());
-                policy
-                    .into_iter()
-                    .for_each(|it| show(it, &String::from_utf8_lossy(key), usage, now));
-            },
-        );
+        let (spaces, now, strategy) = (self.spaces.read(), self.step_time(reading), slot.strategy);
+        let below =
+            piece(&mut *slot.table, at.below.min(Index::HASHES), now, &mut |id, key, usage| {
+                if let Some(space) = spaces.get(id).filter(|it| !it.is_closed()) {
+                    show(Visited {
+                        space,
+                        strategy,
+                        key: String::from_utf8_lossy(key),
+                        usage,
+                        now,
+                    });
+                }
+            });
         drop(spaces);
         MutexGuard::unlock_fair(state);
         Some(match below {
@@ -194,12 +208,15 @@ impl SavedKeys<'_> {
 }
 
 /// Shows each key that is visited to `show`, in its saved form.
-fn saving(
-    mut show: impl FnMut(SavedKey),
-) -> impl FnMut(&Arc<CatalogEntry>, &str, &dyn AnyUsage, Now) {
-    move |policy, key, usage, _| {
-        if let Some(usage) = usage.to_stored() {
-            show(SavedKey::new(policy, key, Some(usage)));
+fn saving(mut show: impl FnMut(SavedKey)) -> impl FnMut(Visited) {
+    move |Visited { space, strategy, key, usage, .. }| {
+        if let usage @ Some(_) = usage.to_stored() {
+            show(SavedKey {
+                address: space.address.clone(),
+                strategy: strategy.into(),
+                key: key.into(),
+                usage,
+            });
         }
     }
 }

@@ -7,9 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Memory;
-use super::transition::KeyMove;
 use crate::clock::ClockReading;
-use crate::rule::Rule;
+use crate::rule::{Rule, StrategyInfo};
 use crate::strategy::Micros;
 use crate::table::{Context, GROUPS, Hashed, KeySpace, Table};
 
@@ -28,8 +27,6 @@ pub(super) struct ShardState {
     /// A call that was held up after reading the clock is decided at this time, or it could bring back
     /// a window that has been swept.
     pub(super) latest: ClockReading,
-    /// The keys that a change to the policies has yet to move.
-    pub(super) pending_moves: Vec<KeyMove>,
 }
 
 /// Uses bits of the hash that a table's index does not.
@@ -39,23 +36,17 @@ pub(super) fn shard_of(key: Hashed) -> usize {
 
 impl Shard {
     pub(super) fn new(latest: ClockReading) -> Self {
-        let state = ShardState { tables: Tables::default(), latest, pending_moves: Vec::new() };
+        let state = ShardState { tables: Tables::default(), latest };
         Self { state: Mutex::new(state), due: Due::new() }
     }
 }
 
 impl Memory {
-    /// Locks the shard with this number, and brings it up to the latest change to the policies.
-    #[inline(always)]
     pub(super) fn lock(&self, shard: usize) -> MutexGuard<'_, ShardState> {
-        let mut state = self.shards[shard].state.lock();
-        if !state.pending_moves.is_empty() {
-            self.apply_pending_moves(&mut state);
-        }
-        state
+        self.shards[shard].state.lock()
     }
 
-    /// The same, with the time to use while it is held.
+    /// Locks a shard, and gives the time to use while it is held.
     pub(super) fn lock_now(&self, shard: usize) -> (MutexGuard<'_, ShardState>, ClockReading) {
         let mut state = self.lock(shard);
         let latest = state.latest.max(self.clock.read());
@@ -75,18 +66,32 @@ pub(super) struct Tables {
 /// A table, and what it is found by.
 pub(super) struct TableSlot {
     pub(super) group: usize,
-    strategy: TypeId,
+    type_id: TypeId,
+    pub(super) strategy: &'static str,
     pub(super) table: Box<dyn Table>,
     /// The table has nothing to sweep before this.
     pub(super) due: Micros,
 }
 
 impl Tables {
-    /// The number of the table for keys of `space` under `rule`. It is made if there is none.
-    pub(super) fn number_for(&mut self, space: &KeySpace, rule: &Rule) -> usize {
-        let (group, strategy) = (space.group, rule.strategy());
-        let found = self.all.iter().position(|it| it.group == group && it.strategy == strategy);
-        found.unwrap_or_else(|| self.add(group, rule))
+    /// The number of the table for keys of `space` under `rule`.
+    pub(super) fn number_under(&mut self, space: &KeySpace, rule: &Rule) -> usize {
+        self.number_for(space, rule.strategy(), || rule.info())
+    }
+
+    /// The same for the strategy of this type. The table is made if there is none.
+    pub(super) fn number_for(
+        &mut self,
+        space: &KeySpace,
+        type_id: TypeId,
+        info: impl FnOnce() -> StrategyInfo,
+    ) -> usize {
+        let found = self.all.iter().position(|it| it.group == space.group && it.type_id == type_id);
+        found.unwrap_or_else(|| self.add(space.group, info()))
+    }
+
+    pub(super) fn numbers_in(&self, group: usize) -> Vec<usize> {
+        (0..self.all.len()).filter(|it| self.all[*it].group == group).collect()
     }
 
     pub(super) fn get(&self, number: usize) -> &dyn Table {
@@ -111,12 +116,18 @@ impl Tables {
         result
     }
 
-    fn add(&mut self, group: usize, rule: &Rule) -> usize {
-        let mut table = rule.new_table();
+    fn add(&mut self, group: usize, info: StrategyInfo) -> usize {
+        let mut table = (info.new_table)();
         if self.are_saved {
             table.take_removed();
         }
-        self.all.push(TableSlot { group, strategy: rule.strategy(), table, due: Micros::NEVER });
+        self.all.push(TableSlot {
+            group,
+            type_id: info.type_id,
+            strategy: info.name,
+            table,
+            due: Micros::NEVER,
+        });
         self.all.len() - 1
     }
 

@@ -4,30 +4,35 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use parking_lot::MutexGuard;
 
+use super::eviction::KEYS_FOR_A_CALL;
+use super::namespaces::Namespaces;
 use super::shard::{SHARDS, shard_of};
 use super::{Memory, Pacer};
 use crate::strategy::Micros;
-use crate::table::{CHUNK, Hashed, Shortage, Swept};
+use crate::table::{CHUNK, Hashed, Shortage, Sweep, Swept};
 
-/// One call's search for room. It looks at a bounded number of keys, about a millisecond's work, so
-/// that no caller pays for a backlog that is the background sweep's to clear.
+/// One call's search for room. It looks at a bounded number of keys, so that no caller pays for a backlog that is
+/// the background sweep's to clear.
 pub(super) struct RoomSearch {
-    keys_left: usize,
+    for_expired: usize,
+    for_set_aside: usize,
 }
 
 impl RoomSearch {
     pub(super) fn new() -> Self {
-        Self { keys_left: 64 * CHUNK }
+        Self { for_expired: 64 * CHUNK, for_set_aside: KEYS_FOR_A_CALL }
     }
 }
 
 impl Memory {
-    /// Frees every key that has expired or whose policy has started fresh, and then the request ids,
-    /// with pauses for the sake of callers.
+    /// Frees every key that has expired or is gone for good, and then the request ids, with pauses for the sake
+    /// of callers.
     pub fn sweep(&self) {
         let mut pacer = Pacer::default();
+        self.follow_clock();
         self.sweep_all(|swept| pacer.after(swept.looked_at));
         self.sweep_ids(|ids| pacer.after(ids));
+        self.sweep_set_aside(&mut pacer);
     }
 
     /// Frees the same keys with no pause, for a limiter whose only caller is the one that sweeps.
@@ -35,8 +40,9 @@ impl Memory {
         self.sweep_all(|_| {});
     }
 
-    /// Frees at once the keys that a change has started fresh, for a limiter that may never be swept.
-    pub(crate) fn free_retired_keys(&self) {
+    /// Frees at once the keys that a change has erased, for a limiter that may never be swept.
+    pub(crate) fn free_erased_keys(&self) {
+        self.close_unused();
         if self.spaces.write().recycle() {
             self.sweep_at_once();
         }
@@ -46,12 +52,15 @@ impl Memory {
         self.look_for_dead_keys();
         let now = self.clock.read().time;
         for shard in 0..SHARDS {
-            std::iter::from_fn(|| self.sweep_chunk(shard, None, now)).for_each(&mut after_chunk);
+            let next = || self.sweep_chunk(Sweep::Expired, shard, None, now);
+            std::iter::from_fn(next).for_each(&mut after_chunk);
         }
+        self.close_unused();
         self.spaces.write().recycle();
     }
 
-    /// Sweeps for a `key` that lacked room, until some key is freed. Returns whether one was.
+    /// Frees something for a `key` that lacked room: what has expired, or else what is set aside. Returns whether
+    /// it did.
     ///
     /// It starts with the key's own shard, where a freed place can be used at once. A policy that is
     /// at its `max_keys` gains only from its own keys, so then it keeps to that policy's group.
@@ -59,6 +68,7 @@ impl Memory {
         &self,
         key: Hashed,
         shortage: Shortage,
+        namespaces: &Namespaces,
         search: &mut RoomSearch,
     ) -> bool {
         self.look_for_dead_keys();
@@ -68,19 +78,20 @@ impl Memory {
             Shortage::Keys { group } => Some(group),
         };
         for shard in (0..SHARDS).map(|offset| (shard_of(key) + offset) % SHARDS) {
-            while search.keys_left > 0
-                && let Some(swept) = self.sweep_chunk(shard, group, now)
+            while search.for_expired > 0
+                && let Some(swept) = self.sweep_chunk(Sweep::ExpiredForRoom, shard, group, now)
             {
-                search.keys_left = search.keys_left.saturating_sub(swept.looked_at.max(1));
+                search.for_expired = search.for_expired.saturating_sub(swept.looked_at.max(1));
                 if swept.freed > 0 {
                     return true;
                 }
             }
         }
-        false
+        shortage == Shortage::Bytes
+            && (self.free_some_ids(now) || self.evict(namespaces, &mut search.for_set_aside))
     }
 
-    /// Makes every key due in the groups where a policy has started fresh. A sweep does this as it
+    /// Makes every key due in the groups where a space has been closed. A sweep does this as it
     /// begins: if each change did, a run of them would keep sending the sweep back to its start.
     fn look_for_dead_keys(&self) {
         if self.groups_with_dead_keys.load(Relaxed) == 0 {
@@ -98,15 +109,23 @@ impl Memory {
     }
 
     /// Sweeps one chunk of `shard` that is due by `until`, in one group or any, if there is one.
-    fn sweep_chunk(&self, shard: usize, group: Option<usize>, until: Micros) -> Option<Swept> {
+    fn sweep_chunk(
+        &self,
+        sweep: Sweep,
+        shard: usize,
+        group: Option<usize>,
+        until: Micros,
+    ) -> Option<Swept> {
         if self.shards[shard].due.within(group) > until {
             return None;
         }
-        let (mut state, now) = self.lock_now(shard);
+        let (mut state, reading) = self.lock_now(shard);
         // The clock may have stepped back since the sweep began.
-        let until = until.min(now.time);
-        let slot = state.tables.within(group).find(|slot| slot.due <= until)?;
-        let swept = slot.table.sweep_chunk(until, &self.spaces.read(), &mut self.budget.account());
+        let mut now = self.step_time(reading);
+        now.time = now.time.min(until);
+        let slot = state.tables.within(group).find(|slot| slot.due <= now.time)?;
+        let swept =
+            slot.table.sweep_chunk(sweep, now, &self.spaces.read(), &mut self.budget.account());
         slot.due = slot.table.due();
         self.shards[shard].due.update(&state.tables);
         MutexGuard::unlock_fair(state);

@@ -13,11 +13,13 @@ pub(super) fn by_key<'a>(
     items: &mut [Item],
     calls: Vec<Prepared<'a>>,
 ) -> Vec<Prepared<'a>> {
-    let mut keys = HashMap::<(&str, &str), Vec<(usize, &Prepared)>>::default();
+    let mut keys = HashMap::<_, Vec<(usize, &Prepared)>>::default();
     for (number, item) in items.iter().enumerate() {
         if let Route::Storage { call, .. } = item.route {
             let call = &calls[call];
-            keys.entry((&call.policy.name, &call.key)).or_default().push((number, call));
+            // Two names of a policy that is being renamed have one budget.
+            let key = (call.policy.namespace(), call.label, &call.key);
+            keys.entry(key).or_default().push((number, call));
         }
     }
     let mut keys: Vec<_> = keys.into_values().collect();
@@ -78,7 +80,7 @@ fn add<'a>(sum: &mut Prepared<'a>, call: &Prepared<'a>) {
     }
     sum.ask.op.cost = sum.ask.op.cost.saturating_add(call.ask.op.cost);
     sum.ask.role = sum.ask.role.max(call.ask.role);
-    // Only Envoy's descriptors can bring different rules for one key.
+    // Only Envoy's descriptors, and those two names, can bring different rules for one key.
     if call.rule.limit() < sum.rule.limit() {
         sum.rule = call.rule.clone();
     }

@@ -8,7 +8,9 @@ use super::inspect::Subject;
 use super::{Item, Request, Route, check_policy};
 use crate::error::Error;
 use crate::limiter::Limiter;
-use crate::policy::{Access, AccessRule, CatalogEntry, CatalogSnapshot, Generation, IpRange};
+use crate::policy::{
+    Access, AccessRule, CatalogEntry, CatalogSnapshot, IpRange, Label, UsageAddress,
+};
 use crate::rule::Rule;
 use crate::step::{Action, Answer, Ask, BatchRole, IdDigest, IdUse, Op, Reason, Source};
 use crate::strategy::Micros;
@@ -20,6 +22,8 @@ pub struct Prepared<'a> {
     /// For an address, this is its group.
     pub key: Cow<'a, str>,
     pub rule: Cow<'a, Rule>,
+    /// That of the key's usage under the rule.
+    pub label: Label,
     /// Whether the key has an override, which keeps it a place in memory.
     pub has_override: bool,
     pub ask: Ask,
@@ -116,23 +120,25 @@ impl<'a> Preparer<'a> {
         }
     }
 
-    /// Takes the request's own rule, or else the override of `key`, the request's tier, or the policy's rule.
-    /// The request's options are laid over that.
+    /// Takes the request's own rule, or else its tier's or the policy's. Any override of `key` is laid over that,
+    /// and then the request's options.
     fn pick_rule(
         &self,
         request: &Request<'a>,
         policy: &'a Arc<CatalogEntry>,
         key: Cow<'a, str>,
     ) -> Result<(Prepared<'a>, Labels), Error> {
-        let (rule, source) = match (policy.overrides.get(&*key), policy.tier(request.tier)) {
-            (Some(own), _) => (&own.rule, Source::Override),
-            (None, Some(tier)) => (tier, Source::Tier),
-            (None, None) => (&policy.settings().rule, Source::Policy),
+        let (base, source) = match policy.tier(request.tier) {
+            Some(tier) => (tier, Source::Tier),
+            None => (request.own_rule.unwrap_or(&policy.settings().rule), Source::Policy),
         };
-        let rule = self
-            .limiter
-            .known_options()
-            .apply(request.options, request.own_rule.unwrap_or(rule))?;
+        let overridden =
+            (!policy.overrides.is_empty()).then(|| policy.overridden(&key, base, || self.now()));
+        let (label, rule, source) = match overridden.flatten() {
+            Some(rule) => (policy.label_under(&rule, &key), rule, Source::Override),
+            None => (policy.own_label(&key), Cow::Borrowed(base), source),
+        };
+        let rule = self.limiter.known_options().apply(request.options, rule)?;
         check_rule_takes(request, &rule)?;
 
         let (mut ask, is_shadow) = (request.ask, policy.settings().shadow);
@@ -143,7 +149,8 @@ impl<'a> Preparer<'a> {
             ask.op = ask.op.with_new_lease(ask.dry_run);
         }
         if !request.id.is_empty() {
-            ask.id = IdUse::Once(IdDigest::new(request.policy, &key, request.id, ask.op.action));
+            ask.id =
+                IdUse::Once(IdDigest::new(policy.namespace(), &key, request.id, ask.op.action));
         }
         let labels = Labels {
             role: ask.role,
@@ -153,7 +160,10 @@ impl<'a> Preparer<'a> {
             group_prefix: None,
         };
         let has_override = source == Source::Override;
-        Ok((Prepared { policy: Cow::Borrowed(policy), key, rule, has_override, ask }, labels))
+        Ok((
+            Prepared { policy: Cow::Borrowed(policy), key, rule, label, has_override, ask },
+            labels,
+        ))
     }
 }
 
@@ -172,7 +182,7 @@ fn check_rule_takes(request: &Request, rule: &Rule) -> Result<(), Error> {
 /// Makes `answer` say what an access list's `rule` does to its key.
 pub(super) fn apply_access(answer: &mut Answer, rule: &AccessRule, now: Micros) {
     let is_exempt = rule.access == Access::Exempt;
-    let rest = rule.ends_at.filter(|_| !is_exempt).map(|end| end - now);
+    let rest = rule.tenure.ends_at.filter(|_| !is_exempt).map(|end| end - now);
     (answer.exempt, answer.allowed) = (is_exempt, is_exempt);
     answer.reason = (!is_exempt).then_some(Reason::Blocked);
     answer.remaining = if is_exempt { answer.limit } else { 0 };
@@ -188,13 +198,14 @@ pub fn group_of(key: &str, answer: &Answer) -> Option<String> {
 }
 
 impl<'a> Prepared<'a> {
-    /// The call that reports a stored `key` as it stands, under its override or its policy's rule.
-    pub fn look(policy: &'a Arc<CatalogEntry>, key: &'a str) -> Self {
+    /// The call that reports a stored `key` as it stands under `rule`.
+    pub fn look(policy: &'a Arc<CatalogEntry>, key: &'a str, rule: Cow<'a, Rule>) -> Self {
         Self {
             policy: Cow::Borrowed(policy),
             key: key.into(),
-            rule: Cow::Borrowed(policy.rule_for(key).0),
-            has_override: policy.overrides.contains_key(key),
+            label: policy.label_under(&rule, key),
+            rule,
+            has_override: false,
             ask: Ask { op: Ask::allow(0).op.look(), ..Ask::allow(0) },
         }
     }
@@ -210,14 +221,28 @@ impl<'a> Prepared<'a> {
             policy: Cow::Owned(Arc::clone(&self.policy)),
             key: Cow::Owned(self.key.to_string()),
             rule: Cow::Owned(Rule::clone(&self.rule)),
+            label: self.label,
             has_override: self.has_override,
             ask: self.ask,
         }
     }
 
-    /// The label that its usage is stored under.
-    pub fn usage_label(&self) -> Generation {
-        self.policy.usage_label(&self.key)
+    /// Where its key's usage is kept.
+    pub fn address(&self) -> UsageAddress {
+        self.policy.address(self.label)
+    }
+
+    /// Whether it is the kind of call that changes its key, and does not only look.
+    pub fn may_change_its_key(&self) -> bool {
+        let Self { ask, rule, .. } = self;
+        !ask.dry_run
+            && match ask.op.action {
+                _ if matches!(ask.id, IdUse::Undo(_)) => true,
+                Action::Look | Action::Inspect => false,
+                Action::Renew | Action::Release => rule.leases() && ask.op.lease.is_some(),
+                Action::Allow | Action::Hit | Action::Charge => ask.op.cost > 0,
+                Action::Refund { .. } | Action::Reset => true,
+            }
     }
 
     /// A verdict that was reached without the key's usage. `now` is the clock's time.

@@ -66,7 +66,8 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// The time to decide it at, for tests and for replaying logs.
+    /// The time to decide it at, for tests and for replaying logs. On a key that the clock has counted, a time up
+    /// to a minute ahead means now, and a later one is an error, unless the request counts nothing.
     pub fn at(mut self, time: impl Into<Option<Micros>>) -> Self {
         self.ask.op.caller_time = time.into();
         self
@@ -78,7 +79,7 @@ impl<'a> Request<'a> {
     }
 
     /// The tier of its policy to decide it under. An empty or unknown name means the policy's own
-    /// config, and a key's override wins over any.
+    /// config. A key's override is laid over it.
     pub fn tier(mut self, name: &'a str) -> Self {
         self.tier = name;
         self

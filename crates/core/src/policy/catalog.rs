@@ -1,19 +1,25 @@
 //! Every policy, tier, override and access entry. This is the only place where they are kept.
 
+use std::borrow::Cow;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
-use itertools::Either;
+use itertools::Itertools;
 use smol_str::SmolStr;
 
 use super::access::AccessList;
-use super::tier::Tier;
-use super::{Digest, EVERY_POLICY, Edit, EntryId, Generation, Override, Policy, PolicyRecord};
+use super::label::namespace_for;
+use super::{CatalogEntry, Digest, Edit, EntryId, KnownFile, Label, Policy, PolicyRecord};
+use super::{Retirement, Salts, ShapeLabels, UsageAddress};
 use crate::error::Error;
-use crate::memory::SavedKey;
 use crate::rule::Rule;
+use crate::strategy::Micros;
+
+/// How long a retired policy is kept, even if none of its usage lasts.
+const KEPT_AFTER_RETIRING: Micros = Micros::from_secs(35 * 86_400);
 
 /// All the policies that are in force at one moment.
 #[derive(Clone, Default)]
@@ -29,23 +35,26 @@ pub struct CatalogSnapshot {
 #[derive(Clone, Default)]
 pub struct Catalog {
     pub policies: OrdMap<SmolStr, Arc<CatalogEntry>>,
+    pub retired: OrdMap<SmolStr, Retired>,
     /// The access list of `*`.
     pub(super) for_every_policy: AccessList,
-    /// What the config file said of each entry when it was last applied, to tell what a new file changes.
+    /// What a config file said of each entry when it was last applied, to tell what a new file changes.
     pub file_entries: OrdMap<EntryId, Digest>,
-    /// The config files applied of late, the current one first.
-    pub file_history: Vec<Digest>,
+    /// The config files that daemons have had of late, the newest first.
+    pub files: Arc<[KnownFile]>,
+    pub salts: Salts,
 }
 
-/// One policy with its tiers, overrides and access list.
+/// A policy that is out of force, and is kept whole in case it comes back.
 #[derive(Clone, PartialEq)]
-pub struct CatalogEntry {
-    pub name: SmolStr,
-    pub record: PolicyRecord,
-    pub tiers: OrdMap<SmolStr, Tier>,
-    pub overrides: OrdMap<SmolStr, Override>,
-    pub(super) access: AccessList,
+pub struct Retired {
+    pub entry: Arc<CatalogEntry>,
+    pub(super) retirement: Retirement,
+    pub(super) file_entries: OrdMap<EntryId, Digest>,
 }
+
+/// The policies in force by their namespaces, for reading many keys.
+pub struct Namespaces(HashMap<SmolStr, Vec<Arc<CatalogEntry>>>);
 
 /// The entries of `map` whose keys sort after `key`, in order.
 pub fn entries_after<'a, V>(
@@ -57,10 +66,10 @@ pub fn entries_after<'a, V>(
 
 /// Each key whose value differs in `new`, with its value before and after. The parts that the two maps share
 /// are passed over, so this is quick after a small change.
-pub(super) fn changes<'a, V: PartialEq>(
-    old: &'a OrdMap<SmolStr, V>,
-    new: &'a OrdMap<SmolStr, V>,
-) -> impl Iterator<Item = (&'a SmolStr, Option<&'a V>, Option<&'a V>)> {
+pub(crate) fn changes<'a, K: Ord, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
     old.diff(new).map(|item| match item {
         DiffItem::Add(key, new) => (key, None, Some(new)),
         DiffItem::Update { old: (key, old), new: (_, new) } => (key, Some(old), Some(new)),
@@ -68,7 +77,7 @@ pub(super) fn changes<'a, V: PartialEq>(
     })
 }
 
-fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
+pub(super) fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),
@@ -81,73 +90,79 @@ impl CatalogSnapshot {
         found.ok_or_else(|| Error::UnknownPolicy(name.into()))
     }
 
-    /// The policy of a saved key, unless it has gone or has started that key fresh since.
-    pub fn owner_of(&self, saved: &SavedKey) -> Option<&Arc<CatalogEntry>> {
-        self.get(&saved.policy).ok().filter(|it| it.usage_label(&saved.key) == saved.label)
+    pub fn all_policies(&self) -> impl Iterator<Item = &Arc<CatalogEntry>> {
+        self.catalog.policies.values().chain(self.internal.policies.values())
     }
 
-    /// Each policy that differs in `new`, before and after.
-    pub(crate) fn changed_policies<'a>(
-        &'a self,
-        new: &'a Self,
-    ) -> impl Iterator<Item = (&'a SmolStr, Option<&'a Arc<CatalogEntry>>, Option<&'a Arc<CatalogEntry>>)>
-    {
-        changes(&self.catalog.policies, &new.catalog.policies)
-            .chain(changes(&self.internal.policies, &new.internal.policies))
+    /// These policies with another `catalog`, whose salt the internal ones then have.
+    pub fn with_catalog(&self, catalog: Catalog) -> Self {
+        let mut next = Self { catalog, internal: self.internal.clone() };
+        if next.catalog.salts.internal != self.catalog.salts.internal {
+            for (name, entry) in &self.internal.policies {
+                next.set_internal(name, Some(entry.settings().clone()));
+            }
+        }
+        next
+    }
+
+    /// The name of an internal policy says its shape, so its usage needs no label but 0.
+    pub fn set_internal(&mut self, name: &str, policy: Option<Policy>) {
+        let to = policy.map(|policy| {
+            let labels = ShapeLabels::with_pinned(policy.shapes(), Label(0));
+            PolicyRecord::new(policy, namespace_for(name, self.catalog.salts.internal), labels)
+        });
+        self.internal.edit(Edit::Policy { name: name.into(), to });
+    }
+
+    /// A test of whether usage in a namespace is in force or set aside, and not gone for good.
+    pub fn namespace_is_kept(&self) -> impl Fn(&str) -> bool + Send + Sync + use<> {
+        let (kept, salts): (HashSet<_>, _) =
+            (self.catalog.namespaces().cloned().collect(), self.catalog.salts);
+        move |namespace| kept.contains(namespace) || salts.is_internal(namespace)
     }
 }
 
-impl CatalogEntry {
-    pub fn settings(&self) -> &Policy {
-        &self.record.policy
-    }
-
-    /// The rule for `key`, and the generation that goes with it.
-    pub fn rule_for(&self, key: &str) -> (&Rule, Generation) {
-        match self.overrides.get(key) {
-            Some(Override { rule, generation }) => (rule, *generation),
-            None => (&self.settings().rule, self.record.generation),
+impl Namespaces {
+    pub fn of<'a>(policies: impl IntoIterator<Item = &'a Arc<CatalogEntry>>) -> Self {
+        let mut all = HashMap::<_, Vec<_>>::default();
+        // While a policy has two names, its keys are put down to the new one.
+        for entry in policies.into_iter().sorted_by_key(|it| it.record.renamed_from.is_none()) {
+            all.entry(entry.namespace().clone()).or_default().push(entry.clone());
         }
+        Self(all)
     }
 
-    /// The label that a state folder or a store puts on the usage of `key`. Usage under any other is dead.
-    pub fn usage_label(&self, key: &str) -> Generation {
-        Generation(self.record.epoch.0 ^ self.rule_for(key).1.0)
+    /// The one namespace that they all have, if there is only one.
+    pub fn only(&self) -> Option<&SmolStr> {
+        self.0.keys().exactly_one().ok()
     }
 
-    /// The label of the keys that have no override.
-    pub(crate) fn own_label(&self) -> Generation {
-        Generation(self.record.epoch.0 ^ self.record.generation.0)
-    }
-
-    /// Whether the usage of `key` keeps its meaning when this policy becomes `next`.
-    pub fn carries_over_to(&self, next: &Self, key: &str) -> bool {
-        self.record.epoch == next.record.epoch
-            && self.rule_for(key).0.carries_over_to(next.rule_for(key).0)
-    }
-
-    /// Whether its keys start fresh when it becomes `next`, but for the [exceptions](Self::exceptions).
-    pub(crate) fn starts_fresh_as(&self, next: &Self) -> bool {
-        self.own_label() != next.own_label()
-    }
-
-    /// The keys whose usage then does not go the way of the rest. Each has an override, before or after.
-    pub fn exceptions<'a>(&'a self, next: &'a Self) -> impl Iterator<Item = &'a SmolStr> {
-        let (old, new, starts_fresh) =
-            (&self.overrides, &next.overrides, self.starts_fresh_as(next));
-        let candidates = match starts_fresh {
-            true => {
-                Either::Left(old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))))
-            }
-            false => Either::Right(changes(old, new).map(|(key, ..)| key)),
-        };
-        candidates.filter(move |key| self.carries_over_to(next, key) == starts_fresh)
+    /// The policy and the rule that read the usage of `key` at `address`. With none, that usage is set aside.
+    pub fn reader_of<'a>(
+        &'a self,
+        address: &UsageAddress,
+        key: &'a str,
+    ) -> Option<(&'a CatalogEntry, Cow<'a, Rule>)> {
+        let mut policies = self.0.get(&address.namespace)?.iter();
+        policies.find_map(|it| Some((&**it, it.rule_at(key, address.label)?)))
     }
 }
 
 impl Catalog {
     pub fn get(&self, name: &str) -> Result<&CatalogEntry, Error> {
         self.policies.get(name).map(|it| &**it).ok_or_else(|| Error::UnknownPolicy(name.into()))
+    }
+
+    /// Those of the live policies and the retired ones.
+    pub fn namespaces(&self) -> impl Iterator<Item = &SmolStr> {
+        let retired = self.retired.values().map(|it| &it.entry);
+        self.policies.values().chain(retired).map(|it| it.namespace())
+    }
+
+    /// The retired policies that are kept only for as long as some of their usage lasts.
+    pub fn long_retired(&self, now: Micros) -> impl Iterator<Item = &CatalogEntry> {
+        let is_old = move |it: &&Retired| it.retirement.at + KEPT_AFTER_RETIRING <= now;
+        self.retired.values().filter(is_old).map(|it| &*it.entry)
     }
 
     pub(super) fn override_count(&self) -> usize {
@@ -161,93 +176,17 @@ impl Catalog {
 
     /// How many edits `to_edits` gives.
     pub fn entry_count(&self) -> usize {
-        let policies_and_tiers: usize = self.policies.values().map(|it| 1 + it.tiers.len()).sum();
-        policies_and_tiers
-            + self.override_count()
-            + self.access_count()
-            + self.file_entries.len()
-            + 1
+        let live: usize = self.policies.values().map(|it| it.entry_count()).sum();
+        let retired = self.retired.values();
+        let retired: usize =
+            retired.map(|it| it.entry.entry_count() + it.file_entries.len() + 1).sum();
+        live + retired + self.for_every_policy.entries.len() + self.file_entries.len() + 2
     }
+}
 
-    /// The edits that build this catalog from nothing.
-    pub fn to_edits(&self) -> impl Iterator<Item = Edit> {
-        let file = self
-            .file_entries
-            .iter()
-            .map(|(id, to)| Edit::FileEntry { id: id.clone(), to: Some(*to) });
-        self.to_backup().chain(file).chain([Edit::FileHistory(self.file_history.clone())])
-    }
-
-    /// The edits that a backup holds. What the config file last said is left out, since it is the target's
-    /// own that tells what the target's next file changes.
-    pub fn to_backup(&self) -> impl Iterator<Item = Edit> {
-        let policies = self.policies.iter().flat_map(|(name, entry)| {
-            let own = Edit::Policy { name: name.clone(), to: Some(entry.record.clone()) };
-            let tiers = entry.tiers.iter().map(|(tier, it)| Edit::Tier {
-                policy: name.clone(),
-                name: tier.clone(),
-                to: Some(it.values.clone()),
-            });
-            let overrides = entry.overrides.iter().map(|(key, to)| Edit::Override {
-                policy: name.clone(),
-                key: key.clone(),
-                to: Some(to.clone()),
-            });
-            [own].into_iter().chain(tiers).chain(overrides)
-        });
-        policies.chain(self.access_lists().flat_map(|(policy, list)| {
-            list.entries.iter().map(move |(key, to)| Edit::Access {
-                policy: policy.into(),
-                key: key.clone(),
-                to: Some(to.clone()),
-            })
-        }))
-    }
-
-    /// An edit within a policy that does not exist does nothing.
-    pub fn edit(&mut self, edit: Edit) {
-        match edit {
-            Edit::Policy { name, to: None } => _ = self.policies.remove(&name),
-            Edit::Policy { name, to: Some(record) } => {
-                let old = self.policies.get(&name);
-                let tiers = old.iter().flat_map(|old| &old.tiers);
-                let tiers = tiers.map(|(name, it)| {
-                    (name.clone(), Tier::new(it.values.clone(), &record.policy.rule))
-                });
-                let (overrides, access) =
-                    old.map(|it| (it.overrides.clone(), it.access.clone())).unwrap_or_default();
-                let entry = CatalogEntry {
-                    name: name.clone(),
-                    tiers: tiers.collect(),
-                    record,
-                    overrides,
-                    access,
-                };
-                self.policies.insert(name, entry.into());
-            }
-            Edit::Tier { policy, name, to } => self.edit_policy(&policy, |entry| {
-                set(
-                    &mut entry.tiers,
-                    name,
-                    to.map(|values| Tier::new(values, &entry.record.policy.rule)),
-                );
-            }),
-            Edit::Override { policy, key, to } => {
-                self.edit_policy(&policy, |it| set(&mut it.overrides, key, to))
-            }
-            Edit::Access { policy, key, to } if policy == EVERY_POLICY => {
-                self.for_every_policy.set(key, to)
-            }
-            Edit::Access { policy, key, to } => {
-                self.edit_policy(&policy, |it| it.access.set(key, to))
-            }
-            Edit::FileEntry { id, to } => set(&mut self.file_entries, id, to),
-            Edit::FileHistory(history) => self.file_history = history,
-        }
-    }
-
-    fn edit_policy(&mut self, name: &str, edit: impl FnOnce(&mut CatalogEntry)) {
-        self.policies.get_mut(name).map(Arc::make_mut).map(edit);
+impl CatalogEntry {
+    pub(super) fn entry_count(&self) -> usize {
+        1 + self.tiers.len() + self.overrides.len() + self.access.entries.len()
     }
 }
 

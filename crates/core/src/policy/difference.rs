@@ -3,11 +3,12 @@
 use std::fmt::{self, Display};
 
 use imbl::OrdMap;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use smol_str::SmolStr;
 
 use super::catalog::changes;
-use super::{Catalog, CatalogEntry, EVERY_POLICY};
+use super::{Catalog, CatalogEntry, EVERY_POLICY, Label};
+use crate::strategy::Micros;
 
 /// How many a log line spells out.
 const MOST_LOGGED: usize = 20;
@@ -25,77 +26,108 @@ pub struct Difference<'a> {
     pub fate: Option<Fate>,
 }
 
-/// How a change loses usage.
+/// Why a change sets usage aside.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fate {
+    /// Its keys now count under another label.
     StartedFresh,
-    Dropped,
+    /// Its policy is no longer in force.
+    Retired,
 }
 
-/// The usage that one policy loses.
+/// The usage that one policy sets aside.
 pub struct Loss {
     pub policy: SmolStr,
     pub fate: Fate,
-    /// How many keys lose their usage, if they were counted.
+    /// How many keys that is, if they were counted.
     pub keys: Option<u64>,
 }
 
 impl Catalog {
-    /// All that is different in `next`, in no order.
+    /// All that is different in `next`, in no order. It leaves out timed entries, which no file can hold.
     pub fn differences<'a>(&'a self, next: &'a Self) -> impl Iterator<Item = Difference<'a>> {
-        let [old, new] = [self, next].map(|it| Some(&it.for_every_policy.entries));
-        let policies = changes(&self.policies, &next.policies);
-        within(EVERY_POLICY, "access", [old, new], |it| it).chain(
-            policies.flat_map(|(name, old, new)| {
-                of_policy(name, [old, new].map(|it| it.map(|it| &**it)))
-            }),
-        )
+        let lists = [self, next].map(|it| Some(&it.for_every_policy.entries.lasting));
+        let policies = changes(&self.policies, &next.policies).flat_map(|(name, old, new)| {
+            of_policy(name, [old, new].map(|it| it.map(|it| &**it)), next)
+        });
+        within(EVERY_POLICY, "access", lists, |it| it).chain(policies)
     }
 
-    /// The policies under which `next` loses the usage of all keys or of some, in name order.
-    pub fn losses(&self, next: &Self) -> Vec<Loss> {
-        changes(&self.policies, &next.policies)
-            .filter_map(|(name, old, new)| {
-                let (old, new) = (old?, new.map(|it| &**it));
-                let of_some_keys = || old.exceptions(new?).next().map(|_| Fate::StartedFresh);
-                Some(Loss {
-                    policy: name.clone(),
-                    fate: old.fate_as(new).or_else(of_some_keys)?,
-                    keys: None,
-                })
+    /// The policies under which `next` sets aside the usage of all keys or of some, in name order.
+    pub fn losses(&self, next: &Self, now: Micros) -> Vec<Loss> {
+        let loss = |old: &CatalogEntry| {
+            let of_some_keys = || {
+                let new = next.successor_of(old)?;
+                old.overridden_keys(new)
+                    .find(|key| old.moves(key, new, now))
+                    .map(|_| Fate::StartedFresh)
+            };
+            Some(Loss {
+                policy: old.name.clone(),
+                fate: next.fate_of(old).or_else(of_some_keys)?,
+                keys: None,
             })
-            .collect()
+        };
+        changes(&self.policies, &next.policies).filter_map(|(_, old, _)| loss(old?)).collect()
     }
-}
 
-impl CatalogEntry {
-    /// What becomes of its keys, but for the [exceptions](Self::exceptions), when it becomes `next` or is deleted.
-    pub fn fate_as(&self, next: Option<&Self>) -> Option<Fate> {
-        next.map_or(Some(Fate::Dropped), |next| {
-            self.starts_fresh_as(next).then_some(Fate::StartedFresh)
+    /// The policy here that has the usage of `old`, which is from an earlier catalog, under its name or a new one.
+    pub fn successor_of(&self, old: &CatalogEntry) -> Option<&CatalogEntry> {
+        let renamed = || self.policies.values().find(|it| it.namespace() == old.namespace());
+        self.policies.get(&old.name).or_else(renamed).map(|it| &**it)
+    }
+
+    /// What has become here of those keys of `old` that have no override.
+    pub fn fate_of(&self, old: &CatalogEntry) -> Option<Fate> {
+        self.successor_of(old).map_or(Some(Fate::Retired), |new| {
+            old.labels_left_by(Some(new)).next().map(|_| Fate::StartedFresh)
         })
     }
 }
 
+impl CatalogEntry {
+    /// Its own labels that its successor does not go on with.
+    pub fn labels_left_by(&self, next: Option<&Self>) -> impl Iterator<Item = Label> {
+        let next = next.filter(|it| it.namespace() == self.namespace());
+        let is_left = move |label: &Label| next.is_none_or(|it| !it.own_labels.contains(label));
+        self.own_labels.into_iter().dedup().filter(is_left)
+    }
+
+    /// The keys that may go another way than the rest when it becomes `next`. Each has an override in one of them.
+    pub fn overridden_keys<'a>(&'a self, next: &'a Self) -> impl Iterator<Item = &'a SmolStr> {
+        let (old, new) = (&self.overrides, &next.overrides);
+        match self.labels_left_by(Some(next)).next() {
+            Some(_) => Either::Left(old.keys_after("").merge(new.keys_after("")).dedup()),
+            None => Either::Right(old.changed_keys(new)),
+        }
+    }
+
+    /// Whether `key` has its usage elsewhere under `next`.
+    pub fn moves(&self, key: &str, next: &Self, now: Micros) -> bool {
+        self.address_of(key, now) != next.address_of(key, now)
+    }
+}
+
+/// `next` is the catalog that the second of `both` is from.
 fn of_policy<'a>(
     policy: &'a str,
     both: [Option<&'a CatalogEntry>; 2],
-) -> impl Iterator<Item = Difference<'a>> {
+    next: &Catalog,
+) -> impl Iterator<Item = Difference<'a>> + use<'a> {
     let [old, new] = both;
-    let settings = both.map(|it| it.map(|it| &it.record.policy as _));
-    let own = Difference::new(policy, "policy", "", settings)
-        .map(|it| Difference { fate: old.and_then(|old| old.fate_as(new)), ..it });
+    let own = Difference::new(policy, "policy", "", both.map(|it| it.map(|it| &it.record as _)))
+        .map(|it| Difference { fate: old.and_then(|old| next.fate_of(old)), ..it });
     let overrides =
-        within(policy, "override", both.map(|it| it.map(|it| &it.overrides)), |it| &it.rule);
+        within(policy, "override", both.map(|it| it.map(|it| &it.overrides.lasting)), |it| it);
     let overrides = overrides.map(move |it| {
-        let starts_fresh =
-            old.zip(new).is_some_and(|(old, new)| !old.carries_over_to(new, it.name));
-        Difference { fate: starts_fresh.then_some(Fate::StartedFresh), ..it }
+        let moves = old.zip(new).is_some_and(|(old, new)| old.moves(it.name, new, Micros::NEVER));
+        Difference { fate: moves.then_some(Fate::StartedFresh), ..it }
     });
+    let access = both.map(|it| it.map(|it| &it.access.entries.lasting));
     own.into_iter()
         .chain(within(policy, "tier", both.map(|it| it.map(|it| &it.tiers)), |it| &it.values))
         .chain(overrides)
-        .chain(within(policy, "access", both.map(|it| it.map(|it| &it.access.entries)), |it| it))
+        .chain(within(policy, "access", access, |it| it))
 }
 
 /// The differences between two maps. One that is missing is empty.
@@ -137,7 +169,7 @@ impl<'a> Difference<'a> {
         [self.before, self.after].map(|it| Some(it?.to_string().lines().map(str::trim).join(", ")))
     }
 
-    /// All of them on one line, or the first few and a count. Those that lose usage come first.
+    /// All of them on one line, or the first few and a count. Those that set usage aside come first.
     pub fn summary(all: impl Iterator<Item = Self>) -> Option<String> {
         let mut count = 0;
         let all = all.inspect(|_| count += 1);
@@ -169,14 +201,13 @@ impl Display for Difference<'_> {
         }
         f.write_str(match self.fate {
             None => "",
-            Some(Fate::Dropped) => " [drops its keys]",
-            Some(Fate::StartedFresh) if name.is_empty() => " [starts its keys fresh]",
-            Some(Fate::StartedFresh) => " [starts this key fresh]",
+            Some(Fate::StartedFresh) if !name.is_empty() => " [sets this key's usage aside]",
+            Some(Fate::StartedFresh | Fate::Retired) => " [sets its usage aside]",
         })
     }
 }
 
-/// What the change does, such as `starts 3 keys of the policy api fresh`.
+/// What the change does, such as `sets aside the usage of 3 keys of the policy api`.
 impl Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let keys = match self.keys {
@@ -185,9 +216,11 @@ impl Display for Loss {
             Some(count) => format!("{count} keys"),
         };
         match self.fate {
-            Fate::StartedFresh => write!(f, "starts {keys} of the policy {} fresh", self.policy),
-            Fate::Dropped => {
-                write!(f, "drops the policy {}, with the usage of {keys}", self.policy)
+            Fate::StartedFresh => {
+                write!(f, "sets aside the usage of {keys} of the policy {}", self.policy)
+            }
+            Fate::Retired => {
+                write!(f, "retires the policy {}, and sets aside the usage of {keys}", self.policy)
             }
         }
     }

@@ -28,7 +28,7 @@ pub struct Policy {
     pub max_keys: Option<u64>,
     /// How long a request id is remembered: two minutes unless set, and at most a day.
     pub id_ttl: Micros,
-    /// Whether its keys are text or addresses. To change this starts every key fresh.
+    /// Whether its keys are text or addresses. To change this sets their usage aside.
     pub key_type: KeyType,
     /// What a daemon answers when its shared store fails.
     #[doc(hidden)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Rule;
-use crate::step::{Answer, Effect, Now, Op, StoredUsage, Unreadable, Usage, step};
+use crate::step::{Answer, Effect, Now, Op, StoredUsage, Timing, Unreadable, Usage, step};
 use crate::strategy::Algorithm;
 
 /// One key's usage, or none for a new key. Each call brings its own rule, since the numbers may
@@ -12,7 +12,8 @@ pub trait DecodedUsage {
     /// The usage in its stored form, or nothing for a key that has none.
     fn to_stored(&self) -> Option<StoredUsage>;
 
-    fn step(&mut self, rule: &Rule, op: Op, now: Now) -> (Answer, Effect);
+    /// `counts` says whether the call that `op` belongs to may change its key.
+    fn step(&mut self, rule: &Rule, op: Op, counts: bool, now: Now) -> (Answer, Effect);
 
     fn apply(&mut self, rule: &Rule, effect: Effect);
 }
@@ -35,10 +36,14 @@ impl<A: Algorithm> DecodedUsage for Typed<A> {
         self.usage.as_ref()?.to_stored()
     }
 
-    fn step(&mut self, rule: &Rule, op: Op, now: Now) -> (Answer, Effect) {
+    fn step(&mut self, rule: &Rule, op: Op, counts: bool, now: Now) -> (Answer, Effect) {
         let rule = rule.downcast().unwrap_or(&*self.first_rule);
-        if let Some(usage) = self.usage.as_mut().filter(|it| it.must_follow_clock_for(op, now)) {
-            usage.follow_clock(rule, now);
+        if let Some(usage) = &mut self.usage {
+            match usage.timing(op, counts, now) {
+                Timing::AsAsked => {}
+                Timing::KeyIsAhead => usage.bring_back(rule, None, now),
+                Timing::Disagrees => return usage.step_in_disagreement(rule, op, now),
+            }
         }
         step(rule, self.usage.as_ref(), op, now)
     }

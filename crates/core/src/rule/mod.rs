@@ -3,11 +3,11 @@
 //! This is where the Strategy pattern hides the type. Code above here holds a [`Rule`], and asks it
 //! for the typed table or value that its usage needs.
 
+mod cache;
 mod decoded;
 pub mod notation;
 mod own_options;
 mod registry;
-
 mod values;
 
 use std::any::{Any, TypeId};
@@ -23,7 +23,9 @@ pub use values::{ConfigValue, Values};
 
 use crate::step::{StoredUsage, Unreadable};
 use crate::strategy::{Algorithm, ConfigError, Micros};
-use crate::table::{Table, TypedTable};
+
+/// A strategy's name and [`usage_tag`](Algorithm::usage_tag). Usage carries over between rules of one kind.
+pub type UsageKind = (&'static str, u64);
 
 /// A strategy and its config. Clones share one copy.
 ///
@@ -42,9 +44,8 @@ trait AnyAlgorithm: Any + Send + Sync {
     fn blocks(&self) -> bool;
     fn leases(&self) -> bool;
     fn limit_and_window(&self) -> (u64, Micros);
-    fn usage_kind(&self) -> (&'static str, u64);
+    fn usage_kind(&self) -> UsageKind;
     fn script_numbers(&self, time: Micros) -> Option<Vec<f64>>;
-    fn new_table(&self) -> Box<dyn Table>;
     fn decode(
         self: Arc<Self>,
         stored: Option<&StoredUsage>,
@@ -80,16 +81,12 @@ impl<A: Algorithm> AnyAlgorithm for A {
         (self.limit(), self.window())
     }
 
-    fn usage_kind(&self) -> (&'static str, u64) {
+    fn usage_kind(&self) -> UsageKind {
         (A::NAME, self.usage_tag())
     }
 
     fn script_numbers(&self, time: Micros) -> Option<Vec<f64>> {
         A::SCRIPT.map(|script| (script.numbers)(self, time))
-    }
-
-    fn new_table(&self) -> Box<dyn Table> {
-        Box::new(TypedTable::<A>::new())
     }
 
     fn decode(
@@ -137,9 +134,19 @@ impl Rule {
         Values { options, ..Values::new(self.config(), []) }
     }
 
-    /// This rule with some of its values replaced by `changes`. Usage must carry over between the two.
+    /// A rule of the same strategy, made from these `values` alone.
+    pub(crate) fn with_only(&self, values: &Values) -> Result<Rule, ConfigError> {
+        self.algorithm.info().rule(values)
+    }
+
+    /// This rule with some of its values replaced by `changes`.
+    pub(crate) fn with_values(&self, changes: &Values) -> Result<Rule, ConfigError> {
+        self.with_only(&changes.over(self.values()))
+    }
+
+    /// The same, if usage carries over between the two.
     pub fn varied(&self, changes: &Values) -> Result<Rule, ConfigError> {
-        let with = |changes: &Values| self.algorithm.info().rule(&changes.over(self.values()));
+        let with = |changes: &Values| self.with_values(changes);
         let varied = with(changes)?;
         if self.carries_over_to(&varied) {
             return Ok(varied);
@@ -183,9 +190,14 @@ impl Rule {
         self.algorithm.limit_and_window().1
     }
 
-    /// The strategy's name and [`usage_tag`](Algorithm::usage_tag). Usage carries over between rules
-    /// of one kind.
-    pub fn usage_kind(&self) -> (&'static str, u64) {
+    /// Whether its window, or a time in its config such as a block's, is an hour or longer.
+    pub fn counts_for_hours(&self) -> bool {
+        let is_time = |name: &str| name.ends_with("Sec") && !name.ends_with("PerSec");
+        self.window() >= Micros::from_secs(3600)
+            || self.values().numbers().any(|(name, secs)| is_time(name) && secs >= 3600.0)
+    }
+
+    pub fn usage_kind(&self) -> UsageKind {
         self.algorithm.usage_kind()
     }
 
@@ -217,9 +229,8 @@ impl Rule {
         self.algorithm().downcast_ref()
     }
 
-    /// An empty table for keys under any rule of this strategy.
-    pub(crate) fn new_table(&self) -> Box<dyn Table> {
-        self.algorithm.new_table()
+    pub(crate) fn info(&self) -> StrategyInfo {
+        self.algorithm.info()
     }
 
     /// One key's usage outside any table: the `stored` usage, or else that of a new key.

@@ -1,11 +1,9 @@
 //! The options that a request brings, such as a customer's time zone, and the rule that they make.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use itertools::{Either, Itertools};
 
 use super::{Registry, Rule, Values};
@@ -14,8 +12,6 @@ use crate::strategy::{MAX_OPTION_BYTES, TextOption, spells};
 use crate::text::Quoted;
 
 pub const MAX_OWN_OPTIONS: usize = 16;
-/// How many rules each thread keeps: a year of billing days in twenty zones, in about 3 MB.
-const MAX_CACHED: usize = 8192;
 
 /// A request's options, as the library or a message holds them.
 #[derive(Clone, Copy, Debug)]
@@ -27,25 +23,6 @@ pub(crate) enum OwnOptions<'a> {
 /// The options that any strategy lets a request bring. A request may bring them under every strategy.
 #[derive(Clone, Default)]
 pub(crate) struct KnownOptions(Arc<[TextOption]>);
-
-/// The rules that this thread has made of late. Making one takes as long as ten decisions.
-#[derive(Default)]
-struct RuleCache {
-    /// By the addresses of what each was made from, and the options' text.
-    rules: HashMap<Box<[u8]>, CachedRule>,
-    /// Room to build a key in.
-    key: Vec<u8>,
-}
-
-struct CachedRule {
-    rule: Rule,
-    /// Holding these keeps their addresses from being used again.
-    _from: (KnownOptions, Rule),
-}
-
-thread_local! {
-    static CACHE: RefCell<RuleCache> = RefCell::default();
-}
 
 impl<'a> OwnOptions<'a> {
     pub(crate) const NONE: Self = Self::Pairs(&[]);
@@ -83,36 +60,20 @@ impl KnownOptions {
     pub(crate) fn apply<'a>(
         &self,
         options: OwnOptions,
-        rule: &'a Rule,
+        rule: Cow<'a, Rule>,
     ) -> Result<Cow<'a, Rule>, Error> {
-        match options.iter().len() {
-            0 => Ok(Cow::Borrowed(rule)),
-            _ => self.cached(options, rule).map(Cow::Owned),
+        if options.iter().len() == 0 {
+            return Ok(rule);
         }
-    }
-
-    fn cached(&self, options: OwnOptions, rule: &Rule) -> Result<Rule, Error> {
-        CACHE.with_borrow_mut(|RuleCache { rules, key }| {
-            key.clear();
-            key.extend(Arc::as_ptr(&self.0).addr().to_ne_bytes());
-            key.extend(Arc::as_ptr(&rule.algorithm).addr().to_ne_bytes());
+        let describe = |key: &mut Vec<u8>| {
             for (name, value) in options.iter() {
                 // No text holds the byte 0xff.
                 [name.as_bytes(), &[0xff], value.as_bytes(), &[0xff]]
                     .iter()
                     .for_each(|it| key.extend_from_slice(it));
             }
-            if let Some(made) = rules.get(&**key) {
-                return Ok(made.rule.clone());
-            }
-            let made = self.make(options, rule)?;
-            if rules.len() == MAX_CACHED {
-                rules.clear();
-            }
-            let _from = (self.clone(), rule.clone());
-            rules.insert(key[..].into(), CachedRule { rule: made.clone(), _from });
-            Ok(made)
-        })
+        };
+        rule.cached(&self.0, describe, || self.make(options, &rule)).map(Cow::Owned)
     }
 
     fn make(&self, options: OwnOptions, rule: &Rule) -> Result<Rule, Error> {

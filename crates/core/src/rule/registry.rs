@@ -1,10 +1,12 @@
 //! Picking a strategy by name. This map is why nothing anywhere matches on names.
 
+use std::any::TypeId;
 use std::collections::BTreeMap;
 
 use super::{ConfigValue, Rule, Values};
 use crate::error::Error;
 use crate::strategy::{self, Algorithm, AlgorithmList, Config, ConfigError, ConfigNames};
+use crate::table::{Table, TypedTable};
 
 /// What is known of a strategy before it has any numbers.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +16,9 @@ pub struct StrategyInfo {
     pub names: ConfigNames,
     pub(super) paces: bool,
     pub(super) limit_only_caps: bool,
+    pub(crate) type_id: TypeId,
+    /// Makes an empty table, for keys under any of its rules.
+    pub(crate) new_table: fn() -> Box<dyn Table>,
     build: fn(&Config) -> Result<Rule, ConfigError>,
 }
 
@@ -25,6 +30,8 @@ impl StrategyInfo {
             names: ConfigNames::of::<A>(),
             paces: A::PACES,
             limit_only_caps: A::LIMIT_ONLY_CAPS,
+            type_id: TypeId::of::<A>(),
+            new_table: || Box::new(TypedTable::<A>::new()),
             build: |config| A::from_config(config).map(Rule::new),
         }
     }
@@ -90,6 +97,10 @@ impl Registry {
 impl Registry {
     pub fn list(&self) -> impl Iterator<Item = &StrategyInfo> {
         self.0.values()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&StrategyInfo> {
+        self.0.get(name)
     }
 
     pub fn rule_of(&self, name: &str, values: &Values) -> Result<Rule, Error> {

@@ -53,6 +53,14 @@ impl Values {
         )
     }
 
+    /// The `config` and the `options` of a message.
+    pub fn to_maps(&self) -> (BTreeMap<String, f64>, BTreeMap<String, String>) {
+        (
+            self.numbers().map(|(name, value)| (name.into(), value)).collect(),
+            self.options().map(|(name, value)| (name.into(), value.into())).collect(),
+        )
+    }
+
     pub fn numbers(&self) -> impl Iterator<Item = (&str, f64)> {
         self.numbers.iter().map(|(name, value)| (&**name, *value))
     }
@@ -63,12 +71,27 @@ impl Values {
 
     /// These values, and those of `base` that they leave out.
     pub fn over(&self, mut base: Self) -> Self {
-        let names = || self.numbers().map(|it| it.0).chain(self.options().map(|it| it.0));
-        base.numbers.retain(|(name, _)| !names().any(|it| spells(it, name)));
-        base.options.retain(|(name, _)| !names().any(|it| spells(it, name)));
+        base.numbers.retain(|(name, _)| !self.has(name));
+        base.options.retain(|(name, _)| !self.has(name));
         base.numbers.extend(self.numbers.iter().cloned());
         base.options.extend(self.options.iter().cloned());
         base
+    }
+
+    /// Those of these values that `others` has a value for too.
+    pub(crate) fn only_those_in(&self, others: &Self) -> Self {
+        Self::new(
+            self.numbers().filter(|it| others.has(it.0)),
+            self.options().filter(|it| others.has(it.0)),
+        )
+    }
+
+    /// Whether it has a value for `name`, in any spelling.
+    fn has(&self, name: &str) -> bool {
+        self.numbers()
+            .map(|it| it.0)
+            .chain(self.options().map(|it| it.0))
+            .any(|it| spells(it, name))
     }
 
     /// The same values, spelled and ordered as `names` has them.

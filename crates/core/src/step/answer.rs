@@ -48,6 +48,8 @@ pub struct Answer {
     pub(crate) group_prefix: Option<u8>,
     /// The amount used and the leases held, which only an inspection works out.
     pub(crate) inspected: Option<Box<Inspected>>,
+    /// Set in place of a verdict, if the caller's time is too far ahead for its key.
+    pub(crate) is_too_far_ahead: bool,
     /// If shadow has turned a denial into this answer: that denial's `retry_after`, or else zero.
     pub(crate) overruled_wait: Option<Micros>,
 }
@@ -69,7 +71,7 @@ pub enum Reason {
     CostExceedsLimit,
     /// It fitted, but another request in its all-or-nothing batch did not.
     BatchDenied,
-    /// The key does not fit in memory.
+    /// The key, or its request id, does not fit in memory.
     MemoryFull,
     /// The shared store did not answer.
     StoreDown,
@@ -150,6 +152,21 @@ impl Answer {
     pub fn report_as(&mut self, unchanged: &Self) {
         (self.remaining, self.reset_after) = (unchanged.remaining, unchanged.reset_after);
         self.available_after = unchanged.available_after;
+    }
+
+    /// The answer once it is known that there is no room to count it, on a key that stands as `unchanged` says.
+    pub(crate) fn without_room(self, unchanged: &Self, allow_when_full: bool) -> Self {
+        Self {
+            allowed: self.allowed && allow_when_full,
+            reason: self.reason.or(Some(Reason::MemoryFull)),
+            remaining: 0,
+            reset_after: unchanged.reset_after,
+            available_after: Micros::ZERO,
+            delay: Micros::ZERO,
+            degraded: true,
+            lease: None,
+            ..self
+        }
     }
 
     /// Makes the waits count from a request that was made `lag` before the time it was decided at.

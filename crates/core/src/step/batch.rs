@@ -121,14 +121,14 @@ fn run_keys<K: HeldKeys>(
     for key in 0..count {
         let (item, ask) = key_at(keys, key);
         let (answer, effect) = keys.step(item, ask.op);
-        answers.push(Ok(answer));
+        answers.push(if answer.is_too_far_ahead { Err(too_far_ahead()) } else { Ok(answer) });
         effects.push(effect);
     }
     let is_vetoed = is_invalid || keys.is_vetoed();
     let passes = passes((0..count).map(|key| key_at(keys, key).1.role).zip(&answers[start..]));
 
-    for (key, (answer, &effect)) in answers[start..].iter_mut().flatten().zip(&effects).enumerate()
-    {
+    for (key, (answer, &effect)) in answers[start..].iter_mut().zip(&effects).enumerate() {
+        let Ok(answer) = answer else { continue };
         let (item, ask) = key_at(keys, key);
         let survives_denial = ask.counts_if_denied() || matches!(effect, Effect::Block { .. });
         if is_vetoed || !(passes || survives_denial) {
@@ -143,6 +143,12 @@ fn run_keys<K: HeldKeys>(
         }
     }
     passes && !is_vetoed
+}
+
+#[cold]
+fn too_far_ahead() -> Error {
+    let problem = "is over a minute ahead of the clock, which last counted this key; leave it out, or ask with dry_run";
+    Error::invalid("now_sec", problem)
 }
 
 /// The numbers of a batch's items, grouped by key. A key has several only if they have request ids.

@@ -7,14 +7,17 @@
 mod answer;
 mod batch;
 mod request_id;
+mod timing;
 mod usage;
 
 pub(crate) use answer::Inspected;
 pub use answer::{Answer, Reason, Source};
 pub use batch::{Ask, BatchRole, HeldKeys, items_by_key, passes, run};
 pub use request_id::{IdDigest, IdUse, Receipt};
+pub(crate) use timing::Timing;
 pub use usage::{Effect, StoredUsage, Unreadable, Usage, When};
 
+use crate::clock::Jump;
 use crate::strategy::{Algorithm, Fit, LeaseId, Micros, Moment};
 
 const MAX_LEASES_SHOWN: usize = 100;
@@ -82,7 +85,7 @@ impl Op {
 }
 
 /// The time by the storage's clock, with what a step needs to know about that clock.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
     pub time: Micros,
     /// How long past its reset a key is kept if a caller's time was used, since this clock cannot
@@ -90,6 +93,14 @@ pub struct Now {
     pub replay_grace: Micros,
     /// The size of the clock's latest large step back; zero if none is known.
     pub last_step_back: Micros,
+    pub jump: Jump,
+}
+
+impl Now {
+    /// The time that has surely come. What has not ended by then must not be thrown away.
+    pub fn trusted_time(self) -> Micros {
+        if self.jump.is_none() { self.time } else { self.time.min(self.jump.from) }
+    }
 }
 
 /// Decides `op` under `rule`, for a key that has `usage` or is new.
@@ -105,8 +116,8 @@ pub fn step<A: Algorithm>(
     let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last.time()));
     // A key's time never runs backwards, so a request from before its last one is decided at that time.
     let at = Moment::new(last, asked_at);
-    let by_clock =
-        op.caller_time.is_none() && live.is_none_or(|it| it.last.is_by_clock() || last <= asked_at);
+    // A key that lives by the clock goes on doing so, or one call from the past would open it to any from the future.
+    let by_clock = op.caller_time.is_none() || live.is_some_and(|it| it.last.is_by_clock());
 
     let blocking = rule.blocking().filter(|_| op.action.spends());
     let blocked_for = blocking.and_then(|it| it.blocked_for(state, at));
@@ -167,16 +178,16 @@ pub fn step<A: Algorithm>(
     }
     answer.add_to_waits(at.now - asked_at);
 
-    let (when, grace) =
-        (When { at, by_clock }, if by_clock { Micros::ZERO } else { now.replay_grace });
-    let forget_at = now.time + answer.reset_after + grace;
+    let (when, kept_from) =
+        (When { at, by_clock }, if by_clock { asked_at } else { now.time + now.replay_grace });
+    let forget_at = kept_from + answer.reset_after;
     let effect = match (op.action, lease) {
         (Action::Reset, _) if usage.is_some() => Effect::Forget,
         (Action::Refund { charged_at }, _) if live.is_some() => {
             Effect::Refund { cost: op.cost, at, charged_at }
         }
         (Action::Renew, Some(lease)) => {
-            Effect::Renew { lease, when, kept_from: now.time + (at.now - asked_at) + grace }
+            Effect::Renew { lease, when, kept_from: kept_from + (at.now - asked_at) }
         }
         (Action::Release, Some(lease)) => Effect::Release { lease },
         _ if counted > 0 => {

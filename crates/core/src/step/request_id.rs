@@ -19,7 +19,7 @@ pub enum IdUse {
     Undo(IdDigest),
 }
 
-/// Stands for an id with its policy, key and kind of call. It is stored, so it must not change.
+/// Stands for an id with its policy's namespace, its key and kind of call. It is stored, so it must not change.
 ///
 /// Among 128 bits, a billion ids at once have a chance of 1 in 10²⁰ that any two meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,15 +59,15 @@ impl IdUse {
 }
 
 impl IdDigest {
-    pub fn new(policy: &str, key: &str, id: &str, action: Action) -> Self {
+    pub fn new(namespace: &str, key: &str, id: &str, action: Action) -> Self {
         let kind = match action {
             Action::Charge => b'c',
             Action::Refund { .. } => b'r',
             _ => b'a',
         };
         // With their lengths in front, no two sets of parts make the same bytes.
-        let head = [kind, policy.len() as u8, key.len() as u8, (key.len() >> 8) as u8];
-        let bytes = [&head[..], policy.as_bytes(), key.as_bytes(), id.as_bytes()].concat();
+        let head = [kind, namespace.len() as u8, key.len() as u8, (key.len() >> 8) as u8];
+        let bytes = [&head[..], namespace.as_bytes(), key.as_bytes(), id.as_bytes()].concat();
         Self(SipHasher13::new().hash(&bytes).as_u128().to_le_bytes())
     }
 }

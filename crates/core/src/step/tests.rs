@@ -7,7 +7,7 @@ use crate::strategy::{
 };
 
 fn clock(time: Micros) -> Now {
-    Now { time, replay_grace: Micros::from_secs(3600), last_step_back: Micros::ZERO }
+    Now { time, replay_grace: Micros::from_secs(3600), ..Now::default() }
 }
 
 /// A storage relies on this: it answers with the decision, and never looks at the key again.

@@ -3,8 +3,6 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Now, Op};
-use crate::clock::RIDE_OUT;
 use crate::strategy::{Algorithm, LeaseId, Micros, Moment};
 
 /// An algorithm's state for one key, with the times that no algorithm has to look after.
@@ -41,8 +39,8 @@ impl From<When> for LastCounted {
     }
 }
 
-/// [`Usage`] as folders, backups and stores hold it. `steps.lua` reads it too, and relies on every field
-/// being written.
+/// [`Usage`] as folders, backups and stores hold it. `steps.lua` reads it too, and relies on every
+/// required field being written.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct StoredUsage {
     #[prost(uint64, required, tag = 1)]
@@ -54,6 +52,9 @@ pub struct StoredUsage {
     /// The algorithm's own `State`, as postcard.
     #[prost(bytes, required, tag = 4)]
     pub state: Vec<u8>,
+    /// What the key had before a jump of the clock that is in doubt. Only a state folder has this.
+    #[prost(message, optional, boxed, tag = 5)]
+    pub before_jump: Option<Box<StoredUsage>>,
 }
 
 /// A change to one key's usage. It is a description, and holds no copy of the state.
@@ -120,20 +121,6 @@ impl<S> Usage<S> {
     pub(crate) fn is_live(&self, now: Micros) -> bool {
         self.forget_at > now
     }
-
-    /// Whether the clock counted it at a time that it has since stepped back from, by more than is ridden
-    /// out. Once the clock is known to have stepped back, any lead comes from that.
-    pub(crate) fn is_ahead_of(&self, now: Now) -> bool {
-        self.last.is_by_clock()
-            && self.last.time() > now.time
-            && (now.last_step_back > Micros::ZERO || self.last.time() - now.time > RIDE_OUT)
-    }
-
-    /// Whether a storage must call `follow_clock` before it steps `op`. A caller's own time never
-    /// moves a key.
-    pub(crate) fn must_follow_clock_for(&self, op: Op, now: Now) -> bool {
-        self.is_ahead_of(now) && op.caller_time.is_none()
-    }
 }
 
 impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
@@ -152,6 +139,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
             last_micros: self.last.time().get(),
             by_clock: self.last.is_by_clock(),
             state: postcard::to_stdvec(&self.state).ok()?,
+            before_jump: None,
         })
     }
 
@@ -193,17 +181,6 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     fn reduce<A: Algorithm<State = S>>(&mut self, rule: &A, change: impl FnOnce(&mut S)) {
         change(&mut self.state);
         if self.last.is_by_clock() {
-            self.forget_at = self.reset_at(rule);
-        }
-    }
-
-    /// Moves back a key that was counted while the clock was ahead, which would else stay frozen until
-    /// the clock got there again. It moves as far as the clock did, or to now if that is unknown.
-    pub(crate) fn follow_clock<A: Algorithm<State = S>>(&mut self, rule: &A, now: Now) {
-        if self.is_ahead_of(now) {
-            let by = now.last_step_back.max(self.last.time() - now.time);
-            self.last = LastCounted::new(self.last.time() - by, true);
-            A::move_times(&mut self.state, |time| if time > now.time { time - by } else { time });
             self.forget_at = self.reset_at(rule);
         }
     }

@@ -1,12 +1,36 @@
-//! Counting bytes against `--max-memory`.
+//! Counting bytes against `--max-memory`, and sharing them out so that no policy can take them all.
+//!
+//! A policy may take more only while it holds less than some multiple of what is still free, as a network switch
+//! shares its buffers among ports. One policy can then have most of the cap, and a second most of the rest.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The bytes that all tables hold, and the most that they may.
+/// The bytes that all keys and request ids take, and the most that they may.
 #[derive(Debug)]
 pub(crate) struct Budget {
     used: AtomicUsize,
     cap: usize,
+}
+
+/// The bytes of one policy's keys and request ids, without their share of any spare room.
+#[derive(Debug, Default)]
+pub(crate) struct Holding(AtomicUsize);
+
+/// What room is wanted for, as the multiple of the free bytes that its policy may hold.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    NewKey = 7,
+    /// This stops later, so that a flood of new keys leaves room for the known ones, and for their request ids.
+    KnownKey = 15,
+}
+
+impl Holding {
+    /// Records that something which held `before` bytes now holds `after`.
+    pub(crate) fn record(&self, before: usize, after: usize) {
+        if before != after {
+            self.0.fetch_add(after.wrapping_sub(before), Relaxed);
+        }
+    }
 }
 
 impl Budget {
@@ -18,16 +42,24 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
-    pub(crate) fn cap(&self) -> usize {
-        self.cap
+    pub(crate) fn is_past_cap(&self) -> bool {
+        self.used() > self.cap
     }
 
     pub(crate) fn account(&self) -> Account<'_> {
         Account { budget: self, unsettled: 0 }
     }
 
-    fn with_more(&self, used: usize, bytes: usize) -> Option<usize> {
-        used.checked_add(bytes).filter(|sum| *sum <= self.cap)
+    /// What is then used, if `holding` may have these `bytes` on top of those that are `used`.
+    fn with_more(
+        &self,
+        used: usize,
+        bytes: usize,
+        holding: &Holding,
+        purpose: Purpose,
+    ) -> Option<usize> {
+        let free = self.cap.checked_sub(used)?.checked_sub(bytes)?;
+        (holding.0.load(Relaxed) <= free.saturating_mul(purpose as usize)).then_some(used + bytes)
     }
 }
 
@@ -40,14 +72,19 @@ pub(crate) struct Account<'a> {
 }
 
 impl Account<'_> {
-    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
-        bytes == 0 || self.budget.with_more(self.budget.used(), bytes).is_some()
-    }
-
-    /// Sets `bytes` aside, unless that would pass the cap.
-    pub(super) fn reserve(&mut self, bytes: usize) -> bool {
-        let more = |used| self.budget.with_more(used, bytes);
-        let reserved = bytes == 0 || self.budget.used.fetch_update(Relaxed, Relaxed, more).is_ok();
+    /// Sets `bytes` aside, unless `holding` has had its share. A dry run only checks.
+    pub(crate) fn reserve(
+        &mut self,
+        bytes: usize,
+        holding: &Holding,
+        purpose: Purpose,
+        dry_run: bool,
+    ) -> bool {
+        let more = |used| self.budget.with_more(used, bytes, holding, purpose);
+        if dry_run || bytes == 0 {
+            return more(self.budget.used()).is_some();
+        }
+        let reserved = self.budget.used.fetch_update(Relaxed, Relaxed, more).is_ok();
         if reserved {
             self.unsettled = self.unsettled.wrapping_sub(bytes);
         }
@@ -61,7 +98,7 @@ impl Account<'_> {
     }
 
     /// Records that something which held `before` bytes now holds `after`, whatever the cap.
-    pub(super) fn record(&mut self, before: usize, after: usize) {
+    pub(crate) fn record(&mut self, before: usize, after: usize) {
         self.unsettled = self.unsettled.wrapping_add(after).wrapping_sub(before);
     }
 }

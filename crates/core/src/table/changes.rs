@@ -1,11 +1,11 @@
 //! What a table remembers of its changes, so that a state folder can write those alone.
 
 use foldhash::HashSet;
-use smol_str::SmolStr;
 
 use super::CHUNK;
+use crate::policy::UsageAddress;
 
-/// About 6,000 short keys for each table. They pile up only in a flood of resets or while saving fails.
+/// About 4,000 short keys for each table. They pile up only in a flood of resets or while saving fails.
 const MAX_REMOVED_BYTES: usize = 256 << 10;
 
 /// A set of the places within one chunk.
@@ -36,19 +36,19 @@ impl Marks {
 /// restart would bring them back.
 #[derive(Default)]
 pub(crate) struct Removed {
-    /// Each with its policy.
-    pub keys: HashSet<(SmolStr, String)>,
+    /// Each with its address.
+    pub keys: HashSet<(UsageAddress, String)>,
     /// Whether there were more than it can hold.
     pub(crate) has_overflowed: bool,
     bytes: usize,
 }
 
 impl Removed {
-    pub(super) fn add(&mut self, policy: &SmolStr, key: &[u8]) {
+    pub(super) fn add(&mut self, address: &UsageAddress, key: &[u8]) {
         if self.bytes >= MAX_REMOVED_BYTES {
             self.has_overflowed = true;
-        } else if self.keys.insert((policy.clone(), String::from_utf8_lossy(key).into())) {
-            self.bytes += size_of::<(SmolStr, String)>() + key.len();
+        } else if self.keys.insert((address.clone(), String::from_utf8_lossy(key).into())) {
+            self.bytes += size_of::<(UsageAddress, String)>() + key.len();
         }
     }
 }

@@ -4,6 +4,7 @@
 //! [`Table`] object, and so knows no strategy. The numbers are not the table's: each call brings its
 //! rule, which is how all the policies and overrides of one strategy can share it.
 
+mod before_jump;
 mod budget;
 mod changes;
 mod entries;
@@ -14,7 +15,7 @@ mod typed;
 
 use std::any::Any;
 
-pub(crate) use budget::{Account, Budget};
+pub(crate) use budget::{Account, Budget, Holding, Purpose};
 pub(crate) use changes::Removed;
 pub use entries::CHUNK;
 pub use index::Index;
@@ -38,16 +39,17 @@ pub(crate) struct KeyCall<'a> {
     pub space: &'a KeySpace,
     /// An algorithm of the table's own type.
     pub rule: &'a dyn Any,
-
     pub dry_run: bool,
-    pub room: Room,
+    /// Whether it may change its key.
+    pub counts: bool,
+    pub room: Room<'a>,
 }
 
 /// What may keep a key out of memory.
 #[derive(Clone, Copy)]
-pub(crate) enum Room {
-    /// The memory cap, and this many keys in its space.
-    Capped { max_keys: usize },
+pub(crate) enum Room<'a> {
+    /// The memory cap, and this many keys in its space and another together.
+    Capped { max_keys: usize, shared_with: Option<&'a KeySpace> },
     /// Nothing, so that a flood of other keys cannot shut out one that has an override.
     Always,
 }
@@ -95,6 +97,17 @@ pub(crate) trait AnyUsage {
 /// A callback that is shown a key's space, its name and its usage.
 pub(crate) type VisitKey<'a> = &'a mut dyn FnMut(SpaceId, &[u8], &dyn AnyUsage);
 
+/// Which keys a piece of sweeping frees, besides those of closed spaces.
+#[derive(Clone, Copy)]
+pub(crate) enum Sweep<'a> {
+    /// Those of a chunk that is due which have expired, unless a jump of the clock that is in doubt did that.
+    Expired,
+    /// The same with no exception.
+    ExpiredForRoom,
+    /// Those of the chunk with this number that the test picks.
+    SetAside { chunk: usize, is_set_aside: &'a dyn Fn(&KeySpace, &[u8]) -> bool },
+}
+
 /// The work that one piece of sweeping did.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Swept {
@@ -116,31 +129,26 @@ pub(crate) trait Table: Send {
     fn free_unused(&mut self, call: &KeyCall, cx: &mut Context);
 
     /// Takes in the key's stored usage, even past the caps: a live key is never forgotten. With none, or
-    /// usage that has expired, it becomes a new key.
+    /// usage that has expired, it becomes a new key. Returns whether it is ahead of the clock.
     fn restore(
         &mut self,
-        call: &KeyCall,
+        space: &KeySpace,
+        key: Hashed,
         stored: Option<&StoredUsage>,
         origin: Origin,
         cx: &mut Context,
-    ) -> Result<(), Unreadable>;
+    ) -> Result<bool, Unreadable>;
 
     /// The usage of a key that is live.
-    fn usage_of(&self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage>;
+    fn usage_of(&self, space: SpaceId, key: Hashed, now: Micros) -> Option<StoredUsage>;
 
     /// The same, but only once for each key, until `forget_copies`.
-    fn usage_to_copy(&mut self, space: SpaceId, key: Hashed, now: Micros) -> Option<&dyn AnyUsage>;
+    fn usage_to_copy(&mut self, space: SpaceId, key: Hashed, now: Micros) -> Option<StoredUsage>;
 
     fn forget_copies(&mut self);
 
-    /// Moves a key, if it is here, to the space `to`. With none, it is forgotten.
-    fn move_key(
-        &mut self,
-        key: Hashed,
-        from: &KeySpace,
-        to: Option<&KeySpace>,
-        account: &mut Account,
-    );
+    /// Frees what keys had before a jump of the clock.
+    fn forget_before_jump(&mut self, account: &mut Account);
 
     /// Visits about `count` more live keys, a space at a time, of a walk that began at [`Index::HASHES`]
     /// and has got down to `below`. Returns where to go on from, which is 0 at the end.
@@ -155,12 +163,18 @@ pub(crate) trait Table: Send {
     /// Starts to remember which keys are removed, or starts again. Returns those that it had remembered.
     fn take_removed(&mut self) -> Removed;
 
-    /// Frees the keys of one chunk that have expired by `now` or whose space is retired.
-    fn sweep_chunk(&mut self, now: Micros, spaces: &Spaces, account: &mut Account) -> Swept;
+    /// Frees keys of one chunk. It looks at none if there is no such chunk.
+    fn sweep_chunk(
+        &mut self,
+        sweep: Sweep,
+        now: Now,
+        spaces: &Spaces,
+        account: &mut Account,
+    ) -> Swept;
 
     /// There is nothing to sweep before this time.
     fn due(&self) -> Micros;
 
-    /// Makes the next sweep look at every key, since some space has been retired.
+    /// Makes the next sweep look at every key, since some space has been closed.
     fn make_all_due(&mut self);
 }

@@ -1,20 +1,19 @@
 //! Key spaces, which let any number of policies share a table.
 //!
-//! Each policy has a space, and each key in a table carries its space's number. To start a policy's
-//! keys fresh it gets a new space. The old one is retired, and the sweep frees its keys.
+//! A space holds the keys at one address, and each key in a table carries its space's number. A space whose usage
+//! is gone for good is closed, and the sweep frees its keys.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use smol_str::SmolStr;
-
-use crate::policy::Generation;
+use super::Holding;
+use crate::policy::UsageAddress;
 
 /// The sets of tables that a shard can have. Most policies share the first. One with `max_keys` gets
 /// another, so that it can find its own expired keys without sweeping everybody's.
 pub(crate) const GROUPS: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SpaceId(pub(super) u32);
 
 #[derive(Debug)]
@@ -22,11 +21,11 @@ pub(crate) struct KeySpace {
     pub id: SpaceId,
     /// Which of the [`GROUPS`] holds its keys.
     pub group: usize,
-    pub policy: SmolStr,
-    /// The label that its policy's keys had when it was opened. A call under another is out of date.
-    pub label: Generation,
+    pub address: UsageAddress,
+    /// That of its whole namespace.
+    pub holding: Arc<Holding>,
     keys: AtomicUsize,
-    retired: AtomicBool,
+    is_closed: AtomicBool,
 }
 
 impl KeySpace {
@@ -44,21 +43,23 @@ impl KeySpace {
         self.keys.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn remove_keys(&self, count: usize) {
+    /// Takes off `count` keys, which held this many `bytes`.
+    pub(super) fn remove_keys(&self, count: usize, bytes: usize) {
         self.keys.fetch_sub(count, Relaxed);
+        self.holding.record(bytes, 0);
     }
 
-    pub(super) fn is_retired(&self) -> bool {
-        self.retired.load(Relaxed)
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
     }
 }
 
-/// Every space that is in use or still has keys, by number.
+/// Every space that is open or still has keys, by number.
 #[derive(Default)]
 pub(crate) struct Spaces {
     by_id: Vec<Option<Arc<KeySpace>>>,
     free_ids: Vec<SpaceId>,
-    retired: Vec<Arc<KeySpace>>,
+    closed: Vec<Arc<KeySpace>>,
     in_group: [usize; GROUPS],
 }
 
@@ -67,42 +68,39 @@ impl Spaces {
         self.by_id.get(id.0 as usize)?.as_deref()
     }
 
-    /// The group for a new space of a policy, which has `max_keys` or not.
-    pub(crate) fn group_for(&self, has_max_keys: bool) -> usize {
-        let emptiest = (1..GROUPS).min_by_key(|group| self.in_group[*group]);
-        emptiest.filter(|_| has_max_keys).unwrap_or(0)
-    }
-
+    /// Opens a space for a policy that has `max_keys` or not.
     pub(crate) fn open(
         &mut self,
-        policy: SmolStr,
-        label: Generation,
-        group: usize,
+        address: UsageAddress,
+        holding: Arc<Holding>,
+        has_max_keys: bool,
     ) -> Arc<KeySpace> {
+        let emptiest = (1..GROUPS).min_by_key(|group| self.in_group[*group]);
+        let group = emptiest.filter(|_| has_max_keys).unwrap_or(0);
         let id = self.free_ids.pop().unwrap_or_else(|| {
             self.by_id.push(None);
             SpaceId(self.by_id.len() as u32 - 1)
         });
-        let (keys, retired) = Default::default();
-        let space = Arc::new(KeySpace { id, group, policy, label, keys, retired });
+        let (keys, is_closed) = Default::default();
+        let space = Arc::new(KeySpace { id, group, address, holding, keys, is_closed });
         self.by_id[id.0 as usize] = Some(space.clone());
         self.in_group[group] += 1;
         space
     }
 
     /// Makes the keys of `space` fit for sweeping. No shard may be deciding in it any more.
-    pub(crate) fn retire(&mut self, space: Arc<KeySpace>) {
-        space.retired.store(true, Relaxed);
+    pub(crate) fn close(&mut self, space: Arc<KeySpace>) {
+        space.is_closed.store(true, Relaxed);
         self.in_group[space.group] -= 1;
-        self.retired.push(space);
+        self.closed.push(space);
     }
 
-    /// Frees the numbers of the retired spaces that are empty. Returns whether any others are left.
+    /// Frees the numbers of the closed spaces that are empty. Returns whether any others are left.
     pub(crate) fn recycle(&mut self) -> bool {
-        for empty in self.retired.extract_if(.., |space| space.key_count() == 0) {
+        for empty in self.closed.extract_if(.., |space| space.key_count() == 0) {
             self.by_id[empty.id.0 as usize] = None;
             self.free_ids.push(empty.id);
         }
-        !self.retired.is_empty()
+        !self.closed.is_empty()
     }
 }

@@ -1,13 +1,16 @@
 //! Copying policies and usage out of a running daemon or fleet, and into another of any kind of storage.
 //!
-//! The policies are those of one moment. Each key is as it was when the scan met it.
+//! The policies are those of one moment. Each key is as it was when the scan met it. Retired policies, and usage
+//! that a change of shape has set aside, are left out.
 
 mod format;
 mod restore;
 
+use std::sync::Arc;
+
 use format::{FrameKind, FrameWriter};
 use limiter_core::Error;
-use limiter_core::policy::CatalogSnapshot;
+use limiter_core::policy::{CatalogSnapshot, Edit, Namespaces};
 pub use restore::{RestoreError, RestoreTerms};
 
 use crate::plumbing::stream_sender::{PIECE_BYTES, StreamSender};
@@ -32,6 +35,7 @@ impl Store {
         let (policies, first) =
             (snapshot.catalog.policies.len(), (snapshot.clone(), sender.clone()));
         let mut writer = blocking(move || write_policies(&first.0, &first.1)).await??;
+        let readers = Arc::new(Namespaces::of(snapshot.all_policies()));
         let (mut position, mut keys) = (Some(ScanPosition::default()), 0);
         let send = async |frame: Vec<u8>, keys| {
             for piece in pieces(&frame, policies, keys) {
@@ -41,12 +45,8 @@ impl Store {
         };
         while let Some(at) = position {
             let (mut records, found) =
-                (UsageWriter::default(), self.keys.scan(at, None, KEYS_IN_A_FRAME).await?);
-            for saved in found.0.into_iter().filter(|it| snapshot.get(&it.policy).is_ok()) {
-                // A restore would drop a key without a word, if it has started fresh since the policies were saved.
-                snapshot.owner_of(&saved).ok_or_else(|| changed(&saved.policy))?;
-                records.add(saved);
-            }
+                (UsageWriter::default(), self.keys.scan(at, &readers, KEYS_IN_A_FRAME).await?);
+            found.0.into_iter().for_each(|saved| records.add(saved));
             (position, keys) = (found.1, keys + records.count as u64);
             if records.count > 0 {
                 send(writer.frame(FrameKind::Usage, &records.bytes), keys).await?;
@@ -62,7 +62,9 @@ fn write_policies(
     sender: &StreamSender<BackupPiece>,
 ) -> Result<FrameWriter, Error> {
     let (mut writer, mut contents) = (FrameWriter::default(), Vec::new());
-    let mut edits = snapshot.catalog.to_backup().peekable();
+    // What the config file last said is left out, since the target's own tells what its next file changes.
+    let mut edits =
+        snapshot.catalog.live_edits().chain([Edit::Salts(snapshot.catalog.salts)]).peekable();
     while let Some(edit) = edits.next() {
         record::append(&Record::from(&edit), &mut contents);
         if contents.len() >= PIECE_BYTES || edits.peek().is_none() {
@@ -78,13 +80,13 @@ fn pieces(frame: &[u8], policies: usize, keys: u64) -> impl Iterator<Item = Back
     frame.chunks(PIECE_BYTES).map(move |bytes| BackupPiece { bytes: bytes.into(), policies, keys })
 }
 
-/// A scan passes over the keys that a change has started fresh or dropped, so only the policies can tell.
+/// Usage that a change has set aside or erased may have gone before the scan got to it.
 fn check_none_started_fresh(
     saved: &CatalogSnapshot,
     current: &CatalogSnapshot,
 ) -> Result<(), Error> {
     saved.catalog.policies.iter().try_for_each(|(name, entry)| {
-        entry.fate_as(current.catalog.get(name).ok()).map_or(Ok(()), |_| Err(changed(name)))
+        current.catalog.fate_of(entry).map_or(Ok(()), |_| Err(changed(name)))
     })
 }
 

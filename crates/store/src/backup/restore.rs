@@ -1,19 +1,23 @@
-//! Taking in a backup as it arrives: its policies as one change, and then its usage a frame at a time.
+//! Taking in a backup, whole or not at all.
+//!
+//! Its usage is written as it arrives, beside what is in force, in namespaces that no policy has yet. One change
+//! then puts its policies in force, and with them that usage.
 
 use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::{Stream, TryStreamExt};
+use limiter_core::limiter::Staged;
 use limiter_core::memory::{Pacer, SavedKey};
-use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Restored};
+use limiter_core::policy::{Catalog, Change, Namespaces, Restored};
 use limiter_core::{Error, Micros};
+use smol_str::SmolStr;
 
-use super::KEYS_IN_A_FRAME;
 use super::format::{FORMAT, FrameKind, FrameReader, damaged};
-use crate::migration::{OldCatalogReader, upgrade_usage_frame};
+use crate::migration::{OldCatalogReader, OldUsageReader};
 use crate::record::{CatalogReader, RecordReader, Saved, read_usage};
-use crate::storage::ScanPosition;
 use crate::{Author, Store, blocking};
 
 #[derive(Clone, Copy)]
@@ -30,7 +34,11 @@ pub enum RestoreError {
         "the target has usage, which a restore would discard; ask to replace it, with --replace"
     )]
     HasUsage,
-    #[error("the backup's keys would take more than --max-memory, which is {}", bytesize::ByteSize(*.0 as u64))]
+    #[error(
+        "the backup's keys need more than the {} of --max-memory that is free, since the usage that they replace stays \
+         until they are all there; raise --max-memory, or first delete policies with --erase",
+        bytesize::ByteSize(*.0 as u64)
+    )]
     TooLarge(usize),
     #[error(transparent)]
     Other(#[from] Error),
@@ -69,6 +77,31 @@ impl Frames<'_> {
     }
 }
 
+/// A backup's policies, and how its keys are read under them.
+struct Backup {
+    restored: Arc<Restored>,
+    /// The backup's own policies, and this daemon's internal ones as the backup would have had them.
+    readers: Namespaces,
+    /// What each of their namespaces becomes.
+    renewed: HashMap<SmolStr, SmolStr>,
+    /// Only a backup of an earlier format has this.
+    old_usage: Option<OldUsageReader>,
+}
+
+/// Usage that is written and not yet in force. It is removed if this is dropped before it is.
+struct Staging {
+    store: Store,
+    staged: Option<Staged>,
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let Some(namespaces) = self.staged.take().map(|it| it.namespaces.clone()) else { return };
+        let keys = self.store.keys.clone();
+        tokio::spawn(async move { keys.erase(&namespaces).await });
+    }
+}
+
 impl Store {
     /// Replaces all policies and usage by those of the backup that `pieces` add up to.
     pub async fn restore(
@@ -78,99 +111,102 @@ impl Store {
         by: Author,
     ) -> Result<Totals, RestoreError> {
         let mut frames = Frames { pieces, reader: FrameReader::default() };
-        let (restored, mut frame) = self.read_policies(&mut frames).await?;
+        let (backup, mut frame) = self.read_policies(&mut frames).await?;
         self.catalog.catch_up().await?;
-        if !replace && self.has_usage().await? {
+        let is_kept = self.limiter.snapshot().namespace_is_kept();
+        if !replace && self.namespaces_with_usage(&is_kept).await?.iter().any(|it| is_kept(it)) {
             return Err(RestoreError::HasUsage);
         }
-        if !dry_run {
-            self.change(Change::Restore(restored.clone()), by.clone()).await?;
-            self.reset_internal_keys().await?;
-        }
-        let mut totals = Totals { policies: restored.catalog.policies.len(), ..Totals::default() };
-        let (catalog, internal) =
-            (restored.catalog.clone(), self.limiter.snapshot().internal.clone());
-        let (policies, is_old) =
-            (Arc::new(CatalogSnapshot { catalog, internal }), frames.reader.format < FORMAT);
+        let staged = (!dry_run).then(|| self.limiter.stage(&backup.restored));
+        let (mut staging, free_memory) =
+            (Staging { store: self.clone(), staged }, self.keys.free_memory());
+        let mut totals =
+            Totals { policies: backup.restored.catalog.policies.len(), ..Totals::default() };
         while let Some((_, contents)) = frame {
-            let (restored, policies, now) =
-                (restored.clone(), policies.clone(), self.limiter.now());
-            let mut checked = CheckedKeys { restored, policies, now, keys: Vec::new(), totals };
-            let checked =
-                blocking(move || checked.add_frame(contents, is_old).map(|()| checked)).await??;
+            let (backup, now, keys) =
+                (backup.clone(), self.limiter.step_time().trusted_time(), Vec::new());
+            let mut checked = CheckedKeys { backup, now, keys, totals };
+            let checked = blocking(move || checked.add_frame(contents).map(|()| checked)).await??;
             totals = checked.totals;
-            if let Some(cap) = self.keys.memory_cap().filter(|cap| totals.memory_bytes > *cap) {
-                return Err(RestoreError::TooLarge(cap));
+            if let Some(free) = free_memory.filter(|free| totals.memory_bytes > *free) {
+                return Err(RestoreError::TooLarge(free));
             }
             if !dry_run {
                 self.keys.put(checked.keys).await?;
             }
             frame = frames.next().await?;
         }
-        if !dry_run {
-            self.upkeep.clone().save().await?;
+        if let Some(staged) = staging.staged.take() {
+            // From here on it runs to its end, even if its caller goes away.
+            let finish = self.clone().put_in_force(staged, backup.restored.clone(), by.clone());
+            tokio::spawn(finish).await.map_err(Error::cut_short)??;
             tracing::info!(by = &*by.from, "restored the usage of {} keys", totals.keys);
         }
         Ok(totals)
+    }
+
+    async fn put_in_force(
+        self,
+        _staged: Staged,
+        restored: Arc<Restored>,
+        by: Author,
+    ) -> Result<(), Error> {
+        self.upkeep.clone().save().await?;
+        let (changed, limiter) =
+            (self.change(Change::Restore(restored), by).await?, self.limiter.clone());
+        // If this fails, the usage that was replaced still ends when it would have.
+        tokio::spawn(async move { self.erase(&changed).await });
+        blocking(move || limiter.memory().follow_clock()).await
     }
 
     /// Gives the frame that follows them too.
     async fn read_policies(
         &self,
         frames: &mut Frames<'_>,
-    ) -> Result<(Arc<Restored>, Option<(FrameKind, Bytes)>), Error> {
-        let (mut frame, registry) = (frames.next().await?, self.limiter.registry());
-        let mut reader: Box<dyn CatalogReader> = match frames.reader.format < FORMAT {
-            true => Box::new(OldCatalogReader::new(registry)),
-            false => Box::new(RecordReader::new(registry, Catalog::default())),
+    ) -> Result<(Arc<Backup>, Option<(FrameKind, Bytes)>), Error> {
+        let (mut frame, mut records) = (frames.next().await?, Vec::new());
+        while let Some((FrameKind::Policies, contents)) = frame {
+            records.extend_from_slice(&contents);
+            frame = frames.next().await?;
+        }
+        let (limiter, is_old) = (self.limiter.clone(), frames.reader.format < FORMAT);
+        let read = move || {
+            let (registry, here) = (limiter.registry(), limiter.snapshot());
+            let (mut old, mut new) =
+                (OldCatalogReader::new(registry), RecordReader::new(registry, Catalog::default()));
+            let reader: &mut dyn CatalogReader = if is_old { &mut old } else { &mut new };
+            let own = here.with_catalog(reader.read(&records).and_then(|()| reader.finish())?);
+            let restored = Restored::new(&own.catalog);
+            let renewed = here.with_catalog(restored.catalog.clone());
+            let renewed = own.all_policies().zip(renewed.all_policies());
+            anyhow::Ok(Backup {
+                renewed: renewed
+                    .map(|(old, new)| (old.namespace().clone(), new.namespace().clone()))
+                    .collect(),
+                readers: Namespaces::of(own.all_policies()),
+                old_usage: is_old
+                    .then(|| OldUsageReader::new(own.clone(), old.relabellings(&own.catalog))),
+                restored: restored.into(),
+            })
         };
         let unknown =
             |cause| Error::invalid("the backup", format!("cannot be restored: {cause:#}"));
-        while let Some((FrameKind::Policies, contents)) = frame {
-            reader = blocking(move || reader.read(&contents).map(|()| reader))
-                .await?
-                .map_err(unknown)?;
-            frame = frames.next().await?;
-        }
-        Ok((Arc::new(Restored::new(reader.finish().map_err(unknown)?)), frame))
-    }
-
-    async fn has_usage(&self) -> Result<bool, Error> {
-        let (mut keys, mut position) = (Vec::new(), Some(ScanPosition::default()));
-        while let Some(at) = position.filter(|_| keys.is_empty()) {
-            (keys, position) = self.keys.scan(at, None, KEYS_IN_A_FRAME).await?;
-        }
-        Ok(!keys.is_empty())
-    }
-
-    /// Envoy's keys keep their labels for good, so they have to be reset one by one.
-    async fn reset_internal_keys(&self) -> Result<(), Error> {
-        let internal = self.limiter.snapshot().internal.policies.clone();
-        let mut position = (!internal.is_empty()).then(ScanPosition::default);
-        while let Some(at) = position {
-            let keys;
-            (keys, position) = self.keys.scan(at, None, KEYS_IN_A_FRAME).await?;
-            let keys = keys.into_iter().filter(|it| internal.contains_key(&it.policy));
-            self.keys.put(keys.map(|saved| SavedKey { usage: None, ..saved }).collect()).await?;
-        }
-        Ok(())
+        Ok((blocking(read).await?.map_err(unknown)?.into(), frame))
     }
 }
 
-/// The keys of one frame that are to be written, under the labels that they get here.
+/// The keys of one frame that are to be written, at the addresses that they get here.
 struct CheckedKeys {
-    restored: Arc<Restored>,
-    /// The backup's, and this daemon's internal ones.
-    policies: Arc<CatalogSnapshot>,
+    backup: Arc<Backup>,
     now: Micros,
     keys: Vec<SavedKey>,
     totals: Totals,
 }
 
 impl CheckedKeys {
-    fn add_frame(&mut self, mut frame: Bytes, is_old: bool) -> Result<(), Error> {
-        if is_old {
-            frame = upgrade_usage_frame(&frame, &self.policies).map_err(damaged)?.into();
+    fn add_frame(&mut self, mut frame: Bytes) -> Result<(), Error> {
+        if let Some(old_usage) = &self.backup.old_usage {
+            frame = old_usage.upgrade_frame(&frame).map_err(damaged)?.bytes.into();
         }
         let mut pacer = Pacer::default();
         for saved in read_usage(&frame) {
@@ -183,16 +219,16 @@ impl CheckedKeys {
     }
 
     fn add(&mut self, mut saved: SavedKey) -> Result<(), Error> {
-        let Ok(policy) = self.policies.get(&saved.policy) else {
+        let (Backup { readers, renewed, .. }, address) = (&*self.backup, &saved.address);
+        let Some(((policy, rule), namespace)) =
+            readers.reader_of(address, &saved.key).zip(renewed.get(&address.namespace))
+        else {
             self.totals.left_out += 1;
             return Ok(());
         };
-        let usage = saved
-            .usage
-            .as_ref()
-            .filter(|it| policy.rule_for(&saved.key).0.decode_usage(Some(it)).is_ok());
+        let usage = saved.usage.as_ref().filter(|it| rule.decode_usage(Some(it)).is_ok());
         let usage = usage.ok_or_else(|| {
-            damaged(format_args!("a key of the policy {} cannot be read", saved.policy))
+            damaged(format_args!("a key of the policy {} cannot be read", policy.name))
         })?;
         if usage.forget_at() <= self.now {
             self.totals.expired += 1;
@@ -202,9 +238,7 @@ impl CheckedKeys {
         let long_key = if saved.key.len() > 20 { saved.key.len() } else { 0 };
         self.totals.memory_bytes += 80 + long_key + usage.state.len().saturating_sub(24);
         self.totals.keys += 1;
-        if self.policies.catalog.policies.contains_key(&saved.policy) {
-            saved.label = self.restored.relabel(saved.label);
-        }
+        (saved.strategy, saved.address.namespace) = (rule.name().into(), namespace.clone());
         self.keys.push(saved);
         Ok(())
     }

@@ -8,7 +8,7 @@ use limiter_core::Micros;
 use super::draft::Draft;
 use super::mark::{Mark, Version};
 use super::merge::ListedChange;
-use super::{EditList, ListEnd, ListPosition, Presence};
+use super::{EditList, ListEnd, ListPosition};
 use crate::remote::Down;
 
 /// A change that has got no further for this long was left by a daemon that died.
@@ -62,12 +62,12 @@ impl Cursor {
     pub(super) async fn read(
         &mut self,
         list: &impl EditList,
-        presence: &Presence,
+        vocabulary: &str,
     ) -> Result<Option<Unread>, Down> {
         let mut unread = Unread { from: self.position.length, elements: Vec::new() };
         let mut position = self.position.clone();
         loop {
-            let page = list.read(&position, presence).await?;
+            let page = list.read(&position, vocabulary).await?;
             if page.from == 0 {
                 unread = Unread { from: 0, elements: Vec::new() };
             }

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Digest, PolicyFile};
+use limiter_core::policy::{Catalog, CatalogSnapshot, Change, FileSource, PolicyFile};
 use limiter_core::{Error, Limiter};
 
 use super::cursor::{Cursor, Unread};
 use super::draft::Draft;
 use super::mark::Version;
-use super::{EditList, Presence, merge, vocabulary};
+use super::{EditList, merge, vocabulary};
 use crate::audit::Applied;
+use crate::blocking;
 use crate::health::Health;
 use crate::migration::OldList;
 use crate::record::{self, CatalogReader, RecordReader};
 use crate::remote::Down;
-use crate::{blocking, hand_over};
 
 /// Why a daemon did not catch up with the list, or did not change it.
 #[derive(Debug, thiserror::Error)]
@@ -47,19 +47,10 @@ impl From<SyncError> for Error {
     }
 }
 
-/// What a daemon that knows no version puts in an empty store.
-pub(super) struct Seed {
-    pub(super) file: Arc<PolicyFile>,
-    /// Whether an operator gave it. The default policy never overrules what the fleet knows.
-    pub(super) is_given: bool,
-}
-
 pub(crate) struct Follower {
     limiter: Arc<Limiter>,
     health: Arc<Health>,
     pub(super) cursor: Cursor,
-    /// This daemon's own config file.
-    pub(super) own_file: Option<Digest>,
     vocabulary: String,
     /// While old daemons keep it waiting: their config files, so that it need not read their list again.
     old_files: Option<Vec<u64>>,
@@ -71,24 +62,21 @@ pub(crate) struct Follower {
 
 impl Follower {
     pub(crate) fn new(limiter: Arc<Limiter>, health: Arc<Health>) -> Self {
-        let (cursor, own_file, old_files, times_replaced, applied) = Default::default();
+        let (cursor, old_files, times_replaced, applied) = Default::default();
         let vocabulary = vocabulary::of(limiter.registry());
-        Self { limiter, health, cursor, own_file, vocabulary, old_files, times_replaced, applied }
+        Self { limiter, health, cursor, vocabulary, old_files, times_replaced, applied }
     }
 
     pub(super) fn snapshot(&self) -> Arc<CatalogSnapshot> {
         self.limiter.snapshot()
     }
 
-    pub(super) fn file_in_force(&self) -> Option<Digest> {
-        self.snapshot().catalog.file_history.first().copied()
-    }
-
-    /// Applies what is new in the list, or repairs the list if it is behind.
+    /// Applies what is new in the list, or repairs the list if it is behind. A daemon that knows no version puts
+    /// its `seed` in an empty store.
     pub(super) async fn catch_up(
         &mut self,
         list: &impl EditList,
-        seed: Option<&Seed>,
+        seed: Option<&Arc<PolicyFile>>,
     ) -> Result<(), SyncError> {
         if let Some(files) = &self.old_files
             && list.any_is_running(files).await?
@@ -97,10 +85,9 @@ impl Follower {
         }
         self.old_files = None;
         loop {
-            let (own_file, file_in_force) = (self.own_file, self.file_in_force());
-            let presence =
-                Presence { own_file, file_in_force, vocabulary: self.vocabulary.clone() };
-            let Some(unread) = self.cursor.read(list, &presence).await? else { return Ok(()) };
+            let Some(unread) = self.cursor.read(list, &self.vocabulary).await? else {
+                return Ok(());
+            };
             if !unread.is_whole_list() {
                 self.apply(unread).await?;
             } else if OldList::is_one(&unread.elements) {
@@ -113,20 +100,17 @@ impl Follower {
         }
     }
 
-    /// Plans `change` on the latest policies if it `is_wanted` there, and writes it unless another
-    /// daemon wrote first.
-    pub(super) async fn change(
+    /// Plans the change that `make` gives on the latest policies, and writes it unless another daemon wrote first.
+    /// Returns that change.
+    pub(super) async fn change<F: Future<Output = Result<Change, SyncError>>>(
         &mut self,
         list: &impl EditList,
-        change: &Change,
-        is_wanted: impl Fn(&Catalog) -> bool,
-    ) -> Result<(), SyncError> {
+        make: impl Fn() -> F,
+    ) -> Result<Change, SyncError> {
         loop {
             self.catch_up(list, None).await?;
-            let before = self.snapshot();
-            let Some(current) = self.cursor.version.filter(|_| is_wanted(&before.catalog)) else {
-                return Ok(());
-            };
+            let (change, before, now) = (make().await?, self.snapshot(), self.limiter.step_time());
+            let Some(current) = self.cursor.version else { return Ok(change) };
             let compacts = record::is_bloated(self.cursor.edits, before.catalog.entry_count());
             let lacked =
                 vocabulary::lacked_by_any(&self.vocabulary, &self.cursor.end.other_vocabularies);
@@ -138,24 +122,22 @@ impl Follower {
                     Draft::default()
                 };
                 let mut to_check = Vec::new();
-                let planned = hand_over::plan(&snapshot.catalog, &to_plan, |edit| {
+                let planned = snapshot.catalog.apply(&to_plan, now, |edit| {
                     draft.add(&edit.into());
                     to_check.extend((!lacked.is_empty()).then(|| edit.clone()));
                 })?;
-                for (next, _) in planned.iter() {
+                if let Some(next) = &planned {
                     to_check.iter().try_for_each(|edit| vocabulary::check(edit, next, &lacked))?;
                 }
                 Ok::<_, Error>(planned.zip(Some(draft)))
             });
-            let Some(((next, hand_overs), mut draft)) = planning.await?? else { return Ok(()) };
+            let Some((next, mut draft)) = planning.await?? else { return Ok(change) };
             draft.end_change(current.next(self.cursor.end.now()));
-            for hand_over in &hand_overs {
-                list.hand_over(hand_over).await?;
-            }
             if self.cursor.write(list, draft).await? {
                 let limiter = self.limiter.clone();
                 self.applied.push(Applied { change: change.clone(), before, after: next.clone() });
-                return Ok(blocking(move || limiter.install_catalog(next)).await?);
+                blocking(move || limiter.install_catalog(next)).await?;
+                return Ok(change);
             }
         }
     }
@@ -163,7 +145,7 @@ impl Follower {
     /// Applies `file` to this daemon, and not to the list.
     pub(super) async fn load_alone(&mut self, file: Arc<PolicyFile>) -> Result<(), Error> {
         let (limiter, before, change) =
-            (self.limiter.clone(), self.snapshot(), Change::LoadFile(file));
+            (self.limiter.clone(), self.snapshot(), Change::load_alone(file));
         let loading = change.clone();
         if blocking(move || limiter.change(&loading)).await?? {
             self.applied.push(Applied { change, before, after: self.snapshot().catalog.clone() });
@@ -198,12 +180,13 @@ impl Follower {
         &mut self,
         list: &impl EditList,
         whole: Unread,
-        seed: Option<&Seed>,
+        seed: Option<&Arc<PolicyFile>>,
     ) -> Result<(), SyncError> {
         let (limiter, known, end) = (self.limiter.clone(), self.cursor.version, whole.end());
-        let is_given = seed.is_none_or(|seed| seed.is_given);
+        // The default policy never overrules what the fleet knows.
+        let is_given = seed.is_none_or(|it| it.source() != FileSource::Default);
         let own = known.unwrap_or_else(|| Version::first(is_given.into(), self.cursor.end.now()));
-        if let Some(file) = seed.filter(|_| known.is_none()).map(|seed| seed.file.clone()) {
+        if let Some(file) = seed.filter(|_| known.is_none()).cloned() {
             self.load_alone(file).await?;
         }
         let drafted = blocking(move || {
@@ -239,14 +222,15 @@ impl Follower {
             (self.limiter.clone(), whole.end(), Version::first(1, self.cursor.end.now()));
         let read = blocking(move || {
             OldList::read(&whole.elements, limiter.registry())
-                .map(|it| (Draft::of_all(&it.catalog, version), it.files))
+                .map(|it| (Draft::of_all(&it.catalog, version), it.files, it.relabellings))
         });
-        let (draft, files) = read.await?.map_err(|cause| self.unreadable(&cause))?;
+        let (draft, files, relabellings) = read.await?.map_err(|cause| self.unreadable(&cause))?;
         if list.any_is_running(&files).await? {
             self.old_files = Some(files);
             return Err(SyncError::OldDaemonAtWork);
         }
         list.fence().await?;
+        list.relabel(&relabellings).await?;
         if self.cursor.write_at(list, end, draft).await? {
             tracing::info!("migrated the store's policies to format {}", super::FORMAT);
             self.cursor.rewind(None);

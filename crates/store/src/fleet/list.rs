@@ -4,28 +4,28 @@ use limiter_core::Micros;
 use limiter_core::policy::Digest;
 use tokio::time::Instant;
 
-use crate::hand_over::HandOver;
 use crate::migration::OldDaemons;
 use crate::remote::Down;
 
-pub(crate) trait EditList: OldDaemons {
-    /// Reads the page `after` a position, and makes this daemon's `presence` known to the others for a few
-    /// seconds.
-    async fn read(&self, after: &ListPosition, presence: &Presence) -> Result<Page, Down>;
+pub(crate) trait EditList: OldDaemons + RunningFiles {
+    /// Reads the page `after` a position, and makes this daemon's [`vocabulary`](super::vocabulary) known to the
+    /// others for a few seconds.
+    async fn read(&self, after: &ListPosition, vocabulary: &str) -> Result<Page, Down>;
 
     /// Returns whether the list still ended as expected, and so was changed.
     async fn append(&self, append: &Append) -> Result<bool, Down>;
-
-    async fn hand_over(&self, hand_over: &HandOver) -> Result<(), Down>;
 }
 
-/// What a daemon tells the others with each read, and asks about them.
-pub(crate) struct Presence {
-    /// The digest of the daemon's own config file, which thereby counts as in use.
-    pub(crate) own_file: Option<Digest>,
-    pub(crate) file_in_force: Option<Digest>,
-    /// See [`vocabulary`](super::vocabulary).
-    pub(crate) vocabulary: String,
+/// The config files of the other daemons that are running. Just after one has fallen silent, or the store has come
+/// back, it is too soon to say.
+pub(crate) type OtherFiles = Option<Vec<Digest>>;
+
+pub(crate) trait RunningFiles {
+    /// Tells the others that this daemon is running with these `files`, from now on.
+    async fn announce(&self, files: Vec<Digest>) -> Result<OtherFiles, Down>;
+
+    /// What the others had a moment ago.
+    fn last_heard(&self) -> OtherFiles;
 }
 
 /// How far a daemon has read. The mark shows whether the list before it is still the same.
@@ -50,8 +50,6 @@ pub(crate) struct ListEnd {
     pub(crate) last_mark: Vec<u8>,
     /// The store's time at the read, and the moment of it here.
     pub(crate) read_at: Option<(Micros, Instant)>,
-    /// Whether a running daemon has the config file that is in force.
-    pub(crate) file_in_force_is_in_use: bool,
     /// The vocabularies of running daemons that differ from the reader's.
     pub(crate) other_vocabularies: Vec<String>,
 }

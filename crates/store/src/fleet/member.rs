@@ -1,54 +1,43 @@
-//! This daemon as a member of the fleet: keeping up, and when to apply its config file.
+//! This daemon as a member of the fleet: keeping up, and keeping its config file's share of the policies in force.
+//!
+//! That share follows from the files of the daemons that are running. So a daemon loads its file again whenever
+//! those change.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
 use limiter_core::Error;
-use limiter_core::policy::{Catalog, Change, PolicyFile};
+use limiter_core::policy::{Change, FileLoad, FileSource, KnownFile, PolicyFile};
 
 use super::EditList;
-use super::follower::{Follower, Seed, SyncError};
+use super::follower::{Follower, SyncError};
 use crate::audit::Applied;
-use crate::blocking;
 
 pub(crate) const POLL_EVERY: Duration = Duration::from_millis(200);
-/// Long enough, after an outage, for the other daemons to say which files they have.
-const POLLS_TO_BE_SURE: u32 = 10;
-
-/// Reads the daemon's config file, or the flags that stand in for one. A large file takes too much
-/// memory to be kept for the rare time that it is needed again.
-pub(crate) type ReadFile = Arc<dyn Fn() -> anyhow::Result<PolicyFile> + Send + Sync>;
+/// How many polls pass before a load that was refused is tried again.
+const POLLS_AFTER_REFUSAL: u32 = 15;
 
 pub(crate) struct Member {
     follower: Follower,
-    /// Reads this daemon's config file again. A daemon that takes the fleet's policies as they are has none.
-    read_file: Option<ReadFile>,
+    file: Arc<PolicyFile>,
+    /// How things stood once the file had last been loaded.
+    loaded_under: Option<Circumstances>,
+    polls_to_skip: u32,
+}
 
-    /// The file that this daemon started with, until it has been applied.
-    waiting: Option<Seed>,
-    /// For how many polls in a row no daemon has had the file that is in force.
-    unused_for: u32,
-    /// The follower's `times_replaced` when this daemon's own file was last seen in force.
-    in_force_as_of: Option<u64>,
+/// All that the outcome of a load depends on, besides the file and admin calls.
+#[derive(PartialEq)]
+struct Circumstances {
+    files: Vec<KnownFile>,
+    /// Whether it was known which daemons are running. Until it is, no policy is retired.
+    is_sure: bool,
+    times_replaced: u64,
 }
 
 impl Member {
-    /// Without `read_file`, `file` is only the default for a fleet that has never had one.
-    pub(crate) fn new(
-        mut follower: Follower,
-        file: Arc<PolicyFile>,
-        read_file: Option<ReadFile>,
-    ) -> Self {
-        let is_given = read_file.is_some();
-        follower.own_file = is_given.then(|| file.digest());
-        Self {
-            follower,
-            read_file,
-
-            waiting: Some(Seed { file, is_given }),
-            unused_for: POLLS_TO_BE_SURE,
-            in_force_as_of: None,
-        }
+    pub(crate) fn new(follower: Follower, file: Arc<PolicyFile>) -> Self {
+        Self { follower, file, loaded_under: None, polls_to_skip: 0 }
     }
 
     /// Whether the policies in memory have ever been the store's.
@@ -56,13 +45,16 @@ impl Member {
         self.follower.cursor.version.is_some()
     }
 
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.waiting.is_some()
+    /// Whether a running daemon has a newer file than this one's.
+    pub(crate) fn has_older_file(&self) -> bool {
+        let files = self.follower.snapshot().catalog.files.clone();
+        let mut in_use = files.iter().filter(|it| it.policies.is_some());
+        in_use.position(|it| it.digest == self.file.digest()).is_some_and(|place| place > 0)
     }
 
-    /// Runs on `file` until the store can be reached.
-    pub(crate) async fn start_alone(&mut self, file: Arc<PolicyFile>) -> Result<(), Error> {
-        self.follower.load_alone(file).await
+    /// Runs on its own file until the store can be reached.
+    pub(crate) async fn start_alone(&mut self) -> Result<(), Error> {
+        self.follower.load_alone(self.file.clone()).await
     }
 
     /// The changes that this daemon has made since this was last asked.
@@ -70,40 +62,22 @@ impl Member {
         std::mem::take(&mut self.follower.applied)
     }
 
-    /// A poll was left out, so nothing is known of which files are in use.
-    pub(crate) fn skip_poll(&mut self) {
-        self.unused_for = 0;
-    }
-
-    /// Catches up with the store, and applies the file that this daemon started with when it is time.
-    ///
-    /// An old pod that restarts during a deploy must not undo it. So a file that the fleet has moved on
-    /// from waits until no daemon runs with the newer one, which is also how a rollback lands.
+    /// Catches up with the store, and loads this daemon's file if that may change anything.
     pub(crate) async fn poll(&mut self, list: &impl EditList) -> Result<(), SyncError> {
-        let unused_before = std::mem::take(&mut self.unused_for);
-        self.follower.catch_up(list, self.waiting.as_ref()).await?;
-        if !self.follower.cursor.end.file_in_force_is_in_use {
-            self.unused_for = unused_before.saturating_add(1);
+        if !self.has_joined() && self.file.source() != FileSource::Default {
+            // Once it has filled an empty store, that can no longer be told from one that has lost the announcements.
+            list.announce(vec![self.file.digest()]).await?;
         }
-        self.notice_if_file_was_lost().await;
-
-        let Some(Seed { file, is_given }) = &self.waiting else { return Ok(()) };
-        let in_force = self.follower.snapshot();
-        let (seen, is_unused) =
-            (&in_force.catalog.file_history, self.unused_for >= POLLS_TO_BE_SURE);
-        let is_due = |catalog: &Catalog| match &catalog.file_history[..] {
-            [] => true,
-            _ if !is_given => false,
-            history @ [_, earlier @ ..] => {
-                !earlier.contains(&file.digest()) || (is_unused && history == seen)
-            }
-        };
-        if is_due(&in_force.catalog) {
-            self.follower.change(list, &Change::LoadFile(file.clone()), is_due).await?;
+        self.follower.catch_up(list, Some(&self.file)).await?;
+        self.polls_to_skip = self.polls_to_skip.saturating_sub(1);
+        if self.polls_to_skip > 0 || self.is_up_to_date(list) {
+            return Ok(());
         }
-        let is_in_force = self.note_if_file_is_in_force();
-        self.waiting.take_if(|seed| is_in_force || !seed.is_given);
-        Ok(())
+        let loaded = self.load(list, self.file.clone(), false).await;
+        if let Err(SyncError::Refused(_)) = loaded {
+            self.polls_to_skip = POLLS_AFTER_REFUSAL;
+        }
+        loaded
     }
 
     pub(crate) async fn change(
@@ -111,38 +85,50 @@ impl Member {
         list: &impl EditList,
         change: &Change,
     ) -> Result<(), SyncError> {
-        if let Change::LoadFile(file) = change {
-            (self.waiting, self.follower.own_file) = (None, Some(file.digest()));
-        }
-        self.follower.change(list, change, |_| true).await?;
-        if let Change::LoadFile(_) = change {
-            self.note_if_file_is_in_force();
-        }
-        Ok(())
-    }
-
-    fn note_if_file_is_in_force(&mut self) -> bool {
-        let in_force = self.follower.file_in_force();
-        let is_own = in_force.is_some() && in_force == self.follower.own_file;
-        self.in_force_as_of = is_own.then_some(self.follower.times_replaced);
-        is_own
-    }
-
-    /// A file that was applied to a store which had lost its policies goes when they are put back. It
-    /// then waits again, as if this daemon had just started.
-    async fn notice_if_file_was_lost(&mut self) {
-        let was_replaced =
-            self.in_force_as_of.is_some_and(|then| then != self.follower.times_replaced);
-        if self.note_if_file_is_in_force() || !was_replaced {
-            return;
-        }
-        let Some(read_file) = self.read_file.clone() else { return };
-        match blocking(move || read_file()).await.unwrap_or_else(|cause| Err(cause.into())) {
-            Ok(file) => {
-                (self.follower.own_file, self.unused_for) = (Some(file.digest()), 0);
-                self.waiting = Some(Seed { file: Arc::new(file), is_given: true });
+        match change {
+            Change::LoadFile(FileLoad { file, is_edited, .. }) => {
+                let loaded = self.load(list, file.clone(), *is_edited).await;
+                _ = list.announce(vec![self.file.digest()]).await;
+                loaded
             }
-            Err(cause) => tracing::error!("config cannot be applied to the store again: {cause:#}"),
+            _ => self.follower.change(list, || ready(Ok(change.clone()))).await.map(drop),
         }
+    }
+
+    fn is_up_to_date(&self, list: &impl EditList) -> bool {
+        let Some(then) = &self.loaded_under else { return false };
+        let (others, known) = (list.last_heard(), self.follower.snapshot().catalog.files.clone());
+        let is_sure = others.is_some();
+        let load = FileLoad { file: self.file.clone(), is_edited: false, others };
+        self.file.source() == FileSource::Default
+            || then.times_replaced == self.follower.times_replaced
+                && (then.is_sure || !is_sure)
+                && *then.files == *known
+                && then.files == load.order_among(&known)
+    }
+
+    /// A file is announced before it is written to the list. So of the files that the list holds, an announcement
+    /// made after reading it tells of all that are in use.
+    async fn load(
+        &mut self,
+        list: &impl EditList,
+        file: Arc<PolicyFile>,
+        is_edited: bool,
+    ) -> Result<(), SyncError> {
+        let own = vec![self.file.digest(), file.digest()];
+        let to_load = || async {
+            let others = match file.source() {
+                FileSource::Default => None,
+                FileSource::Config | FileSource::Flags => list.announce(own.clone()).await?,
+            };
+            Ok(Change::LoadFile(FileLoad { file: file.clone(), is_edited, others }))
+        };
+        let made = self.follower.change(list, to_load).await?;
+        let is_sure = matches!(made, Change::LoadFile(FileLoad { others: Some(_), .. }));
+        let (files, times_replaced) =
+            (self.follower.snapshot().catalog.files.to_vec(), self.follower.times_replaced);
+        (self.file, self.loaded_under) =
+            (file, Some(Circumstances { files, is_sure, times_replaced }));
+        Ok(())
     }
 }

@@ -5,10 +5,9 @@
 //! repairs it: it writes all that it knows, and on top of that what others have changed there since.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 
 use anyhow::Context;
-use limiter_core::policy::{Catalog, Digest};
+use limiter_core::policy::{Catalog, EVERY_POLICY, EntryId, EntryKind};
 use limiter_core::strategy::Micros;
 
 use super::FORMAT;
@@ -96,27 +95,21 @@ pub(super) fn repair(
 
 /// Adds `change` to `draft`, as far as it holds on top of `catalog`.
 ///
-/// An admin call holds whole. A config file was applied to a store that had lost track of it, so it
-/// holds only if it is new to the fleet, and only where it differs from the last one. The daemons that
-/// have the file then apply the rest.
+/// An admin call holds whole. A config file was loaded on a store that had lost track of it, so its daemons load it
+/// again. Only the policies that are new to the fleet are carried over, since later admin calls may be about them.
 fn carry_over(change: &ListedChange, catalog: &Catalog, draft: &mut Draft) -> anyhow::Result<()> {
-    let (mut differs, mut file_is_known) = (HashMap::new(), false);
-    change.for_each_record(|record| match &record.value {
-        Some(Value::FileEntry(entry)) => {
-            let known = catalog.file_entries.get(&record.id());
-            differs.insert(record.id(), entry.digest != known.map(|it| it.0));
-        }
-        Some(Value::FileHistory(history)) => {
-            file_is_known = history
-                .digests
-                .first()
-                .is_some_and(|it| catalog.file_history.contains(&Digest(*it)));
-        }
-        _ => {}
-    })?;
+    let mut is_load = false;
+    change.for_each_record(|record| is_load |= matches!(record.value, Some(Value::Files(_))))?;
+    let is_new = |policy: &str| {
+        let own = EntryId::new(policy, EntryKind::Policy, "");
+        !(policy.is_empty()
+            || policy == EVERY_POLICY
+            || catalog.policies.contains_key(policy)
+            || catalog.retired.contains_key(policy)
+            || catalog.file_entries.contains_key(&own))
+    };
     change.for_each_record(|record| {
-        let holds = differs.get(&record.id()).is_none_or(|differs| *differs && !file_is_known);
-        if holds && !matches!(record.value, Some(Value::FileHistory(_))) {
+        if !is_load || is_new(&record.policy) {
             draft.add(&record);
         }
     })

@@ -16,8 +16,7 @@ mod tests;
 mod vocabulary;
 
 pub(crate) use follower::{Follower, SyncError};
-pub(crate) use list::{Append, EditList, ListEnd, ListPosition, Page, Presence};
-pub(crate) use member::ReadFile;
+pub(crate) use list::{Append, EditList, ListEnd, ListPosition, OtherFiles, Page, RunningFiles};
 pub(crate) use member::{Member, POLL_EVERY};
 
 /// The first byte of every element.

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use limiter_core::policy::{Change, Edit, FilePolicy, Policy, PolicyFile};
+use limiter_core::policy::{Change, Digest, Edit, FileLoad, FilePolicy, FileSource, OnSwitch};
+use limiter_core::policy::{Override, Policy, PolicyFile, Tenure};
 use limiter_core::strategy::TokenBucket;
 use limiter_core::{Error, Limiter, Micros, Options, Rule};
 use parking_lot::Mutex;
 
 use super::mark::Mark;
 use super::*;
-use crate::hand_over::HandOver;
-use crate::migration::OldDaemons;
+use crate::migration::{OldDaemons, Relabelling};
 use crate::remote::Down;
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ struct Store {
     /// After this many more appends the connection breaks.
     appends_left: Mutex<Option<usize>>,
     other_vocabularies: Mutex<Vec<String>>,
+    /// The files of the daemons that have joined. None of them stops.
+    files: Mutex<Vec<Digest>>,
 }
 
 impl Store {
@@ -39,10 +41,25 @@ impl OldDaemons for Store {
     async fn fence(&self) -> Result<(), Down> {
         panic!("its list is never an old one")
     }
+
+    async fn relabel(&self, _: &[Relabelling]) -> Result<(), Down> {
+        panic!("its list is never an old one")
+    }
+}
+
+impl RunningFiles for Store {
+    async fn announce(&self, files: Vec<Digest>) -> Result<OtherFiles, Down> {
+        self.files.lock().extend(files);
+        Ok(self.last_heard())
+    }
+
+    fn last_heard(&self) -> OtherFiles {
+        Some(self.files.lock().clone())
+    }
 }
 
 impl EditList for Store {
-    async fn read(&self, after: &ListPosition, _: &Presence) -> Result<Page, Down> {
+    async fn read(&self, after: &ListPosition, _: &str) -> Result<Page, Down> {
         let elements = &*self.list.lock();
         let is_there =
             after.length.checked_sub(1).and_then(|it| elements.get(it)) == Some(&after.mark);
@@ -52,7 +69,7 @@ impl EditList for Store {
         let read_at = Some((self.pass(Micros::new(100_000)), tokio::time::Instant::now()));
         let other_vocabularies = self.other_vocabularies.lock().clone();
         let (elements, is_last) = (elements[from..stop.min(from + 6)].to_vec(), stop <= from + 6);
-        let end = ListEnd { last_mark, read_at, file_in_force_is_in_use: true, other_vocabularies };
+        let end = ListEnd { last_mark, read_at, other_vocabularies };
         Ok(Page { from, elements, is_last, end })
     }
 
@@ -69,26 +86,26 @@ impl EditList for Store {
         elements.drain(..append.drop_before);
         Ok(true)
     }
-
-    async fn hand_over(&self, _: &HandOver) -> Result<(), Down> {
-        Ok(())
-    }
 }
 
 fn rule(limit: u64) -> Rule {
     Rule::new(TokenBucket::new(limit as f64, 1.0).unwrap())
 }
 
+fn own(limit: u64) -> Override {
+    Override::whole(rule(limit), Tenure::default())
+}
+
 fn file(policies: &[(&str, u64)], overrides: usize) -> PolicyFile {
     let policy = |&(name, limit): &(&str, u64)| {
-        let overrides = (0..overrides).map(|key| (format!("{key:0200}").into(), rule(1))).collect();
+        let overrides = (0..overrides).map(|key| (format!("{key:0200}").into(), own(1))).collect();
         (name.into(), FilePolicy { overrides, ..FilePolicy::new(Policy::new(rule(limit))) })
     };
     PolicyFile::new(policies.iter().map(policy).collect(), Default::default()).unwrap()
 }
 
 fn set(policy: &str, limit: u64) -> Change {
-    Change::UseStrategy { policy: policy.into(), rule: rule(limit), keep_usage: false }
+    Change::UseStrategy { policy: policy.into(), rule: rule(limit), usage: OnSwitch::StartFresh }
 }
 
 fn limits(entries: &[(&str, u64)]) -> BTreeMap<String, u64> {
@@ -104,9 +121,11 @@ impl Daemon {
     /// With no `policies` it has no config file.
     async fn join(store: &Store, policies: &'static [(&str, u64)]) -> Self {
         let limiter = Arc::new(Limiter::with_options(Options::default()));
-        let own = (!policies.is_empty()).then(|| Arc::new(|| Ok(file(policies, 0))) as ReadFile);
-        let start = file(if own.is_some() { policies } else { &[("default", 10)] }, 0);
-        let member = Member::new(Follower::new(limiter.clone(), Arc::default()), start.into(), own);
+        let start = match policies {
+            [] => PolicyFile::of_one(rule(10), FileSource::Default),
+            _ => file(policies, 0),
+        };
+        let member = Member::new(Follower::new(limiter.clone(), Arc::default()), start.into());
         let mut daemon = Self { limiter, member };
         daemon.poll(store).await;
         daemon
@@ -123,10 +142,10 @@ impl Daemon {
     /// The limit of each policy, and of each override as `policy/key`.
     fn limits(&self) -> BTreeMap<String, u64> {
         let catalog = &self.limiter.snapshot().catalog;
-        let entries = catalog.to_edits().filter_map(|edit| match edit {
+        let entries = catalog.live_edits().filter_map(|edit| match edit {
             Edit::Policy { name, to } => Some((name.into(), to?.policy.rule.limit())),
             Edit::Override { policy, key, to } => {
-                Some((format!("{policy}/{key}"), to?.rule.limit()))
+                Some((format!("{policy}/{key}"), to?.0.rule.limit()))
             }
             _ => None,
         });
@@ -164,16 +183,16 @@ async fn random_change(
     let change = match random.u8(..5) {
         0 if has.contains_key(policy) => {
             expected.retain(|name, _| name.split('/').next() != Some(policy));
-            Change::DeletePolicy { policy: policy.into() }
+            Change::DeletePolicy { policy: policy.into(), erase: false }
         }
         1 if has.contains_key(&entry) => {
             expected.remove(&entry);
-            Change::DeleteOverride { policy: policy.into(), key: key.into() }
+            Change::DeleteOverride { policy: policy.into(), key: key.into(), timed_only: false }
         }
         2 | 3 if has.contains_key(policy) => {
             // On a store that has lost track, it may be for a policy that was deleted.
             expected.extend(expected.contains_key(policy).then_some((entry, limit)));
-            Change::SetOverride { policy: policy.into(), key: key.into(), rule: rule(limit) }
+            Change::SetOverride { policy: policy.into(), key: key.into(), to: own(limit) }
         }
         _ => {
             expected.insert(policy.into(), limit);
@@ -221,8 +240,9 @@ async fn a_newcomers_file_counts_as_if_the_store_had_never_been_empty() {
     const OLD: &[(&str, u64)] = &[("api", 1), ("kept", 1)];
     const NEW: &[(&str, u64)] = &[("api", 2), ("kept", 1), ("dropped", 1)];
     const NEWEST: &[(&str, u64)] = &[("api", 3), ("kept", 1), ("added", 1)];
-    let by_newest = limits(&[("api", 3), ("kept", 7), ("added", 1), ("added/key", 9)]);
-    for (own, expected) in
+    let by_newest =
+        limits(&[("api", 3), ("kept", 7), ("added", 1), ("added/key", 9), ("dropped", 1)]);
+    for (file, expected) in
         [(OLD, limits(&[("api", 2), ("kept", 7), ("dropped", 1)])), (NEWEST, by_newest)]
     {
         let store = Store::default();
@@ -230,10 +250,10 @@ async fn a_newcomers_file_counts_as_if_the_store_had_never_been_empty() {
         let mut running = Daemon::join(&store, NEW).await;
         running.change(&store, set("kept", 7)).await;
         *store.list.lock() = Vec::new();
-        let mut newcomer = Daemon::join(&store, own).await;
-        if own == NEWEST {
+        let mut newcomer = Daemon::join(&store, file).await;
+        if file == NEWEST {
             let (policy, key) = ("added".into(), "key".into());
-            newcomer.change(&store, Change::SetOverride { policy, key, rule: rule(9) }).await;
+            newcomer.change(&store, Change::SetOverride { policy, key, to: own(9) }).await;
         }
         assert_settles_on(&store, &mut [running, newcomer], &expected).await;
     }
@@ -243,7 +263,7 @@ async fn a_newcomers_file_counts_as_if_the_store_had_never_been_empty() {
 async fn a_compacted_list_is_not_taken_for_a_lost_one() {
     let store = Store::default();
     let mut fleet = [Daemon::join(&store, &[("gone", 1)]).await, Daemon::join(&store, &[]).await];
-    fleet[0].change(&store, Change::DeletePolicy { policy: "gone".into() }).await;
+    fleet[0].change(&store, Change::DeletePolicy { policy: "gone".into(), erase: false }).await;
     for limit in 1..=1100 {
         fleet[0].change(&store, set("api", limit)).await;
     }
@@ -256,7 +276,11 @@ async fn a_compacted_list_is_not_taken_for_a_lost_one() {
 async fn a_large_change_that_is_cut_short_never_appears() {
     let store = Store::default();
     let mut fleet = [Daemon::join(&store, &[("api", 1)]).await, Daemon::join(&store, &[]).await];
-    let large = Change::LoadFile(file(&[("api", 2)], 3000).into());
+    let large = Change::LoadFile(FileLoad {
+        file: file(&[("api", 2)], 3000).into(),
+        is_edited: true,
+        others: None,
+    });
     *store.appends_left.lock() = Some(2);
     fleet[0].member.change(&store, &large).await.unwrap_err();
     *store.appends_left.lock() = None;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use limiter_core::policy::{Catalog, Edit, PolicySettings};
+use limiter_core::policy::{Catalog, Edit, Override, PolicySettings};
 use limiter_core::rule::Values;
 use limiter_core::{Error, Registry};
 
@@ -33,6 +33,7 @@ pub(super) fn check(edit: &Edit, next: &Catalog, lacked: &BTreeSet<String>) -> R
             values.numbers().map(|it| it.0).chain(values.options().map(|it| it.0)),
         )
     };
+    let of_override = |Override(it): &Override| of_values(it.rule.name(), &it.rule.values());
     let used = match edit {
         Edit::Policy { to: Some(record), .. } => {
             let (rule, settings) = (&record.policy.rule, record.policy.to_settings());
@@ -47,13 +48,19 @@ pub(super) fn check(edit: &Edit, next: &Catalog, lacked: &BTreeSet<String>) -> R
         Edit::Tier { policy, to: Some(values), .. } => {
             next.get(policy).map_or(Vec::new(), |it| of_values(it.settings().rule.name(), values))
         }
-        Edit::Override { to: Some(it), .. } => of_values(it.rule.name(), &it.rule.values()),
+        Edit::Override { to, .. } => to.iter().flat_map(of_override).collect(),
+        Edit::TimedOverrides { to, .. } => to.iter().flat_map(of_override).collect(),
+        Edit::Adopt { name, .. } => {
+            return next.get(name)?.to_edits().try_for_each(|edit| check(&edit, next, lacked));
+        }
         Edit::Policy { to: None, .. }
         | Edit::Tier { to: None, .. }
-        | Edit::Override { to: None, .. }
         | Edit::Access { .. }
+        | Edit::TimedAccess { .. }
+        | Edit::Retire { .. }
         | Edit::FileEntry { .. }
-        | Edit::FileHistory(_) => Vec::new(),
+        | Edit::Files(_)
+        | Edit::Salts(_) => Vec::new(),
     };
     used.into_iter()
         .find(|name| lacked.contains(name))

@@ -103,7 +103,7 @@ impl UsageLog {
                     compaction.stage = Stage::OtherKeys(KeyCursor::START);
                 }
                 Stage::OtherKeys(at) => {
-                    let next = limiter.saved_keys().copy_rest(*at, |saved| records.add(saved));
+                    let next = limiter.memory().copy_rest(*at, |saved| records.add(saved));
                     compaction.stage = next.map_or(Stage::Copied, Stage::OtherKeys);
                     pacer.after(records.count - count);
                 }
@@ -153,12 +153,12 @@ impl UsageLog {
 
 /// Adds to `records` the keys that a saved `frame` names, as they stand now.
 fn copy_keys_of(frame: &[u8], limiter: &Limiter, records: &mut UsageWriter, pacer: &mut Pacer) {
-    let now = limiter.now();
+    let now = limiter.step_time().trusted_time();
     for saved in read_usage(frame).map_while(Result::ok) {
         // If the key of a record that has expired is live again, a later record has it, or will.
         if let Saved::Key(saved) = saved
             && saved.usage.is_some_and(|it| it.forget_at() > now)
-            && let Some(latest) = limiter.saved_keys().copy_once(&saved.policy, &saved.key)
+            && let Some(latest) = limiter.memory().copy_once(&saved.address, &saved.key)
         {
             records.add(latest);
         }

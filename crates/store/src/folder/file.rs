@@ -1,23 +1,27 @@
-//! The container that every state file uses: a header, then frames.
+//! The container that every state file uses: a header, and then frames.
 //!
-//! The header holds the length and checksum of all the frames, and is written after they are on
-//! disk. So a crash leaves bytes past that length, which were never acknowledged and are ignored,
-//! while a file that is too short has been damaged.
+//! The header holds the length of all the frames, and is written after they are on disk. So a crash leaves bytes past
+//! that length, which were never acknowledged and are ignored, while a file that is too short has been damaged.
+//!
+//! Each frame has checksums of its own, so damage costs only the frames that it touches.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, bail};
+use limiter_core::Micros;
 use tempfile::TempPath;
 
 use super::stamp::Stamp;
 
 pub(crate) const FORMAT: u8 = 3;
-const MAGIC: &[u8; 8] = b"limiterd";
-/// The version, the magic, the frames' length and checksum, and a checksum of all that.
-const HEADER: usize = 1 + 8 + 8 + 4 + 4;
+pub(crate) const MAGIC: &[u8; 8] = b"limiterd";
+/// The version, the magic, the frames' length, the time, and a checksum of all that.
+const HEADER: usize = 1 + 8 + 8 + 8 + 4;
+/// The length of a frame's contents, their checksum, and a checksum of those two and of the frame's place.
+const FRAME_HEAD: usize = 4 + 4 + 4;
 /// What a file's name ends in until it is whole.
 pub(super) const UNFINISHED: &str = "unfinished";
 
@@ -29,12 +33,22 @@ pub(crate) struct StateFile {
     pub(super) stamp: Stamp,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Header {
-    format: u8,
     /// The bytes of all the frames together.
     length: u64,
-    checksum: u32,
+    /// The limiter's time at the last write, in a file of usage. Zero stands for none.
+    time: Micros,
+}
+
+/// A file that has been read.
+pub(crate) enum Loaded {
+    Missing,
+    Whole(StateFile),
+    /// It must not be written to. This many bytes of its frames could not be read.
+    Damaged {
+        bytes_lost: u64,
+    },
 }
 
 /// A new file under a name of its own. It is removed if it is dropped, which gives its disk space back.
@@ -51,22 +65,18 @@ impl DraftFile {
         let own_path = TempPath::try_from_path(path.with_added_extension(UNFINISHED))?;
         let file =
             File::options().write(true).create(true).truncate(true).mode(0o600).open(&own_path)?;
-        Ok(Self {
-            file,
-            header: Header { format: FORMAT, length: 0, checksum: 0 },
-            own_path,
-            path: path.into(),
-        })
+        Ok(Self { file, header: Header::default(), own_path, path: path.into() })
     }
 
     /// A whole one, of one `frame`.
     pub(crate) fn with_frame(path: &Path, frame: &[u8]) -> io::Result<Self> {
         let mut draft = Self::new(path)?;
-        draft.add(frame).and_then(|()| draft.sync())
+        draft.add([frame]).and_then(|()| draft.sync())
     }
 
-    pub(crate) fn add(&mut self, frame: &[u8]) -> io::Result<()> {
-        write_frame(&self.file, self.header, frame).map(|header| self.header = header)
+    pub(crate) fn add<'a>(&mut self, frames: impl IntoIterator<Item = &'a [u8]>) -> io::Result<()> {
+        write_frames(&self.file, self.header.length, frames)
+            .map(|length| self.header.length = length)
     }
 
     /// Makes it whole and durable.
@@ -89,13 +99,13 @@ impl StateFile {
         DraftFile::with_frame(path, frame)?.persist()
     }
 
-    /// Checks the whole file, and then shows each frame. A file that is not there has none. An error
-    /// tells the operator what to do about it, and what `contents` are at stake.
+    /// Shows each frame that is sound. An error tells the operator what to do about it, and what `contents` are
+    /// at stake.
     pub(crate) fn read(
         path: &Path,
         contents: &str,
         show: impl FnMut(&[u8]) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Option<Self>> {
+    ) -> anyhow::Result<Loaded> {
         Self::try_read(path, show).map_err(|cause| cannot_load(path, contents, &cause))
     }
 
@@ -103,35 +113,58 @@ impl StateFile {
     pub(super) fn try_read(
         path: &Path,
         mut show: impl FnMut(&[u8]) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Option<Self>> {
-        let file = match File::options().read(true).write(true).open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+    ) -> anyhow::Result<Loaded> {
+        let mut file = match File::options().read(true).write(true).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Loaded::Missing),
             opened => opened?,
         };
-        let header = verify(&file)?;
-        (&file).seek(SeekFrom::Start(HEADER as u64))?;
-        let mut frames = BufReader::new((&file).take(header.length));
-        let (mut size, mut frame) = ([0; 8], Vec::new());
-        while !frames.fill_buf()?.is_empty() {
-            frames.read_exact(&mut size)?;
-            frame.clear();
-            (&mut frames).take(u64::from_le_bytes(size)).read_to_end(&mut frame)?;
-            show(&frame)?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        if let Some(format) = format_in(&bytes).filter(|it| *it > FORMAT) {
+            bail!(
+                "it has format {format}, which a newer limiterd wrote; this one reads up to {FORMAT}"
+            );
         }
-        Ok(Some(Self { stamp: Stamp::of(path, &file)?, file, header, is_header_unsure: false }))
+        let (header, rest) = (Header::decode(&bytes), bytes.get(HEADER..).unwrap_or_default());
+        let length = header.map_or(rest.len() as u64, |it| it.length);
+        let frames = rest.get(..length as usize).unwrap_or(rest);
+        let (mut place, mut bytes_lost) = (0, length - frames.len() as u64);
+        while place < frames.len() {
+            match frame_at(frames, place) {
+                Some(frame) => show(frame).map(|()| place += FRAME_HEAD + frame.len())?,
+                None => (place, bytes_lost) = (place + 1, bytes_lost + 1),
+            }
+        }
+        Ok(match header.filter(|_| bytes_lost == 0) {
+            Some(header) => Loaded::Whole(Self {
+                stamp: Stamp::of(path, &file)?,
+                file,
+                header,
+                is_header_unsure: false,
+            }),
+            None => Loaded::Damaged { bytes_lost },
+        })
     }
 
-    /// The format of the file at `path`, if it has a header.
+    /// The format of the file at `path`, if it says.
     pub(crate) fn format_of(path: &Path) -> Option<u8> {
-        let mut start = [0; 1 + MAGIC.len()];
-        File::open(path).and_then(|mut file| file.read_exact(&mut start)).ok()?;
-        start.ends_with(MAGIC).then_some(start[0])
+        format_in(&start_of(path)?)
     }
 
-    /// Adds a frame, durably and atomically. It fails if the file is not, or is no longer, the one at its path.
-    pub(super) fn append(&mut self, frame: &[u8]) -> io::Result<()> {
+    /// The time that the file at `path` was last given.
+    pub(super) fn time_of(path: &Path) -> Option<Micros> {
+        Header::decode(&start_of(path)?).map(|it| it.time).filter(|it| *it > Micros::ZERO)
+    }
+
+    /// Adds `frames` durably and atomically, at this `time`. It fails if the file is not, or is no longer, the one at
+    /// its path.
+    pub(super) fn append<'a>(
+        &mut self,
+        frames: impl IntoIterator<Item = &'a [u8]>,
+        time: Micros,
+    ) -> io::Result<()> {
         self.stamp.check()?;
-        let appended = self.try_append(frame);
+        let appended = self.try_append(frames, time);
         if appended.is_err() && self.undo().is_ok() {
             self.is_header_unsure = false;
         }
@@ -139,11 +172,15 @@ impl StateFile {
         appended.and_then(|()| self.stamp.check())
     }
 
-    fn try_append(&mut self, frame: &[u8]) -> io::Result<()> {
+    fn try_append<'a>(
+        &mut self,
+        frames: impl IntoIterator<Item = &'a [u8]>,
+        time: Micros,
+    ) -> io::Result<()> {
         if self.is_header_unsure {
             self.undo()?;
         }
-        let header = write_frame(&self.file, self.header, frame)?;
+        let header = Header { length: write_frames(&self.file, self.header.length, frames)?, time };
         self.file.sync_data()?;
         self.is_header_unsure = true;
         write_header(&self.file, header)?;
@@ -160,7 +197,7 @@ impl StateFile {
     }
 }
 
-pub(super) fn cannot_load(path: &Path, contents: &str, cause: &anyhow::Error) -> anyhow::Error {
+pub(crate) fn cannot_load(path: &Path, contents: &str, cause: &anyhow::Error) -> anyhow::Error {
     anyhow!(
         "cannot load {}: {cause:#}. It was left as it is: put a good copy in its place, run the \
          limiterd that wrote it, or move it away to start without {contents}",
@@ -173,19 +210,51 @@ fn sync_name(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
 }
 
-/// Returns the header that takes the frame in.
-fn write_frame(
+fn start_of(path: &Path) -> Option<Vec<u8>> {
+    let mut start = Vec::new();
+    fs::File::open(path).and_then(|it| it.take(HEADER as u64).read_to_end(&mut start)).ok()?;
+    Some(start)
+}
+
+/// One flipped bit in the first byte is damage to today's format, and not another format.
+fn format_in(start: &[u8]) -> Option<u8> {
+    let (&format, rest) = start.split_first().filter(|(_, rest)| rest.starts_with(MAGIC))?;
+    let mended = || Header::decode(&[&[FORMAT], &rest[..rest.len().min(HEADER)]].concat());
+    Some(if (format ^ FORMAT).is_power_of_two() && mended().is_some() { FORMAT } else { format })
+}
+
+/// With its place in its checksum, the bytes of a frame that turn up anywhere else are not taken for one.
+fn frame_head(place: u64, length: u32, checksum: u32) -> [u8; FRAME_HEAD] {
+    let mut own = crc32fast::Hasher::new();
+    own.update(&place.to_le_bytes());
+    own.update([length, checksum].map(u32::to_le_bytes).as_flattened());
+    let words = [length, checksum, own.finalize()].map(u32::to_le_bytes);
+    std::array::from_fn(|at| words[at / 4][at % 4])
+}
+
+/// The contents of the frame that starts at `place`, if a sound one does.
+fn frame_at(frames: &[u8], place: usize) -> Option<&[u8]> {
+    let (head, rest) = frames[place..].split_first_chunk::<FRAME_HEAD>()?;
+    let [length, checksum] = [0, 1].map(|word| u32::from_le_bytes(head.as_chunks().0[word]));
+    let contents = rest
+        .get(..length as usize)
+        .filter(|_| *head == frame_head(place as u64, length, checksum))?;
+    (crc32fast::hash(contents) == checksum).then_some(contents)
+}
+
+/// Writes `frames` after this `length` of others. Returns the length of them all.
+fn write_frames<'a>(
     file: &File,
-    Header { format, mut length, checksum }: Header,
-    frame: &[u8],
-) -> io::Result<Header> {
-    let mut checksum = crc32fast::Hasher::new_with_initial(checksum);
-    for part in [&(frame.len() as u64).to_le_bytes()[..], frame] {
-        file.write_all_at(part, HEADER as u64 + length)?;
-        checksum.update(part);
-        length += part.len() as u64;
+    length: u64,
+    frames: impl IntoIterator<Item = &'a [u8]>,
+) -> io::Result<u64> {
+    let mut bytes = Vec::new();
+    for frame in frames {
+        let size = u32::try_from(frame.len()).map_err(io::Error::other)?;
+        bytes.extend(frame_head(length + bytes.len() as u64, size, crc32fast::hash(frame)));
+        bytes.extend_from_slice(frame);
     }
-    Ok(Header { format, length, checksum: checksum.finalize() })
+    file.write_all_at(&bytes, HEADER as u64 + length).map(|()| length + bytes.len() as u64)
 }
 
 /// The header lies within one sector, which a disk writes whole or not at all.
@@ -196,36 +265,15 @@ fn write_header(file: &File, header: Header) -> io::Result<()> {
 
 impl Header {
     fn encode(self) -> Vec<u8> {
-        let Self { format, length, checksum } = self;
-        let mut bytes =
-            [&[format][..], MAGIC, &length.to_le_bytes(), &checksum.to_le_bytes()].concat();
+        let [length, time] = [self.length, self.time.get()].map(u64::to_le_bytes);
+        let mut bytes = [&[FORMAT][..], MAGIC, &length, &time].concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
-}
 
-fn verify(mut file: &File) -> anyhow::Result<Header> {
-    let mut found = [0; HEADER];
-    ensure!(file.metadata()?.len() >= HEADER as u64, "it is damaged: its header is cut short");
-    file.read_exact(&mut found)?;
-    let format = found[0];
-    if format > FORMAT && found[1..].starts_with(MAGIC) {
-        bail!(
-            "it has format {format}, which a newer limiterd wrote; this one reads up to {FORMAT}"
-        );
+    fn decode(start: &[u8]) -> Option<Self> {
+        let number_at = |at: usize| Some(u64::from_le_bytes(*start.get(at..)?.first_chunk()?));
+        let header = Self { length: number_at(9)?, time: Micros::new(number_at(17)?) };
+        start.starts_with(&header.encode()).then_some(header)
     }
-    let length = u64::from_le_bytes(found[9..17].try_into()?);
-    let checksum = u32::from_le_bytes(found[17..21].try_into()?);
-    let header = Header { format: format.max(1), length, checksum };
-    ensure!(found[..] == header.encode(), "it is damaged: its header is wrong");
-
-    let (mut frames, mut actual) = (BufReader::new(file.take(length)), crc32fast::Hasher::new());
-    while let bytes @ [_, ..] = frames.fill_buf()? {
-        actual.update(bytes);
-        let count = bytes.len();
-        frames.consume(count);
-    }
-    ensure!(frames.get_ref().limit() == 0, "it is damaged: it is cut short");
-    ensure!(actual.finalize() == checksum, "it is damaged: its checksum is wrong");
-    Ok(header)
 }

@@ -4,10 +4,10 @@
 //! them again. Locks are taken in one order: the limiter's for a change, the usage log, the journal, the folder's own.
 
 mod compaction;
+mod damage;
 mod file;
 mod journal;
 mod lock;
-
 mod pace;
 mod segments;
 mod stamp;
@@ -21,8 +21,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use async_trait::async_trait;
-pub(crate) use file::{DraftFile, FORMAT, StateFile};
-pub(crate) use journal::{Journal, POLICIES, encode_catalog};
+pub(crate) use file::{DraftFile, FORMAT, MAGIC, StateFile, cannot_load};
+use journal::Journal;
+pub(crate) use journal::{CONTENTS, POLICIES, encode_catalog};
 use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_core::policy::{Catalog, Change};
@@ -35,7 +36,7 @@ use crate::health::Health;
 use crate::in_memory::make_change;
 use crate::record::{self, Record};
 use crate::storage::{CatalogStore, Metric, Peers, Upkeep};
-use crate::{Author, blocking, hand_over, migration};
+use crate::{Author, Changed, blocking, migration};
 
 /// A change that one save just misses is safe by the end of the next.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -82,9 +83,10 @@ impl Folder {
         migration::upgrade_folder(path, &limiter)?;
         let (journal, catalog) = Journal::load(path, limiter.registry())?;
         limiter.install_catalog(catalog);
-        limiter.memory().start_saving();
+        limiter.memory().start_saving(Segments::last_written_at(path));
         let mut usage =
             UsageLog::new(Segments::load(path, |frame| load_frame(&limiter, frame))?, &limiter);
+        limiter.memory().follow_clock();
         match usage.segments.has_list() {
             true => usage.segments.remove_strays(),
             false => usage.segments.keep_from(0),
@@ -102,25 +104,21 @@ impl Folder {
     }
 
     /// Returns once the change is on disk, and puts it in force only then.
-    fn make(&self, change: &Change, by: &Author) -> Result<(), Error> {
-        let mut held_for_hand_overs = None;
-        make_change(&self.limiter, change, by, |catalog| {
+    fn make(&self, change: &Change, by: &Author) -> Result<Changed, Error> {
+        let changed = make_change(&self.limiter, change, by, |catalog| {
             let (mut frame, mut edits) = (Vec::new(), 0);
-            let planned = hand_over::plan(catalog, change, |edit| {
+            let planned = catalog.apply(change, self.limiter.step_time(), |edit| {
                 record::append(&Record::from(edit), &mut frame);
                 edits += 1;
             })?;
-            let Some((next, hand_overs)) = planned else { return Ok(None) };
-            let mut write = || {
-                if !hand_overs.is_empty() {
-                    held_for_hand_overs
-                        .insert(self.sound_usage()?)
-                        .hand_over(&self.limiter, &hand_overs)?;
-                }
-                self.sound_journal(catalog)?.append(catalog, &frame, edits)
-            };
+            let Some(next) = planned else { return Ok(None) };
+            let write = || self.sound_journal(catalog)?.append(catalog, &frame, edits);
             write().map(|()| Some(next)).map_err(|error| self.failed(&error))
-        })
+        })?;
+        if change.erases() {
+            self.usage.lock().needs_rewrite = true;
+        }
+        Ok(changed)
     }
 
     /// Returns once all usage so far is on disk.
@@ -209,7 +207,7 @@ impl Folder {
 
 #[async_trait]
 impl CatalogStore for Folder {
-    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<(), Error> {
+    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<Changed, Error> {
         blocking(move || self.make(&change, &by)).await?
     }
 
@@ -264,6 +262,11 @@ impl Upkeep for Folder {
                 "state_repairs",
                 "Times that state files were found deleted or replaced.",
                 repairs.count(),
+            ),
+            Metric::Gauge(
+                "state_damaged_files",
+                "Files that were found damaged at a start, and are kept aside in the state folder.",
+                damage::count_in(&self.path).unwrap_or(0) as f64,
             ),
             Metric::Counter(
                 "state_write_failures",

@@ -8,17 +8,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::Context;
+use anyhow::bail;
 use itertools::Itertools;
+use limiter_core::Micros;
 use prost::Message;
 
-use super::file::{StateFile, UNFINISHED};
+use super::damage::keep_aside;
+use super::file::{Loaded, StateFile, UNFINISHED};
 use super::pace::Density;
 use super::stamp::Stamp;
+use crate::record::UsageWriter;
 
 pub(crate) const LIST: &str = "segments";
 const NAME_START: &str = "usage.";
 const SEGMENT_BYTES: u64 = 8 << 20;
+/// Roughly.
+const BYTES_FOR_A_KEY: u64 = 60;
 /// After removing each file, for any thread that decides on the same core.
 const PAUSE: Duration = Duration::from_millis(5);
 
@@ -41,6 +46,8 @@ pub(crate) struct Segments {
     closed: Vec<(u64, Stamp)>,
     open: Option<(u64, StateFile)>,
     pub(super) density: Density,
+    /// Whether a segment was damaged when it was loaded, so that memory must be saved again.
+    pub(super) had_damage: bool,
 }
 
 impl Segments {
@@ -51,27 +58,48 @@ impl Segments {
     ) -> anyhow::Result<Self> {
         let mut listed =
             SegmentList { numbers: numbers_in(folder)?, density: Density::default().0 };
-        let list = StateFile::read(&folder.join(LIST), "the list, which loses nothing", |frame| {
+        let list_path = folder.join(LIST);
+        let list = StateFile::read(&list_path, "the list, which loses nothing", |frame| {
             Ok(SegmentList::decode(frame).map(|read| listed = read)?)
         })?;
+        if let Loaded::Damaged { .. } = list {
+            keep_aside(&list_path, "but it is only a list, so nothing is lost");
+        }
         let mut segments = Self {
             folder: folder.into(),
-            list: list.map(|it| it.stamp),
+            list: if let Loaded::Whole(file) = list { Some(file.stamp) } else { None },
             closed: Vec::new(),
             open: None,
             density: Density(listed.density),
+            had_damage: false,
         };
         for number in listed.numbers {
             let path = segments.path_of(number);
             match StateFile::read(&path, "the usage that it holds", &mut show)? {
-                Some(file) => segments.make_open(number, file),
-                None => tracing::warn!(
-                    "{} is missing, so some usage is lost or out of date",
-                    path.display()
-                ),
+                Loaded::Whole(file) => segments.make_open(number, file),
+                Loaded::Missing => {
+                    tracing::warn!(
+                        "{} is missing, so some usage is lost or out of date",
+                        path.display()
+                    )
+                }
+                Loaded::Damaged { bytes_lost } => {
+                    keep_aside(&path, describe_loss(bytes_lost));
+                    // It stays on the list until what could be read of it has been saved again.
+                    segments
+                        .closed
+                        .extend(segments.open.take().map(|(number, it)| (number, it.stamp)));
+                    segments.closed.push((number, Stamp::of(&path, &fs::File::open(&path)?)?));
+                    segments.had_damage = true;
+                }
             }
         }
         Ok(segments)
+    }
+
+    /// The limiter's time at the last write of usage in `folder`, if that is known.
+    pub(super) fn last_written_at(folder: &Path) -> Option<Micros> {
+        Self::paths_in(folder).ok()?.iter().rev().find_map(|path| StateFile::time_of(path))
     }
 
     /// The files of all the segments in `folder`, listed or not.
@@ -99,15 +127,15 @@ impl Segments {
         self.all().count() == count && self.list.as_ref().is_none_or(Stamp::is_intact)
     }
 
-    /// Adds a frame durably.
-    pub(super) fn append(&mut self, frame: &[u8]) -> io::Result<()> {
+    /// Adds `records` durably, at this `time`.
+    pub(super) fn append(&mut self, records: &UsageWriter, time: Micros) -> io::Result<()> {
         if self.open.as_ref().is_none_or(|(_, file)| file.stamp.bytes() >= SEGMENT_BYTES) {
             // A full one will do if no new file can be made.
             self.start_next()
                 .map(drop)
                 .or_else(|error| self.open.as_ref().map(drop).ok_or(error))?;
         }
-        self.open.iter_mut().try_for_each(|(_, file)| file.append(frame))
+        self.open.iter_mut().try_for_each(|(_, file)| file.append(records.frames(), time))
     }
 
     /// Opens a new segment, and returns its number.
@@ -131,7 +159,8 @@ impl Segments {
             frames.push_back(frame.to_vec());
             Ok(())
         });
-        file?.context("it is missing").map(|_| Some((number, frames)))
+        let Loaded::Whole(_) = file? else { bail!("it is missing or damaged") };
+        Ok(Some((number, frames)))
     }
 
     /// Lists the segments from the number `first` on, and removes all others.
@@ -173,6 +202,16 @@ impl Segments {
 
     fn path_of(&self, number: u64) -> PathBuf {
         Self::path_in(&self.folder, number)
+    }
+}
+
+fn describe_loss(bytes: u64) -> String {
+    match bytes {
+        0 => "but all its records could be read, so nothing is lost".into(),
+        _ => format!(
+            "and {bytes} bytes of it are lost: about {} keys are new again, or have an older count",
+            bytes.div_ceil(BYTES_FOR_A_KEY)
+        ),
     }
 }
 

@@ -4,15 +4,14 @@ use std::io;
 
 use anyhow::Context;
 use limiter_core::Limiter;
-use limiter_core::memory::{CHUNK, KeyCursor, Origin, Pacer, SavedKey};
+use limiter_core::memory::{CHUNK, KeyCursor, Origin, Pacer};
 
 use super::compaction::Compaction;
 use super::segments::Segments;
-use crate::hand_over::HandOver;
 use crate::record::{Saved, UsageWriter, read_usage};
 
 /// About the most that is synced at once.
-const FRAME_BYTES: usize = 2 << 20;
+const SYNCED_BYTES: usize = 2 << 20;
 
 pub(super) struct UsageLog {
     pub(super) segments: Segments,
@@ -27,15 +26,16 @@ pub(super) struct UsageLog {
 
 /// Takes a saved frame into memory.
 pub(super) fn load_frame(limiter: &Limiter, frame: &[u8]) -> anyhow::Result<()> {
-    let keys = limiter.saved_keys();
+    let memory = limiter.memory();
     for saved in read_usage(frame) {
         match saved? {
-            Saved::Id(id) => limiter.memory().restore_id(id),
-            Saved::Key(it) => keys
-                .restore(&it, Origin::StateFolder)
-                .with_context(|| format!("a key of policy {} cannot be read", it.policy))?,
+            Saved::Id(id) => memory.restore_id(id),
+            Saved::Key(it) => memory.restore(&it, Origin::StateFolder).with_context(|| {
+                format!("a key of policy {} cannot be read", it.address.namespace)
+            })?,
         }
     }
+    memory.evict_down_to_cap();
     Ok(())
 }
 
@@ -43,7 +43,8 @@ impl UsageLog {
     /// Starts the log for a `limiter` that holds just what was loaded from these `segments`.
     pub(super) fn new(segments: Segments, limiter: &Limiter) -> Self {
         limiter.memory().take_new_ids(|_| {}, || {});
-        let (unwritten, needs_rewrite, compaction, bytes_written, compactions) = Default::default();
+        let ((unwritten, compaction, bytes_written, compactions), needs_rewrite) =
+            (Default::default(), segments.had_damage);
         Self { segments, unwritten, needs_rewrite, compaction, bytes_written, compactions }
     }
 
@@ -56,11 +57,11 @@ impl UsageLog {
         let (before, mut pacer) = (self.bytes_written, Pacer::keeping_up());
         // Segments that need a rewrite may include the open one, and have a wrong list.
         self.start_rewrite_if_needed(limiter)?;
-        self.write()?;
+        self.write(limiter)?;
         let mut cursor = Some(KeyCursor::START);
         while let Some(at) = cursor {
             let count = self.unwritten.count;
-            cursor = limiter.saved_keys().take_changed(at, |saved| self.unwritten.add(saved));
+            cursor = limiter.memory().take_changed(at, |saved| self.unwritten.add(saved));
             pacer.after(self.unwritten.count - count);
             self.commit_if_full(limiter)?;
         }
@@ -68,35 +69,13 @@ impl UsageLog {
         let (removed, is_whole) = limiter.memory().take_removed();
         self.needs_rewrite |= !is_whole;
         // Each is saved as it stands now, since it may have been counted again.
-        let removed =
-            removed.iter().filter_map(|(policy, key)| limiter.saved_keys().look_up(policy, key));
+        let removed = removed.iter().map(|(address, key)| limiter.memory().look_up(address, key));
         removed.for_each(|saved| self.unwritten.add(saved));
         self.commit(limiter)?;
         let changed = self.bytes_written - before;
         self.start_rewrite_if_needed(limiter)?;
         self.compact_while(limiter, |it| it.is_rewrite)?;
         Ok(changed)
-    }
-
-    /// Saves these keys under the labels that they are about to get. Nothing else may be saved until they
-    /// have them, or a compaction could keep only what has the old ones.
-    pub(super) fn hand_over(
-        &mut self,
-        limiter: &Limiter,
-        hand_overs: &[HandOver],
-    ) -> io::Result<()> {
-        self.write()?;
-        for HandOver { policy, key, labels: [_, label], carries } in hand_overs {
-            if let Some(saved) = limiter.saved_keys().look_up(policy, key) {
-                self.unwritten.add(SavedKey {
-                    label: *label,
-                    usage: saved.usage.filter(|_| *carries),
-                    ..saved
-                });
-            }
-            self.commit_if_full(limiter)?;
-        }
-        self.commit(limiter)
     }
 
     fn start_rewrite_if_needed(&mut self, limiter: &Limiter) -> io::Result<()> {
@@ -108,19 +87,19 @@ impl UsageLog {
     }
 
     pub(super) fn commit_if_full(&mut self, limiter: &Limiter) -> io::Result<()> {
-        if self.unwritten.bytes.len() >= FRAME_BYTES { self.commit(limiter) } else { Ok(()) }
+        if self.unwritten.bytes.len() >= SYNCED_BYTES { self.commit(limiter) } else { Ok(()) }
     }
 
     /// The new request ids go along, so that no count is saved without the id that stops it being counted again.
     pub(super) fn commit(&mut self, limiter: &Limiter) -> io::Result<()> {
         let mut pacer = Pacer::keeping_up();
         limiter.memory().take_new_ids(|id| self.unwritten.add_id(id), || pacer.after(CHUNK));
-        self.write()
+        self.write(limiter)
     }
 
-    fn write(&mut self) -> io::Result<()> {
+    fn write(&mut self, limiter: &Limiter) -> io::Result<()> {
         if self.unwritten.count > 0 {
-            self.segments.append(&self.unwritten.bytes)?;
+            self.segments.append(&self.unwritten, limiter.step_time().trusted_time())?;
             self.bytes_written += self.unwritten.bytes.len() as u64;
             self.unwritten = UsageWriter::default();
         }

@@ -4,15 +4,18 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, bail};
-use limiter_core::policy::{Catalog, Digest, EntryKind, PolicySettings};
+use limiter_core::policy::{
+    Catalog, Edit, EntryId, EntryKind, Label, PolicyRecord, PolicySettings, ShapeLabels,
+};
 use limiter_core::rule::Values;
 use limiter_core::{Micros, Registry};
 use serde::Deserialize;
+use smol_str::SmolStr;
 
 use super::file_text;
 use crate::record::{
-    CatalogReader, Record, RecordReader, StoredAccess, StoredFileEntry, StoredPolicy, StoredRule,
-    Value,
+    CatalogReader, Record, RecordReader, StoredAccess, StoredAccesses, StoredFileEntry,
+    StoredOverride, StoredPolicy, StoredRule, StoredTenure, Value,
 };
 
 #[derive(Deserialize)]
@@ -64,11 +67,28 @@ struct OldRule<'a> {
 #[derive(Deserialize)]
 struct OldValues<'a>(#[serde(borrow)] Vec<(&'a str, f64)>);
 
+/// A key whose override gave it a label of its own.
+pub(crate) struct Relabelling {
+    pub(crate) policy: SmolStr,
+    pub(crate) key: SmolStr,
+    pub(crate) from: Label,
+    pub(crate) to: Label,
+}
+
+/// A key's label was its policy's epoch, XOR the generation of its override or else of its policy.
+#[derive(Default)]
+struct Generations {
+    epoch: u64,
+    own: u64,
+    of_overrides: HashMap<SmolStr, u64>,
+}
+
 pub(crate) struct OldCatalogReader {
     reader: RecordReader,
     registry: Registry,
     /// Each policy's latest record, which the `Later` records of its settings add to.
     policies: HashMap<String, StoredPolicy>,
+    generations: HashMap<SmolStr, Generations>,
     /// The config files that were applied of late, by the digests that old daemons give them.
     pub(super) old_files: Vec<u64>,
 }
@@ -81,25 +101,43 @@ impl OldValues<'_> {
 }
 
 impl OldRule<'_> {
-    fn upgrade(&self, generation: u64) -> StoredRule {
-        StoredRule {
-            strategy: self.strategy.into(),
-            values: (&self.values.upgrade()).into(),
-            generation,
-        }
+    fn upgrade(&self) -> StoredRule {
+        StoredRule { strategy: self.strategy.into(), values: (&self.values.upgrade()).into() }
     }
 }
 
 impl OldCatalogReader {
     pub(crate) fn new(registry: &Registry) -> Self {
         let reader = RecordReader::new(registry, Catalog::default());
-        Self { reader, registry: registry.clone(), policies: HashMap::new(), old_files: Vec::new() }
+        let (policies, generations, old_files) = Default::default();
+        Self { reader, registry: registry.clone(), policies, generations, old_files }
+    }
+
+    /// The keys that have another label under the `catalog` which it has given.
+    pub(crate) fn relabellings(&self, catalog: &Catalog) -> Vec<Relabelling> {
+        let mut all = Vec::new();
+        for (entry, old) in
+            catalog.policies.iter().filter_map(|(name, it)| Some((it, self.generations.get(name)?)))
+        {
+            for (key, generation) in &old.of_overrides {
+                let (from, to) =
+                    (Label(old.epoch ^ generation), entry.address_of(key, Micros::ZERO).label);
+                all.extend((from != to).then(|| Relabelling {
+                    policy: entry.name.clone(),
+                    key: key.clone(),
+                    from,
+                    to,
+                }));
+            }
+        }
+        all
     }
 
     fn upgrade(&mut self, old: OldRecord) -> anyhow::Result<Option<Record>> {
         Ok(Some(match old {
             OldRecord::Policy { name, to: None } => {
                 self.policies.remove(name);
+                self.generations.remove(name);
                 Record::new(name, EntryKind::Policy, "", None)
             }
             OldRecord::Policy { name, to: Some(old) } => {
@@ -110,17 +148,29 @@ impl OldCatalogReader {
                     max_keys: old.max_keys,
                     ..PolicySettings::default()
                 };
+                let generations = self.generations.entry(name.into()).or_default();
+                (generations.epoch, generations.own) = (old.epoch, old.generation);
                 let policy = StoredPolicy {
-                    rule: old.rule.upgrade(old.generation),
-                    epoch: old.epoch,
+                    rule: old.rule.upgrade(),
                     settings,
+                    namespace: name.into(),
+                    ..StoredPolicy::default()
                 };
                 self.policies.insert(name.into(), policy.clone());
-                Record::new(name, EntryKind::Policy, "", Some(Value::Policy(policy)))
+                Record::new(name, EntryKind::Policy, "", Some(Value::Policy(policy.into())))
             }
             OldRecord::Override { policy, key, to } => {
-                let to = to.map(|(rule, generation)| Value::Override(rule.upgrade(generation)));
-                Record::new(policy, EntryKind::Override, key, to)
+                if let Some(Generations { of_overrides, .. }) = self.generations.get_mut(policy) {
+                    of_overrides.remove(key);
+                    of_overrides
+                        .extend(to.as_ref().map(|(_, generation)| (key.into(), *generation)));
+                }
+                let to = to.map(|(rule, _)| StoredOverride {
+                    rule: rule.upgrade(),
+                    listed: None,
+                    tenure: None,
+                });
+                Record::new(policy, EntryKind::Override, key, to.map(Value::Override))
             }
             OldRecord::FileEntry { policy, key, to } => self.upgrade_file_entry(policy, key, to),
             OldRecord::FileHistory(files) => {
@@ -143,11 +193,9 @@ impl OldCatalogReader {
             return Ok(Some(Record::new(policy, EntryKind::Tier, name, to)));
         }
         if let Some(key) = entry.strip_prefix("access:") {
-            let to = to.map(postcard::from_bytes).transpose()?.map(|(is_exempt, ends_at, note)| {
-                let ends_at_micros = Some(ends_at).filter(|end| *end < u64::MAX);
-                Value::Access(StoredAccess { is_exempt, ends_at_micros, note })
-            });
-            return Ok(Some(Record::new(policy, EntryKind::Access, key, to)));
+            return self
+                .upgrade_access(policy, key, to.map(postcard::from_bytes).transpose()?)
+                .map(Some);
         }
         let Some(stored) = self.policies.get_mut(policy) else { return Ok(None) };
         let settings = &mut stored.settings;
@@ -161,7 +209,35 @@ impl OldCatalogReader {
             }
             _ => bail!("the policy {policy} has a record of an unknown kind"),
         }
-        Ok(Some(Record::new(policy, EntryKind::Policy, "", Some(Value::Policy(stored.clone())))))
+        Ok(Some(Record::new(
+            policy,
+            EntryKind::Policy,
+            "",
+            Some(Value::Policy(stored.clone().into())),
+        )))
+    }
+
+    /// A key had one entry, so a timed one took the place of a lasting one, and the other way round.
+    fn upgrade_access(
+        &mut self,
+        policy: &str,
+        key: &str,
+        to: Option<(bool, u64, Option<String>)>,
+    ) -> anyhow::Result<Record> {
+        let (mut lasting, mut timed) = (None, None);
+        if let Some((is_exempt, ends_at, note)) = to {
+            let ends_at_micros = Some(ends_at).filter(|end| *end < u64::MAX);
+            let access =
+                StoredAccess { is_exempt, tenure: Some(StoredTenure { ends_at_micros, note }) };
+            match ends_at_micros {
+                None => lasting = Some(Value::Access(access)),
+                Some(_) => {
+                    timed = Some(Value::TimedAccess(StoredAccesses { layers: vec![access] }))
+                }
+            }
+        }
+        self.reader.apply(Record::new(policy, EntryKind::TimedAccess, key, timed))?;
+        Ok(Record::new(policy, EntryKind::Access, key, lasting))
     }
 
     fn upgrade_file_entry(&self, name: &str, key: &str, text: Option<&str>) -> Record {
@@ -187,14 +263,26 @@ impl CatalogReader for OldCatalogReader {
         Ok(())
     }
 
-    /// Gives the catalog. Only the file that was in force gets a new digest, since only its entries are
-    /// known.
     fn finish(&mut self) -> anyhow::Result<Catalog> {
         let mut catalog = self.reader.finish()?;
-        if !self.old_files.is_empty() {
-            let entries = catalog.file_entries.iter().map(|(id, digest)| (id.clone(), *digest));
-            catalog.file_history = vec![Digest::of_file(entries)];
+        for (name, entry) in catalog.policies.clone() {
+            let label = self.generations.get(&name).map_or(0, |it| it.epoch ^ it.own);
+            let labels = ShapeLabels {
+                epoch: label,
+                ..ShapeLabels::with_pinned(entry.settings().shapes(), Label(label))
+            };
+            catalog.edit(Edit::Policy {
+                name,
+                to: Some(PolicyRecord { labels, ..entry.record.clone() }),
+            });
         }
+        // A file's entry that a timed one has taken the place of comes back under it, at the next load.
+        let is_displaced = |EntryId { policy, kind, key }: &&EntryId| {
+            let top = catalog.access_list(policy).ok().and_then(|it| it.get(key, Micros::ZERO));
+            *kind == EntryKind::Access && top.is_some_and(|it| it.tenure.ends_at.is_some())
+        };
+        let displaced: Vec<_> = catalog.file_entries.keys().filter(is_displaced).cloned().collect();
+        displaced.into_iter().for_each(|id| catalog.edit(Edit::FileEntry { id, to: None }));
         Ok(catalog)
     }
 }

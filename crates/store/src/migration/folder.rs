@@ -1,21 +1,23 @@
 //! State folders of formats 1 and 2. Format 1 has all usage in the one file `usage`.
 //!
 //! Every file is first written again under another name, so a failure leaves the folder as it was. Each then
-//! takes its place by a rename. The first is `policies`, and from then on an old daemon refuses the folder. A kill
-//! leaves some files old, and the next start goes on with those.
+//! takes its place by a rename. The last is `policies`, since only the old one says what the old usage's labels mean.
+//! A kill leaves some files old, and the next start goes on with those.
 
 use std::path::Path;
 use std::{fs, io};
 
 use anyhow::Context;
 use limiter_core::Limiter;
-use limiter_core::policy::CatalogSnapshot;
 use prost::Message;
 
-use super::{OldCatalogReader, upgrade_usage_frame};
+use super::file::read_old_file;
+use super::{OldCatalogReader, OldUsageReader};
 use crate::folder::{
-    DraftFile, FORMAT, Journal, LIST, POLICIES, SegmentList, Segments, StateFile, encode_catalog,
+    CONTENTS, DraftFile, FORMAT, LIST, POLICIES, SegmentList, Segments, StateFile, cannot_load,
+    encode_catalog,
 };
+use crate::record::CatalogReader;
 
 const ALL_USAGE: &str = "usage";
 
@@ -23,35 +25,41 @@ const ALL_USAGE: &str = "usage";
 pub(crate) fn upgrade_folder(folder: &Path, limiter: &Limiter) -> anyhow::Result<()> {
     let is_old = |path: &Path| StateFile::format_of(path).is_some_and(|it| it < FORMAT);
     let [policies, list, all_usage] = [POLICIES, LIST, ALL_USAGE].map(|name| folder.join(name));
+    let remove_first_format = || {
+        [&all_usage, &folder.join("usage.new")].into_iter().try_for_each(|it| remove_if_there(it))
+    };
+    if !is_old(&policies) {
+        return Ok(remove_first_format()?);
+    }
     // Beside format 1, any segments are from a migration that was cut short or taken back.
-    let is_first_format =
-        StateFile::format_of(&policies) == Some(1) || (all_usage.exists() && !list.exists());
+    let is_first_format = StateFile::format_of(&policies) == Some(1);
     let (segments, leftovers) = match Segments::paths_in(folder)? {
         found if is_first_format => {
             (vec![(all_usage.clone(), Segments::path_in(folder, 1))], found)
         }
-        found => (found.into_iter().map(|it| (it.clone(), it)).collect(), Vec::new()),
+        found => (
+            found.into_iter().filter(|it| is_old(it)).map(|it| (it.clone(), it)).collect(),
+            Vec::new(),
+        ),
     };
-    let segments: Vec<_> =
-        segments.into_iter().filter(|(from, _)| is_first_format || is_old(from)).collect();
-    if segments.is_empty() && !is_old(&policies) && !is_old(&list) {
-        return Ok(remove_if_there(&all_usage)?);
-    }
+
+    let mut reader = OldCatalogReader::new(limiter.registry());
+    read_old_file(&policies, CONTENTS, |frame| reader.read(frame))?;
+    let catalog = reader.finish().map_err(|cause| cannot_load(&policies, CONTENTS, &cause))?;
+    let usage = OldUsageReader::new(
+        limiter.snapshot().with_catalog(catalog.clone()),
+        reader.relabellings(&catalog),
+    );
 
     let mut drafts = Vec::new();
     let failed =
         || format!("cannot migrate {} to format {FORMAT}, and nothing is lost", folder.display());
-    let catalog = match is_old(&policies) {
-        true => Journal::read(&policies, &mut OldCatalogReader::new(limiter.registry()))?.1,
-        false => Journal::load(folder, limiter.registry())?.1,
-    };
-    drafts.push(DraftFile::with_frame(&policies, &encode_catalog(&catalog)).with_context(failed)?);
-    let snapshot = CatalogSnapshot { catalog, internal: limiter.snapshot().internal.clone() };
     for (from, to) in segments {
         let (mut draft, mut written) = (DraftFile::new(&to).with_context(failed)?, Ok(()));
-        StateFile::read(&from, "the usage that it holds", |frame| {
-            let frame = upgrade_usage_frame(frame, &snapshot)?;
-            written = std::mem::replace(&mut written, Ok(())).and_then(|()| draft.add(&frame));
+        read_old_file(&from, "the usage that it holds", |frame| {
+            let upgraded = usage.upgrade_frame(frame)?;
+            written =
+                std::mem::replace(&mut written, Ok(())).and_then(|()| draft.add(upgraded.frames()));
             Ok(())
         })?;
         drafts.push(written.and_then(|()| draft.sync()).with_context(failed)?);
@@ -62,13 +70,14 @@ pub(crate) fn upgrade_folder(folder: &Path, limiter: &Limiter) -> anyhow::Result
                 .with_context(failed)?,
         );
     }
+    drafts.push(DraftFile::with_frame(&policies, &encode_catalog(&catalog)).with_context(failed)?);
 
     let put_in_place = || {
         if is_first_format {
             [list].iter().chain(&leftovers).try_for_each(|it| remove_if_there(it))?;
         }
         drafts.into_iter().try_for_each(|draft| draft.persist().map(drop))?;
-        [all_usage, folder.join("usage.new")].iter().try_for_each(|it| remove_if_there(it))
+        remove_first_format()
     };
     put_in_place().with_context(failed)?;
     tracing::info!("migrated the state folder to format {FORMAT}");
@@ -77,7 +86,7 @@ pub(crate) fn upgrade_folder(folder: &Path, limiter: &Limiter) -> anyhow::Result
 
 fn read_old_list(path: &Path) -> anyhow::Result<SegmentList> {
     let mut list = SegmentList::default();
-    StateFile::read(path, "the list, which loses nothing", |frame| {
+    read_old_file(path, "the list, which loses nothing", |frame| {
         (list.numbers, list.density) = postcard::from_bytes(frame)?;
         Ok(())
     })?;

@@ -4,18 +4,24 @@
 //! paused meanwhile cannot replace them, because of the [fence](OldDaemons::fence). It can still count on a key
 //! that is new or of format 1, by compare-and-set, and new daemons read that as they do any old value.
 
+use std::sync::LazyLock;
+
 use anyhow::Context;
+use futures_util::future::try_join_all;
 use limiter_core::policy::Catalog;
 use limiter_core::{Registry, Rule};
 use prost::Message;
 
-use super::OldCatalogReader;
 use super::usage::{upgrade_receipt, upgrade_usage};
+use super::{OldCatalogReader, Relabelling};
 use crate::record::CatalogReader;
-use crate::redis::Redis;
+use crate::redis::{Redis, Script};
 use crate::remote::{Contents, Down, StoredValue};
 
 const OLD_FORMAT: u8 = 1;
+const RELABELLED_AT_ONCE: usize = 64;
+
+static RELABEL: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("relabel.lua")));
 
 /// What the migration needs of the store, besides the list of policies.
 pub(crate) trait OldDaemons {
@@ -24,11 +30,15 @@ pub(crate) trait OldDaemons {
 
     /// Keeps an old daemon from taking the new list for a lost one, and writing its own policies over it.
     async fn fence(&self) -> Result<(), Down>;
+
+    /// Copies these keys' usage to their new labels.
+    async fn relabel(&self, keys: &[Relabelling]) -> Result<(), Down>;
 }
 
 /// The policies of a list of format 1.
 pub(crate) struct OldList {
     pub(crate) catalog: Catalog,
+    pub(crate) relabellings: Vec<Relabelling>,
     pub(crate) files: Vec<u64>,
 }
 
@@ -48,7 +58,8 @@ impl OldList {
         for batch in elements.iter().take(end).step_by(2) {
             reader.read(batch.strip_prefix(&[OLD_FORMAT]).context("they have two formats")?)?;
         }
-        Ok(Self { catalog: reader.finish()?, files: reader.old_files })
+        let catalog = reader.finish()?;
+        Ok(Self { relabellings: reader.relabellings(&catalog), catalog, files: reader.old_files })
     }
 }
 
@@ -71,6 +82,17 @@ impl OldDaemons for Redis {
         );
         let command = redis::cmd("SET").arg(&name).arg(&mark[..]).clone();
         self.link.ask_each::<()>(vec![(name.into(), command)]).await.map(drop)
+    }
+
+    async fn relabel(&self, keys: &[Relabelling]) -> Result<(), Down> {
+        let copy = async |Relabelling { policy, key, from, to }: &Relabelling| {
+            let [from, to] = [from, to].map(|label| self.names.usage(policy, *label, key));
+            self.run::<()>(&RELABEL, &[&from, &to], |it| it).await
+        };
+        for some in keys.chunks(RELABELLED_AT_ONCE) {
+            try_join_all(some.iter().map(copy).collect::<Vec<_>>()).await?;
+        }
+        Ok(())
     }
 }
 

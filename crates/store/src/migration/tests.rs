@@ -40,8 +40,17 @@ fn request_ids_and_leases_outlive_the_migration_of_a_folder() {
         assert_eq!((job.duplicate, job.remaining), (true, 60));
         assert!(limiter.renew(at_1000("leases", "key"), job.lease.unwrap()).unwrap());
 
-        let by_clock =
-            |key| limiter.saved_keys().look_up("token", key).unwrap().usage.unwrap().by_clock;
+        let by_clock = |key| {
+            limiter
+                .memory()
+                .look_up(
+                    &limiter.snapshot().get("token").unwrap().address_of(key, Micros::ZERO),
+                    key,
+                )
+                .usage
+                .unwrap()
+                .by_clock
+        };
         assert_eq!(["by the clock", "key"].map(by_clock), [true, false]);
     }
 }

@@ -1,11 +1,15 @@
 //! Keys' usage and request ids up to 75fb56b.
 
+use std::collections::HashMap;
+
 use anyhow::Context;
 use limiter_core::memory::{SavedId, SavedKey};
-use limiter_core::policy::{CatalogSnapshot, Generation};
+use limiter_core::policy::{CatalogSnapshot, Label, UsageAddress};
 use limiter_core::step::{Ask, IdDigest, Now, Op, Receipt, StoredUsage};
 use limiter_core::{Micros, Rule};
+use smol_str::SmolStr;
 
+use super::Relabelling;
 use crate::record::UsageWriter;
 
 /// A heading, a key and its usage. The heading, a policy and a label, is left out when it is the last key's.
@@ -14,47 +18,102 @@ type OldRecord<'a> = (Option<(&'a str, u64)>, &'a [u8], &'a [u8]);
 /// Request ids were the keys of a policy with this name.
 const IDS: &str = "@ids";
 
-/// A `frame` of a state folder or a backup, in today's format. Its keys are under these `policies`.
-pub(crate) fn upgrade_usage_frame(
-    mut frame: &[u8],
-    policies: &CatalogSnapshot,
-) -> anyhow::Result<Vec<u8>> {
-    let (mut writer, mut last_heading) = (UsageWriter::default(), None);
-    while !frame.is_empty() {
-        let ((heading, key, stored), rest): (OldRecord, _) = postcard::take_from_bytes(frame)?;
-        (frame, last_heading) = (rest, heading.or(last_heading));
-        let (policy, label) = last_heading.context("a key has no policy")?;
-        if policy == IDS {
-            let (forget_at, receipt) = postcard::take_from_bytes(stored)?;
-            let receipt = upgrade_receipt(receipt).context("a request id cannot be read")?;
-            writer.add_id(&SavedId { digest: IdDigest(key.try_into()?), forget_at, receipt });
-        } else {
-            let key = str::from_utf8(key)?;
-            let rule = policies.get(policy).ok().map(|it| it.rule_for(key).0);
-            let usage = (!stored.is_empty())
-                .then(|| upgrade_usage(stored, rule).context("a key cannot be read"));
-            writer.add(SavedKey {
-                policy: policy.into(),
-                label: Generation(label),
-                key: key.into(),
-                usage: usage.transpose()?,
-            });
-        }
+pub(crate) struct OldUsageReader {
+    policies: CatalogSnapshot,
+    /// By policy and key, the old label of each key that has another today.
+    old_labels: HashMap<(SmolStr, SmolStr), Label>,
+}
+
+impl OldUsageReader {
+    pub(crate) fn new(policies: CatalogSnapshot, relabellings: Vec<Relabelling>) -> Self {
+        let old_labels =
+            relabellings.into_iter().map(|it| ((it.policy, it.key), it.from)).collect();
+        Self { policies, old_labels }
     }
-    Ok(writer.bytes)
+
+    /// A `frame` of a state folder or a backup, in today's format.
+    pub(crate) fn upgrade_frame(&self, mut frame: &[u8]) -> anyhow::Result<UsageWriter> {
+        let (mut writer, mut last_heading) = (UsageWriter::default(), None);
+        while !frame.is_empty() {
+            let ((heading, key, stored), rest): (OldRecord, _) = postcard::take_from_bytes(frame)?;
+            (frame, last_heading) = (rest, heading.or(last_heading));
+            let (policy, label) = last_heading.context("a key has no policy")?;
+            if policy == IDS {
+                let (forget_at, receipt) = postcard::take_from_bytes(stored)?;
+                let receipt = upgrade_receipt(receipt).context("a request id cannot be read")?;
+                writer.add_id(&SavedId { digest: IdDigest(key.try_into()?), forget_at, receipt });
+            } else if let Some(saved) =
+                self.upgrade_key(policy, Label(label), str::from_utf8(key)?, stored)?
+            {
+                writer.add(saved);
+            }
+        }
+        Ok(writer)
+    }
+
+    /// Usage under any label but its key's own was dead.
+    fn upgrade_key(
+        &self,
+        policy: &str,
+        label: Label,
+        key: &str,
+        stored: &[u8],
+    ) -> anyhow::Result<Option<SavedKey>> {
+        let rule = self
+            .policies
+            .get(policy)
+            .ok()
+            .map(|it| (it.address_of(key, Micros::ZERO), it.rule_for(key, Micros::ZERO)));
+        let (address, strategy) = match &rule {
+            Some((address, rule)) => (address.clone(), rule.name()),
+            // A deleted policy, or one of Envoy's rules that this daemon lacks.
+            None => {
+                (UsageAddress { namespace: policy.into(), label: Label(0) }, strategy_in(policy))
+            }
+        };
+        if label != *self.old_labels.get(&(policy.into(), key.into())).unwrap_or(&address.label) {
+            return Ok(None);
+        }
+        let rule = rule.as_ref().map(|(_, rule)| &**rule);
+        let usage = (!stored.is_empty())
+            .then(|| upgrade_usage(stored, rule).context("a key cannot be read"));
+        Ok(Some(SavedKey {
+            address,
+            strategy: strategy.into(),
+            key: key.into(),
+            usage: usage.transpose()?,
+        }))
+    }
+}
+
+/// The strategy in a name such as `envoy@shop/fixed-window/60#burst`.
+fn strategy_in(internal_policy: &str) -> &str {
+    let mut parts = internal_policy.rsplit('/').map(|part| part.split('#').next().unwrap_or(part));
+    parts.find(|part| part.parse::<f64>().is_err()).unwrap_or_default()
 }
 
 /// Old usage has no `by_clock`. But a key that the clock counted was forgotten exactly at its reset under its
 /// `rule`, while one that was counted at a caller's time had a grace added.
 pub(super) fn upgrade_usage(old: &[u8], rule: Option<&Rule>) -> Option<StoredUsage> {
     let ((forget_at_micros, last_micros), state) = postcard::take_from_bytes(old).ok()?;
-    let usage = StoredUsage { forget_at_micros, last_micros, by_clock: false, state: state.into() };
+    let usage = StoredUsage {
+        forget_at_micros,
+        last_micros,
+        by_clock: false,
+        state: state.into(),
+        before_jump: None,
+    };
     let reset_at = rule.and_then(|rule| {
         let last = Micros::new(last_micros);
         let look = Op { caller_time: Some(last), ..Ask::allow(0).op.look() };
-        let now =
-            Now { time: Micros::ZERO, replay_grace: Micros::ZERO, last_step_back: Micros::ZERO };
-        Some(last + rule.decode_usage(Some(&usage)).ok()?.step(rule, look, now).0.reset_after)
+        Some(
+            last + rule
+                .decode_usage(Some(&usage))
+                .ok()?
+                .step(rule, look, false, Now::default())
+                .0
+                .reset_after,
+        )
     });
     Some(StoredUsage { by_clock: reset_at == Some(usage.forget_at()), ..usage })
 }

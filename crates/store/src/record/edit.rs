@@ -1,8 +1,11 @@
 //! The stored form of one edit to the catalog.
 
-use limiter_core::Access;
-use limiter_core::policy::{AccessRule, Edit, EntryId, EntryKind, PolicyRecord, PolicySettings};
+use limiter_core::policy::{
+    AccessRule, Edit, EntryId, EntryKind, FileSource, KnownFile, Label, Override,
+};
+use limiter_core::policy::{PolicyRecord, PolicySettings, Retirement, Shape, ShapeLabels, Tenure};
 use limiter_core::rule::{Rule, Values};
+use limiter_core::{Access, Micros};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Record {
@@ -14,18 +17,19 @@ pub(crate) struct Record {
     #[prost(string, tag = 3)]
     pub(crate) key: String,
     /// The entry's new value. With none, the entry is removed.
-    #[prost(oneof = "Value", tags = "4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "Value", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub(crate) value: Option<Value>,
 }
 
+/// Each stands for the [`Edit`] of its name.
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub(crate) enum Value {
-    #[prost(message, tag = 4)]
-    Policy(StoredPolicy),
+    #[prost(message, boxed, tag = 4)]
+    Policy(Box<StoredPolicy>),
     #[prost(message, tag = 5)]
     Tier(StoredValues),
     #[prost(message, tag = 6)]
-    Override(StoredRule),
+    Override(StoredOverride),
     #[prost(message, tag = 7)]
     Access(StoredAccess),
     /// This leaves the entry itself alone.
@@ -33,28 +37,53 @@ pub(crate) enum Value {
     FileEntry(StoredFileEntry),
     /// This belongs to no entry.
     #[prost(message, tag = 9)]
-    FileHistory(StoredFileHistory),
+    Files(StoredFiles),
+    #[prost(message, tag = 10)]
+    TimedOverrides(StoredOverrides),
+    #[prost(message, tag = 11)]
+    TimedAccess(StoredAccesses),
+    #[prost(message, tag = 12)]
+    Retire(StoredRetirement),
+    #[prost(message, tag = 13)]
+    Adopt(StoredAdoption),
+    /// This belongs to no entry.
+    #[prost(message, tag = 14)]
+    Salts(StoredSalts),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct StoredPolicy {
     #[prost(message, required, tag = 1)]
     pub(crate) rule: StoredRule,
-    #[prost(fixed64, tag = 2)]
-    pub(crate) epoch: u64,
+    #[prost(message, required, tag = 2)]
+    pub(crate) labels: StoredLabels,
     #[prost(message, required, tag = 3)]
     pub(crate) settings: PolicySettings,
+    #[prost(string, tag = 4)]
+    pub(crate) namespace: String,
+    #[prost(message, optional, tag = 5)]
+    pub(crate) previous_rule: Option<StoredRule>,
+    #[prost(message, optional, tag = 6)]
+    pub(crate) previous_labels: Option<StoredLabels>,
+    #[prost(string, optional, tag = 7)]
+    pub(crate) renamed_from: Option<String>,
 }
 
-/// A rule, and the generation of the usage that is counted under it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredLabels {
+    #[prost(fixed64, tag = 1)]
+    epoch: u64,
+    /// Each pinned shape, and then its label.
+    #[prost(fixed64, repeated, tag = 2)]
+    pinned: Vec<u64>,
+}
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct StoredRule {
     #[prost(string, tag = 1)]
     pub(crate) strategy: String,
     #[prost(message, required, tag = 2)]
     pub(crate) values: StoredValues,
-    #[prost(fixed64, tag = 3)]
-    pub(crate) generation: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -82,14 +111,66 @@ struct StoredOption {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredOverride {
+    #[prost(message, required, tag = 1)]
+    pub(crate) rule: StoredRule,
+    #[prost(message, optional, tag = 2)]
+    pub(crate) listed: Option<StoredValues>,
+    #[prost(message, optional, tag = 3)]
+    pub(crate) tenure: Option<StoredTenure>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct StoredAccess {
     /// If not, it is a block.
     #[prost(bool, tag = 1)]
     pub(crate) is_exempt: bool,
-    #[prost(uint64, optional, tag = 2)]
+    #[prost(message, optional, tag = 2)]
+    pub(crate) tenure: Option<StoredTenure>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredTenure {
+    #[prost(uint64, optional, tag = 1)]
     pub(crate) ends_at_micros: Option<u64>,
-    #[prost(string, optional, tag = 3)]
+    #[prost(string, optional, tag = 2)]
     pub(crate) note: Option<String>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredOverrides {
+    #[prost(message, repeated, tag = 1)]
+    pub(crate) layers: Vec<StoredOverride>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredAccesses {
+    #[prost(message, repeated, tag = 1)]
+    pub(crate) layers: Vec<StoredAccess>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredRetirement {
+    #[prost(uint64, tag = 1)]
+    pub(crate) at_micros: u64,
+    #[prost(bool, tag = 2)]
+    pub(crate) is_deleted: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredAdoption {
+    #[prost(string, tag = 1)]
+    pub(crate) from: String,
+    #[prost(uint64, tag = 2)]
+    pub(crate) at_micros: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredSalts {
+    #[prost(fixed32, tag = 1)]
+    pub(crate) policies: u32,
+    #[prost(fixed32, tag = 2)]
+    pub(crate) internal: u32,
 }
 
 /// What the config file says of an entry.
@@ -101,9 +182,20 @@ pub(crate) struct StoredFileEntry {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(crate) struct StoredFileHistory {
-    #[prost(fixed64, repeated, tag = 1)]
-    pub(crate) digests: Vec<u64>,
+pub(crate) struct StoredFiles {
+    #[prost(message, repeated, tag = 1)]
+    pub(crate) files: Vec<StoredFile>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredFile {
+    #[prost(fixed64, tag = 1)]
+    pub(crate) digest: u64,
+    #[prost(bool, tag = 2)]
+    pub(crate) is_flags: bool,
+    /// There are none once no daemon has the file.
+    #[prost(string, repeated, tag = 3)]
+    pub(crate) policies: Vec<String>,
 }
 
 impl Record {
@@ -118,15 +210,11 @@ impl Record {
 
 impl From<&Edit> for Record {
     fn from(edit: &Edit) -> Self {
+        let of_no_entry = |value| Self { value: Some(value), ..Self::default() };
         match edit {
             Edit::Policy { name, to } => {
-                let to =
-                    to.as_ref().map(|PolicyRecord { policy, epoch, generation }| StoredPolicy {
-                        rule: StoredRule::new(&policy.rule, generation.0),
-                        epoch: epoch.0,
-                        settings: policy.to_settings(),
-                    });
-                Self::new(name, EntryKind::Policy, "", to.map(Value::Policy))
+                let to = to.as_ref().map(|it| Value::Policy(Box::new(it.into())));
+                Self::new(name, EntryKind::Policy, "", to)
             }
             Edit::Tier { policy, name, to } => Self::new(
                 policy,
@@ -134,33 +222,136 @@ impl From<&Edit> for Record {
                 name,
                 to.as_deref().map(|it| Value::Tier(it.into())),
             ),
-            Edit::Override { policy, key, to } => {
-                let to = to.as_ref().map(|it| StoredRule::new(&it.rule, it.generation.0));
-                Self::new(policy, EntryKind::Override, key, to.map(Value::Override))
+            Edit::Override { policy, key, to } => Self::new(
+                policy,
+                EntryKind::Override,
+                key,
+                to.as_ref().map(|it| Value::Override(it.into())),
+            ),
+            Edit::Access { policy, key, to } => Self::new(
+                policy,
+                EntryKind::Access,
+                key,
+                to.as_ref().map(|it| Value::Access(it.into())),
+            ),
+            Edit::TimedOverrides { policy, key, to } => {
+                let layers = StoredOverrides { layers: to.iter().map(Into::into).collect() };
+                let to = (!to.is_empty()).then_some(Value::TimedOverrides(layers));
+                Self::new(policy, EntryKind::TimedOverrides, key, to)
             }
-            Edit::Access { policy, key, to } => {
-                let to = to.as_ref().map(|AccessRule { access, ends_at, note }| StoredAccess {
-                    is_exempt: *access == Access::Exempt,
-                    ends_at_micros: ends_at.map(|it| it.get()),
-                    note: note.as_deref().map(Into::into),
+            Edit::TimedAccess { policy, key, to } => {
+                let layers = StoredAccesses { layers: to.iter().map(Into::into).collect() };
+                let to = (!to.is_empty()).then_some(Value::TimedAccess(layers));
+                Self::new(policy, EntryKind::TimedAccess, key, to)
+            }
+            Edit::Retire { name, to } => {
+                let to = to.map(|Retirement { at, is_deleted }| StoredRetirement {
+                    at_micros: at.get(),
+                    is_deleted,
                 });
-                Self::new(policy, EntryKind::Access, key, to.map(Value::Access))
+                Self::new(name, EntryKind::Retired, "", to.map(Value::Retire))
+            }
+            Edit::Adopt { name, from, at } => {
+                let to = StoredAdoption { from: from.to_string(), at_micros: at.get() };
+                Self::new(name, EntryKind::Retired, "", Some(Value::Adopt(to)))
             }
             Edit::FileEntry { id, to } => {
                 let to = StoredFileEntry { digest: to.map(|it| it.0) };
                 Self::new(&id.policy, id.kind, &id.key, Some(Value::FileEntry(to)))
             }
-            Edit::FileHistory(history) => {
-                let to = StoredFileHistory { digests: history.iter().map(|it| it.0).collect() };
-                Self { value: Some(Value::FileHistory(to)), ..Self::default() }
-            }
+            Edit::Files(files) => of_no_entry(Value::Files(StoredFiles {
+                files: files.iter().map(Into::into).collect(),
+            })),
+            Edit::Salts(it) => of_no_entry(Value::Salts(StoredSalts {
+                policies: it.policies,
+                internal: it.internal,
+            })),
         }
     }
 }
 
-impl StoredRule {
-    fn new(rule: &Rule, generation: u64) -> Self {
-        Self { strategy: rule.name().into(), values: (&rule.values()).into(), generation }
+impl From<&PolicyRecord> for StoredPolicy {
+    fn from(
+        PolicyRecord { policy, namespace, labels, previous, renamed_from }: &PolicyRecord,
+    ) -> Self {
+        let (previous_rule, previous_labels) =
+            previous.as_ref().map(|(rule, labels)| (rule.into(), labels.into())).unzip();
+        Self {
+            rule: (&policy.rule).into(),
+            labels: labels.into(),
+            settings: policy.to_settings(),
+            namespace: namespace.to_string(),
+            previous_rule,
+            previous_labels,
+            renamed_from: renamed_from.as_deref().map(Into::into),
+        }
+    }
+}
+
+impl From<&ShapeLabels> for StoredLabels {
+    fn from(ShapeLabels { epoch, pinned }: &ShapeLabels) -> Self {
+        Self {
+            epoch: *epoch,
+            pinned: pinned.iter().flat_map(|(shape, label)| [shape.0, label.0]).collect(),
+        }
+    }
+}
+
+impl From<StoredLabels> for ShapeLabels {
+    fn from(StoredLabels { epoch, pinned }: StoredLabels) -> Self {
+        let pairs = pinned.as_chunks().0.iter();
+        Self { epoch, pinned: pairs.map(|&[shape, label]| (Shape(shape), Label(label))).collect() }
+    }
+}
+
+impl From<&Rule> for StoredRule {
+    fn from(rule: &Rule) -> Self {
+        Self { strategy: rule.name().into(), values: (&rule.values()).into() }
+    }
+}
+
+impl From<&Override> for StoredOverride {
+    fn from(Override(it): &Override) -> Self {
+        let (listed, tenure) = (it.listed.as_ref().map(Into::into), StoredTenure::of(&it.tenure));
+        Self { rule: (&it.rule).into(), listed, tenure }
+    }
+}
+
+impl From<&AccessRule> for StoredAccess {
+    fn from(AccessRule { access, tenure }: &AccessRule) -> Self {
+        Self { is_exempt: *access == Access::Exempt, tenure: StoredTenure::of(tenure) }
+    }
+}
+
+impl From<StoredAccess> for AccessRule {
+    fn from(StoredAccess { is_exempt, tenure }: StoredAccess) -> Self {
+        let access = if is_exempt { Access::Exempt } else { Access::Block };
+        Self { access, tenure: tenure.map(Into::into).unwrap_or_default() }
+    }
+}
+
+impl StoredTenure {
+    /// Most entries are lasting ones with no note, and store nothing.
+    fn of(tenure @ Tenure { ends_at, note }: &Tenure) -> Option<Self> {
+        let stored = Self {
+            ends_at_micros: ends_at.map(Micros::get),
+            note: note.as_deref().map(Into::into),
+        };
+        (*tenure != Tenure::default()).then_some(stored)
+    }
+}
+
+impl From<StoredTenure> for Tenure {
+    fn from(StoredTenure { ends_at_micros, note }: StoredTenure) -> Self {
+        Self { ends_at: ends_at_micros.map(Micros::new), note: note.map(Into::into) }
+    }
+}
+
+impl From<&KnownFile> for StoredFile {
+    fn from(KnownFile { digest, source, policies }: &KnownFile) -> Self {
+        let policies =
+            policies.iter().flat_map(|it| it.iter().map(|name| name.to_string())).collect();
+        Self { digest: digest.0, is_flags: *source != FileSource::Config, policies }
     }
 }
 

@@ -1,12 +1,16 @@
 //! The stored form of many keys' usage and request ids, in a state folder or a backup.
 
 use anyhow::Context;
+use itertools::{Itertools, chain};
 use limiter_core::Micros;
 use limiter_core::memory::{SavedId, SavedKey};
-use limiter_core::policy::Generation;
+use limiter_core::policy::{Label, UsageAddress};
 use limiter_core::step::{IdDigest, Receipt, StoredUsage};
 
 use super::{append, read_each};
+
+/// About the size of a frame in a state folder, which is the most that one damaged bit can cost.
+const FRAME_BYTES: usize = 4 << 10;
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct UsageRecord {
@@ -28,9 +32,11 @@ enum Kind {
 #[derive(Clone, PartialEq, prost::Message)]
 struct Heading {
     #[prost(string, tag = 1)]
-    policy: String,
+    namespace: String,
     #[prost(fixed64, tag = 2)]
     label: u64,
+    #[prost(string, tag = 3)]
+    strategy: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -57,20 +63,32 @@ pub(crate) enum Saved {
     Id(SavedId),
 }
 
-/// Builds one frame of records.
+/// Builds a run of records, in frames that can each be read by itself.
 #[derive(Default)]
 pub(crate) struct UsageWriter {
     pub(crate) bytes: Vec<u8>,
     /// How many keys and ids have been added.
     pub(crate) count: usize,
     heading: Option<Heading>,
+    /// Where each frame but the first starts.
+    frame_starts: Vec<usize>,
 }
 
 impl UsageWriter {
-    pub(crate) fn add(&mut self, SavedKey { policy, label, key, usage }: SavedKey) {
-        if !self.heading.as_ref().is_some_and(|it| it.label == label.0 && it.policy == policy) {
-            let heading =
-                self.heading.insert(Heading { policy: policy.into(), label: label.0 }).clone();
+    pub(crate) fn frames(&self) -> impl Iterator<Item = &[u8]> {
+        let bounds = chain!([0], self.frame_starts.iter().copied(), [self.bytes.len()]);
+        bounds.tuple_windows().map(|(start, end)| &self.bytes[start..end])
+    }
+
+    pub(crate) fn add(&mut self, SavedKey { address, strategy, key, usage }: SavedKey) {
+        self.start_frame_if_full();
+        let UsageAddress { namespace, label: Label(label) } = address;
+        let is_same = |it: &Heading| {
+            it.label == label && it.namespace == namespace && it.strategy == strategy
+        };
+        if !self.heading.as_ref().is_some_and(is_same) {
+            let heading = Heading { namespace: namespace.into(), label, strategy: strategy.into() };
+            self.heading = Some(heading.clone());
             self.append(Kind::Heading(heading));
         }
         self.append(Kind::Key(Key { key, usage }));
@@ -78,12 +96,20 @@ impl UsageWriter {
     }
 
     pub(crate) fn add_id(&mut self, &SavedId { digest, forget_at, receipt }: &SavedId) {
+        self.start_frame_if_full();
         self.append(Kind::Id(Id {
             digest: digest.0.into(),
             forget_at_micros: forget_at.get(),
             receipt,
         }));
         self.count += 1;
+    }
+
+    fn start_frame_if_full(&mut self) {
+        if self.bytes.len() >= self.frame_starts.last().unwrap_or(&0) + FRAME_BYTES {
+            self.frame_starts.push(self.bytes.len());
+            self.heading = None;
+        }
     }
 
     fn append(&mut self, kind: Kind) {
@@ -101,10 +127,11 @@ pub(crate) fn read_usage(frame: &[u8]) -> impl Iterator<Item = anyhow::Result<Sa
                 Ok(None)
             }
             Kind::Key(Key { key, usage }) => {
-                let Heading { policy, label } = heading.as_ref().context("a key has no policy")?;
+                let Heading { namespace, label, strategy } =
+                    heading.as_ref().context("a key has no policy")?;
                 Ok(Some(Saved::Key(SavedKey {
-                    policy: policy.into(),
-                    label: Generation(*label),
+                    address: UsageAddress { namespace: namespace.into(), label: Label(*label) },
+                    strategy: strategy.into(),
                     key,
                     usage,
                 })))

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use limiter_core::clock::RIDE_OUT;
-use limiter_core::policy::Generation;
+use limiter_core::policy::Label;
 use limiter_core::step::IdDigest;
 use limiter_core::{Clock, Micros};
 use redis::{Cmd, Value};
@@ -42,8 +42,8 @@ type Reply = (u64, bool, Vec<Value>);
 
 #[async_trait]
 impl RemoteStore for Redis {
-    fn usage_name(&self, policy: &str, label: Generation, key: &str) -> Arc<str> {
-        self.names.usage(policy, label, key)
+    fn usage_name(&self, namespace: &str, label: Label, key: &str) -> Arc<str> {
+        self.names.usage(namespace, label, key)
     }
 
     fn id_name(&self, key: &str, digest: IdDigest) -> Arc<str> {

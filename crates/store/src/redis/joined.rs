@@ -15,10 +15,13 @@ use tokio::time::Instant;
 
 use super::{LinkOptions, Redis, StoreClock};
 use crate::audit::Applied;
-use crate::fleet::{Follower, Member, POLL_EVERY, ReadFile, SyncError};
+use crate::fleet::{Follower, Member, POLL_EVERY, SyncError};
 use crate::remote::{Down, RemoteUsage};
 use crate::storage::{CatalogStore, KeyStore, Metric, Peers, Upkeep};
-use crate::{Author, blocking};
+use crate::{Author, Changed, blocking};
+
+/// Who the log says has made a change that follows from which daemons are running.
+const FLEET: &str = "fleet";
 
 pub struct FleetOptions {
     pub link: LinkOptions,
@@ -27,9 +30,6 @@ pub struct FleetOptions {
     pub clock: Arc<StoreClock>,
     /// The policies to start with.
     pub file: Arc<PolicyFile>,
-    /// Reads that file again. There is none if `file` is only the default, and the daemon then takes the
-    /// fleet's policies.
-    pub read_file: Option<ReadFile>,
     /// Whether the daemon has anything to decide by while the store cannot be reached.
     pub can_start_alone: bool,
 }
@@ -47,12 +47,12 @@ pub(crate) struct RedisFleet {
 impl RedisFleet {
     /// If the store cannot be reached, the daemon runs on its own file until it can.
     pub(crate) async fn join(options: FleetOptions, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
-        let FleetOptions { link, prefix, clock, file, read_file, can_start_alone } = options;
+        let FleetOptions { link, prefix, clock, file, can_start_alone } = options;
         let redis = Arc::new(Redis::new(link, &prefix, clock.clone(), limiter.clone())?);
         let follower = Follower::new(limiter.clone(), redis.health.clone());
         let (usage, deciding) =
             RemoteUsage::new(redis.clone(), limiter, redis.health.clone(), clock.clone());
-        let member = Member::new(follower, file.clone(), read_file).into();
+        let member = Member::new(follower, file).into();
         let fleet = Self {
             redis,
             usage: usage.into(),
@@ -63,16 +63,15 @@ impl RedisFleet {
 
         let (redis, mut member) = (fleet.redis.clone(), fleet.member.lock().await);
         let (finder, opened) = redis.link.open(&redis.names).await;
-        let trouble = match fleet.poll(&mut member).await {
+        let trouble = match fleet.poll(&mut member, "start").await {
             Err(SyncError::OldDaemonAtWork) => None,
             Err(SyncError::Down(Down(cause))) => opened.err().or_else(|| Some(anyhow!(cause))),
             Err(refusal) => return Err(Error::from(refusal).into()),
             Ok(()) => opened.err(),
         };
         match trouble {
-            None if member.has_joined() && member.is_waiting() => tracing::warn!(
-                "the fleet has moved on from this config file, so it takes effect only once no \
-                 daemon runs with the newer one, or on SIGHUP"
+            None if member.has_older_file() => tracing::warn!(
+                "a running daemon has a newer config file, which wins where the two differ; edit this one to make it the newest"
             ),
             None => {}
             Some(cause) if member.has_joined() => {
@@ -91,20 +90,22 @@ impl RedisFleet {
             }
         }
         if !member.has_joined() {
-            member.start_alone(file).await?;
+            member.start_alone().await?;
             fleet.log_changes(&mut member, Author::new("start")).await;
         }
         drop(member);
 
         let mut tasks = fleet.tasks.lock().await;
+        let announcing = redis.clone();
+        tasks.spawn(async move { announcing.keep_announcing().await });
         tasks.spawn(async move { match redis.link.keep_open(finder, &redis.names).await {} });
         tasks.spawn(deciding);
         drop(tasks);
         Ok(fleet)
     }
 
-    /// The only change that a poll makes is to apply the file that the daemon started with.
-    async fn poll(&self, member: &mut Member) -> Result<(), SyncError> {
+    /// The only change that a poll makes is to load this daemon's file, on this `occasion`.
+    async fn poll(&self, member: &mut Member, occasion: &str) -> Result<(), SyncError> {
         let polled = member.poll(&*self.redis).await;
         self.redis.has_joined.store(member.has_joined(), Relaxed);
         match &polled {
@@ -115,7 +116,7 @@ impl RedisFleet {
             }
             Err(SyncError::Down(_)) => {}
         }
-        self.log_changes(member, Author::new("start")).await;
+        self.log_changes(member, Author::new(occasion)).await;
         polled
     }
 
@@ -133,9 +134,9 @@ impl RedisFleet {
             tokio::time::sleep(POLL_EVERY).await;
             let mut member = self.member.lock().await;
             // Nobody can change the policies while the store takes no writes.
-            if !self.redis.link.is_up_for(&self.redis.names.policies) {
-                member.skip_poll();
-            } else if let Err(SyncError::Refused(error)) = self.poll(&mut member).await {
+            if self.redis.link.is_up_for(&self.redis.names.policies)
+                && let Err(SyncError::Refused(error)) = self.poll(&mut member, FLEET).await
+            {
                 self.redis
                     .health
                     .refused_files
@@ -152,33 +153,43 @@ impl RedisFleet {
         }
     }
 
-    /// Lost usage stays in the store until it expires, so it is counted afterwards, and holds up nothing.
-    async fn log_changes(&self, member: &mut Member, by: Author) {
+    /// Usage that is set aside stays in the store, so it is counted afterwards, and holds up nothing. Returns
+    /// the last change, if there was one.
+    async fn log_changes(&self, member: &mut Member, by: Author) -> Option<Changed> {
+        let mut last = None;
         for applied in member.take_applied() {
-            let (redis, by) = (self.redis.clone(), by.clone());
+            last = Some(Changed { before: applied.before.clone(), after: applied.after.clone() });
+            let (redis, by, now) = (self.redis.clone(), by.clone(), self.redis.limiter.now());
             let logged = blocking(move || {
-                by.log(&applied);
-                (applied.losses_to_warn_of(), applied, by)
+                applied.log(&by);
+                (applied.losses_to_warn_of(now), applied, by)
             });
             let Ok((losses, Applied { before, after, .. }, by)) = logged.await else { continue };
             tokio::spawn(async move {
                 redis.count_losses(before, after, losses).await.map(|it| by.warn_of(&it))
             });
         }
+        last
     }
 }
 
 #[async_trait]
 impl CatalogStore for RedisFleet {
-    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<(), Error> {
+    async fn change(self: Arc<Self>, change: Change, by: Author) -> Result<Changed, Error> {
         let mut member = self.member().await?;
         let changed = member.change(&*self.redis, &change).await;
-        self.log_changes(&mut member, by).await;
-        Ok(changed?)
+        let (made, before) =
+            (self.log_changes(&mut member, by).await, self.redis.limiter.snapshot());
+        changed?;
+        Ok(made.unwrap_or_else(|| Changed { after: before.catalog.clone(), before }))
     }
 
     async fn catch_up(&self) -> Result<(), Error> {
-        Ok(self.poll(&mut *self.member().await?).await?)
+        match self.poll(&mut *self.member().await?, FLEET).await {
+            // It has caught up, even if its own file could not be loaded.
+            Err(SyncError::Refused(_)) => Ok(()),
+            polled => Ok(polled?),
+        }
     }
 
     fn check_ready(&self) -> Result<(), Error> {
@@ -204,6 +215,7 @@ impl Upkeep for RedisFleet {
 
     async fn drain(&self) {
         self.usage.drain().await;
+        self.redis.leave().await;
     }
 
     async fn save(self: Arc<Self>) -> Result<(), Error> {

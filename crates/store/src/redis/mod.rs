@@ -9,6 +9,7 @@ mod joined;
 mod link;
 mod list;
 mod names;
+mod presence;
 mod reports;
 mod scan;
 mod steps;
@@ -23,8 +24,10 @@ pub use joined::FleetOptions;
 pub(crate) use joined::RedisFleet;
 use limiter_core::Limiter;
 use link::Link;
+pub(crate) use link::Script;
 pub use link::{CredentialFiles, Credentials, LinkOptions, StoreUrl};
 use names::Names;
+use presence::Presence;
 
 use crate::health::Health;
 
@@ -37,8 +40,9 @@ pub(crate) struct Redis {
     health: Arc<Health>,
     /// Whether the policies in memory have ever been the store's. Until then, its usage has other labels.
     has_joined: AtomicBool,
-    /// Tells this daemon's report from the others'.
+    /// Tells this daemon's announcements and reports from the others'.
     id: u64,
+    presence: Presence,
 }
 
 impl Redis {
@@ -58,6 +62,7 @@ impl Redis {
             health,
             has_joined,
             id,
+            presence: Presence::default(),
         })
     }
 }

@@ -4,8 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use anyhow::ensure;
-use limiter_core::memory::SavedKey;
-use limiter_core::policy::{Digest, Generation};
+use limiter_core::policy::{Label, UsageAddress};
 use limiter_core::step::IdDigest;
 use percent_encoding::percent_decode_str;
 
@@ -29,29 +28,25 @@ impl Names {
         Ok(Self { prefix: prefix.into(), policies: format!("{prefix}:{{%policies}}") })
     }
 
-    pub(super) fn usage(&self, policy: &str, generation: Generation, key: &str) -> Arc<str> {
-        self.beside(key, format_args!("{policy}:{:x}", generation.0), policy.len() + 17)
+    pub(crate) fn usage(&self, namespace: &str, label: Label, key: &str) -> Arc<str> {
+        self.beside(key, format_args!("{namespace}:{:x}", label.0), namespace.len() + 17)
     }
 
-    /// What `usage` made `name` of, if it did, with no usage yet.
-    pub(super) fn parse_usage(&self, name: &str) -> Option<SavedKey> {
+    /// The address and the key that `usage` made `name` of, if it did.
+    pub(super) fn parse_usage(&self, name: &str) -> Option<(UsageAddress, String)> {
         let (key, rest) = name.strip_prefix(&self.prefix)?.strip_prefix(":{")?.split_once("}:")?;
-        let (policy, label) = rest.rsplit_once(':')?;
+        let (namespace, label) = rest.rsplit_once(':')?;
         let key = percent_decode_str(key).decode_utf8().ok()?;
-        let label = Generation(u64::from_str_radix(label, 16).ok()?);
-        (*self.usage(policy, label, &key) == *name).then(|| SavedKey {
-            policy: policy.into(),
-            label,
-            key: key.into(),
-            usage: None,
-        })
+        let label = Label(u64::from_str_radix(label, 16).ok()?);
+        let address = UsageAddress { namespace: namespace.into(), label };
+        (*self.usage(namespace, label, &key) == *name).then(|| (address, key.into()))
     }
 
-    /// A pattern for `SCAN` that matches at least the usage of one `policy`, or of all.
-    pub(super) fn usage_pattern(&self, policy: Option<&str>) -> String {
+    /// A pattern for `SCAN` that matches at least the usage in one `namespace`, or in all.
+    pub(super) fn usage_pattern(&self, namespace: Option<&str>) -> String {
         let escaped =
             |text: &str| text.chars().flat_map(|letter| ['\\', letter]).collect::<String>();
-        format!("{}:{{*}}:{}*", escaped(&self.prefix), policy.map(escaped).unwrap_or_default())
+        format!("{}:{{*}}:{}*", escaped(&self.prefix), namespace.map(escaped).unwrap_or_default())
     }
 
     /// No policy's name has a `%`.
@@ -95,9 +90,9 @@ impl Names {
         format!("{}:{daemon}", self.reporters())
     }
 
-    /// Exists while some daemon runs with that config file.
-    pub(super) fn file_in_use(&self, file: Option<Digest>) -> String {
-        format!("{}:in-use:{:x}", self.policies, file.map_or(0, |digest| digest.0))
+    /// Holds the config files of the daemons that are running.
+    pub(super) fn running_files(&self) -> String {
+        format!("{}:files", self.policies)
     }
 }
 

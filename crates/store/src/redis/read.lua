@@ -1,8 +1,7 @@
 -- Gives a page of the list KEYS[1]. It starts at a daemon's position, ARGV[1], if the mark before that is
 -- still ARGV[2], and else at the start. `Page`, in fleet/list.rs, describes the reply.
 --
--- It also tells the daemons of each other. This one's vocabulary, ARGV[3], goes among those at KEYS[2], and its
--- config file, KEYS[3], is noted as in use. The reply says whether the file in force, KEYS[4], is.
+-- It also puts this daemon's vocabulary, ARGV[3], among those at KEYS[2], and gives the ones that differ.
 
 local FORMAT, PRESENT_MS = '\2', 3000
 -- A mark of an unfinished change has this protobuf tag after its random bytes, and then where the change starts.
@@ -32,8 +31,6 @@ for ends_at, vocabulary in string.gmatch(call('GET', KEYS[2]) or '', '\n(%d+) ([
     lines[#lines + 1], others[#others + 1] = ends_at .. ' ' .. vocabulary, vocabulary
   end
 end
-local file_is_in_use = call('EXISTS', KEYS[4])
 -- A store that refuses writes can still be read.
 redis.pcall('SET', KEYS[2], table.concat(lines, '\n'), 'PX', PRESENT_MS)
-redis.pcall('SET', KEYS[3], FORMAT, 'PX', PRESENT_MS)
-return { from, page, is_last and 1 or 0, last_mark, now, file_is_in_use, others }
+return { from, page, is_last and 1 or 0, last_mark, now, others }

@@ -1,6 +1,6 @@
 //! Reading and writing many keys' usage in the store, in trips that are too short to hold up decisions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use itertools::Itertools;
 use limiter_core::Error;
 use limiter_core::memory::SavedKey;
-use limiter_core::policy::{Catalog, CatalogSnapshot, Loss};
+use limiter_core::policy::{Catalog, CatalogSnapshot, Loss, Namespaces, UsageAddress};
 use limiter_core::text::Quoted;
 use prost::Message;
 use smol_str::SmolStr;
@@ -20,26 +20,81 @@ use crate::storage::{KeyStore, ScanPosition, Scanned, drop_harmless};
 
 const KEYS_IN_A_TRIP: usize = 64;
 
+/// A name that a scan has found, and what it stands for.
+struct FoundName {
+    name: String,
+    address: UsageAddress,
+    key: String,
+}
+
 #[async_trait]
 impl KeyStore for Redis {
     /// A key can be met twice, if the store shrinks its table.
     async fn scan(
         &self,
         at: ScanPosition,
-        policy: Option<&str>,
+        policies: &Arc<Namespaces>,
         count: usize,
     ) -> Result<Scanned, Error> {
-        self.scan_under(&self.limiter.snapshot(), at, policy, count).await
+        let (found, next) = self.scan_names(at, policies.only(), count).await?;
+        let found =
+            found.iter().filter_map(|it| Some((it, policies.reader_of(&it.address, &it.key)?.1)));
+        let found = found.collect_vec();
+        let values = self.link.get_each(found.iter().map(|(it, _)| &*it.name)).await?;
+
+        let (mut keys, now) = (Vec::new(), self.limiter.now());
+        for ((FoundName { name, address, key }, rule), value) in found.into_iter().zip(values) {
+            let Some(mut value) = value.map(|bytes| StoredValue(bytes.into())) else { continue };
+            upgrade_value(&mut value, Some(&rule));
+            match value.usage().filter(|it| rule.decode_usage(Some(it)).is_ok()) {
+                _ if value.contents().is_some_and(|it| it.forget_at <= now) => {}
+                usage @ Some(_) => keys.push(SavedKey {
+                    address: address.clone(),
+                    strategy: rule.name().into(),
+                    key: key.clone(),
+                    usage,
+                }),
+                None => self.health.unreadable_values.report(format_args!(
+                    "the store's value cannot be read at {}, so it is left out",
+                    Quoted(name)
+                )),
+            }
+        }
+        Ok((keys, next))
+    }
+
+    async fn scan_namespaces(
+        &self,
+        at: ScanPosition,
+    ) -> Result<(Vec<SmolStr>, Option<ScanPosition>), Error> {
+        let (found, next) = self.scan_names(at, None, KEYS_IN_A_TRIP).await?;
+        Ok((found.into_iter().map(|it| it.address.namespace).collect(), next))
+    }
+
+    async fn erase(&self, namespaces: &[SmolStr]) -> Result<(), Error> {
+        let (only, all) =
+            (namespaces.iter().exactly_one().ok(), HashSet::<_>::from_iter(namespaces));
+        let mut position = (!all.is_empty()).then(ScanPosition::default);
+        while let Some(at) = position {
+            let found;
+            (found, position) = self.scan_names(at, only, KEYS_IN_A_TRIP).await?;
+            let names = found
+                .into_iter()
+                .filter(|it| all.contains(&it.address.namespace))
+                .map(|it| it.name);
+            let commands =
+                names.map(|name| (Arc::from(&*name), redis::cmd("DEL").arg(&name).clone()));
+            self.link.ask_each::<()>(commands.collect()).await?;
+        }
+        Ok(())
     }
 
     async fn put(&self, keys: Vec<SavedKey>) -> Result<(), Error> {
         for trip in keys.chunks(KEYS_IN_A_TRIP) {
             let (now, token) = (self.limiter.now(), fastrand::u64(..).to_le_bytes());
-            let commands = trip.iter().map(|SavedKey { policy, label, key, usage }| {
-                let name = self.names.usage(policy, *label, key);
-                let Some(usage) = usage else {
-                    return (name.clone(), redis::cmd("DEL").arg(&*name).clone());
-                };
+            let trip = trip.iter().filter_map(|it| Some((it, it.usage.as_ref()?)));
+            let commands = trip.map(|(SavedKey { address, key, .. }, usage)| {
+                let name = self.names.usage(&address.namespace, address.label, key);
                 let forget_at = usage.forget_at();
                 let StoredValue(value) =
                     StoredValue::new(Contents { token, forget_at, record: &usage.encode_to_vec() });
@@ -72,47 +127,26 @@ impl KeyStore for Redis {
         Ok(losses)
     }
 
-    fn memory_cap(&self) -> Option<usize> {
+    fn free_memory(&self) -> Option<usize> {
         None
     }
 }
 
 impl Redis {
-    /// The next keys whose labels are those of `snapshot`.
-    async fn scan_under(
+    /// About `count` more names of usage: at least those in one `namespace`, or in all.
+    async fn scan_names(
         &self,
-        snapshot: &CatalogSnapshot,
         at: ScanPosition,
-        policy: Option<&str>,
+        namespace: Option<&SmolStr>,
         count: usize,
-    ) -> Result<Scanned, Error> {
-        let pattern = self.names.usage_pattern(policy);
+    ) -> Result<(Vec<FoundName>, Option<ScanPosition>), Error> {
+        let pattern = self.names.usage_pattern(namespace.map(SmolStr::as_str));
         let (names, next) =
             self.link.scan(at.read()?, &pattern, count.clamp(16, KEYS_IN_A_TRIP)).await?;
-        let found = names.iter().filter_map(|name| {
-            let saved = self
-                .names
-                .parse_usage(name)
-                .filter(|it| policy.is_none_or(|only| only == it.policy))?;
-            Some((&**name, snapshot.owner_of(&saved)?.rule_for(&saved.key).0, saved))
-        });
-        let found = found.collect_vec();
-        let values = self.link.get_each(found.iter().map(|(name, ..)| *name)).await?;
-
-        let (mut keys, now) = (Vec::new(), self.limiter.now());
-        for ((name, rule, saved), value) in found.into_iter().zip(values) {
-            let Some(mut value) = value.map(|bytes| StoredValue(bytes.into())) else { continue };
-            upgrade_value(&mut value, Some(rule));
-            match value.usage().filter(|it| rule.decode_usage(Some(it)).is_ok()) {
-                _ if value.contents().is_some_and(|it| it.forget_at <= now) => {}
-                usage @ Some(_) => keys.push(SavedKey { usage, ..saved }),
-                None => self.health.unreadable_values.report(format_args!(
-                    "the store's value cannot be read at {}, so it is left out",
-                    Quoted(name)
-                )),
-            }
-        }
-        Ok((keys, next.map(ScanPosition::new)))
+        let parse = |name: String| {
+            self.names.parse_usage(&name).map(|(address, key)| FoundName { name, address, key })
+        };
+        Ok((names.into_iter().filter_map(parse).collect(), next.map(ScanPosition::new)))
     }
 
     async fn count_lost_keys(
@@ -121,16 +155,19 @@ impl Redis {
         after: &Catalog,
         losses: &[Loss],
     ) -> Result<HashMap<SmolStr, u64>, Error> {
-        let only = if let [only] = losses { Some(&*only.policy) } else { None };
+        let policies =
+            Arc::new(Namespaces::of(losses.iter().filter_map(|it| before.get(&it.policy).ok())));
         let (mut counts, mut position) =
             (HashMap::new(), (!losses.is_empty()).then(ScanPosition::default));
         while let Some(at) = position {
-            let keys;
-            (keys, position) = self.scan_under(before, at, only, usize::MAX).await?;
-            for SavedKey { policy, key, .. } in keys {
-                let both = before.catalog.policies.get(&policy).zip(after.policies.get(&policy));
-                let is_kept = both.is_some_and(|(old, new)| old.carries_over_to(new, &key));
-                *counts.entry(policy).or_default() += u64::from(!is_kept);
+            let (keys, now);
+            ((keys, position), now) =
+                (self.scan(at, &policies, usize::MAX).await?, self.limiter.now());
+            for SavedKey { address, key, .. } in &keys {
+                let Some((old, _)) = policies.reader_of(address, key) else { continue };
+                let is_lost = old.address_of(key, now) == *address
+                    && after.successor_of(old).is_none_or(|new| old.moves(key, new, now));
+                *counts.entry(old.name.clone()).or_default() += u64::from(is_lost);
             }
         }
         Ok(counts)

@@ -130,9 +130,10 @@ local function read_call(steps, place, held, values)
 
   local is_live, asked_at = usage.forget_at > now, by_caller and caller_time or now
   local last = is_live and usage.last or asked_at
-  local by_clock = not by_caller and (last <= now or usage.by_clock)
-  -- The clock has stepped back, and only the daemon can move the key back with it.
-  if by_clock and last - now > terms.ride_out then numbers.give_up() end
+  local by_clock = not by_caller
+  -- Only the daemon settles a disagreement about a key's time: see step/timing.rs.
+  if is_live and usage.by_clock and by_caller then numbers.give_up() end
+  if by_clock and last - now > (usage.by_clock and terms.ride_out or 0) then numbers.give_up() end
   local call = {
     usage = usage, rule = rule, judged = judged, role = role, effect = effect,
     cost = max(cost, 0), only_repeats = cost < 0,

@@ -87,7 +87,7 @@ pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut ScriptRules<'a>) -> Option
     for repeats in jobs.chunk_by(|earlier, job| job.repeats(earlier)) {
         let job = repeats.first()?;
         let calls = job.calls();
-        if job.is_vetoed || !calls.iter().any(may_change_its_key) {
+        if job.is_vetoed || !calls.iter().any(Prepared::may_change_its_key) {
             continue;
         }
         out.extend(u32::try_from(repeats.len()).ok()?.to_le_bytes());
@@ -124,18 +124,6 @@ fn encode_key<'a>(
         out.extend([cost as f64, ttl.get() as f64].into_iter().flat_map(f64::to_le_bytes));
     }
     Some(())
-}
-
-fn may_change_its_key(Prepared { ask, rule, .. }: &Prepared) -> bool {
-    !ask.dry_run
-        && match ask.op.action {
-            _ if matches!(ask.id, IdUse::Undo(_)) => true,
-            Action::Look | Action::Inspect => false,
-            Action::Renew | Action::Release => rule.leases() && ask.op.lease.is_some(),
-            Action::Allow => (1..=rule.limit()).contains(&ask.op.cost),
-            Action::Hit | Action::Charge => ask.op.cost > 0,
-            Action::Refund { .. } | Action::Reset => true,
-        }
 }
 
 /// The `cost` is that of the key's item which has no id, if it has one. The numbers are those of `steps.lua`.

@@ -72,7 +72,7 @@ impl Job {
         let caller = Arc::new(Caller { calls, replies, send_to: Some(send_to), _room: room });
         let item = |call: &Prepared| Item {
             usage: StoreKey {
-                name: store.usage_name(&call.policy.name, call.usage_label(), &call.key),
+                name: store.usage_name(call.policy.namespace(), call.label, &call.key),
                 number: 0,
             },
             id: call

@@ -16,7 +16,7 @@ use super::{Engine, StoredValue};
 impl Engine {
     /// Tells memory what the store has counted for the call's key since memory was last told.
     pub(super) fn catch_up_locally(&self, call: &Prepared) {
-        let name = self.store.usage_name(&call.policy.name, call.usage_label(), &call.key);
+        let name = self.store.usage_name(call.policy.namespace(), call.label, &call.key);
         // Held to the end, so that no other call can decide on the key before memory has the news.
         let mut last_seen = self.last_seen.lock();
         let Some(Seen { latest, known_to_memory }) = last_seen.take_news(&name) else { return };
@@ -27,17 +27,18 @@ impl Engine {
         let look = call.ask.op.look();
         let Ok(in_memory) = run(look) else { return };
         if in_memory.reset_after == Micros::ZERO {
-            _ = self
-                .limiter
-                .saved_keys()
-                .restore(&SavedKey::new(&call.policy, &call.key, after), Origin::Elsewhere);
+            let (strategy, key) = (call.rule.name().into(), call.key.to_string());
+            let saved = SavedKey { address: call.address(), strategy, key, usage: after };
+            _ = self.limiter.memory().restore(&saved, Origin::Elsewhere);
             return;
         }
 
         // Two states cannot be added, so memory is given the difference that the store's has made.
         let [Ok(before), Ok(after)] = [before, after].map(|usage| {
             let usage = call.rule.decode_usage(usage.as_ref());
-            usage.map(|mut it| it.step(&call.rule, look, self.limiter.step_time()).0.remaining)
+            usage.map(|mut it| {
+                it.step(&call.rule, look, false, self.limiter.step_time()).0.remaining
+            })
         }) else {
             return;
         };
@@ -56,7 +57,7 @@ impl Engine {
     /// The store has reset the call's key, so what was counted here goes too.
     pub(super) fn reset_locally(&self, call: &Prepared) {
         let mut last_seen = self.last_seen.lock();
-        last_seen.forget(&self.store.usage_name(&call.policy.name, call.usage_label(), &call.key));
+        last_seen.forget(&self.store.usage_name(call.policy.namespace(), call.label, &call.key));
         self.limiter.memory().decide(std::slice::from_ref(call), Mode::Each);
     }
 }

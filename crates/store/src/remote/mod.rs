@@ -29,7 +29,7 @@ use async_trait::async_trait;
 pub(crate) use attempt::{AssumedState, Attempt, CasWrite, Expected, Found, Outcome, Terms, Write};
 pub(crate) use job::{Item, Job};
 use last_seen::LastSeen;
-use limiter_core::policy::Generation;
+use limiter_core::policy::Label;
 use limiter_core::step::IdDigest;
 use limiter_core::{Clock, Error, Limiter};
 use parking_lot::Mutex;
@@ -50,7 +50,7 @@ const MAX_WAITING: usize = 1 << 18;
 /// A key-value store that can replace several values together, if none of them has changed.
 #[async_trait]
 pub(crate) trait RemoteStore: Send + Sync {
-    fn usage_name(&self, policy: &str, label: Generation, key: &str) -> Arc<str>;
+    fn usage_name(&self, namespace: &str, label: Label, key: &str) -> Arc<str>;
 
     /// The name of a request id's value, which must lie in the same partition as the usage of `key`.
     fn id_name(&self, key: &str, digest: IdDigest) -> Arc<str>;

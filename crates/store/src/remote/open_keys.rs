@@ -125,9 +125,11 @@ impl HeldKeys for JobKeys<'_> {
     }
 
     fn step(&mut self, item: usize, op: Op) -> (Answer, Effect) {
-        let (rule, now) = (&self.job.calls()[item].rule, self.now);
-        self.usage(item)
-            .map_or_else(|| (Answer::default(), Effect::None), |it| it.step(rule, op, now))
+        let (call, now) = (&self.job.calls()[item], self.now);
+        self.usage(item).map_or_else(
+            || (Answer::default(), Effect::None),
+            |it| it.step(&call.rule, op, call.may_change_its_key(), now),
+        )
     }
 
     fn apply(&mut self, item: usize, effect: Effect) {

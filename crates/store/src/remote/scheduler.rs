@@ -3,7 +3,6 @@
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use itertools::Itertools;
-use limiter_core::Micros;
 use limiter_core::step::Now;
 use limiter_core::text::Quoted;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -71,7 +70,7 @@ impl Scheduler<'_> {
         let Engine { clock, limiter, store, .. } = self.engine;
         let replay_grace = limiter.options().replay_grace;
         Terms {
-            now: Now { time: clock.now(), replay_grace, last_step_back: Micros::ZERO },
+            now: Now { time: clock.now(), replay_grace, ..Now::default() },
             decided: Instant::now(),
             slack: slack(store.timeout()),
             token: fastrand::u64(..).to_le_bytes(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use limiter_core::pipeline::{Mode, Prepared};
-use limiter_core::policy::{CatalogEntry, Generation};
+use limiter_core::policy::{CatalogEntry, Label};
 use limiter_core::step::{Ask, IdDigest};
 use limiter_core::{Limiter, Rule};
 use parking_lot::Mutex;
@@ -29,8 +29,8 @@ pub(super) struct MapStore {
 
 #[async_trait]
 impl RemoteStore for MapStore {
-    fn usage_name(&self, policy: &str, label: Generation, key: &str) -> Arc<str> {
-        format!("{key} {policy} {:x}", label.0).into()
+    fn usage_name(&self, namespace: &str, label: Label, key: &str) -> Arc<str> {
+        format!("{key} {namespace} {:x}", label.0).into()
     }
 
     fn id_name(&self, key: &str, digest: IdDigest) -> Arc<str> {
@@ -119,6 +119,7 @@ impl JobMaker {
             policy: Cow::Owned(self.0.clone()),
             key: key.into(),
             rule: Cow::Owned(rule),
+            label: Label(0),
             has_override: false,
             ask,
         });

@@ -1,44 +1,38 @@
 //! The access entries of one policy, or of `*`.
 
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdSet;
+use itertools::Itertools;
 use smol_str::SmolStr;
 
 use super::AccessRule;
-use crate::policy::{IpRange, entries_after};
+use crate::policy::{IpRange, Layered};
 use crate::strategy::Micros;
 
 /// A copy shares nearly all of its memory with the original.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct AccessList {
-    /// With those that have ended, until a later change removes them.
-    pub entries: OrdMap<SmolStr, AccessRule>,
+    pub entries: Layered<AccessRule>,
     /// The keys that are an address or a range in its one spelling, whatever the policy's key type. So an
     /// address that was blocked as text stays blocked when its policy becomes `ip`.
     ranges: OrdSet<IpRange>,
-    /// The keys of the entries that end, the earliest first.
-    endings: OrdSet<(Micros, SmolStr)>,
 }
 
 impl AccessList {
+    /// The entry that decides for `key`. A block that lies over a longer one ends only when that does, so it is
+    /// that one. The same goes for exemptions.
     pub fn get(&self, key: &str, now: Micros) -> Option<&AccessRule> {
-        self.entries.get(key).filter(|it| it.is_live(now))
+        let mut layers = self.entries.layers(key, now).peekable();
+        let access = layers.peek()?.access;
+        layers.peeking_take_while(|it| it.access == access).last()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
-    /// The entries that have not ended and whose keys sort after `key`, in order.
+    /// The entries that decide for the keys which sort after `key`, in order.
     pub fn live_after<'a>(
         &'a self,
         key: &str,
         now: Micros,
     ) -> impl Iterator<Item = (&'a SmolStr, &'a AccessRule)> + use<'a> {
-        entries_after(&self.entries, key).filter(move |(_, rule)| rule.is_live(now))
-    }
-
-    pub(super) fn ended_keys(&self, now: Micros) -> impl Iterator<Item = &SmolStr> {
-        self.endings.iter().take_while(move |(end, _)| *end <= now).map(|(_, key)| key)
+        self.entries.keys_after(key).filter_map(move |key| Some((key, self.get(key, now)?)))
     }
 
     /// The narrowest entry that holds `range` and has not ended.
@@ -62,17 +56,18 @@ impl AccessList {
         }
     }
 
-    /// Sets `key` to `rule` or, given none, removes it.
-    pub(in crate::policy) fn set(&mut self, key: SmolStr, rule: Option<AccessRule>) {
-        let range = IpRange::parse(&key).filter(|it| it.to_string() == key);
-        if let Some(old) = self.entries.remove(&key) {
-            old.ends_at.iter().for_each(|end| _ = self.endings.remove(&(*end, key.clone())));
-            range.iter().for_each(|range| _ = self.ranges.remove(range));
-        }
-        if let Some(rule) = rule {
-            self.endings.extend(rule.ends_at.map(|end| (end, key.clone())));
-            self.ranges.extend(range);
-            self.entries.insert(key, rule);
+    /// Makes a `change` to the entries of `key`.
+    pub(in crate::policy) fn edit(
+        &mut self,
+        key: &str,
+        change: impl FnOnce(&mut Layered<AccessRule>),
+    ) {
+        change(&mut self.entries);
+        if let Some(range) = IpRange::parse(key).filter(|it| it.to_string() == key) {
+            match self.get(key, Micros::ZERO) {
+                Some(_) => self.ranges.insert(range),
+                None => self.ranges.remove(&range),
+            };
         }
     }
 }
@@ -83,7 +78,11 @@ mod tests {
     use std::net::{Ipv4Addr, Ipv6Addr};
 
     use super::*;
-    use crate::policy::Access;
+    use crate::policy::{Access, Tenure};
+
+    fn set(list: &mut AccessList, key: &str, rule: Option<AccessRule>) {
+        list.edit(key, |it| it.set_timed(key.into(), rule.into_iter().collect()));
+    }
 
     #[test]
     fn the_narrowest_entry_is_the_one_that_trying_every_length_finds() {
@@ -102,8 +101,12 @@ mod tests {
             let (range, choice) = any_range();
             // One that lasts, one that has ended, or none.
             let ttl = [9.0, 1.0].get(usize::from(choice)).copied();
-            let rule = ttl.map(|_| AccessRule::new(Access::Block, ttl, "", Micros::ZERO).unwrap());
-            list.set(range.to_string().into(), rule);
+            let tenure = Tenure::new(ttl, "", Micros::ZERO).unwrap();
+            set(
+                &mut list,
+                &range.to_string(),
+                ttl.map(|_| AccessRule { access: Access::Block, tenure }),
+            );
             plain.insert(range.to_string(), choice == 0);
 
             let (asked, _) = any_range();
@@ -113,7 +116,7 @@ mod tests {
             found += usize::from(expected.is_some());
         }
         assert!((1000..9500).contains(&found), "{found}");
-        plain.into_keys().for_each(|key| list.set(key.into(), None));
-        assert!(list.ranges.is_empty() && list.endings.is_empty());
+        plain.into_keys().for_each(|key| set(&mut list, &key, None));
+        assert!(list.ranges.is_empty() && list.entries == Layered::default());
     }
 }

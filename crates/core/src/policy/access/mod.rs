@@ -1,15 +1,13 @@
 //! Access lists: the keys and ranges that are blocked, or exempt from their limits.
 
 mod list;
-mod plan;
 
 use std::fmt;
-use std::sync::Arc;
 
 pub(super) use list::AccessList;
 use smol_str::SmolStr;
 
-use super::{Catalog, CatalogEntry, IpRange, KeyType};
+use super::{Catalog, CatalogEntry, IpRange, KeyType, Layer, Tenure};
 use crate::error::Error;
 use crate::strategy::Micros;
 use crate::text::Quoted;
@@ -17,7 +15,6 @@ use crate::text::Quoted;
 /// The name of the list that holds for every policy but Envoy's rules.
 pub const EVERY_POLICY: &str = "*";
 pub const MAX_ACCESS_ENTRIES: usize = 1_000_000;
-const MAX_NOTE_BYTES: usize = 256;
 
 /// What an access entry does to the keys that it matches.  
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +46,7 @@ pub struct AccessEntry {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AccessRule {
     pub access: Access,
-    pub ends_at: Option<Micros>,
-    pub note: Option<Arc<str>>,
+    pub tenure: Tenure,
 }
 
 /// The entry that decides for a key.
@@ -85,44 +81,25 @@ impl Access {
     }
 }
 
+impl Layer for AccessRule {
+    fn tenure(&self) -> &Tenure {
+        &self.tenure
+    }
+}
+
 impl AccessRule {
-    /// A rule that is made `now`, and ends after `ttl_sec` if that is given.
-    pub fn new(
-        access: Access,
-        ttl_sec: Option<f64>,
-        note: &str,
-        now: Micros,
-    ) -> Result<Self, Error> {
-        let ttl = ttl_sec.map(|secs| {
-            let problem =
-                || format!("must be from 1e-6 to 315360000 seconds (ten years), got {secs:?}");
-            Micros::length(secs).ok_or_else(|| Error::invalid("ttl_sec", problem()))
-        });
-        if note.len() > MAX_NOTE_BYTES {
-            let problem = format!("must be at most {MAX_NOTE_BYTES} bytes, got {}", note.len());
-            return Err(Error::invalid("note", problem));
-        }
-        let ends_at = ttl.transpose()?.map(|ttl| now + ttl);
-        Ok(Self { access, ends_at, note: (!note.is_empty()).then(|| note.into()) })
-    }
-
-    pub(crate) fn is_live(&self, now: Micros) -> bool {
-        self.ends_at.is_none_or(|end| now < end)
-    }
-
     pub fn to_entry(&self, policy: &str, key: &str) -> AccessEntry {
+        let Self { access, tenure: Tenure { ends_at, note } } = self;
         let (policy, key, note) =
-            (policy.into(), key.into(), self.note.as_deref().unwrap_or_default().into());
-        AccessEntry { policy, key, access: self.access, ends_at: self.ends_at, note }
+            (policy.into(), key.into(), note.as_deref().unwrap_or_default().into());
+        AccessEntry { policy, key, access: *access, ends_at: *ends_at, note }
     }
 }
 
 /// For the log.
 impl fmt::Display for AccessRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.access.name())?;
-        self.ends_at.map_or(Ok(()), |end| write!(f, " until={}", end.as_secs_f64()))?;
-        self.note.as_deref().map_or(Ok(()), |note| write!(f, " note={}", Quoted(note)))
+        write!(f, "{}{}", self.access.name(), self.tenure)
     }
 }
 
@@ -144,7 +121,13 @@ impl Catalog {
         }
     }
 
-    /// The one spelling of `key` on that list.
+    /// Every list, with the name of its policy.
+    pub(super) fn access_lists(&self) -> impl Iterator<Item = (&str, &AccessList)> {
+        let lists = self.policies.iter().map(|(name, entry)| (name.as_str(), &entry.access));
+        lists.chain([(EVERY_POLICY, &self.for_every_policy)])
+    }
+
+    /// The one spelling of `key` on the list of `policy`.
     pub fn access_key(&self, policy: &str, key: &str) -> Result<SmolStr, Error> {
         let entry = (policy != EVERY_POLICY).then(|| self.get(policy)).transpose()?;
         Access::key_for(key, entry.map(|it| it.settings().key_type))
@@ -152,7 +135,7 @@ impl Catalog {
 
     /// Whether any entry could apply to a key of the policy `own`.
     pub(crate) fn has_access_entries(&self, own: &CatalogEntry) -> bool {
-        !(own.access.is_empty() && self.for_every_policy.is_empty())
+        !(own.access.entries.is_empty() && self.for_every_policy.entries.is_empty())
     }
 
     /// The entry for a key of the text policy `own`. An address on the list of `*` is not for such a policy.

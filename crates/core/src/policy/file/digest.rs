@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use prost::Message;
 use siphasher::sip::SipHasher13;
 
-use crate::policy::{EntryId, PolicySettings};
+use crate::policy::{EntryId, FileSource, PolicySettings};
 use crate::rule::Values;
 
 /// Stands for what a file or an entry means, whatever its layout and comments. Digests are stored, so a later
@@ -23,8 +23,16 @@ impl Digest {
         Self(parts.0.finish())
     }
 
+    /// The digest of the same entry with one more `part`.
+    pub(super) fn and(self, part: &str) -> Self {
+        Self(Parts::default().add(self.0.to_le_bytes()).add(part).0.finish())
+    }
+
     /// The order of the `entries` does not matter.
-    pub fn of_file(entries: impl Iterator<Item = (EntryId, Self)>) -> Self {
+    pub(super) fn of_file(
+        source: FileSource,
+        entries: impl Iterator<Item = (EntryId, Self)>,
+    ) -> Self {
         let each = entries.map(|(EntryId { policy, kind, key }, digest)| {
             Parts::default()
                 .add(&*policy)
@@ -34,7 +42,7 @@ impl Digest {
                 .0
                 .finish()
         });
-        Self(each.fold(0, u64::wrapping_add))
+        Self(each.fold(u64::from(source != FileSource::Config), u64::wrapping_add))
     }
 }
 

@@ -1,15 +1,18 @@
 //! What a config file says, once it has been read.
 
 mod digest;
-mod plan;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use digest::Digest;
+use itertools::chain;
 use smol_str::SmolStr;
 
 use super::plan::check_counts;
-use super::{Access, EVERY_POLICY, EntryId, EntryKind, Policy, PolicySettings};
+use super::{
+    Access, DEFAULT_POLICY, EVERY_POLICY, EntryId, EntryKind, Override, Policy, PolicySettings,
+};
 use crate::error::Error;
 use crate::rule::{Rule, Values};
 
@@ -20,34 +23,57 @@ pub type FileAccess = BTreeMap<SmolStr, Access>;
 pub struct PolicyFile {
     policies: BTreeMap<SmolStr, FilePolicy>,
     for_every_policy: FileAccess,
+    source: FileSource,
     digest: Digest,
+}
+
+/// What a daemon was given for its policies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSource {
+    Config,
+    /// `--strategy` and `--set`, which speak only for the rule of the default policy.
+    Flags,
+    /// Nothing. Its default policy is only for a storage that has never had any.
+    Default,
 }
 
 #[derive(Debug)]
 pub struct FilePolicy {
     pub policy: Policy,
+    pub renamed_from: Option<SmolStr>,
     pub tiers: BTreeMap<SmolStr, Values>,
-    pub overrides: BTreeMap<SmolStr, Rule>,
+    pub overrides: BTreeMap<SmolStr, Override>,
     pub access: FileAccess,
+}
+
+/// What the catalog keeps of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownFile {
+    pub digest: Digest,
+    pub source: FileSource,
+    /// The names of its policies in order, while some running daemon has the file.
+    pub policies: Option<Arc<[SmolStr]>>,
 }
 
 /// What a file says under one [`EntryId`].
 #[derive(Clone, Copy)]
-enum FileEntry<'a> {
-    Policy(&'a Policy),
+pub(super) enum FileEntry<'a> {
+    Policy(&'a FilePolicy),
     Tier(&'a Values),
-    Override(&'a Rule),
+    Override(&'a Override),
     Access(Access),
 }
 
 impl FilePolicy {
     pub fn new(policy: Policy) -> Self {
-        Self {
-            policy,
-            tiers: BTreeMap::new(),
-            overrides: BTreeMap::new(),
-            access: FileAccess::new(),
-        }
+        let (tiers, overrides, access) = Default::default();
+        Self { policy, renamed_from: None, tiers, overrides, access }
+    }
+}
+
+impl KnownFile {
+    pub(super) fn names(&self, policy: &SmolStr) -> bool {
+        self.policies.as_ref().is_some_and(|it| it.binary_search(policy).is_ok())
     }
 }
 
@@ -60,14 +86,29 @@ impl PolicyFile {
         let access =
             for_every_policy.len() + policies.values().map(|it| it.access.len()).sum::<usize>();
         check_counts(policies.len(), overrides, access)?;
-        let file = Self { policies, for_every_policy, digest: Digest(0) };
-        let digest = Digest::of_file(file.entries().map(|(id, entry)| (id, entry.digest())));
-        Ok(Self { digest, ..file })
+        Ok(Self::from_source(policies, for_every_policy, FileSource::Config))
     }
 
-    /// A file of one policy.
-    pub fn of_one(name: &str, rule: Rule) -> Result<Self, Error> {
-        Self::new([(name.into(), FilePolicy::new(Policy::new(rule)))].into(), FileAccess::new())
+    /// What stands in for a file: the default policy, with this `rule`.
+    pub fn of_one(rule: Rule, source: FileSource) -> Self {
+        let policies = [(DEFAULT_POLICY.into(), FilePolicy::new(Policy::new(rule)))];
+        Self::from_source(policies.into(), FileAccess::new(), source)
+    }
+
+    fn from_source(
+        policies: BTreeMap<SmolStr, FilePolicy>,
+        for_every_policy: FileAccess,
+        source: FileSource,
+    ) -> Self {
+        let file = Self { policies, for_every_policy, source, digest: Digest(0) };
+        let own = file
+            .policies
+            .iter()
+            .map(|(name, it)| (EntryId::of_policy(name), FileEntry::Policy(it)));
+        let names = file.policies.keys().map(SmolStr::as_str).chain([EVERY_POLICY]);
+        let entries = own.chain(names.flat_map(|name| file.entries_of(name)));
+        let digest = Digest::of_file(source, entries.map(|(id, entry)| (id, entry.digest())));
+        Self { digest, ..file }
     }
 
     /// The access list of `policy`, which may be `*`, if the file has that policy.
@@ -80,62 +121,75 @@ impl PolicyFile {
         &self.policies
     }
 
+    pub fn source(&self) -> FileSource {
+        self.source
+    }
+
     pub fn digest(&self) -> Digest {
         self.digest
     }
 
-    /// Each policy comes before its own entries.
-    fn entries(&self) -> impl Iterator<Item = (EntryId, FileEntry<'_>)> {
-        let policies = self.policies.iter().flat_map(|(name, it)| {
-            let tiers = it.tiers.iter().map(|(key, it)| (&**key, FileEntry::Tier(it)));
-            let overrides = it.overrides.iter().map(|(key, it)| (&**key, FileEntry::Override(it)));
-            let access = it.access.iter().map(|(key, it)| (&**key, FileEntry::Access(*it)));
-            let all = [("", FileEntry::Policy(&it.policy))]
-                .into_iter()
-                .chain(tiers)
-                .chain(overrides)
-                .chain(access);
-            all.map(move |(key, entry)| (&**name, key, entry))
-        });
-        let shared = self
-            .for_every_policy
-            .iter()
-            .map(|(key, it)| (EVERY_POLICY, &**key, FileEntry::Access(*it)));
-        policies
-            .chain(shared)
-            .map(|(policy, key, entry)| (EntryId::new(policy, entry.kind(), key), entry))
+    pub(super) fn known_as(&self) -> KnownFile {
+        let policies = Some(self.policies.keys().cloned().collect());
+        KnownFile { digest: self.digest, source: self.source, policies }
     }
 
-    fn has(&self, EntryId { policy, kind, key }: &EntryId) -> bool {
+    /// The tiers, overrides and access entries of `policy`, which may be `*`.
+    pub(super) fn entries_of<'a>(
+        &'a self,
+        policy: &'a str,
+    ) -> impl Iterator<Item = (EntryId, FileEntry<'a>)> {
+        let (own, id) =
+            (self.policies.get(policy), move |kind, key| EntryId::new(policy, kind, key));
+        let tiers = own.into_iter().flat_map(|it| &it.tiers);
+        let overrides = own.into_iter().flat_map(|it| &it.overrides);
+        let access = self.access(policy).into_iter().flatten();
+        chain!(
+            tiers.map(move |(key, it)| (id(EntryKind::Tier, key), FileEntry::Tier(it))),
+            overrides.map(move |(key, it)| (id(EntryKind::Override, key), FileEntry::Override(it))),
+            access.map(move |(key, it)| (id(EntryKind::Access, key), FileEntry::Access(*it))),
+        )
+    }
+
+    pub(super) fn has(&self, EntryId { policy, kind, key }: &EntryId) -> bool {
         let found = self.policies.get(policy);
         match kind {
             EntryKind::Policy => found.is_some(),
             EntryKind::Tier => found.is_some_and(|it| it.tiers.contains_key(key)),
             EntryKind::Override => found.is_some_and(|it| it.overrides.contains_key(key)),
             EntryKind::Access => self.access(policy).is_some_and(|it| it.contains_key(key)),
+            EntryKind::TimedOverrides | EntryKind::TimedAccess | EntryKind::Retired => false,
         }
     }
 }
 
 impl FileEntry<'_> {
-    fn kind(self) -> EntryKind {
+    pub(super) fn digest(self) -> Digest {
+        let of = |name, values: &Values| Digest::of_entry(name, values, &PolicySettings::default());
         match self {
-            Self::Policy(_) => EntryKind::Policy,
-            Self::Tier(_) => EntryKind::Tier,
-            Self::Override(_) => EntryKind::Override,
-            Self::Access(_) => EntryKind::Access,
+            Self::Policy(FilePolicy { policy, renamed_from, .. }) => {
+                let rule = &policy.rule;
+                let digest = Digest::of_entry(rule.name(), &rule.values(), &policy.to_settings());
+                renamed_from.iter().fold(digest, |digest, name| digest.and(name))
+            }
+            Self::Tier(values) => of("", values),
+            Self::Override(it) => match &it.0.listed {
+                Some(listed) => of(it.strategy(), listed).and("listed"),
+                None => Self::digest_of_whole(&it.0.rule),
+            },
+            Self::Access(access) => of(access.name(), &Values::default()),
         }
     }
 
-    fn digest(self) -> Digest {
-        let none = PolicySettings::default();
-        match self {
-            Self::Policy(it) => {
-                Digest::of_entry(it.rule.name(), &it.rule.values(), &it.to_settings())
-            }
-            Self::Tier(values) => Digest::of_entry("", values, &none),
-            Self::Override(rule) => Digest::of_entry(rule.name(), &rule.values(), &none),
-            Self::Access(access) => Digest::of_entry(access.name(), &Values::default(), &none),
-        }
+    /// Whether the same text had this `digest` before 0.2.0, when an override took nothing from its policy. Such
+    /// a stored override keeps its meaning until its text changes.
+    pub(super) fn was_once(self, digest: Digest) -> bool {
+        let Self::Override(Override(terms)) = self else { return false };
+        let alone = terms.listed.as_ref().and_then(|it| terms.rule.with_only(it).ok());
+        alone.is_some_and(|it| Self::digest_of_whole(&it) == digest)
+    }
+
+    fn digest_of_whole(rule: &Rule) -> Digest {
+        Digest::of_entry(rule.name(), &rule.values(), &PolicySettings::default())
     }
 }

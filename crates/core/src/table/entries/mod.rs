@@ -126,6 +126,11 @@ impl<S: Default> Entries<S> {
         self.chunks.iter_mut().for_each(|chunk| chunk.copied = Marks::default());
     }
 
+    /// What one key takes, without its state's heap or any spare room.
+    pub(super) fn bytes_for(space: SpaceId, key: &[u8]) -> usize {
+        size_of::<Entry<S>>() + Key::heap_bytes(space, key)
+    }
+
     /// The most that `insert` adds to [`bytes`](Self::bytes).
     pub(super) fn growth(&self, space: SpaceId, key: Hashed) -> usize {
         let mut bytes = Key::heap_bytes(space, key.bytes)
@@ -173,37 +178,34 @@ impl<S: Default> Entries<S> {
         Some(Taken { key: entry.key, usage: entry.usage, was_shortened })
     }
 
-    /// Puts the `key` at `place` into another space, which must not have it. Its place stays the same.
-    pub(super) fn move_to(&mut self, place: usize, space: SpaceId, key: Hashed) {
-        self.unlist(place);
-        self.chunks[place / CHUNK].entries[place % CHUNK].key = Key::new(space, key.bytes);
-        self.long_key_bytes += Key::heap_bytes(space, key.bytes);
-        self.index.insert(key.hash_in(space), place);
+    /// The last chunk that is due by `now`.
+    pub(super) fn due_chunk(&self, now: Micros) -> Option<usize> {
+        self.chunks.iter().rposition(|chunk| chunk.due <= now)
     }
 
-    /// Sweeps one chunk that is due by `now`: removes the entries that are `dead`, and hands each to
-    /// `removed`. Returns how many it looked at.
+    /// Removes the entries that are `dead` from the chunk with this `number`, if there is one. Returns how many it
+    /// looked at, and those that it removed. The chunk is then not due again by `now`.
     ///
-    /// It goes from the end, so that whatever fills a gap has been looked at already.
+    /// It goes from the end, so that whatever fills a gap from the same chunk has been looked at already.
     pub(super) fn sweep_chunk(
         &mut self,
+        number: usize,
         now: Micros,
-        dead: impl Fn(SpaceId, &Usage<S>) -> bool,
-        mut removed: impl FnMut(Taken<S>),
-    ) -> usize {
-        let Some(number) = self.chunks.iter().rposition(|chunk| chunk.due <= now) else { return 0 };
-        let (first, count) = (number * CHUNK, self.chunks[number].entries.len());
+        dead: impl Fn(SpaceId, &[u8], &Usage<S>) -> bool,
+    ) -> Option<(usize, Vec<Taken<S>>)> {
+        let (first, count, mut taken) =
+            (number * CHUNK, self.chunks.get(number)?.entries.len(), Vec::new());
         for place in (first..first + count).rev() {
-            let (space, _) = self.key(place);
-            if dead(space, self.usage(place)) {
-                self.remove(place).into_iter().for_each(&mut removed);
+            let (space, key) = self.key(place);
+            if dead(space, key, self.usage(place)) {
+                taken.extend(self.remove(place));
             }
         }
         if let Some(chunk) = self.chunks.get_mut(number) {
             let times = chunk.entries.iter().map(|entry| entry.usage.forget_at);
-            chunk.due = times.min().unwrap_or(Micros::NEVER);
+            chunk.due = times.min().unwrap_or(Micros::NEVER).max(now + Micros::new(1));
         }
-        count
+        Some((count, taken))
     }
 
     /// No key is forgotten before this.
@@ -284,7 +286,7 @@ impl<S: Default> Entries<S> {
         &self.chunks[place / CHUNK].entries[place % CHUNK]
     }
 
-    /// Takes the key at `place` out of the index and the count of bytes, ahead of replacing it.
+    /// Takes the key at `place` out of the index and the count of bytes, ahead of removing it.
     fn unlist(&mut self, place: usize) {
         let (space, bytes) = self.key(place);
         self.long_key_bytes -= Key::heap_bytes(space, bytes);

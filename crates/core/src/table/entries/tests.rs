@@ -6,7 +6,9 @@ const SPACE: SpaceId = SpaceId(0);
 
 fn sweep(table: &mut Entries<u64>, now: u64) {
     let now = Micros::new(now);
-    while table.sweep_chunk(now, |_, usage| !usage.is_live(now), |_| {}) > 0 {}
+    while let Some(chunk) = table.due_chunk(now) {
+        table.sweep_chunk(chunk, now, |_, _, usage| !usage.is_live(now));
+    }
 }
 
 fn number_at(table: &Entries<u64>, place: usize) -> u32 {
@@ -20,17 +22,13 @@ fn agrees_with_a_plain_map_and_ends_up_empty() {
     for now in 1..20_000 {
         let name = "k".repeat(random.usize(..40)) + &random.u8(..).to_string();
         let key = Hashed::new(&name);
-        let [mut space, other] = [(); 2].map(|()| SpaceId(random.u32(..3) * 40_000));
+        let space = SpaceId(random.u32(..3) * 40_000);
         let found = table.find(space, key);
         let expected = plain.remove(&(space.0, name.clone()));
         assert_eq!(found.map(|at| table.usage(at).forget_at), expected);
         let granted = table.bytes() + table.growth(space, key);
         let place = found.unwrap_or_else(|| table.insert(space, key));
         assert!(table.bytes() <= granted);
-        if now % 5 == 0 && table.find(other, key).is_none() {
-            table.move_to(place, other, key);
-            space = other;
-        }
         let forget_at = Micros::new(now + random.u64(1..900));
         table.change(place, |usage| usage.forget_at = forget_at);
         plain.insert((space.0, name), forget_at);

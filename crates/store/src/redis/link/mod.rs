@@ -25,7 +25,7 @@ pub use credentials::{CredentialFiles, Credentials};
 use dial::Dialer;
 use node::Node;
 use parking_lot::Mutex;
-pub(super) use script::Script;
+pub(crate) use script::Script;
 pub(super) use send::{Purpose, Replied};
 use tokio::sync::Notify;
 

@@ -210,7 +210,7 @@ impl Run {
         let (mut value, forget_at) =
             (rule.decode_usage(None).unwrap(), self.now + Micros::from_secs(1));
         let charge = Op { action: Action::Charge, ..Ask::allow(1).op };
-        let (_, effect) = value.step(rule, charge, self.terms().now);
+        let (_, effect) = value.step(rule, charge, true, self.terms().now);
         value.apply(rule, effect);
         let record = value.to_stored().unwrap().encode_to_vec();
         StoredValue::new(Contents { token: *b"not held", forget_at, record: &record })
@@ -219,7 +219,7 @@ impl Run {
     fn terms(&self) -> Terms {
         let replay_grace = Micros::from_secs(self.seed % 2 * 3600);
         Terms {
-            now: Now { time: self.now, replay_grace, last_step_back: Micros::ZERO },
+            now: Now { time: self.now, replay_grace, ..Now::default() },
             decided: Instant::now(),
             slack: Duration::from_secs(3600),
             token: self.random.clone().u64(..).to_le_bytes(),

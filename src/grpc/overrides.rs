@@ -1,0 +1,62 @@
+//! The calls that read and change overrides.
+
+use limiter_core::pipeline::check_policy;
+use limiter_core::policy::Layer;
+use limiter_core::rule::Values;
+use limiter_core::{Error, Limiter, Micros};
+use limiter_store::{Store, blocking};
+use tonic::Request;
+
+use super::admin::{open, page};
+use super::convert::ending;
+use super::proto;
+
+pub(super) async fn set(
+    store: &Store,
+    request: Request<proto::SetOverrideRequest>,
+) -> Result<proto::SetOverrideResponse, Error> {
+    let (by, proto::SetOverrideRequest { policy, key, strategy, config, options, ttl_sec, note }) =
+        open(request);
+    let (strategy, values) =
+        (Some(&*strategy).filter(|it| !it.is_empty()), Values::of_maps(&config, &options));
+    store.catalog.catch_up().await?;
+    let change =
+        store.limiter.to_set_override((&policy, &key), strategy, &values, ttl_sec, &note)?;
+    let after = store.change(change, by).await?.after;
+    let entry = after.get(check_policy(&policy)?)?;
+    let key = entry.settings().key_type.name_of(&key)?;
+    let covered_for = entry.overrides.covered_for(&key, store.limiter.now(), |_| ttl_sec.is_none());
+    Ok(proto::SetOverrideResponse { covered_for_sec: covered_for.map(Micros::as_secs_f64) })
+}
+
+pub(super) async fn delete(
+    store: &Store,
+    request: Request<proto::DeleteOverrideRequest>,
+) -> Result<proto::DeleteOverrideResponse, Error> {
+    let (by, proto::DeleteOverrideRequest { policy, key, timed_only }) = open(request);
+    store.change(Limiter::to_delete_override(&policy, &key, timed_only)?, by).await?;
+    Ok(proto::DeleteOverrideResponse {})
+}
+
+/// A page may pass over very many that have ended, so this keeps off the threads that decide.
+pub(super) async fn list(
+    store: &Store,
+    request: proto::ListOverridesRequest,
+) -> Result<proto::ListOverridesResponse, Error> {
+    let (snapshot, now) = (store.limiter.snapshot(), store.limiter.now());
+    let list = move || {
+        let entry = snapshot.catalog.get(check_policy(&request.policy)?)?;
+        let rest = entry.overrides.keys_after(&request.page_token);
+        let rest = rest.filter_map(|key| Some((key, entry.overrides.layers(key, now).next()?)));
+        let (overrides, next_page_token) = page(rest, request.page_size, |key, topmost| {
+            let (rule, tenure) = (entry.rule_for(key, now), topmost.tenure());
+            let ((config, options), (ttl_sec, ends_at_sec)) =
+                (rule.all_values().to_maps(), ending(tenure.ends_at, now));
+            let (key, strategy) = (key.into(), rule.name().into());
+            let note = tenure.note.as_deref().unwrap_or_default().into();
+            proto::Override { key, strategy, config, options, ttl_sec, note, ends_at_sec }
+        });
+        Ok(proto::ListOverridesResponse { overrides, next_page_token })
+    };
+    blocking(list).await?
+}
