@@ -96,14 +96,14 @@ tests:
       - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="LimiterdDegraded"}', value: 1 }] }
       - { expr: *firing, eval_time: 26m, exp_samples: [] }
 
-  - name: request ids evicted, for 15 minutes
+  - name: request ids refused, for 15 minutes
     interval: 1m
     input_series:
       - *up
-      - { series: 'limiterd_request_ids_evicted_total', values: 0x4 1+1x14 15x20 }
+      - { series: 'limiterd_request_ids_refused_total', values: 0x4 1+1x14 15x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 14m, exp_samples: [] }
-      - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="LimiterdRequestIdsEvicted"}', value: 1 }] }
+      - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="LimiterdRequestIdsRefused"}', value: 1 }] }
       - { expr: *firing, eval_time: 26m, exp_samples: [] }
 
   - name: refused connections, for 15 minutes
@@ -155,6 +155,16 @@ tests:
       - { expr: *firing, eval_time: 4m, exp_samples: [] }
       - { expr: *firing, eval_time: 5m, exp_samples: [{ labels: '{alertname="LimiterdStateRepaired"}', value: 1 }] }
       - { expr: *firing, eval_time: 11m, exp_samples: [] }
+
+  - name: a damaged file, until it is removed
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'limiterd_state_damaged_files', values: 0x4 1x9 0x25 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 4m, exp_samples: [] }
+      - { expr: *firing, eval_time: 5m, exp_samples: [{ labels: '{alertname="LimiterdStateDamaged"}', value: 1 }] }
+      - { expr: *firing, eval_time: 15m, exp_samples: [] }
 
   - name: refused requests, for 15 minutes
     interval: 1m

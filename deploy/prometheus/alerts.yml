@@ -37,14 +37,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of --max-memory"
           runbook: docs/alerts.md#limiterdmemorynearlyfull
-      - alert: LimiterdRequestIdsEvicted
-        expr: rate(limiterd_request_ids_evicted_total[5m]) > 0
+      - alert: LimiterdRequestIdsRefused
+        expr: rate(limiterd_request_ids_refused_total[5m]) > 0
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} forgets request ids early, so a retry may count twice"
-          runbook: docs/alerts.md#limiterdrequestidsevicted
+          summary: "{{ $labels.instance }} has no room for request ids, and refuses their calls"
+          runbook: docs/alerts.md#limiterdrequestidsrefused
       - alert: LimiterdReloadFailing
         expr: limiterd_reload_failing == 1
         for: 5m
@@ -120,6 +120,13 @@ groups:
         annotations:
           summary: "Something deleted or replaced files in the state folder of {{ $labels.instance }}"
           runbook: docs/alerts.md#limiterdstaterepaired
+      - alert: LimiterdStateDamaged
+        expr: limiterd_state_damaged_files > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} found a damaged file in its state folder, and may have lost some usage"
+          runbook: docs/alerts.md#limiterdstatedamaged
 
   # These are about the callers, so each is one alert for the whole fleet.
   - name: limiterd-callers

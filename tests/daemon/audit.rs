@@ -87,22 +87,6 @@ async fn a_reset_over_http_is_logged_and_so_is_a_change_of_checks() {
 }
 
 #[tokio::test]
-async fn a_start_without_the_file_warns_of_what_it_drops() {
-    let scratch = Scratch::new();
-    let (state, path) = (
-        scratch.path("state"),
-        scratch.write("limits.toml", policy("api", 5) + &policy("idle", 5)),
-    );
-    let daemon = Daemon::start(&["--state-dir", &state, "--config", &path]);
-    daemon.rpc().batch(&[ask("api", "a").at(0.0), ask("api", "b").at(0.0)], false).await;
-    daemon.stop().await;
-    let daemon = Daemon::start(&["--state-dir", &state]);
-    let line = daemon.logged("drops the policy api, with the usage of 2 keys").await;
-    ["WARN", "no --config"].iter().for_each(|part| assert_has(&line, part));
-    assert_has(&daemon.log(), "drops the policy idle, with the usage of 0 keys");
-}
-
-#[tokio::test]
 async fn denials_are_logged_up_to_a_number_and_the_rest_are_counted() {
     let daemon =
         Daemon::start(&["--set", "capacity=0", "--log-denials", "3", "--log-format", "json"]);

@@ -33,7 +33,7 @@ async fn a_backup_that_fails_leaves_the_last_one_alone() {
 
     daemon.command(&format!("backup {file}"));
     let small = Daemon::start(&["--max-memory", "100KiB"]);
-    assert_has(&small.command(&format!("restore {file}")).err, "more than --max-memory");
+    assert_has(&small.command(&format!("restore {file}")).err, "of --max-memory that is free");
     assert!(small.rpc().used("*").await.is_empty());
 }
 

@@ -80,28 +80,30 @@ fn a_log_keeps_the_entries_from_before_the_jump_where_they_were() {
 }
 
 #[test]
-fn a_callers_own_time_is_never_moved() {
+fn only_a_call_that_counts_by_the_clock_moves_a_callers_own_time() {
     let (limiter, clock) = limiter(TokenBucket::new(3.0, 0.001).unwrap(), |_| {});
+    let replay = || limiter.allow("replayed", secs(START + 600.0));
     clock.set(START + DAY);
-    limiter.allow("replayed", secs(START + 600.0)).unwrap();
+    replay().unwrap();
     clock.set(START);
     limiter.sweep();
-    // A caller whose clock runs fast must not earn its lead again each time another asks without one.
-    let times = [None, None, Some(secs(START + 600.0)), None];
-    let answers = times.map(|time| limiter.allow("replayed", time).unwrap());
-    assert_eq!(answers.each_ref().map(|it| it.allowed), [true, true, false, false]);
-    assert_eq!(answers.map(|it| it.decided_at), [secs(START + 600.0); 4]);
+    assert_eq!(limiter.inspect("replayed").unwrap().used, 1);
+    assert_eq!(replay().unwrap().decided_at, secs(START + 600.0));
+    let by_clock = limiter.allow("replayed", None).unwrap();
+    assert_eq!((by_clock.decided_at, by_clock.remaining), (secs(START), 0));
+    // A caller whose clock runs fast must not earn its lead again.
+    assert!(replay().is_err());
 }
 
 /// Sets the time of day of the programs that it starts, while they run.
-struct FakeTime(Scratch);
+pub(crate) struct FakeTime(pub(crate) Scratch);
 
 impl FakeTime {
-    fn set(&self, offset: &str) {
+    pub(crate) fn set(&self, offset: &str) {
         std::fs::rename(self.0.write("next", offset), self.0.path("offset")).unwrap();
     }
 
-    fn start(&self, flags: &[&str]) -> Daemon {
+    pub(crate) fn start(&self, flags: &[&str]) -> Daemon {
         let mut command = limiterd();
         command
             .env("LD_PRELOAD", libfaketime())
@@ -111,7 +113,7 @@ impl FakeTime {
     }
 }
 
-async fn time_at(daemon: &Daemon) -> f64 {
+pub(crate) async fn time_at(daemon: &Daemon) -> f64 {
     daemon.rpc().allow(ask("", "any").dry()).await.decided_at_sec
 }
 

@@ -38,7 +38,7 @@ const SESSION: &[(&str, i32, &str)] = &[
     ("list-overrides", 0, "shut \"vip\": fixed-window limit=3 windowSec=5\n"),
     ("list-overrides --policy nope", 2, "unknown policy"),
     ("delete-override vip --policy shut --json", 0, "{}\n"),
-    ("delete-policy --policy shut", 0, "deleted policy shut\n"),
+    ("delete-policy --policy shut", 0, "deleted policy shut; undo brings it back\n"),
     ("list-policies", 0, "default: token-bucket capacity=20 refillPerSec=1\n"),
     ("list-strategies", 0, "leaky-bucket (capacity, leakPerSec)\n"),
     (
@@ -46,7 +46,11 @@ const SESSION: &[(&str, i32, &str)] = &[
         0,
         "calendar-window (limit, period, [timeZone=UTC], [anchor=2001-01-01])\n",
     ),
-    ("use-strategy sliding-window-log limit=1 window_sec=1h30m --policy m", 0, "window_sec=5400\n"),
+    (
+        "use-strategy sliding-window-log limit=1 window_sec=1h30m --policy m",
+        0,
+        "window_sec=5400; created it",
+    ),
     ("use-strategy fixed-window limit=1 windowSec=1mo", 2, "calendar-window"),
     ("use-strategy calendar-window limit=5 period=month --policy m", 0, "limit=5 period=month\n"),
     ("set-tier pro limit=50 time_zone=Asia/Tokyo --policy m", 0, "set the tier pro\n"),
@@ -207,7 +211,7 @@ fn bench_counts_real_verdicts_in_every_mode() {
         "stream --rate 5000",
         "unary --rate 2000",
     ] {
-        daemon.command("use-strategy token-bucket capacity=7 refillPerSec=0.0001");
+        daemon.command("use-strategy token-bucket capacity=7 refillPerSec=0.0001 --fresh");
         let line = format!(
             "bench --json --keys 3 --requests 350 --duration 60s --connections 2 --mode {how}"
         );
@@ -219,7 +223,7 @@ fn bench_counts_real_verdicts_in_every_mode() {
         );
         assert!(report["latency_us"]["p99"].as_f64() >= report["latency_us"]["p50"].as_f64());
     }
-    daemon.command("use-strategy token-bucket capacity=7 refillPerSec=0.0001");
+    daemon.command("use-strategy token-bucket capacity=7 refillPerSec=0.0001 --fresh");
     assert_eq!(daemon.bench("--mode paired --requests 350").join().unwrap()["allowed"], 7);
     assert_has(
         &daemon.command("bench --mode batch --requests 5 --policy nope").out,

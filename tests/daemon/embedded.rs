@@ -170,12 +170,12 @@ fn when_full_expired_keys_make_room_and_live_ones_stay() {
     };
     limiter.allow("abuser", Micros::from_secs(1)).unwrap();
     let short = flood("a");
-    assert!((CAP / 128..CAP / 64).contains(&short), "{short}");
+    assert!((CAP / 150..CAP / 64).contains(&short), "{short}");
     let long_name = "b".repeat(1000);
     assert_eq!(limiter.allow(&long_name, None).unwrap().reason, Some(Reason::MemoryFull));
     clock.set(10.0);
     let long = flood(&long_name);
-    assert!((150..CAP / 1000).contains(&long), "{long}");
+    assert!((130..CAP / 1000).contains(&long), "{long}");
     assert!(limiter.memory_used() <= CAP);
     assert_eq!(
         limiter.allow("abuser", Micros::from_secs(2)).unwrap().reason,

@@ -110,7 +110,15 @@ fn policies_and_overrides_come_and_go() {
     limiter.decide(under("api", "ann")).unwrap();
     assert_eq!(both(), [20, 19]);
     limiter.delete_policy("api").unwrap();
-    assert_eq!((limiter.key_count(), limiter.memory_used()), (0, 0));
+    assert_eq!(limiter.key_count(), 0);
+    limiter.undo("api").unwrap();
+    limiter.set_policy("api", Policy::new(window(20, 60))).unwrap();
+    limiter.set_override_with("api", "vip", [("limit", 50.0)], Micros::from_secs(9), "").unwrap();
+    assert_eq!(both(), [46, 16]);
+    limiter.delete_timed_override("api", "vip").unwrap();
+    assert_eq!(both(), [16, 16]);
+    limiter.erase_policy("api").unwrap();
+    assert_eq!((limiter.undo("api").is_err(), limiter.memory_used()), (true, 0));
 }
 
 /// Each change of window starts the policy's keys fresh, and moves the overridden ones along.

@@ -80,11 +80,11 @@ async fn many_policies_take_no_more_room_for_a_key_than_one() {
             daemon.rpc().stream(flood.collect()).await.iter().filter(|it| it.allowed()).count(),
         );
     }
-    assert!(held[0] > 10_000 && held[1] > held[0] * 8 / 10, "{held:?}");
+    assert!(held[0] > 9000 && held[1] > held[0] * 8 / 10, "{held:?}");
 }
 
 #[tokio::test]
-async fn keys_that_a_switch_started_fresh_make_room_at_once() {
+async fn usage_that_is_set_aside_is_the_first_to_make_room() {
     let daemon = Daemon::start(&["--max-memory", "1MiB"]);
     let (rpc, mut held) = (daemon.rpc(), Vec::new());
     for _ in 0..2 {
@@ -96,6 +96,43 @@ async fn keys_that_a_switch_started_fresh_make_room_at_once() {
         held.iter().all(|before_a_refusal| (5000..25_000).contains(before_a_refusal)),
         "{held:?}"
     );
+    assert!(daemon.metric("memory_bytes").await <= 1_048_576.0);
+    assert!(daemon.metric("set_aside_keys_dropped_total").await > 5000.0);
+    assert_has(
+        &daemon.logged("usage that was set aside has been dropped").await,
+        "policy=\"default\"",
+    );
     rpc.delete("").await.unwrap();
-    eventually("they were swept", async || daemon.metric("memory_bytes").await == 0.0).await;
+    assert!(daemon.metric("set_aside_keys").await >= held[1] as f64);
+    daemon.says("delete-policy --policy default --erase");
+    assert_eq!(daemon.metric("memory_bytes").await, 0.0);
+}
+
+#[tokio::test]
+async fn a_flood_leaves_room_for_other_policies_known_keys_and_request_ids() {
+    let daemon = Daemon::start(&["--max-memory", "8MiB"]);
+    let rpc = daemon.rpc();
+    rpc.switch("login", "lockout limit=5 windowSec=900 blockSec=900").await;
+    rpc.switch("api", HUNDREDS[0]).await;
+    let growing = [("log", HUNDREDS[1]), ("jobs", "concurrency limit=100 leaseSec=900")];
+    for (policy, rule) in growing {
+        rpc.switch(policy, rule).await;
+        rpc.allow(ask(policy, "known")).await;
+    }
+    rpc.allow(ask("login", "known")).await;
+    let flood =
+        rpc.stream((0..9000).map(|name| ask("login", &format!("{name:01000}"))).collect()).await;
+    assert_eq!(flood.last().unwrap().reason(), Reason::MemoryFull);
+
+    let new_users = (0..1000).map(|user| ask("api", &format!("user-{user}")));
+    let known = growing.into_iter().flat_map(|(policy, _)| vec![ask(policy, "known"); 99]);
+    let with_ids = || {
+        (0..50)
+            .map(|id| ask("api", "known").id(&id.to_string()))
+            .chain([ask("login", "known").id("a")])
+    };
+    let answers = rpc.stream(new_users.chain(known).chain(with_ids()).collect()).await;
+    assert!(answers.iter().all(|it| it.allowed() && !it.degraded));
+    assert!(rpc.stream(with_ids().collect()).await.iter().all(|it| it.duplicate));
+    assert!(daemon.metric("memory_bytes").await <= 8_388_608.0);
 }

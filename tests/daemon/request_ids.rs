@@ -45,32 +45,33 @@ fn an_id_lasts_its_time_by_the_clock_and_its_memory_comes_back() {
 }
 
 #[test]
-fn the_oldest_ids_go_first_and_keys_never_lack_room_for_their_sake() {
+fn an_id_is_kept_for_its_whole_time_or_its_call_is_refused() {
     const CAP: usize = 1 << 20;
-    let fill = |limiter: &Limiter| {
-        (0..).find(|key: &u32| !limiter.allow(&key.to_string(), None).unwrap().allowed)
-    };
-    let [(plain, _), (limiter, _)] = [(); 2].map(|()| limiter(roomy(), |it| it.max_memory = CAP));
-    plain.allow("key", None).unwrap();
-    for id in 0..30_000 {
-        assert!(limiter.decide(Request::new("key").request_id(&id.to_string())).unwrap().allowed);
-        assert!(limiter.memory_used() - plain.memory_used() <= CAP / 4);
-    }
-    assert!((28_500..30_000).all(|id| is_remembered(&limiter, "", id)));
-    assert!(!(0..24_000).any(|id| is_remembered(&limiter, "", id)));
-
-    assert_eq!(fill(&limiter), fill(&plain));
-    limiter.sweep();
-    assert!(limiter.decide(Request::new("key").request_id("last")).unwrap().allowed);
+    let (limiter, clock) = limiter(roomy(), |it| it.max_memory = CAP);
+    limiter.set_policy("other", Policy::new(roomy())).unwrap();
+    let call = |id: usize| limiter.decide(Request::new("key").request_id(&id.to_string())).unwrap();
+    let (kept, refused): (Vec<_>, Vec<_>) = (0..30_000).partition(|id| call(*id).allowed);
+    assert!(kept.len() > 5000 && kept.iter().all(|id| is_remembered(&limiter, "", *id)));
+    assert_eq!(call(*refused.last().unwrap()).reason, Some(limiterd::Reason::MemoryFull));
+    assert_eq!(limiter.inspect("key").unwrap().used, kept.len() as u64);
+    assert!(limiter.decide(Request::new("new").policy("other")).unwrap().allowed);
     assert!(limiter.memory_used() <= CAP);
+    clock.set(120.0);
+    assert!(call(refused[0]).allowed);
 }
 
 #[tokio::test]
-async fn ids_that_go_early_show_in_a_metric() {
+async fn calls_whose_ids_do_not_fit_show_in_a_metric() {
     let daemon = Daemon::start(&["--max-memory", "1MiB", "--set", "capacity=1e6"]);
+    let rpc = daemon.rpc();
     let answers =
-        daemon.rpc().stream((0..8000).map(|id| ask("", "key").id(&id.to_string())).collect()).await;
-    assert!(answers.iter().all(|it| it.allowed() && !it.degraded));
-    assert!((2000.0..6000.0).contains(&daemon.metric("request_ids_evicted_total").await));
-    assert!((200_000.0..=262_144.0).contains(&daemon.metric("request_id_bytes").await));
+        rpc.stream((0..20_000).map(|id| ask("", "key").id(&id.to_string())).collect()).await;
+    let refused = answers.iter().filter(|it| it.reason() == Reason::MemoryFull).count();
+    assert!(refused > 0 && daemon.metric("request_ids_refused_total").await == refused as f64);
+    assert!((800_000.0..=1_048_576.0).contains(&daemon.metric("request_id_bytes").await));
+    assert_refused(
+        rpc.charge(ask("", "key").id("late")).await,
+        tonic::Code::ResourceExhausted,
+        "request id",
+    );
 }

@@ -72,7 +72,7 @@ def services(setup: str = "", **env: str) -> Iterator[list[Service]]:
 
 
 def switch(fleet: list[Daemon], rule: str) -> None:
-    fleet[0].command(f"use-strategy {rule}")
+    fleet[0].command(f"use-strategy {rule} --fresh")
     policies = fleet[0].command("list-policies")
     eventually("all have it", lambda: all(it.command("list-policies") == policies for it in fleet))
 

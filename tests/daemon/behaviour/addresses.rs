@@ -88,9 +88,12 @@ pub(super) async fn spellings_and_neighbours_share_a_budget(store: &Deployment) 
     update(Some("ip"), Some(32), None).await.unwrap();
     assert_eq!(rpc.left(net("192.0.2.1")).await, 1);
 
-    // Another prefix starts every key fresh, and a switch of strategy keeps it.
+    // Another prefix starts its own addresses fresh, and a switch of strategy keeps it.
     assert_eq!(update(None, Some(24), None).await.unwrap().get_ref().ipv6_prefix, Some(56));
-    assert_eq!(rpc.left(net("2001:db8:0:100::1")).await, 10);
+    assert_eq!(
+        [rpc.left(net("192.0.2.1")).await, rpc.left(net("2001:db8:0:100::1")).await],
+        [10, 7]
+    );
     rpc.switch("net", HUNDREDS[0]).await;
     rpc.allow(net("192.0.2.1")).await;
     fleet.all("they share a /24", async |rpc| rpc.left(net("192.0.2.200")).await == 99).await;

@@ -120,18 +120,18 @@ overrides.a.config = { limit = 20, windowSec = '3650d' }
 
 const CHANGES: &str = r#"add access "x" of *: block
 change policy kept: fixed-window limit=10 YEARS -> fixed-window limit=11 YEARS
-change override "a" of kept: fixed-window limit=20 YEARS -> fixed-window limit=20 windowSec=60 [starts this key fresh]
-change override "idle" of kept: fixed-window limit=20 YEARS -> fixed-window limit=20 windowSec=60 [starts this key fresh]
+change override "a" of kept: fixed-window limit=20 YEARS -> fixed-window limit=20 windowSec=60 [sets this key's usage aside]
+change override "idle" of kept: fixed-window limit=20 YEARS -> fixed-window limit=20 windowSec=60 [sets this key's usage aside]
 add tier "pro" of kept: limit=50
 add policy new-name: fixed-window limit=10 YEARS
-remove policy old-name: fixed-window limit=10 YEARS [drops its keys]
-change policy window: fixed-window limit=10 YEARS -> fixed-window limit=10 windowSec=60 [starts its keys fresh]
+remove policy old-name: fixed-window limit=10 YEARS [sets its usage aside]
+change policy window: fixed-window limit=10 YEARS -> fixed-window limit=10 windowSec=60 [sets its usage aside]
 "#;
 
 const LOSSES: [&str; 3] = [
-    "starts 1 key of the policy kept fresh",
-    "drops the policy old-name, with the usage of 3 keys",
-    "starts 2 keys of the policy window fresh",
+    "sets aside the usage of 1 key of the policy kept",
+    "retires the policy old-name, and sets aside the usage of 3 keys",
+    "sets aside the usage of 2 keys of the policy window",
 ];
 
 pub(super) async fn diff_foretells_a_load_and_the_load_warns(store: &Deployment) {
@@ -146,12 +146,10 @@ pub(super) async fn diff_foretells_a_load_and_the_load_warns(store: &Deployment)
         let Finished { code, out, err } = daemon.command(&format!("diff {path}"));
         (code, out + &err)
     };
-    // A load leaves alone what an admin call has set, unless the file changes that too.
-    daemon.rpc().set_override("kept", "by hand", HUNDREDS[0]).await.unwrap();
     assert_eq!(diff(&path), (0, String::new()));
     let (changes, warnings) = (
         CHANGES.replace("YEARS", "windowSec=315360000"),
-        LOSSES.map(|it| format!("warning: loading it {it}\n")),
+        LOSSES.map(|it| format!("warning: applying it {it}\n")),
     );
     assert_eq!(diff(&next), (1, changes.clone() + &warnings.concat()));
     assert_has(
@@ -160,7 +158,7 @@ pub(super) async fn diff_foretells_a_load_and_the_load_warns(store: &Deployment)
     );
     let bad = scratch.write("bad.toml", BEFORE.replace("limit = 20", "limt = 20"));
     assert!(diff(&bad).0 == 2 && diff(&bad).1.contains("bad.toml:5: "), "{:?}", diff(&bad));
-    assert!(!daemon.log().contains("WARN"));
+    assert!(!daemon.log().contains("sets aside"));
 
     daemon.reload("config", true, || fs::write(&path, AFTER).unwrap()).await;
     let line = daemon.logged("by=\"reload\"").await;

@@ -1,12 +1,12 @@
 //! Random sequences of every operation, with each answer compared whole to the reference's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
 use num_rational::Ratio;
 use tonic::Code;
 
-use super::reference::{Key, Kind, Rule, SECOND, secs};
+use super::reference::{Key, Kind, Rule, SECOND, Shape, secs};
 use crate::support::*;
 
 const POLICIES: [&str; 2] = ["one", "two"];
@@ -22,7 +22,6 @@ pub(super) async fn every_operation_agrees_with_the_reference(store: &Deployment
             now: start * SECOND,
             policies: HashMap::new(),
             times: vec![0],
-            seed,
             receipts: HashMap::new(),
         };
         for name in POLICIES {
@@ -41,8 +40,6 @@ struct World {
     policies: HashMap<&'static str, Policy>,
     /// Times that have been used, to refund at.
     times: Vec<i128>,
-    /// Ids outlive their policy, so each run has its own.
-    seed: u64,
     /// By policy, key and id: the cost of the call that counted, its `decided_at_sec`, and when its delay ends.
     receipts: HashMap<(&'static str, &'static str, String), (i128, f64, i128)>,
 }
@@ -51,15 +48,20 @@ struct World {
 struct Policy {
     rule: Rule,
     shadow: bool,
+    /// A policy that is made again has ids of its own.
+    id_prefix: u64,
     overrides: HashMap<&'static str, Rule>,
-    keys: HashMap<&'static str, Key>,
+    keys: HashMap<(&'static str, Shape), Key>,
+    /// The shapes that it has been switched away from, whose usage is set aside.
+    past_shapes: HashSet<Shape>,
 }
 
 type Item = (&'static str, &'static str, i128);
 
 impl Policy {
     fn open(&mut self, key: &'static str) -> (Rule, &mut Key) {
-        (self.overrides.get(key).copied().unwrap_or(self.rule), self.keys.entry(key).or_default())
+        let rule = self.overrides.get(key).copied().unwrap_or(self.rule);
+        (rule, self.keys.entry((key, rule.shape())).or_default())
     }
 
     fn allow(&mut self, key: &'static str, now: i128, cost: i128) -> AllowResponse {
@@ -76,12 +78,13 @@ impl Policy {
         }
     }
 
-    fn set_override(&mut self, key: &'static str, to: Option<Rule>) {
-        if !self.open(key).0.carries_to(&to.unwrap_or(self.rule)) {
-            self.keys.remove(key);
-        }
-        self.overrides.remove(key);
-        self.overrides.extend(to.map(|rule| (key, rule)));
+    fn start_fresh(&mut self, rule: Rule) {
+        self.past_shapes.insert(std::mem::replace(&mut self.rule, rule).shape());
+        self.overrides
+            .values()
+            .chain([&rule])
+            .for_each(|it| _ = self.past_shapes.remove(&it.shape()));
+        self.keys.retain(|(_, shape), _| self.past_shapes.contains(shape));
     }
 }
 
@@ -126,10 +129,10 @@ impl World {
         let rule = self.rule(None);
         _ = self.rpc.delete(name).await;
         self.rpc.switch(name, &rule.text()).await;
-        self.policies.insert(
-            name,
-            Policy { rule, shadow: false, overrides: HashMap::new(), keys: HashMap::new() },
-        );
+        let (overrides, keys, past_shapes) = Default::default();
+        let id_prefix = self.random.u64(..);
+        self.policies
+            .insert(name, Policy { rule, shadow: false, id_prefix, overrides, keys, past_shapes });
     }
 
     async fn step(&mut self, context: &str) {
@@ -172,7 +175,7 @@ impl World {
             68..83 => self.adjust(item, context).await,
             83..85 => {
                 rpc.reset(name, key).await.unwrap();
-                self.policy(name).keys.remove(key);
+                *self.policy(name).open(key).1 = Key::default();
             }
             _ => self.administer(name, key, context).await,
         }
@@ -180,7 +183,8 @@ impl World {
 
     /// An `Allow` with one of a few ids, so that many are repeats.
     async fn once(&mut self, item @ (name, key, cost): Item, context: &str) {
-        let (now, id) = (self.now, format!("{}-{}", self.seed, self.random.u8(..4)));
+        let (now, prefix) = (self.now, self.policy(name).id_prefix);
+        let id = format!("{prefix}-{}", self.random.u8(..4));
         let answer =
             self.rpc.stub().allow(self.request(item).id(&id)).await.map(|it| it.into_inner());
         let expected = match self.receipts.get(&(name, key, id.clone())).copied() {
@@ -283,21 +287,20 @@ impl World {
         match choice {
             0..5 => {
                 let carried = rpc.try_switch(name, &like.text(), true).await.is_ok();
-                assert_eq!(carried, old.carries_to(&like), "{context}");
+                assert_eq!(carried, old.shape() == like.shape(), "{context}");
                 policy.rule = if carried { like } else { old };
             }
             5..7 => {
                 rpc.switch(name, &other.text()).await;
-                (policy.rule, policy.keys) = (other, HashMap::new());
+                policy.start_fresh(other);
             }
             7..10 => {
                 rpc.set_override(name, key, &like.text()).await.unwrap();
-                policy.set_override(key, Some(like));
+                policy.overrides.insert(key, like);
             }
             10..13 => {
                 let deleted = rpc.delete_override(name, key).await.is_ok();
-                assert_eq!(deleted, policy.overrides.contains_key(key), "{context}");
-                policy.set_override(key, None);
+                assert_eq!(deleted, policy.overrides.remove(key).is_some(), "{context}");
             }
             13 => {
                 policy.shadow = rpc.update(name, Some(!policy.shadow), None).await.unwrap().shadow

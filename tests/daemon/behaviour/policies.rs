@@ -60,9 +60,9 @@ pub(super) async fn overrides_come_and_go(store: &Deployment) {
     assert_eq!(rpc.allow(vip()).await.remaining, Some(95));
     assert_eq!(rpc.limit("", "other").await, Some(10));
     assert_refused(
-        rpc.set_override("", "vip", " capacity=5").await,
+        rpc.set_override("", "vip", "leaky-bucket capacity=5").await,
         Code::InvalidArgument,
-        "refillPerSec is missing",
+        "leakPerSec is missing",
     );
     rpc.delete_override("", "vip").await.unwrap();
     assert_eq!(rpc.left(vip()).await, 5);

@@ -6,9 +6,11 @@ use num_rational::Ratio;
 use crate::support::{AllowResponse, Reason};
 
 type Fraction = Ratio<i128>;
+/// What usage cannot carry across.
+pub(super) type Shape = (Kind, Option<i128>);
 pub(super) const SECOND: i128 = 1_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
     Fixed,
     Log,
@@ -72,8 +74,8 @@ impl Rule {
         matches!(self.kind, Kind::Token | Kind::Leaky)
     }
 
-    pub(super) fn carries_to(&self, next: &Rule) -> bool {
-        self.kind == next.kind && (self.is_bucket() || self.window == next.window)
+    pub(super) fn shape(&self) -> Shape {
+        (self.kind, (!self.is_bucket()).then_some(self.window))
     }
 
     /// How much a request counted at `then` weighs at `now`.

@@ -64,7 +64,11 @@ async fn what_matches_no_rule_is_counted_and_a_sample_is_logged() {
     let log = daemon.log();
     assert_has(&log, "\"usr\", has a key that no rule has there (did you mean \"user\"?)");
     assert_has(&log, "no file has the domain \"tets\\n\"");
-    assert!(log.matches("WARN").count() == 2 && !log.contains("secret"), "{log}");
+    assert!(
+        log.lines().filter(|it| it.contains("usr") || it.contains("tets")).count() == 2
+            && !log.contains("secret"),
+        "{log}"
+    );
 }
 
 #[test]

@@ -159,13 +159,11 @@ async fn each_forbidden_command_is_named_at_the_start() {
 #[ignore = "needs redis-server"]
 async fn a_forbidden_command_fails_only_what_needs_it() {
     let (store, scratch) = (Deployment::redis().await, Scratch::new());
-    store.servers[0].ask::<()>("ACL SETUSER default -pttl");
     let daemon = store.daemon(&["--config", &config(&scratch, 5)]);
+    store.servers[0].ask::<()>("ACL SETUSER default -rpush");
     let rpc = daemon.rpc();
-    rpc.set_override("deny", "key", HUNDREDS[3]).await.unwrap();
-    assert_refused(rpc.delete_override("deny", "key").await, tonic::Code::Unavailable, "PTTL");
+    assert_refused(rpc.delete("deny").await, tonic::Code::Unavailable, "RPUSH");
     assert!(!rpc.allow(ask("deny", "key")).await.degraded);
-    rpc.switch("other", HUNDREDS[0]).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Several daemons on one real store.
 
 mod connecting;
+mod deploys;
 mod failures;
 mod load;
 mod outages;

@@ -105,31 +105,6 @@ async fn changes_reach_the_other_daemons_even_after_a_dropped_connection() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn an_old_pod_does_not_undo_a_deploy_but_a_rollback_lands() {
-    let (store, scratch) = (Deployment::redis().await, Scratch::new());
-    let old_file = scratch.write("old.toml", policy("api", 10));
-    let new_file =
-        scratch.write("new.toml", policy("api", 20).replace("= 60", "= 30") + &policy("added", 1));
-    let _old = store.daemon(&["--config", &old_file]);
-    let new = store.daemon(&["--config", &new_file]);
-    let key = || ask("api", "key").at(0.0);
-    new.rpc().allow(key().costing(5)).await;
-
-    let restarted = [&["--config", &*old_file][..], &["--config", &new_file], &[]]
-        .map(|flags| store.daemon(flags));
-    for daemon in &restarted {
-        assert_eq!(daemon.rpc().left(key()).await, 15);
-        assert_eq!(daemon.rpc().policy_names().await, ["added", "api"]);
-    }
-    let [rolled_back, also_new, _] = restarted;
-    assert_has(&rolled_back.log(), "the fleet has moved on");
-    drop((new, also_new));
-    let landed = async || rolled_back.rpc().policy_names().await == ["api"];
-    within(Duration::from_secs(7), "the rollback landed", landed).await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
 async fn a_slow_key_stalls_no_other() {
     let store = Deployment::redis().await;
     let (daemon, server) = (store.daemon(&[]), &store.servers[0]);

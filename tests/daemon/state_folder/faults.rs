@@ -1,4 +1,4 @@
-//! Damaged files, a full disk, and files that are taken away under the daemon.
+//! A full disk, and files that are taken away under the daemon.
 
 use std::fs;
 use std::process::Command;
@@ -7,36 +7,6 @@ use tonic::Code;
 
 use super::{Folder, ROOMY, long_key, spend};
 use crate::support::*;
-
-#[tokio::test]
-async fn a_damaged_or_newer_file_is_refused_and_left_alone() {
-    let folder = Folder::new();
-    let daemon = folder.start();
-    daemon.rpc().allow(ask("", "key")).await;
-    daemon.stop().await;
-    for path in ["policies", "segments", "usage.1"].map(|name| folder.path(name)) {
-        let good = fs::read(&path).unwrap();
-        let refused = |bad: &[u8], cause: &str| {
-            fs::write(&path, bad).unwrap();
-            let log = Daemon::refusal(&["--state-dir", &folder.path("")]);
-            [&*path, cause, "move it away"].iter().for_each(|part| assert_has(&log, part));
-            assert_eq!(fs::read(&path).unwrap(), bad);
-        };
-        refused(&[&[4], &good[1..]].concat(), "a newer limiterd");
-        for at in (0..good.len()).step_by(7) {
-            refused(&good[..at], "cut short");
-            let mut flipped = good.clone();
-            flipped[at] ^= 1 << ((at + 1) % 8);
-            refused(&flipped, "damaged");
-        }
-        fs::write(&path, [&good[..], b"the start of a write that a crash cut off"].concat())
-            .unwrap();
-    }
-    fs::remove_file(folder.path("segments")).unwrap();
-    assert_eq!(folder.start().rpc().used("").await["key"], 1);
-    fs::remove_file(folder.path("usage.1")).unwrap();
-    assert_has(&folder.start().log(), "usage.1 is missing");
-}
 
 /// Makes any write fail that would take a file past this size.
 #[cfg(target_os = "linux")]

@@ -96,7 +96,7 @@ async fn every_format_is_migrated_once_and_leaves_nothing_behind() {
             daemon.stop().await;
             assert_eq!(
                 folder.formats(),
-                ["policies", "segments", "usage.1"].map(|name| (name.into(), 3))
+                ["policies", "policies.copy", "segments", "usage.1"].map(|name| (name.into(), 3))
             );
         }
     }
@@ -120,7 +120,9 @@ async fn a_kill_at_any_point_of_the_migration_loses_nothing() {
         let took = started.elapsed();
         daemon.stop().await;
         // The renames are too quick for a random kill to fall between them.
-        for renamed in [&["policies"][..], &["policies", "usage.1"]] {
+        for renamed in
+            [&["usage.1"][..], &["usage.1", "segments"], &["usage.1", "segments", "policies"]]
+        {
             let folder = Folder::copy_of(fixtures);
             renamed
                 .iter()

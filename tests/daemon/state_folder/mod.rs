@@ -1,5 +1,6 @@
 //! The state folder: what it keeps, and what it writes.
 
+mod damage;
 mod faults;
 pub(crate) mod formats;
 mod kills;
@@ -143,8 +144,8 @@ async fn only_what_changes_is_written_and_the_folder_stays_in_proportion() {
     let used = daemon.rpc().used("").await;
     assert_eq!((used.len(), [4, 5, 600].map(|it| used[&long_key(it)])), (1000, [5, 6, 1]));
 
-    daemon.rpc().switch("", HUNDREDS[0]).await;
-    eventually("the dead keys left the disk", async || folder.usage_bytes() < 1000).await;
+    daemon.says("delete-policy --policy default --erase");
+    assert!(folder.usage_bytes() < 1000);
 }
 
 #[tokio::test]
@@ -154,7 +155,7 @@ async fn usage_that_was_taken_away_does_not_come_back() {
     let rpc = daemon.rpc();
     rpc.switch("switched", HUNDREDS[0]).await;
     rpc.switch("bucket", HUNDREDS[3]).await;
-    let keys = ["reset", "reset and counted", "overridden", "kept"].map(|key| ask("", key));
+    let keys = ["reset", "reset and counted", "kept"].map(|key| ask("", key));
     let others =
         [ask("switched", "key"), ask("bucket", "refunded"), ask("bucket", "refunded and swept")];
     rpc.batch(
@@ -171,8 +172,6 @@ async fn usage_that_was_taken_away_does_not_come_back() {
     for refunded in &others[1..] {
         rpc.refund(refunded.clone().costing(100), None).await.unwrap();
     }
-    rpc.set_override("", "overridden", HUNDREDS[3]).await.unwrap();
-    rpc.delete_override("", "overridden").await.unwrap();
     rpc.switch("switched", HUNDREDS[0]).await;
     let used = folder.crash(daemon).await.rpc().used("*").await;
     assert_eq!(used, [("kept".into(), 7), ("reset and counted".into(), 1)].into());
@@ -183,7 +182,6 @@ async fn usage_follows_its_key_out_of_an_override_with_no_save_between() {
     let folder = Folder::new();
     let mut daemon = folder.start();
     let rpc = daemon.rpc();
-    // Set apart by another strategy first, the override has a label of its own.
     rpc.set_override("", "vip", HUNDREDS[3]).await.unwrap();
     rpc.set_override("", "vip", HUNDREDS[0]).await.unwrap();
     rpc.allow(ask("", "vip").costing(40)).await;

@@ -68,10 +68,10 @@ impl DraftFile {
         Ok(Self { file, header: Header::default(), own_path, path: path.into() })
     }
 
-    /// A whole one, of one `frame`.
+    /// A whole one, of one `frame` unless that is empty.
     pub(crate) fn with_frame(path: &Path, frame: &[u8]) -> io::Result<Self> {
         let mut draft = Self::new(path)?;
-        draft.add([frame]).and_then(|()| draft.sync())
+        draft.add(Some(frame).filter(|it| !it.is_empty())).and_then(|()| draft.sync())
     }
 
     pub(crate) fn add<'a>(&mut self, frames: impl IntoIterator<Item = &'a [u8]>) -> io::Result<()> {

@@ -108,7 +108,8 @@ type AllowRequest struct {
 	// 1 to 1,024 bytes, compared byte for byte. Under a policy whose key_type is "ip", it is an address
 	// in any spelling, with or without brackets, a port or a zone.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// The time to decide at, from 0 to 4e9 seconds. Left out, it is the daemon's Unix time.
+	// The time to decide at, from 0 to 4e9 seconds. Left out, it is the daemon's Unix time. On a key
+	// that the daemon's clock last counted, a time up to a minute ahead means now, and a later one is invalid.
 	NowSec *float64 `protobuf:"fixed64,2,opt,name=now_sec,json=nowSec,proto3,oneof" json:"now_sec,omitempty"`
 	// Up to 128 letters, digits and _.:/-
 	Policy string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
