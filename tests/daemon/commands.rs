@@ -52,7 +52,11 @@ const SESSION: &[(&str, i32, &str)] = &[
         "window_sec=5400; created it",
     ),
     ("use-strategy fixed-window limit=1 windowSec=1mo", 2, "calendar-window"),
-    ("use-strategy calendar-window limit=5 period=month --policy m", 0, "limit=5 period=month\n"),
+    (
+        "use-strategy calendar-window limit=5 period=month --policy m",
+        0,
+        "limit=5 period=month; set its usage aside",
+    ),
     ("set-tier pro limit=50 time_zone=Asia/Tokyo --policy m", 0, "set the tier pro\n"),
     (
         "update-policy --policy m --id-ttl 10m",

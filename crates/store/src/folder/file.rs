@@ -44,7 +44,7 @@ struct Header {
 /// A file that has been read.
 pub(crate) enum Loaded {
     Missing,
-    Whole(StateFile),
+    Whole(Box<StateFile>),
     /// It must not be written to. This many bytes of its frames could not be read.
     Damaged {
         bytes_lost: u64,
@@ -136,12 +136,12 @@ impl StateFile {
             }
         }
         Ok(match header.filter(|_| bytes_lost == 0) {
-            Some(header) => Loaded::Whole(Self {
+            Some(header) => Loaded::Whole(Box::new(Self {
                 stamp: Stamp::of(path, &file)?,
                 file,
                 header,
                 is_header_unsure: false,
-            }),
+            })),
             None => Loaded::Damaged { bytes_lost },
         })
     }

@@ -32,7 +32,10 @@ impl Journal {
         let paths = [COPY, POLICIES].map(|name| folder.join(name));
         let read = |path| {
             let mut bytes = Vec::new();
-            let add = |frame: &[u8]| Ok(bytes.extend_from_slice(frame));
+            let add = |frame: &[u8]| {
+                bytes.extend_from_slice(frame);
+                Ok(())
+            };
             StateFile::read(path, CONTENTS, add).map(|loaded| (loaded, bytes))
         };
         let (original, copy) = (read(&paths[1])?, read(&paths[0])?);
@@ -69,7 +72,7 @@ impl Journal {
         let mut journal = Self { paths, files: None, edits: reader.count };
         match (copy.0, original.0) {
             (Loaded::Whole(copy), Loaded::Whole(original)) if are_alike => {
-                journal.files = Some([copy, original])
+                journal.files = Some([*copy, *original])
             }
             _ if is_new => {}
             // A disk that is full must not stop the start. The next change tries again.

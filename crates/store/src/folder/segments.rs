@@ -76,7 +76,7 @@ impl Segments {
         for number in listed.numbers {
             let path = segments.path_of(number);
             match StateFile::read(&path, "the usage that it holds", &mut show)? {
-                Loaded::Whole(file) => segments.make_open(number, file),
+                Loaded::Whole(file) => segments.make_open(number, *file),
                 Loaded::Missing => {
                     tracing::warn!(
                         "{} is missing, so some usage is lost or out of date",
