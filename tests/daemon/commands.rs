@@ -89,7 +89,7 @@ const SESSION: &[(&str, i32, &str)] = &[
         "calendar-window limit=1 anchor=2001-01-01 period=day timeZone=UTC\n",
     ),
     ("delete-tier pro --policy m", 0, "deleted the tier pro\n"),
-    ("use-strategy concurrency limit=1 leaseSec=1m --policy net", 0, "leaseSec=60\n"),
+    ("use-strategy concurrency limit=1 leaseSec=1m --policy net", 0, "leaseSec=60; created it"),
     (
         "update-policy --policy net --key-type ip --ipv6-prefix 64",
         0,
