@@ -89,6 +89,13 @@ pub(super) async fn a_retired_policy_returns_whole(site: &Site) {
         site.edit(&daemon, &whole).await;
         assert_is_whole(&daemon, "api").await;
     }
+    // Its tier does not fit a bucket, and waits for the old strategy.
+    let bucket =
+        "[policies.api]\nstrategy = 'token-bucket'\nconfig = { capacity = 1, refillPerSec = 1 }";
+    for file in [OTHER, bucket, &whole] {
+        site.edit(&daemon, file).await;
+    }
+    assert_is_whole(&daemon, "api").await;
 }
 
 pub(super) async fn a_start_without_the_file_or_the_flags_changes_nothing(site: &Site) {

@@ -14,7 +14,8 @@ pub struct Tier {
     /// What it changes in its policy's config.
     pub values: Arc<Values>,
     /// The values laid over the policy's rule. A change that would make this an error is refused, but
-    /// repairing a store can join two changes that do. The tier then counts as unknown.
+    /// a retired policy can return with another strategy, and repairing a store can join two changes. The tier then
+    /// counts as unknown.
     pub(super) rule: Result<Rule, Box<ConfigError>>,
 }
 
@@ -39,13 +40,14 @@ impl Catalog {
     /// Refuses the catalog `next` if `policy` has too many tiers there, or one that has stopped fitting.
     pub(super) fn check_tiers(&self, policy: &str, next: &Catalog) -> Result<(), Error> {
         let Some(entry) = next.policies.get(policy) else { return Ok(()) };
-        let was_misfit = |name| {
-            let old = self.policies.get(policy).and_then(|it| it.tiers.get(name));
-            old.is_some_and(|tier| tier.rule.is_err())
+        // Nobody could have deleted the tier of a policy that was retired, so that must not keep it from returning.
+        let is_excused = |name| {
+            let old = self.policies.get(policy).map(|it| it.tiers.get(name));
+            old.is_none_or(|tier| tier.is_some_and(|it| it.rule.is_err()))
         };
         for (name, tier) in &entry.tiers {
             if let Err(cause) = &tier.rule
-                && !was_misfit(name)
+                && !is_excused(name)
             {
                 let (policy, tier, cause) = (policy.into(), name.to_string(), cause.clone());
                 return Err(Error::TierDoesNotFit { policy, tier, cause });
