@@ -41,6 +41,7 @@ limits = [{ policy = "default", key = "{header.x-user}" }]
 # These take a newer release, a failing disk, 262,144 waiting calls or no daemon at all.
 NOT_PROVOKED = {
     "Absent",
+    "StateDamaged",
     "StoreOverloaded",
     "StoreHasUnknownRecords",
     "StateBehind",

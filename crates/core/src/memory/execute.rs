@@ -73,6 +73,9 @@ impl Memory {
     }
 
     fn decide_items(&self, mut items: Vec<Item>, mode: Mode, namespaces: &Namespaces) -> Answers {
+        if mode == Mode::Vetoed {
+            items.iter_mut().for_each(|item| item.for_table.counts = false);
+        }
         let (count, reading) = (items.len(), self.clock.read());
         let (mut answers, shards, cx) =
             (Vec::with_capacity(count), SmallVec::new(), self.context(reading));

@@ -1,5 +1,5 @@
--- Notes at KEYS[1] that the daemon ARGV[1] is running with the config files ARGV[2], or with none has stopped. Gives the
--- files of the other daemons that are running, and whether those are surely all.
+-- Notes at KEYS[1] that the daemon ARGV[1] is running with the config files ARGV[2], or with none has stopped. Gives
+-- the files of the other daemons that are running, and whether those are surely all.
 --
 -- After the format, the key has the time from which that is sure, and then ` ID=FILES=TIME` for each daemon, with the
 -- time at which it lapses. KEYS[2] is the list of policies. ARGV[3] is 1 if this daemon has been noted before.

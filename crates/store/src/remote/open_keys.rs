@@ -126,9 +126,10 @@ impl HeldKeys for JobKeys<'_> {
 
     fn step(&mut self, item: usize, op: Op) -> (Answer, Effect) {
         let (call, now) = (&self.job.calls()[item], self.now);
+        let counts = call.may_change_its_key() && !self.job.is_vetoed;
         self.usage(item).map_or_else(
             || (Answer::default(), Effect::None),
-            |it| it.step(&call.rule, op, call.may_change_its_key(), now),
+            |it| it.step(&call.rule, op, counts, now),
         )
     }
 

@@ -109,10 +109,12 @@ impl Run {
             1..5 => self.random.u64(..=rule.limit() / 2 + 2),
             _ => 1,
         };
-        let caller_time = (self.random.u8(..8) == 0).then(|| {
+        // Only the daemon decides a key whose calls go by both its clock and their own time.
+        let has_own_time = if is_extreme { self.random.u8(..8) == 0 } else { key == 2 };
+        let caller_time = has_own_time.then(|| {
             let lead =
                 Micros::new(self.random.u64(..if is_extreme { 1 << 50 } else { 50_000_000 }));
-            self.now + lead - self.span()
+            self.now + lead - if is_extreme { self.span() } else { Micros::from_secs(25) }
         });
         let roles = [BatchRole::Required, BatchRole::Alternative, BatchRole::Ignored];
         let (role, dry_run) = (self.random.choice(roles).unwrap(), self.random.u8(..10) == 0);
