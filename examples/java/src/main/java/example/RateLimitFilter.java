@@ -31,7 +31,9 @@ import org.slf4j.LoggerFactory;
 public final class RateLimitFilter implements Filter {
   private static final Logger LOG = LoggerFactory.getLogger(RateLimitFilter.class);
   private static final long DEADLINE_MS = 250;
-  private static final Set<Code> NO_ANSWER = Set.of(Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED);
+  // In Java, a call whose connection closes under it can also end as UNKNOWN or INTERNAL.
+  private static final Set<Code> NO_ANSWER =
+      Set.of(Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.UNKNOWN, Code.INTERNAL);
 
   private final List<ManagedChannel> daemons;
   private final Function<HttpServletRequest, String> key;
