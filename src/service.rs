@@ -3,12 +3,18 @@
 //! It runs the [pipeline](limiter_core::pipeline) on the daemon's storage, and counts the answers in the metrics.
 
 use std::slice;
+use std::time::Instant;
 
 use limiter_core::pipeline::{InFlight, Mode, PendingAnswers};
 use limiter_core::{Answer, Batch, Error, KeyView, Request};
 use limiter_store::Store;
 
 use crate::observe::Recorder;
+
+tokio::task_local! {
+    /// When the caller of the call in hand gives up. It is set where a call comes in, so that no API has to hand it on.
+    pub(crate) static DEADLINE: Option<Instant>;
+}
 
 /// Each thread has its own, so that threads share no counter.
 #[derive(Clone)]
@@ -39,8 +45,8 @@ impl Service {
 
     fn start(&self, requests: &[Request], mode: Mode) -> Result<(InFlight, PendingAnswers), Error> {
         self.store.catalog.check_ready()?;
-        self.store
-            .limiter
-            .start(requests, mode, |calls, mode| self.store.usage.execute(calls, mode))
+        let (Store { limiter, usage, .. }, deadline) =
+            (&self.store, DEADLINE.try_get().ok().flatten());
+        limiter.start(requests, mode, |calls, mode| usage.execute(calls, mode, deadline))
     }
 }

@@ -1,13 +1,17 @@
 """How costs grow on one Redis. There are more processes than cores here, so none is pinned."""
 
+import os
+import signal
 import statistics
 import sys
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
 from .rig import (
     BOTH_CORES,
@@ -15,6 +19,7 @@ from .rig import (
     Server,
     bench,
     find,
+    free_port,
     in_turn,
     limiterd,
     load,
@@ -22,6 +27,7 @@ from .rig import (
     redis,
     server,
     show,
+    stopwatch,
 )
 
 # The least that a token bucket in Redis can be: one time for each key, by the store's clock.
@@ -89,21 +95,60 @@ def shared_keys() -> None:
 
 
 def large_values() -> None:
-    """the median call on one key, as its stored value grows"""
-    for name, rule, mode in (
-        (
-            "entries of a log",
-            policy("sliding-window-log", "limit = 1e6, windowSec = 3600"),
-            "unary",
-        ),
-        ("leases", policy("concurrency", "limit = 1e6, leaseSec = 3600"), "leased"),
+    """two daemons on one key as its stored value grows, and calls on other keys meanwhile"""
+    others = '[policies.others]\nstrategy = "fixed-window"\nconfig = { limit = 1e6, windowSec = 9 }'
+    log = policy("sliding-window-log", "limit = 1e6, windowSec = 3600", others)
+    leases = policy("concurrency", "limit = 1e6, leaseSec = 3600", others)
+    for held, name, rule, mode in (
+        (100, "entries of a log", log, "unary"),
+        (10_000, "entries of a log", log, "unary"),
+        (30_000, "entries of a log", log, "unary"),
+        (100, "leases", leases, "leased"),
+        (10_000, "leases", leases, "leased"),
     ):
-        for held in (10, 10_000):
-            with ExitStack() as stack:
-                daemons = fleet(stack, rule, [stack.enter_context(redis(BOTH_CORES))])
-                median_call(daemons, f"--keys 1 --requests {held} --duration 100s")
-                call = median_call(daemons, f"--keys 1 --requests 200 --mode {mode}")
-                show(f"{held:,} {name}", [call], "ms")
+        with ExitStack() as stack, ThreadPoolExecutor() as pool:
+            daemons = fleet(stack, rule, [stack.enter_context(redis(BOTH_CORES))] * 2)
+            median_call(daemons[:1], f"--keys 1 --requests {held} --duration 100s")
+            calls, name = f"--keys 1 --mode {mode}", f"{held:,} {name}"
+            show(f"{name}: a call", [median_call(daemons, f"{calls} --requests 50")], "ms")
+            other_call = partial(median_call, daemons[:1], "--policy others --rate 200")
+            show(f"{name}: other keys, while idle", [other_call()], "ms")
+            busy = pool.submit(all_at_once, daemons, f"{calls} --concurrency 4")
+            show(f"{name}: other keys, while busy", [other_call()], "ms")
+            busy.result()
+
+
+def write_back() -> None:
+    """the time until the store has 1,000,000 keys from an outage, and other calls meanwhile"""
+    keys, metrics = 1_000_000, f"127.0.0.1:{free_port()}"
+    rule = policy(config="capacity = 1000, refillPerSec = 0.001")
+
+    def metric(name: str) -> float:
+        with urlopen(f"http://{metrics}/metrics") as page:
+            return float(find(rf"\nlimiterd_{name} (\S+)", page.read().decode()))
+
+    with ExitStack() as stack:
+        store = stack.enter_context(redis(BOTH_CORES))
+        (daemon,) = fleet(stack, f"{rule} --metrics-listen {metrics}", [store])
+        os.kill(store.pid, signal.SIGSTOP)
+        flags = f"--mode stream --in-turn --keys {keys} --requests {keys} --duration 200s"
+        report = bench(daemon, flags, BOTH_CORES, strict=False)
+        assert report["allowed"] == report["degraded"] == metric("store_unsent_keys") == keys
+        show("decisions in the outage", [report["decisions_per_sec"]], "/s")
+        show("the daemon's memory for each key", [daemon.memory() / keys], "bytes")
+
+        os.kill(store.pid, signal.SIGCONT)
+        latencies = []
+        with stopwatch() as took:
+            while not metric("store_up"):
+                time.sleep(0.01)
+            while metric("store_unsent_keys"):
+                calls = f"--keys {keys} --rate 1000 --duration 0.5s"
+                latencies.append(bench(daemon, calls, BOTH_CORES)["latency_us"])
+        assert int(load(f"redis-cli -p {store.port} DBSIZE")) > keys
+        show("until all are in the store", took, "s")
+        for rank in ("p50", "p99"):
+            show(f"other calls meanwhile: {rank}", [it[rank] / 1000 for it in latencies], "ms")
 
 
 def id_size_on_a_store() -> None:
@@ -133,4 +178,4 @@ def burst() -> None:
                 show(f"{size} daemons: {sum_of}", [total], "")
 
 
-BENCHMARKS = (shared_keys, large_values, id_size_on_a_store, burst)
+BENCHMARKS = (shared_keys, large_values, write_back, id_size_on_a_store, burst)

@@ -8,8 +8,6 @@ spec:
     matchLabels: { app.kubernetes.io/name: limiterd }
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
-  # A daemon is ready even before it has reached its store, so give it time to.
-  minReadySeconds: 5
   template:
     metadata:
       labels: { app.kubernetes.io/name: limiterd }
@@ -57,8 +55,8 @@ spec:
             - { name: admin-token, mountPath: /etc/limiterd-admin, readOnly: true }
           resources:
             requests: { cpu: 500m, memory: 256Mi }
-            # Room for --max-memory, 256 MiB of calls in progress and 64 MiB of the store's values.
-            limits: { memory: 768Mi }
+            # Room for --max-memory, 256 MiB of calls in progress, and 210 MiB of what it knows of the store.
+            limits: { memory: 1Gi }
           startupProbe:
             httpGet: { path: /healthz, port: metrics }
             # A large policy file takes some seconds to load.

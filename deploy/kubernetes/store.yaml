@@ -1,5 +1,15 @@
-# The least store that a fleet can have: one Valkey with no replica and nothing on disk. If it
-# restarts, every key starts fresh. For usage that you bill by, use a replicated one.
+# The least store that a fleet can have: one Valkey on a disk, with no replica. While it restarts, the
+# daemons decide by themselves. To keep such outages short, use a replicated one.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: limiterd-store
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    # Room for the append-only file at its largest, and for its rewrite.
+    requests: { storage: 4Gi }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,24 +28,32 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 999
+        fsGroup: 999
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: valkey
           image: valkey/valkey:9
           command: [valkey-server]
-          args: [--save, "", --maxmemory, 768mb, --maxmemory-policy, noeviction, --protected-mode, "no"]
+          args: [--dir, /data, --appendonly, "yes", --save, "", --protected-mode, "no",
+                 --maxmemory, 768mb, --maxmemory-policy, noeviction]
+          volumeMounts:
+            - { name: data, mountPath: /data }
           ports:
             - { name: redis, containerPort: 6379 }
           resources:
             # A store that is starved of processor time looks like one that is down.
             requests: { cpu: "1", memory: 1Gi }
-            limits: { memory: 1Gi }
+            # A rewrite of the file copies the pages that change meanwhile.
+            limits: { memory: 1536Mi }
           readinessProbe:
             tcpSocket: { port: redis }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+      volumes:
+        - name: data
+          persistentVolumeClaim: { claimName: limiterd-store }
 ---
 apiVersion: v1
 kind: Service

@@ -126,6 +126,16 @@ tests:
       - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="LimiterdStoreOverloaded"}', value: 1 }] }
       - { expr: *firing, eval_time: 26m, exp_samples: [] }
 
+  - name: usage is unsent, for 10 minutes
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'limiterd_store_unsent_keys', values: 0x4 7x9 0x25 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m, exp_samples: [] }
+      - { expr: *firing, eval_time: 10m, exp_samples: [{ labels: '{alertname="LimiterdUsageUnsent"}', value: 1 }] }
+      - { expr: *firing, eval_time: 15m, exp_samples: [] }
+
   - name: store unreadable values, once
     interval: 1m
     input_series:

@@ -72,6 +72,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write to its store"
           runbook: docs/alerts.md#limiterdstoredown
+      - alert: LimiterdUsageUnsent
+        expr: limiterd_store_unsent_keys > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} holds usage that its store does not have"
+          runbook: docs/alerts.md#limiterdusageunsent
       - alert: LimiterdStoreOverloaded
         expr: rate(limiterd_store_overloads_total[5m]) > 0
         for: 10m

@@ -24,8 +24,8 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: edge
-                      # Well above the daemon's --store-timeout of 0.1s. If the store falls silent, the
-                      # daemon answers only after that, and Envoy must still be waiting for it.
+                      # If the store stalls for nearly this long, the daemon answers without it. With
+                      # Envoy's default of 20ms, every hiccup of the store would do that.
                       timeout: 0.5s
                       failure_mode_deny: false
                       rate_limit_service:

@@ -149,7 +149,7 @@ impl Server {
         }
         blocking(move || workers.stop()).await?;
         server.observer.next_second();
-        server.store.upkeep.clone().save().await?;
+        server.store.upkeep.clone().close().await?;
         outcome
     }
 }

@@ -99,7 +99,7 @@ def apply(kubectl: str) -> dict[str, Any]:
     commands = re.findall(r"^kubectl (.*)", (ROOT / "docs/deploying.md").read_text(), re.M)
     for command in commands:
         shell(f"{kubectl} {command} --validate=strict")
-    stored = json.loads(shell(f"{kubectl} get deployments,services,configmaps,secrets -o json"))
+    stored = json.loads(shell(f"{kubectl} get deployments,services,configmaps,secrets,pvc -o json"))
     return {f"{it['kind']}/{it['metadata']['name']}": it for it in stored["items"]}
 
 
@@ -122,6 +122,9 @@ def mount(pod: Any, objects: dict[str, Any], root: Path) -> None:
         if "secret" in volume:
             for name, data in objects[f"Secret/{volume['secret']['secretName']}"]["data"].items():
                 (folder / name).write_bytes(b64decode(data))
+        elif "persistentVolumeClaim" in volume:
+            claim = volume["persistentVolumeClaim"]["claimName"]
+            assert f"PersistentVolumeClaim/{claim}" in objects
         else:
             for name, text in objects[f"ConfigMap/{volume['configMap']['name']}"]["data"].items():
                 (folder / name).write_text(text)
@@ -140,7 +143,6 @@ def started(container: Any, root: Path, env: dict[str, str]) -> Iterator[Daemon]
         for kind in ("startup", "liveness", "readiness"):
             probe = container[f"{kind}Probe"]["httpGet"]
             fetch(f"http://{ports[probe['port']]}{probe['path']}")
-        eventually("it has its store", lambda: daemon.total("store_up"))
         yield daemon
         process.terminate()
         assert process.wait(timeout=30) == 0
@@ -153,20 +155,24 @@ def run_pods(objects: dict[str, Any], root: Path) -> None:
     )
     (limiterd,), (valkey,) = pod["containers"], store_pod["containers"]
     mount(pod, objects, root)
+    mount(store_pod, objects, root)
     (variable,) = limiterd["env"]
     secret = variable["valueFrom"]["secretKeyRef"]
     port = objects["Service/limiterd-store"]["spec"]["ports"][0]["port"]
     stored_url = b64decode(objects[f"Secret/{secret['name']}"]["data"][secret["key"]])
     assert stored_url.decode() == f"redis://limiterd-store:{port}"
 
-    with ExitStack() as stack:
-        url = stack.enter_context(store(shlex.join(valkey["command"] + valkey["args"])))
-        for left in (99, 98, 97):
-            daemon = stack.enter_context(started(limiterd, root, {variable["name"]: url}))
-            assert f"{left} of 100" in daemon.command("allow ann --now 0")
-            assert "default" in daemon.command(
-                f"list-policies --token-file {root}/etc/limiterd-admin/token"
-            )
+    command = shlex.join(valkey["command"] + valkey["args"]).replace(" /data", f" {root}/data")
+    # The second time, all has been stopped, and only the store's disk has the usage.
+    for lefts in ((99, 98, 97), (96,)):
+        with ExitStack() as stack:
+            url = stack.enter_context(store(command))
+            for left in lefts:
+                daemon = stack.enter_context(started(limiterd, root, {variable["name"]: url}))
+                assert f"{left} of 100" in daemon.command("allow ann --now 0")
+                assert "default" in daemon.command(
+                    f"list-policies --token-file {root}/etc/limiterd-admin/token"
+                )
 
 
 with tempfile.TemporaryDirectory() as folder:

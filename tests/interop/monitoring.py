@@ -130,6 +130,7 @@ def make_trouble(alone: Daemon, in_fleet: Daemon, http: str, scratch: Path, url:
     shell(f"! limiterd allow ann --addr {in_fleet.address}")
     # It then refuses every write.
     shell(f"{cli} config set maxmemory 1")
+    assert "degraded" in in_fleet.command("allow bo --policy roomy")
 
 
 def check_dashboard(server: Prometheus) -> int:

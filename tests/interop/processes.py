@@ -87,7 +87,7 @@ def serving(command: str, env: Mapping[str, str] = os.environ) -> Iterator[str]:
 
 @contextmanager
 def store(command: str = "redis-server") -> Iterator[str]:
-    """Runs Redis or Valkey with nothing on disk, and gives its URL."""
+    """Runs Redis or Valkey with no dumps, and gives its URL."""
     port = free_port()
     with running(f"exec {command} --bind 127.0.0.1 --port {port} --save '' --loglevel warning"):
         wait_for_port(port)

@@ -18,6 +18,29 @@ pub(crate) struct Health {
     pub(crate) overloads: Faults,
     /// Config files that had to wait for the store, and were refused then.
     pub(crate) refused_files: Faults,
+    /// Changes that the store had taken and then lost, as in a failover, and that were sent again.
+    pub(crate) resent_changes: AtomicU64,
+    /// Keys that the store had lost, and whose last seen usage was sent again.
+    pub(crate) restored_keys: AtomicU64,
+}
+
+impl Health {
+    pub(crate) fn note_put_back(&self, changes: usize, keys: usize) {
+        if changes > 0 {
+            self.resent_changes.fetch_add(changes as u64, Relaxed);
+            tracing::warn!(
+                changes,
+                "the store has lost recent writes, and this daemon is putting them back"
+            );
+        }
+        if keys > 0 {
+            self.restored_keys.fetch_add(keys as u64, Relaxed);
+            tracing::warn!(
+                keys,
+                "the store has lost keys, and this daemon is putting back the usage that it last saw"
+            );
+        }
+    }
 }
 
 /// A fault that may come with every request: each is counted, and few are logged.

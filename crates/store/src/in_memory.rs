@@ -195,6 +195,10 @@ impl Upkeep for InMemory {
         Ok(())
     }
 
+    async fn close(self: Arc<Self>) -> Result<(), Error> {
+        self.save().await
+    }
+
     fn metrics(&self) -> Vec<Metric> {
         Vec::new()
     }

@@ -71,12 +71,15 @@ pub trait Upkeep: Send + Sync {
     /// Does that work. It completes only if the storage can no longer go on, and the daemon must then stop.
     async fn run(self: Arc<Self>) -> anyhow::Error;
 
-    /// Completes when the calls that have outlived their callers are done, and any other daemons know that this
+    /// Completes when the calls that have outlived their callers are done and stored, and any other daemons know that this
     /// one is stopping.
     async fn drain(&self);
 
     /// Completes when all usage so far is as durable as this storage makes it.
     async fn save(self: Arc<Self>) -> Result<(), Error>;
+
+    /// The last thing that a daemon does. It fails if some usage is lost by stopping now.
+    async fn close(self: Arc<Self>) -> Result<(), Error>;
 
     fn metrics(&self) -> Vec<Metric>;
 

@@ -45,7 +45,7 @@ pub(in crate::cli) struct Flags {
     #[arg(long, env = "LIMITERD_NO_CALLER_TIME", value_parser = BoolishValueParser::new(), help_heading = "Policies")]
     pub(super) no_caller_time: bool,
 
-    /// The most memory that keys, their usage and request ids may take
+    /// The most memory that keys, their usage and request ids may take; with --store, those not yet written there
     #[arg(
         long,
         env = "LIMITERD_MAX_MEMORY",
@@ -85,8 +85,11 @@ pub(in crate::cli) struct Flags {
     )]
     pub(super) store: Option<String>,
     /// How long the store may be silent before it counts as down
-    #[arg(long, env = "LIMITERD_STORE_TIMEOUT", value_name = "TIME", default_value = "100ms", value_parser = period, help_heading = "State")]
+    #[arg(long, env = "LIMITERD_STORE_TIMEOUT", value_name = "TIME", default_value = "1s", value_parser = period, help_heading = "State")]
     pub(super) store_timeout: Duration,
+    /// Accept a store whose maxmemory-policy lets it drop keys, and with them their usage
+    #[arg(long, env = "LIMITERD_STORE_MAY_EVICT", value_parser = BoolishValueParser::new(), help_heading = "State")]
+    pub(super) store_may_evict: bool,
     /// What every Redis key starts with, so that deployments can share a server
     #[arg(
         long,

@@ -38,7 +38,7 @@ pub(super) async fn open(
         let options = FleetOptions {
             link: link_options(flags, url, observer)?,
             prefix: flags.store_prefix.clone(),
-            can_start_alone: file.source() != FileSource::Default || flags.envoy.has_rules(),
+            waits_for_store: file.source() != FileSource::Default || flags.envoy.has_rules(),
             clock,
             file,
         };
@@ -100,5 +100,5 @@ fn link_options(flags: &Flags, url: &str, observer: &Arc<Observer>) -> anyhow::R
         reloader.start(observer.clone(), move |_| reloaded.reload());
     }
     let (tls_name, timeout) = (flags.store_tls_name.clone(), flags.store_timeout);
-    Ok(LinkOptions { url, credentials, tls_name, timeout })
+    Ok(LinkOptions { url, credentials, tls_name, timeout, may_evict: flags.store_may_evict })
 }

@@ -2,7 +2,7 @@
 //! also what `curl` can send.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Extension;
 use axum::extract::{Request, State};
@@ -14,6 +14,7 @@ use tonic::{Code, Status};
 use super::call::{Format, Unary};
 use super::connection::Connection;
 use crate::server::wire::deadline::passed;
+use crate::service::DEADLINE;
 
 const FORMATS: [Format; 2] = [Format::Json, Format::Proto];
 
@@ -37,7 +38,10 @@ pub(super) async fn answer(
     let answer = match millis.map(Duration::from_millis) {
         None => call.await,
         Some(Duration::ZERO) => Err(passed()),
-        Some(time) => timeout(time, call).await.unwrap_or_else(|_| Err(passed())),
+        Some(time) => {
+            let call = DEADLINE.scope(Instant::now().checked_add(time), call);
+            timeout(time, call).await.unwrap_or_else(|_| Err(passed()))
+        }
     };
     answer.and_then(|it| method.respond(&connection, it, format)).unwrap_or_else(failure)
 }

@@ -22,6 +22,7 @@ use super::input::Input;
 use super::output::{self, Respond};
 use crate::server::budget::Chunk;
 use crate::server::router::{ENCODING, Method};
+use crate::service::DEADLINE;
 
 struct Call {
     shared: Arc<Shared>,
@@ -88,6 +89,7 @@ impl Call {
             };
             Ok(ask_handler(shared, method, self.token, Body::new(Full::new(body))).await)
         };
+        let work = DEADLINE.scope(self.deadline.moment(), work);
         let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
         self.send(answer.flatten()).await
     }

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::HeaderMap;
 use tokio::time::{Sleep, sleep};
@@ -18,6 +18,10 @@ impl Deadline {
             Some(Duration::ZERO) => Err(passed()),
             timeout => Ok(Self(timeout.map(|it| Box::pin(sleep(it))))),
         }
+    }
+
+    pub(super) fn moment(&self) -> Option<Instant> {
+        self.0.as_ref().map(|it| it.deadline().into_std())
     }
 
     /// Runs `work`, unless the deadline passes or the stream is reset while it waits. Work that never

@@ -96,7 +96,8 @@ async fn health_answers_under_the_originals_name() {
 async fn each_answer_to_a_failed_store_can_be_chosen() {
     let mut store = Redis::start("").await;
     let choices = [
-        ("local", "OK 3/5 5/5"),
+        // The daemon has a quarter of what is left, rounded up.
+        ("local", "OK 0/5 2/5"),
         ("allow", "OK 0/5 0/5"),
         ("deny", "OVER_LIMIT 0/5! 0/5!"),
         ("error", "Unavailable"),
@@ -108,6 +109,8 @@ async fn each_answer_to_a_failed_store_can_be_chosen() {
     for (gateway, (choice, _)) in gateways.iter().zip(choices) {
         gateway.expect(&[(&format!("k={choice}"), "OK 4/5")]).await;
     }
+    let first = &gateways[0].daemon;
+    eventually("it knows the fleet", async || first.metric("store_fleet_size").await == 4.0).await;
     store.process.kill();
     for (gateway, (choice, expected)) in gateways.iter().zip(choices) {
         let answer = gateway.send(request(&format!("k={choice} | k=check x0"))).await;

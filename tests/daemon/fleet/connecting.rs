@@ -50,14 +50,12 @@ async fn passwords_and_acl_users_work_and_stay_out_of_the_log() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn an_eviction_policy_that_drops_keys_is_warned_of() {
-    for (policy, warns) in [("volatile-lru", true), ("noeviction", false)] {
-        let server = Redis::start(&format!("maxmemory-policy {policy}")).await;
-        assert_eq!(
-            is_backed(&["--store", &server.url()]).await.contains("can drop live keys"),
-            warns
-        );
-    }
+async fn a_store_that_may_evict_keys_is_refused_unless_that_is_accepted() {
+    let (server, scratch) = (Redis::start("maxmemory-policy volatile-lru").await, Scratch::new());
+    let log = Daemon::refusal(&["--store", &server.url(), "--config", &config(&scratch, 5)]);
+    assert_has(&log, "maxmemory-policy volatile-lru");
+    assert_has(&log, "--store-may-evict");
+    is_backed(&["--store", &server.url(), "--store-may-evict"]).await;
 }
 
 #[tokio::test]
@@ -144,8 +142,10 @@ async fn each_forbidden_command_is_named_at_the_start() {
     {
         server.ask::<()>(&format!("ACL SETUSER {} -{command}", &acl["user ".len()..]));
         server.ask::<()>("FLUSHALL");
-        let daemon = Daemon::start(&["--store", &url, "--config", &config(&scratch, 5)]);
-        let log = daemon.log().to_lowercase();
+        let started =
+            Daemon::try_start(limiterd(), &["--store", &url, "--config", &config(&scratch, 5)]);
+        assert_eq!(started.is_err(), command == "time");
+        let log = started.map_or_else(|log| format!("warn: {log}"), |it| it.log()).to_lowercase();
         let names_it =
             |line: &str| line.split(|it: char| !it.is_alphabetic()).any(|word| word == command);
         assert!(

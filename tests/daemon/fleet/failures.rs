@@ -2,7 +2,7 @@ use std::cell::Cell;
 
 use tonic::Code;
 
-use super::{config, recovers, sentinel};
+use super::{config, recovers, under_sentinel};
 use crate::support::*;
 
 const LIMIT: u32 = 1_000_000;
@@ -53,7 +53,7 @@ async fn flushed_scripts_go_unnoticed() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_frozen_store_gets_each_policys_answer_and_nothing_is_resent() {
+async fn a_frozen_store_gets_each_policys_answer_and_then_what_was_allowed() {
     let (server, scratch) = (Redis::start("").await, Scratch::new());
     let daemon = Daemon::start(&["--store", &server.url(), "--config", &config(&scratch, LIMIT)]);
     let rpc = daemon.rpc();
@@ -88,59 +88,37 @@ async fn a_frozen_store_gets_each_policys_answer_and_nothing_is_resent() {
         server.process.signal("CONT");
     })
     .await;
-    // Only the writes in flight at the freeze, one for each caller, may have counted unanswered.
-    assert!(degraded > 0 && (backed..=backed + 4).contains(&used(&rpc).await));
+    assert!(degraded > 0);
+    assert_eq!(used(&rpc).await, backed);
+    assert_eq!(rpc.left(ask("local", "key")).await, 0);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_store_that_restarts_empty_gets_the_policies_back() {
+async fn a_store_that_restarts_empty_gets_the_policies_and_the_usage_back() {
     let (mut store, scratch) = (Deployment::redis().await, Scratch::new());
     let daemon = store.daemon(&["--config", &config(&scratch, LIMIT)]);
     let rpc = daemon.rpc();
     rpc.switch("by-rpc", HUNDREDS[0]).await;
-    under_load(&rpc, store.servers[0].restart()).await;
+    let (backed, _) = under_load(&rpc, store.servers[0].restart()).await;
+    assert_eq!(used(&rpc).await, backed);
     within_a_second("they are back", async || store.servers[0].ask("EXISTS limiterd:{%policies}"))
         .await;
     assert_eq!(store.daemon(&[]).rpc().policy_names().await, ["allow", "by-rpc", "deny", "local"]);
 }
 
 #[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_daemon_with_a_config_file_starts_without_the_store() {
-    let (mut store, scratch) = (Deployment::redis().await, Scratch::new());
-    store.servers[0].process.kill();
-    assert_has(&Daemon::refusal(&store.flags()), "no --config to start from");
-    let daemon = store.daemon(&["--config", &config(&scratch, 5)]);
-    let early = daemon.rpc().allow(ask("local", "key")).await;
-    assert!(early.allowed() && early.degraded);
-    store.servers[0].restart().await;
-    recovers(&daemon.rpc()).await;
-    daemon.rpc().allow(ask("deny", "key")).await;
-    assert_eq!(store.daemon(&[]).rpc().left(ask("deny", "key")).await, 4);
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
+#[ignore = "needs redis-server and valkey-server"]
 async fn it_follows_a_sentinel_failover() {
-    let (mut master, scratch) = (Redis::start("repl-diskless-sync-delay 0").await, Scratch::new());
-    let replica = Redis::start(&format!("replicaof 127.0.0.1 {}", master.port)).await;
-    let in_step =
-        async || replica.ask::<String>("INFO replication").contains("master_link_status:up");
-    eventually("the replica is in step", in_step).await;
-    let sentinel = sentinel(master.port, "sentinel down-after-milliseconds main 1000").await;
-    let known = async || {
-        format!("{:?}", sentinel.ask::<redis::Value>("SENTINEL REPLICAS main")).contains("\"ok\"")
-    };
-    eventually("the sentinel knows the replica", known).await;
-
+    let ([mut primary, replica, sentinel], scratch) = (under_sentinel().await, Scratch::new());
     let url = format!("redis+sentinel://127.0.0.1:{},{}/main", free_port(), sentinel.address());
     let daemon = Daemon::start(&["--store", &url, "--config", &config(&scratch, LIMIT)]);
     let rpc = daemon.rpc();
     rpc.allow(ask("deny", "before").costing(7)).await;
     eventually("it was replicated", async || !replica.usage_keys().is_empty()).await;
-    let (_, degraded) = under_load(&rpc, async { master.process.kill() }).await;
+    let (backed, degraded) = under_load(&rpc, async { primary.process.kill() }).await;
     assert!(degraded > 0);
+    assert_eq!(used(&rpc).await, backed);
     assert_eq!(rpc.left(ask("deny", "before")).await, u64::from(LIMIT) - 7);
     rpc.switch("after", HUNDREDS[0]).await;
 }
@@ -161,6 +139,9 @@ async fn a_slot_moves_under_load_and_no_count_is_lost() {
         from.ask::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
         let halfway = used(&rpc).await;
         eventually("it is served halfway", async || used(&rpc).await > halfway + 20).await;
+        for rest in from.ask::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 100")) {
+            from.ask::<()>(&format!("MIGRATE 127.0.0.1 {} {rest} 0 5000", to.port));
+        }
         [to, from]
             .iter()
             .for_each(|node| node.ask::<()>(&format!("CLUSTER SETSLOT {slot} NODE {to_id}")));

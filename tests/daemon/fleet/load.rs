@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tonic::Code;
 
-use super::config;
+use super::{all_is_sent, config};
 use crate::support::*;
 
 /// Has `limiterd bench` ask every daemon at once, and returns how many were allowed and degraded.
@@ -42,7 +42,7 @@ async fn a_daemon_that_stalls_does_not_blame_the_store() {
     let (daemon, server) = (store.daemon(&TWO_EACH), &store.servers[0]);
     let bench = daemon.bench("--mode batch --keys 20000 --in-turn --requests 60000");
     // Once for longer than the timeout, and once for longer than an exchange stays valid.
-    for stall in [300, 1500] {
+    for stall in [1200, 2500] {
         let before = server.calls_of("set");
         eventually("it is busy", async || server.calls_of("set") > before + 1000).await;
         daemon.process.freeze().await;
@@ -91,4 +91,19 @@ async fn what_cannot_be_queued_is_refused_and_counts_nothing() {
     assert!(rest.iter().flat_map(|it| &it.responses).all(|it| it.allowed() && !it.degraded));
     assert_eq!(rpc.left(hot()).await, u64::from(LIMIT) - 1 - 262_144);
     assert_eq!(rpc.left(ask("allow", "key")).await, u64::from(LIMIT));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_store_that_goes_back_further_than_the_daemon_remembers_gets_what_was_last_seen() {
+    let (mut store, scratch) = (Deployment::redis().await, Scratch::new());
+    let daemons = [store.daemon(&["--config", &config(&scratch, 100)])];
+    daemons[0].rpc().allow(ask("deny", "early")).await;
+    store.servers[0].ask::<()>("SAVE");
+    let flags = "--policy deny --mode batch --keys 20000 --in-turn --requests 400000";
+    assert_eq!(allowed_and_degraded(&daemons, flags), [400_000, 0]);
+    store.servers[0].restart().await;
+    all_is_sent(&daemons).await;
+    assert!(daemons[0].metric("store_restored_keys_total").await >= 20_000.0);
+    assert_eq!(daemons[0].rpc().used("deny").await.values().sum::<u64>(), 400_001);
 }

@@ -87,6 +87,10 @@ async fn changes_reach_the_other_daemons_even_after_a_dropped_connection() {
     assert_eq!(second.allow(key()).await.remaining, Some(9));
 
     store.servers[0].ask::<()>("CLIENT KILL TYPE normal");
+    within_a_second("it has connected again", async || {
+        !first.allow(key().costing(0)).await.degraded
+    })
+    .await;
     let set = async || first.set_override("", "key", " capacity=50 refillPerSec=1").await.is_ok();
     within_a_second("the override was set", set).await;
     within_a_second("it reached the other", async || second.left(key()).await == 49).await;

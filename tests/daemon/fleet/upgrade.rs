@@ -88,7 +88,8 @@ async fn old_usage_ids_and_leases_go_on_counting() {
     daemon.logged("has put them back").await;
     let joiner = store.daemon(&[]);
     assert_eq!(joiner.rpc().limit("later", "key").await, Some(100));
-    assert_eq!(joiner.rpc().left(ask("fixed", "key").at(1000.0)).await, 60);
+    let left = async || joiner.rpc().left(ask("fixed", "key").at(1000.0)).await;
+    eventually("the call since the dump is put back", async || left().await == 59).await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod daemon;
+mod imitation;
 mod raw;
 mod redis;
 mod relay;
@@ -17,6 +18,7 @@ pub(crate) use certificates::Authority;
 pub(crate) use daemon::{
     Daemon, Finished, example, limiterd, released_limiterd, run, run_with_input,
 };
+pub(crate) use imitation::{imitate, script_keys};
 pub(crate) use raw::*;
 pub(crate) use relay::Relay;
 pub(crate) use rpc::*;

@@ -19,6 +19,10 @@ impl Redis {
         Self::start_as("redis-server", config, &[]).await
     }
 
+    pub(crate) async fn valkey(config: &str) -> Self {
+        Self::start_as("valkey-server", config, &[]).await
+    }
+
     pub(crate) async fn start_as(program: &str, config: &str, flags: &[&str]) -> Self {
         let (scratch, port) = (Scratch::new(), free_port());
         let config =
@@ -77,7 +81,7 @@ impl Redis {
     pub(crate) fn usage_keys(&self) -> Vec<String> {
         self.ask::<Vec<String>>("KEYS *")
             .into_iter()
-            .filter(|it| !it.contains("{%policies}"))
+            .filter(|it| !it.contains("{%") && !it.ends_with(":%notes"))
             .collect()
     }
 }
@@ -98,7 +102,7 @@ impl Deployment {
     }
 
     pub(crate) async fn valkey() -> Self {
-        Self::single(Redis::start_as("valkey-server", "", &[]).await)
+        Self::single(Redis::valkey("").await)
     }
 
     pub(crate) fn single(server: Redis) -> Self {

@@ -2,6 +2,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -15,6 +16,11 @@ pub(crate) struct Relay {
 
 impl Relay {
     pub(crate) fn to(port: u16) -> Self {
+        Self::far_from(port, Duration::ZERO)
+    }
+
+    /// One that adds this much to each `round_trip`.
+    pub(crate) fn far_from(port: u16, round_trip: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let open = Arc::new(Mutex::new(Some(Vec::new())));
         let (own_port, loses_answers) =
@@ -35,9 +41,11 @@ impl Relay {
                     to.set_nodelay(true).unwrap();
                     std::thread::spawn(move || {
                         let mut bytes = [0; 16 << 10];
-                        while let Ok(count @ 1..) = from.read(&mut bytes)
-                            && (loses.load(SeqCst) || to.write_all(&bytes[..count]).is_ok())
-                        {
+                        while let Ok(count @ 1..) = from.read(&mut bytes) {
+                            std::thread::sleep(round_trip / 2);
+                            if !loses.load(SeqCst) && to.write_all(&bytes[..count]).is_err() {
+                                break;
+                            }
                         }
                         to.shutdown(Shutdown::Write)
                     });

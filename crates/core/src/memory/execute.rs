@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
@@ -47,7 +48,7 @@ struct LockedBatch<'a, 'b> {
 }
 
 impl UsageStore for Memory {
-    fn execute(&self, calls: &[Prepared], mode: Mode) -> PendingAnswers {
+    fn execute(&self, calls: &[Prepared], mode: Mode, _: Option<Instant>) -> PendingAnswers {
         Box::pin(std::future::ready(self.decide(calls, mode)))
     }
 }

@@ -67,6 +67,11 @@ impl Namespaces {
 }
 
 impl Memory {
+    /// Whether usage may still be kept in this `namespace`, which is so until its policy is erased.
+    pub fn keeps_namespace(&self, namespace: &str) -> bool {
+        self.namespaces.read().is_kept(namespace)
+    }
+
     /// Opens the spaces at these addresses, but for those whose usage is gone for good.
     pub(super) fn open_spaces(
         &self,

@@ -17,6 +17,7 @@ mod prepare;
 mod request;
 
 use std::pin::Pin;
+use std::time::Instant;
 
 pub use batch::{Batch, MAX_BATCH, check_batch_size};
 pub use inspect::KeyView;
@@ -52,8 +53,9 @@ pub trait UsageStore: Send + Sync {
     /// Decides `calls`, and counts those that are allowed. They take their place in line before this
     /// returns, so calls on one key are decided in the order that they were made.
     ///
-    /// Outside [`Mode::Each`], no two calls have the same policy, key and request id.
-    fn execute(&self, calls: &[Prepared], mode: Mode) -> PendingAnswers;
+    /// Outside [`Mode::Each`], no two calls have the same policy, key and request id. Their caller gives up
+    /// at the `deadline`, if there is one.
+    fn execute(&self, calls: &[Prepared], mode: Mode, deadline: Option<Instant>) -> PendingAnswers;
 }
 
 /// Requests that have been handed to a storage, and what it takes to make a [`Batch`] of its answers.

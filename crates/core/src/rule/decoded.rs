@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::Rule;
 use crate::step::{Answer, Effect, Now, Op, StoredUsage, Timing, Unreadable, Usage, step};
-use crate::strategy::Algorithm;
+use crate::strategy::{Algorithm, Lease, Micros, Moment};
 
 /// One key's usage, or none for a new key. Each call brings its own rule, since the numbers may
 /// have changed between two calls on the key.
-pub trait DecodedUsage {
+pub trait DecodedUsage: Send {
     /// The usage in its stored form, or nothing for a key that has none.
     fn to_stored(&self) -> Option<StoredUsage>;
 
@@ -16,6 +16,21 @@ pub trait DecodedUsage {
     fn step(&mut self, rule: &Rule, op: Op, counts: bool, now: Now) -> (Answer, Effect);
 
     fn apply(&mut self, rule: &Rule, effect: Effect);
+
+    /// The time of its last counted request; zero for a key that has no usage.
+    fn last(&self) -> Micros;
+
+    /// When it counts as new; zero for a key that has no usage.
+    fn forget_at(&self) -> Micros;
+
+    /// How much of it is left at `time`, with no more traffic.
+    fn used_at(&self, rule: &Rule, time: Micros) -> u64;
+
+    /// All the leases that it holds at `time`.
+    fn leases_at(&self, rule: &Rule, time: Micros) -> Vec<Lease>;
+
+    /// See [`Algorithm::copy`].
+    fn copy(&self) -> Option<Box<dyn DecodedUsage>>;
 }
 
 struct Typed<A: Algorithm> {
@@ -55,5 +70,31 @@ impl<A: Algorithm> DecodedUsage for Typed<A> {
             Effect::Forget => self.usage = None,
             _ => self.usage.get_or_insert_default().apply(rule, effect),
         }
+    }
+
+    fn last(&self) -> Micros {
+        self.usage.as_ref().map_or(Micros::ZERO, |it| it.last.time())
+    }
+
+    fn forget_at(&self) -> Micros {
+        self.usage.as_ref().map_or(Micros::ZERO, |it| it.forget_at)
+    }
+
+    fn used_at(&self, rule: &Rule, time: Micros) -> u64 {
+        let rule = rule.downcast().unwrap_or(&*self.first_rule);
+        self.usage.as_ref().map_or(0, |it| it.used_at(rule, time))
+    }
+
+    fn leases_at(&self, rule: &Rule, time: Micros) -> Vec<Lease> {
+        let rule: &A = rule.downcast().unwrap_or(&*self.first_rule);
+        let held = rule.leasing().zip(self.usage.as_ref());
+        let at = Moment::new(self.last(), time);
+        held.map_or(Vec::new(), |(leasing, it)| leasing.list(&it.state, at, usize::MAX))
+    }
+
+    fn copy(&self) -> Option<Box<dyn DecodedUsage>> {
+        let Usage { forget_at, last, state } = self.usage.as_ref()?;
+        let usage = Some(Usage { forget_at: *forget_at, last: *last, state: A::copy(state)? });
+        Some(Box::new(Self { first_rule: self.first_rule.clone(), usage }))
     }
 }

@@ -70,6 +70,9 @@ pub trait HeldKeys {
 
     /// Keeps a receipt under the request id of `item`, which has none, or else removes the one that it has.
     fn set_receipt(&mut self, item: usize, receipt: Option<Receipt>);
+
+    /// `item` has been answered from its receipt. That matters only to a storage that can take a call back.
+    fn note_repeat(&mut self, _item: usize) {}
 }
 
 /// Counts all of a batch's items or none, and adds an answer for each to `answers`.

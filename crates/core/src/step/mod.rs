@@ -136,12 +136,11 @@ pub fn step<A: Algorithm>(
         Action::Hit | Action::Charge if blocked_for.is_none() => op.cost,
         _ => 0,
     };
-    let lease = rule.leasing().and_then(|leasing| {
-        op.lease.filter(|id| match op.action {
-            Action::Renew | Action::Release => leasing.holds(state, at, *id),
-            _ => counted > 0,
-        })
+    let held = rule.leasing().zip(op.lease).and_then(|(leasing, id)| match op.action {
+        Action::Renew | Action::Release => Some((id, leasing.cost_of(state, at, id)?)),
+        _ => (counted > 0).then_some((id, counted)),
     });
+    let lease = held.map(|(id, _)| id);
 
     // Costs that never add up to the limit exactly would else never be blocked.
     let lacks_room = reason == Some(Reason::OverLimit) && blocked_for.is_none() && counted == 0;
@@ -181,15 +180,15 @@ pub fn step<A: Algorithm>(
     let (when, kept_from) =
         (When { at, by_clock }, if by_clock { asked_at } else { now.time + now.replay_grace });
     let forget_at = kept_from + answer.reset_after;
-    let effect = match (op.action, lease) {
+    let effect = match (op.action, held) {
         (Action::Reset, _) if usage.is_some() => Effect::Forget,
         (Action::Refund { charged_at }, _) if live.is_some() => {
             Effect::Refund { cost: op.cost, at, charged_at }
         }
-        (Action::Renew, Some(lease)) => {
-            Effect::Renew { lease, when, kept_from: kept_from + (at.now - asked_at) }
+        (Action::Renew, Some((lease, cost))) => {
+            Effect::Renew { lease, cost, when, kept_from: kept_from + (at.now - asked_at) }
         }
-        (Action::Release, Some(lease)) => Effect::Release { lease },
+        (Action::Release, Some((lease, _))) => Effect::Release { lease },
         _ if counted > 0 => {
             Effect::Count { cost: counted, lease, as_new: live.is_none(), when, forget_at }
         }

@@ -25,7 +25,7 @@ pub enum IdUse {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IdDigest(pub [u8; 16]);
 
-/// What is remembered of a call that had a request id. It is stored as it is, and `steps.lua` reads it too.
+/// What is remembered of a call that had a request id. It is stored as it is, and `steps.lua` writes it too.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Receipt {
     #[prost(uint64, required, tag = 1)]
@@ -105,7 +105,12 @@ impl Earlier {
         let ask = *keys.ask(item);
         let asked_at = ask.op.caller_time.unwrap_or(keys.now());
         match (self, ask.id) {
-            (Self::Call(first), _) => return first.repeat(asked_at, answer),
+            (Self::Call(first), _) => {
+                if is_counted && !ask.dry_run {
+                    keys.note_repeat(item);
+                }
+                return first.repeat(asked_at, answer);
+            }
             _ if !is_counted || ask.dry_run => {}
             (earlier, IdUse::Once(_)) if ask.op.cost > 0 && answer.fits() => {
                 if let Self::EndedLease = earlier {

@@ -106,7 +106,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         self.forget_at = self.reset_at(rule);
     }
 
-    fn used_at<A: Algorithm<State = S>>(&self, rule: &A, time: Micros) -> u64 {
+    pub(crate) fn used_at<A: Algorithm<State = S>>(&self, rule: &A, time: Micros) -> u64 {
         let at = Moment::new(self.last.time(), time);
         if self.is_live(time) { rule.amount_used(&self.state, at) } else { 0 }
     }

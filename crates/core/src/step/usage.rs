@@ -24,7 +24,7 @@ impl LastCounted {
         Self(time.get().min(u64::MAX >> 1) << 1 | u64::from(by_clock))
     }
 
-    pub(super) fn time(self) -> Micros {
+    pub(crate) fn time(self) -> Micros {
         Micros::new(self.0 >> 1)
     }
 
@@ -58,7 +58,7 @@ pub struct StoredUsage {
 }
 
 /// A change to one key's usage. It is a description, and holds no copy of the state.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
     None,
     /// With `as_new`, whatever the key holds has expired, and counting starts from nothing.
@@ -82,6 +82,7 @@ pub enum Effect {
     /// The key is then forgotten at `kept_from`, plus the time until it is new.
     Renew {
         lease: LeaseId,
+        cost: u64,
         when: When,
         kept_from: Micros,
     },
@@ -93,7 +94,7 @@ pub enum Effect {
 }
 
 /// The time of an effect that becomes the key's last.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct When {
     pub at: Moment,
     pub by_clock: bool,
@@ -165,7 +166,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
             Effect::Refund { cost, at, charged_at } => {
                 self.reduce(rule, |state| rule.refund(state, at, cost, charged_at));
             }
-            Effect::Renew { lease, when, kept_from } => {
+            Effect::Renew { lease, when, kept_from, .. } => {
                 rule.leasing().into_iter().for_each(|it| it.renew(&mut self.state, when.at, lease));
                 self.last = when.into();
                 self.forget_at = kept_from + (self.reset_at(rule) - when.at.now);

@@ -23,7 +23,7 @@ pub struct Concurrency {
 }
 
 /// A key's leases. Those that have ended stay until the next is acquired or renewed.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Leases {
     /// Each one's cost, the first to end first.
     by_end: BTreeMap<(Micros, LeaseId), u64>,
@@ -93,8 +93,9 @@ impl Leasing<Leases> for Concurrency {
         leases.add(Lease { id, cost, ends_at: at.now + self.lease });
     }
 
-    fn holds(&self, leases: &Leases, at: Moment, id: LeaseId) -> bool {
-        leases.ends.get(&id).is_some_and(|end| *end > at.now)
+    fn cost_of(&self, leases: &Leases, at: Moment, id: LeaseId) -> Option<u64> {
+        let end = leases.ends.get(&id).filter(|end| **end > at.now)?;
+        leases.by_end.get(&(*end, id)).copied()
     }
 
     fn renew(&self, leases: &mut Leases, at: Moment, id: LeaseId) {
@@ -176,6 +177,10 @@ impl Algorithm for Concurrency {
         for lease in std::mem::take(leases).iter() {
             leases.add(Lease { ends_at: moved(lease.ends_at), ..lease });
         }
+    }
+
+    fn copy(leases: &Leases) -> Option<Leases> {
+        Some(leases.clone())
     }
 
     fn heap_bytes(leases: &Leases) -> usize {

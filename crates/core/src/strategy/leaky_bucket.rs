@@ -51,8 +51,10 @@ impl Algorithm for LeakyBucket {
         self.0.commit(level, at, cost);
     }
 
-    /// A slot that was handed out stays booked.
-    fn refund(&self, _: &mut Level, _: Moment, _: u64, _: Option<Micros>) {}
+    /// No caller can ask for this. It frees a slot that a store booked and that was never handed out.
+    fn refund(&self, level: &mut Level, at: Moment, cost: u64, _: Option<Micros>) {
+        self.0.refund(level, at, cost);
+    }
 
     fn delay(&self, level: &Level, at: Moment) -> Micros {
         self.0.standing(level, at, 0).reset_after

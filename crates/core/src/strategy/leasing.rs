@@ -15,8 +15,8 @@ pub trait Leasing<State> {
     /// Counts a `cost` that fits, as the lease `id`.
     fn acquire(&self, state: &mut State, at: Moment, cost: u64, id: LeaseId);
 
-    /// Whether the key has this lease, and it has not ended.
-    fn holds(&self, state: &State, at: Moment, id: LeaseId) -> bool;
+    /// The cost of this lease, if the key has it and it has not ended.
+    fn cost_of(&self, state: &State, at: Moment, id: LeaseId) -> Option<u64>;
 
     /// Gives a lease that is held its whole time again.
     fn renew(&self, state: &mut State, at: Moment, id: LeaseId);

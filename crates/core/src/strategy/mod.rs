@@ -173,6 +173,13 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// a long way. A state that holds no times, and relies on [`Moment`], needs nothing here.
     fn move_times(_state: &mut Self::State, _moved: impl Fn(Micros) -> Micros) {}
 
+    /// A copy of `state`, from an algorithm whose states can be large. A shared store then keeps their changes
+    /// as a log, so that a call does not have to encode and send all of one.
+    #[doc(hidden)]
+    fn copy(_state: &Self::State) -> Option<Self::State> {
+        None
+    }
+
     /// The heap memory that `state` holds, for the memory cap.
     fn heap_bytes(_state: &Self::State) -> usize {
         0
@@ -191,7 +198,7 @@ fn next_fit_on<A: Algorithm>(rule: &A, mut copy: A::State, at: Moment, cost: u64
 }
 
 /// When a decision is made. `now` is never before `last`: backwards time is already dealt with.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Moment {
     /// The time of the key's last counted request; `now` for a new key.

@@ -11,7 +11,7 @@ use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standin
 pub struct SlidingWindowLog(Window);
 
 /// One entry for each microsecond in which something was counted, oldest first.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Log {
     entries: VecDeque<Entry>,
     /// The running total before the first entry.
@@ -181,6 +181,10 @@ impl Algorithm for SlidingWindowLog {
             }
         }
         log.entries = entries;
+    }
+
+    fn copy(log: &Log) -> Option<Log> {
+        Some(log.clone())
     }
 
     fn heap_bytes(log: &Log) -> usize {

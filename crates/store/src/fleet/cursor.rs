@@ -58,6 +58,11 @@ impl Unread {
 }
 
 impl Cursor {
+    /// Whether it has read all of a list that ends with `last_mark`.
+    pub(super) fn is_at(&self, last_mark: &[u8]) -> bool {
+        !last_mark.is_empty() && self.position.mark == last_mark
+    }
+
     /// Reads page after page to the end of the list. Gives nothing if the cursor is there already.
     pub(super) async fn read(
         &mut self,

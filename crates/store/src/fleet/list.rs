@@ -8,8 +8,7 @@ use crate::migration::OldDaemons;
 use crate::remote::Down;
 
 pub(crate) trait EditList: OldDaemons + RunningFiles {
-    /// Reads the page `after` a position, and makes this daemon's [`vocabulary`](super::vocabulary) known to the
-    /// others for a few seconds.
+    /// Reads the page `after` a position, and which running daemons have another [`vocabulary`](super::vocabulary).
     async fn read(&self, after: &ListPosition, vocabulary: &str) -> Result<Page, Down>;
 
     /// Returns whether the list still ended as expected, and so was changed.

@@ -5,7 +5,6 @@
 
 use std::future::ready;
 use std::sync::Arc;
-use std::time::Duration;
 
 use limiter_core::Error;
 use limiter_core::policy::{Change, FileLoad, FileSource, KnownFile, PolicyFile};
@@ -14,9 +13,8 @@ use super::EditList;
 use super::follower::{Follower, SyncError};
 use crate::audit::Applied;
 
-pub(crate) const POLL_EVERY: Duration = Duration::from_millis(200);
 /// How many polls pass before a load that was refused is tried again.
-const POLLS_AFTER_REFUSAL: u32 = 15;
+const POLLS_AFTER_REFUSAL: u32 = 5;
 
 pub(crate) struct Member {
     follower: Follower,
@@ -52,7 +50,7 @@ impl Member {
         in_use.position(|it| it.digest == self.file.digest()).is_some_and(|place| place > 0)
     }
 
-    /// Runs on its own file until the store can be reached.
+    /// Takes its own file until the store can be reached, so that one which is refused stops the start.
     pub(crate) async fn start_alone(&mut self) -> Result<(), Error> {
         self.follower.load_alone(self.file.clone()).await
     }
@@ -62,11 +60,17 @@ impl Member {
         std::mem::take(&mut self.follower.applied)
     }
 
+    /// Whether a poll would change nothing, if the list ends with `last_mark`.
+    pub(crate) fn is_current(&self, list: &impl EditList, last_mark: &[u8]) -> bool {
+        self.has_joined() && self.follower.cursor.is_at(last_mark) && self.is_up_to_date(list)
+    }
+
     /// Catches up with the store, and loads this daemon's file if that may change anything.
     pub(crate) async fn poll(&mut self, list: &impl EditList) -> Result<(), SyncError> {
-        if !self.has_joined() && self.file.source() != FileSource::Default {
+        if !self.has_joined() {
             // Once it has filled an empty store, that can no longer be told from one that has lost the announcements.
-            list.announce(vec![self.file.digest()]).await?;
+            let own = (self.file.source() != FileSource::Default).then(|| self.file.digest());
+            list.announce(own.into_iter().collect()).await?;
         }
         self.follower.catch_up(list, Some(&self.file)).await?;
         self.polls_to_skip = self.polls_to_skip.saturating_sub(1);

@@ -17,7 +17,8 @@ mod vocabulary;
 
 pub(crate) use follower::{Follower, SyncError};
 pub(crate) use list::{Append, EditList, ListEnd, ListPosition, OtherFiles, Page, RunningFiles};
-pub(crate) use member::{Member, POLL_EVERY};
+pub(crate) use member::Member;
+pub(crate) use vocabulary::of as vocabulary_of;
 
 /// The first byte of every element.
 const FORMAT: u8 = 2;

@@ -14,7 +14,7 @@ use limiter_core::{Error, Registry};
 const SEPARATOR: &str = ";";
 
 /// The vocabulary of a daemon with this `registry`. A later release must give each name in the same words.
-pub(super) fn of(registry: &Registry) -> String {
+pub(crate) fn of(registry: &Registry) -> String {
     let strategies = registry.list().flat_map(|it| strategy_names(it.name, it.names.all()));
     strategies.chain(PolicySettings::FIELDS.map(|(name, _)| setting_name(name))).join(SEPARATOR)
 }

@@ -239,6 +239,10 @@ impl Upkeep for Folder {
         blocking(move || self.save_usage()).await?
     }
 
+    async fn close(self: Arc<Self>) -> Result<(), Error> {
+        self.save().await
+    }
+
     fn metrics(&self) -> Vec<Metric> {
         let Figures { saved_at, bytes, bytes_written, compactions, is_compacting } =
             *self.figures.lock();

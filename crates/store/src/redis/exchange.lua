@@ -7,50 +7,77 @@
 -- furthest away. So the group claims its keys, and groups with later tickets wait for it. The oldest
 -- ticket never waits, so nothing deadlocks.
 --
--- remote/value.rs describes a value, and exchange.rs the arguments and the reply.
-local HEADER, CLAIM = 33, 17
-local NEW, TOKEN, ANYTHING = 0, 1, 2
-local LOST, READ, WRITTEN = 0, 1, 2
-local LEAVE, DELETE, NO_STEPS = 0, -1, -1
-local ABSENT, AS_EXPECTED = 0, 1
+-- After the groups' keys come the record of the daemon's lane and the epoch: see remote/engine/partition.rs.
+-- remote/value.rs describes a value, exchange.rs the arguments, and reply.rs the reply.
+local FORMAT, HEADER, CLAIM = 2, 33, 17
+local NEW, TOKEN, ANYTHING, LARGE = 0, 1, 2, 3
+local LOST, READ, WRITTEN, REFUSED = 0, 1, 2, 3
+local LEAVE, DELETE, APPEND, NO_STEPS = 0, -1, -2, -1
+local ABSENT, AS_EXPECTED, OTHER, APPENDED = '\0', '\1', '\2', '\3'
+local RAN, OUT_OF_TURN = 0, 1
 -- Later than any ticket.
 local UNCLAIMED = math.huge
 local NO_WRITES = {}
 
-local plan = ARGV[1]
-local deadline, claim_length, decided_at, slack, replay_grace, ride_out, new_token, place =
-  struct.unpack('<ddddddc8', plan)
+local KEYS, pack, unpack_struct, sub = KEYS, struct.pack, struct.unpack, string.sub
+local run_command, try = redis.call, redis.pcall
+local plan, now = ARGV[1], server_time()
+local deadline, claim_length, decided_at, slack, replay_grace, ride_out, new_token, large_bytes, key_count,
+  last_number, own_number, known_epoch, is_fence, lane_lifetime, place = unpack_struct('<ddddddc8IIdddBs', plan)
 
--- Any later, and a key that was live when the daemon decided may have expired.
-local now = server_time()
-if now > deadline then return { now, 0, {} } end
+-- There is no lane while a cluster has its slot half moved.
+local lane, epoch, refusal = KEYS[key_count + 1], 0, nil
+local record = lane and call('GET', lane)
+local is_in_turn = not lane or (record and unpack_struct('<d', record, 2) or 0) == last_number
+if lane and (last_number == 0 or not is_in_turn) then
+  local name = KEYS[key_count + 2]
+  local held = call('GET', name)
+  if not held then refusal = try_write('SET', name, pack('<Bd', FORMAT, now)) end
+  epoch = held and unpack_struct('<d', held, 2) or refusal and 0 or now
+  is_in_turn = is_in_turn and (known_epoch == 0 or known_epoch == epoch)
+end
+if not is_in_turn then return { pack('<Bdd', OUT_OF_TURN, epoch, now), record or '', '' } end
 
-local KEYS, ARGV, unpack_struct, run, try = KEYS, ARGV, struct.unpack, redis.call, redis.pcall
-local surprises, run_steps = {}, nil
+local surprises, surprise_count, has_written, run_steps = {}, 0, false, nil
 
 -- The group in hand: the place before its first key, and what is known of each key, by its number.
-local before, size, ticket, has_claim = 0, 0, 0, false
-local values, matches, claimants, lifetimes = {}, {}, {}, {}
+local group, before, size, ticket = 0, 0, 0, 0
+local has_claim
+local values, matches, claimants, lifetimes, new_values, lengths, news = {}, {}, {}, {}, {}, {}, {}
 
--- Reads a key and its part of the plan, and returns whether it is as its daemon expects. A token is
--- read as two numbers, since making a string of it takes longer.
+-- The header of a large value and what follows its first `length` bytes, if those end with the token.
+local function read_news(key, length, token)
+  local rest = try('GETRANGE', key, string.format('%d', length - #token), -1)
+  if type(rest) ~= 'string' or sub(rest, 1, #token) ~= token then return nil end
+  return call('GETRANGE', key, 0, HEADER - 1), sub(rest, #token + 1)
+end
+
+-- Reads a key and its part of the plan, and returns whether it is as its daemon expects. A token is read as two
+-- numbers, since making a string of it takes longer.
 local function read(number)
-  local expects, token_low, token_high
-  expects, token_low, token_high, lifetimes[number], place = unpack_struct('<BI4I4d', plan, place)
-  local value, claimant = try('GET', KEYS[before + number]), nil
-  local match = expects == ANYTHING or (expects == NEW and not value)
-  if value and value.err then value = 'of another type' end
+  local key, value, more = KEYS[before + number], nil, nil
+  local expects, token_low, token_high, lifetime, new_value, after = unpack_struct('<BIIdIc0', plan, place)
+  if expects == LARGE then
+    lengths[number], after = unpack_struct('<I', plan, after)
+    value, more = read_news(key, lengths[number], pack('<II', token_low, token_high))
+    expects = TOKEN
+  end
+  value = value or try('GET', key)
+  local match, claimant = expects == ANYTHING or (expects == NEW and not value), nil
   if value and #value >= HEADER then
-    local format, low, high, forget_at, claimed_by, claim_end = unpack_struct('<BI4I4ddd', value)
+    local format, low, high, forget_at, claimed_by, claim_end = unpack_struct('<BIIddd', value)
     -- Values of format 1 have the same header.
-    if format == 2 or format == 1 then
+    if format == FORMAT or format == 1 then
       match = match or (expects == TOKEN and low == token_low and high == token_high)
         or (expects == NEW and forget_at <= decided_at)
-      claimant = claimed_by > 0 and claim_end > now and claimed_by or UNCLAIMED
-      has_claim = has_claim or claimant < UNCLAIMED
+      claimant = UNCLAIMED
+      if claimed_by > 0 and claim_end > now then claimant, has_claim = claimed_by, true end
     end
+  elseif value and value.err then
+    value = 'of another type'
   end
-  values[number], matches[number], claimants[number] = value, match, claimant
+  values[number], news[number], matches[number], claimants[number] = value, more, match, claimant
+  lifetimes[number], new_values[number], place = lifetime, new_value, after
   return match
 end
 
@@ -58,8 +85,11 @@ end
 ---@param length integer That of the steps, which are next in the plan.
 ---@return table?
 local function step(length)
-  if length == NO_STEPS then return nil end
   if length == 0 then return NO_WRITES end
+  if length == NO_STEPS then return nil end
+  for number = 1, size do
+    if news[number] or #(values[number] or '') >= large_bytes then return nil end
+  end
   run_steps = run_steps or load_steps({
     now = decided_at, slack = slack, replay_grace = replay_grace, ride_out = ride_out, token = new_token,
   })
@@ -80,20 +110,31 @@ local function must_wait(stepped)
   end
 end
 
+-- A store that is full refuses a script's first write, and no later one.
+local function first_write(...)
+  refusal = try_write(...)
+  has_written = not refusal
+end
+
 local function write(stepped)
   for number = 1, size do
     local key, claimant = KEYS[before + number], claimants[number]
-    local value, lifetime = ARGV[1 + before + number], lifetimes[number]
+    local value, lifetime = new_values[number], lifetimes[number]
     if stepped then value, lifetime = stepped_write(number, stepped) end
-    if lifetime == DELETE then
-      call('DEL', key)
-    elseif lifetime ~= LEAVE then
+    local run = has_written and run_command or first_write
+    if lifetime > 0 then
       -- Some versions of Redis would turn a large round number into 1e+8, and then refuse it.
       -- Formatting only those, and calling no helper here, makes the `store` benchmark 4% faster.
       run('SET', key, value, 'PX', lifetime % 10 == 0 and string.format('%d', lifetime) or lifetime)
+    elseif lifetime == DELETE then
+      run('DEL', key)
+    elseif lifetime == APPEND then
+      run('SETRANGE', key, string.format('%d', lengths[number]), sub(value, HEADER + 1))
+      if not refusal then call('SETRANGE', key, 0, sub(value, 1, HEADER)) end
     elseif claimant and ticket <= claimant and claimant < UNCLAIMED then
-      try('SETRANGE', key, CLAIM, struct.pack('<dd', 0, 0))
+      try('SETRANGE', key, CLAIM, pack('<dd', 0, 0))
     end
+    if refusal then return end
   end
 end
 
@@ -101,34 +142,53 @@ end
 local function claim()
   for number = 1, size do
     if claimants[number] and ticket <= claimants[number] then
-      try('SETRANGE', KEYS[before + number], CLAIM, struct.pack('<dd', ticket, now + claim_length))
+      try('SETRANGE', KEYS[before + number], CLAIM, pack('<dd', ticket, now + claim_length))
     end
   end
 end
 
 local function report(outcome)
-  surprises[#surprises + 1] = before
-  surprises[#surprises + 1] = outcome
+  surprises[#surprises + 1], surprise_count = pack('<IBI', group, outcome, size), surprise_count + 1
   for number = 1, size do
-    surprises[#surprises + 1] = matches[number] and AS_EXPECTED or values[number] or ABSENT
+    local value, more = values[number], news[number]
+    surprises[#surprises + 1] = matches[number] and AS_EXPECTED or not value and ABSENT
+      or more and APPENDED .. pack('<I', #value + #more) .. value .. more
+      or OTHER .. pack('<I', #value) .. value
   end
 end
 
-while before < #KEYS do
+-- Any later, and a key that was live when the daemon decided may have expired.
+local is_in_time = now <= deadline
+
+while before < key_count do
   local steps_length
-  ticket, size, steps_length, place = unpack_struct('<dI4i4', plan, place)
+  ticket, size, steps_length, place = unpack_struct('<dIi', plan, place)
   has_claim = false
   local is_expected = true
   for number = 1, size do is_expected = read(number) and is_expected end
 
   local stepped = not is_expected and step(steps_length) or nil
-  if (is_expected or stepped) and not (has_claim and must_wait(stepped)) then
+  if refusal then
+    report(REFUSED)
+  elseif is_in_time and (is_expected or stepped) and not (has_claim and must_wait(stepped)) then
     write(stepped)
-    if stepped then report(next(stepped) and WRITTEN or READ) end
+    if refusal or stepped then report(refusal and REFUSED or stepped and next(stepped) and WRITTEN or READ) end
   else
-    if not stepped then claim() end
+    if is_in_time and not stepped then claim() end
     report(LOST)
   end
-  before, place = before + size, steps_length > 0 and place + steps_length or place
+  group, before, place = group + 1, before + size, steps_length > 0 and place + steps_length or place
 end
-return { now, 1, surprises }
+
+local function make_record(number)
+  return pack('<BddII', FORMAT, number, now, group, surprise_count) .. table.concat(surprises)
+end
+
+local is_recorded = lane and not refusal and (has_written or is_fence == 1)
+record = make_record(is_recorded and own_number or 0)
+if is_recorded then
+  local run = has_written and call or first_write
+  run('SET', lane, record, 'PX', lane_lifetime)
+  if refusal then record = make_record(0) end
+end
+return { pack('<Bdd', RAN, epoch, now), record, refusal or '' }

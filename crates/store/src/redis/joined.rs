@@ -2,26 +2,31 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use arc_swap::ArcSwapOption;
 use async_trait::async_trait;
 use limiter_core::clock::Timekeeper;
 use limiter_core::policy::{Change, PolicyFile};
-use limiter_core::{Error, Limiter};
+use limiter_core::{Error, Limiter, Options};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::heartbeat::BEAT_EVERY;
+use super::link::Unfit;
 use super::{LinkOptions, Redis, StoreClock};
 use crate::audit::Applied;
-use crate::fleet::{Follower, Member, POLL_EVERY, SyncError};
-use crate::remote::{Down, RemoteUsage};
+use crate::fleet::{Follower, Member, SyncError};
+use crate::remote::{Down, RemoteUsage, Settings, StoreView, Unsent};
 use crate::storage::{CatalogStore, KeyStore, Metric, Peers, Upkeep};
 use crate::{Author, Changed, blocking};
 
 /// Who the log says has made a change that follows from which daemons are running.
 const FLEET: &str = "fleet";
+/// By then every other daemon has had a heartbeat, and so has made its shares smaller for a new one.
+const OTHERS_HAVE_HEARD: Duration = BEAT_EVERY.saturating_add(Duration::from_millis(50));
 
 pub struct FleetOptions {
     pub link: LinkOptions,
@@ -30,8 +35,8 @@ pub struct FleetOptions {
     pub clock: Arc<StoreClock>,
     /// The policies to start with.
     pub file: Arc<PolicyFile>,
-    /// Whether the daemon has anything to decide by while the store cannot be reached.
-    pub can_start_alone: bool,
+    /// Whether the daemon waits for a store that cannot be reached, and does not exit.
+    pub waits_for_store: bool,
 }
 
 pub(crate) struct RedisFleet {
@@ -45,13 +50,22 @@ pub(crate) struct RedisFleet {
 }
 
 impl RedisFleet {
-    /// If the store cannot be reached, the daemon runs on its own file until it can.
+    /// If the store cannot be reached, the daemon is not ready until it can.
     pub(crate) async fn join(options: FleetOptions, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
-        let FleetOptions { link, prefix, clock, file, can_start_alone } = options;
+        let FleetOptions { link, prefix, clock, file, waits_for_store } = options;
+        let Options { replay_grace, max_memory, allow_when_full, .. } = *limiter.options();
+        let (timeout, may_evict) = (link.timeout, link.may_evict);
+        let settings = Settings {
+            timeout,
+            replay_grace,
+            max_journal_bytes: max_memory,
+            allow_when_full,
+            may_evict,
+        };
         let redis = Arc::new(Redis::new(link, &prefix, clock.clone(), limiter.clone())?);
         let follower = Follower::new(limiter.clone(), redis.health.clone());
         let (usage, deciding) =
-            RemoteUsage::new(redis.clone(), limiter, redis.health.clone(), clock.clone());
+            RemoteUsage::new(redis.clone(), settings, redis.health.clone(), clock.clone());
         let member = Member::new(follower, file).into();
         let fleet = Self {
             redis,
@@ -63,6 +77,18 @@ impl RedisFleet {
 
         let (redis, mut member) = (fleet.redis.clone(), fleet.member.lock().await);
         let (finder, opened) = redis.link.open(&redis.names).await;
+        if let Err(cause) = &opened
+            && cause.is::<Unfit>()
+        {
+            return Err(anyhow!("cannot use the store: {cause:#}"));
+        }
+        let mut tasks = fleet.tasks.lock().await;
+        let (beating, usage) = (redis.clone(), fleet.usage.clone());
+        tasks.spawn(async move { beating.keep_beating(&usage).await });
+        tasks.spawn(async move { match redis.link.keep_open(finder, &redis.names).await {} });
+        tasks.spawn(deciding);
+        drop(tasks);
+
         let trouble = match fleet.poll(&mut member, "start").await {
             Err(SyncError::OldDaemonAtWork) => None,
             Err(SyncError::Down(Down(cause))) => opened.err().or_else(|| Some(anyhow!(cause))),
@@ -79,8 +105,8 @@ impl RedisFleet {
                     "starting with the fleet's policies, but the store is not up: {cause:#}"
                 );
             }
-            Some(cause) if can_start_alone => {
-                tracing::warn!("starting without the store, to join it later: {cause:#}");
+            Some(cause) if waits_for_store => {
+                tracing::warn!("this daemon is not ready until it can use the store: {cause:#}");
                 clock.correct(Timekeeper::new(None).read().time, Instant::now());
             }
             Some(cause) => {
@@ -94,20 +120,18 @@ impl RedisFleet {
             fleet.log_changes(&mut member, Author::new("start")).await;
         }
         drop(member);
-
-        let mut tasks = fleet.tasks.lock().await;
-        let announcing = redis.clone();
-        tasks.spawn(async move { announcing.keep_announcing().await });
-        tasks.spawn(async move { match redis.link.keep_open(finder, &redis.names).await {} });
-        tasks.spawn(deciding);
-        drop(tasks);
         Ok(fleet)
     }
 
     /// The only change that a poll makes is to load this daemon's file, on this `occasion`.
     async fn poll(&self, member: &mut Member, occasion: &str) -> Result<(), SyncError> {
         let polled = member.poll(&*self.redis).await;
-        self.redis.has_joined.store(member.has_joined(), Relaxed);
+        if member.has_joined() && !self.redis.has_joined.load(Relaxed) {
+            if self.redis.heartbeat.heard.borrow().has_company {
+                tokio::time::sleep(OTHERS_HAVE_HEARD).await;
+            }
+            self.redis.has_joined.store(true, Relaxed);
+        }
         match &polled {
             Ok(()) | Err(SyncError::Refused(_)) => self.set_held_up(None),
             Err(SyncError::OldDaemonAtWork) => self.set_held_up(Some(SyncError::OldDaemonAtWork)),
@@ -130,11 +154,11 @@ impl RedisFleet {
     }
 
     async fn keep_polling(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(POLL_EVERY).await;
+        let mut heard = self.redis.heartbeat.heard.subscribe();
+        while heard.changed().await.is_ok() {
             let mut member = self.member.lock().await;
-            // Nobody can change the policies while the store takes no writes.
-            if self.redis.link.is_up_for(&self.redis.names.policies)
+            let last_mark = heard.borrow_and_update().last_mark.clone();
+            if (self.check_ready().is_err() || !member.is_current(&*self.redis, &last_mark))
                 && let Err(SyncError::Refused(error)) = self.poll(&mut member, FLEET).await
             {
                 self.redis
@@ -142,6 +166,8 @@ impl RedisFleet {
                     .refused_files
                     .report(format_args!("config was not loaded: {error}"));
             }
+            // A poll has beats of its own, which must not set off the next.
+            heard.mark_unchanged();
         }
     }
 
@@ -193,10 +219,13 @@ impl CatalogStore for RedisFleet {
     }
 
     fn check_ready(&self) -> Result<(), Error> {
-        self.held_up
-            .load()
-            .as_ref()
-            .map_or(Ok(()), |cause| Err(Error::Unavailable(cause.to_string())))
+        match &*self.held_up.load() {
+            Some(cause) => Err(Error::Unavailable(cause.to_string())),
+            None if self.redis.has_joined.load(Relaxed) => Ok(()),
+            None => Err(Error::Unavailable(
+                "this daemon has not yet joined its fleet on the shared store".into(),
+            )),
+        }
     }
 }
 
@@ -222,11 +251,42 @@ impl Upkeep for RedisFleet {
         Ok(())
     }
 
+    async fn close(self: Arc<Self>) -> Result<(), Error> {
+        self.usage.check_all_sent()
+    }
+
     fn metrics(&self) -> Vec<Metric> {
         let Redis { link, health, has_joined, .. } = &*self.redis;
         let is_up = has_joined.load(Relaxed) && link.is_up();
         let is_behind = matches!(self.held_up.load().as_deref(), Some(SyncError::Unreadable(_)));
+        let Unsent { keys, cost, bytes } = self.usage.unsent();
         vec![
+            Metric::Gauge(
+                "store_unsent_keys",
+                "Keys with usage that this daemon has yet to write to the store.",
+                keys as f64,
+            ),
+            Metric::Gauge("store_unsent_cost", "The sum of that usage.", cost as f64),
+            Metric::Gauge(
+                "store_unsent_bytes",
+                "The memory that it takes, of --max-memory.",
+                bytes as f64,
+            ),
+            Metric::Gauge(
+                "store_fleet_size",
+                "The daemons among which a key's limit is shared in an outage.",
+                self.redis.fleet_size() as f64,
+            ),
+            Metric::Counter(
+                "store_resent_changes",
+                "Writes that the store had lost, as in a failover, and that were put back.",
+                health.resent_changes.load(Relaxed),
+            ),
+            Metric::Counter(
+                "store_restored_keys",
+                "Keys that the store had lost, and whose last seen usage was put back.",
+                health.restored_keys.load(Relaxed),
+            ),
             Metric::Gauge(
                 "store_up",
                 "1 while every primary of the shared store takes writes.",

@@ -5,11 +5,12 @@
 
 mod clock;
 mod exchange;
+mod heartbeat;
 mod joined;
 mod link;
 mod list;
 mod names;
-mod presence;
+mod reply;
 mod reports;
 mod scan;
 mod steps;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use clock::StoreClock;
+use heartbeat::Heartbeat;
 pub use joined::FleetOptions;
 pub(crate) use joined::RedisFleet;
 use limiter_core::Limiter;
@@ -27,7 +29,6 @@ use link::Link;
 pub(crate) use link::Script;
 pub use link::{CredentialFiles, Credentials, LinkOptions, StoreUrl};
 use names::Names;
-use presence::Presence;
 
 use crate::health::Health;
 
@@ -38,11 +39,11 @@ pub(crate) struct Redis {
     clock: Arc<StoreClock>,
     limiter: Arc<Limiter>,
     health: Arc<Health>,
-    /// Whether the policies in memory have ever been the store's. Until then, its usage has other labels.
+    /// Whether it has the fleet's policies, and the others count it in their shares. Until then it decides nothing.
     has_joined: AtomicBool,
-    /// Tells this daemon's announcements and reports from the others'.
+    /// Tells this daemon's heartbeats, lanes and reports from the others'.
     id: u64,
-    presence: Presence,
+    heartbeat: Heartbeat,
 }
 
 impl Redis {
@@ -62,7 +63,7 @@ impl Redis {
             health,
             has_joined,
             id,
-            presence: Presence::default(),
+            heartbeat: Heartbeat::default(),
         })
     }
 }

@@ -1,15 +1,31 @@
 //! The names of the Redis keys.
 
 use std::fmt::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::ensure;
 use limiter_core::policy::{Label, UsageAddress};
 use limiter_core::step::IdDigest;
 use percent_encoding::percent_decode_str;
 
+use crate::remote::LaneId;
+
 /// What Redis Cluster hashes keys into.
 pub(super) const SLOTS: usize = 16384;
+
+/// For each slot, the lowest number whose scratch key is in it.
+static SCRATCH_NUMBERS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let (mut numbers, mut missing) = (vec![u32::MAX; SLOTS], SLOTS);
+    for number in 0.. {
+        let known = &mut numbers[slot(&format!("{{%{number}}}"))];
+        missing -= usize::from(*known == u32::MAX);
+        *known = number.min(*known);
+        if missing == 0 {
+            break;
+        }
+    }
+    numbers
+});
 
 pub(crate) struct Names {
     prefix: String,
@@ -69,11 +85,36 @@ impl Names {
         name.into()
     }
 
+    pub(super) fn scratch(&self, number: u32) -> String {
+        format!("{}:{{%{number}}}", self.prefix)
+    }
+
     /// A scratch key whose slot is one of those that a server `serves`.
     pub(super) fn probe(&self, serves: impl Fn(usize) -> bool) -> String {
         // This many names reach every slot.
-        let mut names = (0..1 << 20).map(|number| format!("{}:{{%probe{number}}}", self.prefix));
-        names.find(|name| serves(slot(name))).unwrap_or_default()
+        (0..1 << 20)
+            .map(|number| self.scratch(number))
+            .find(|name| serves(slot(name)))
+            .unwrap_or_default()
+    }
+
+    /// The record of one of a `daemon`'s lanes, and the epoch of its partition. If the store `is_partitioned`, both are in
+    /// that slot.
+    pub(super) fn lane_and_epoch(
+        &self,
+        daemon: u64,
+        lane: LaneId,
+        is_partitioned: bool,
+    ) -> [String; 2] {
+        let in_slot = is_partitioned
+            .then(|| self.scratch(SCRATCH_NUMBERS[usize::from(lane.partition) % SLOTS]));
+        let start = in_slot.as_ref().unwrap_or(&self.policies);
+        [format!("{start}:%lane:{daemon:x}:{}", lane.index), format!("{start}:%epoch")]
+    }
+
+    /// Lists the latest keys that have been reset.
+    pub(super) fn resets(&self) -> String {
+        format!("{}:resets", self.policies)
     }
 
     /// Holds what each running daemon can read.
@@ -90,9 +131,9 @@ impl Names {
         format!("{}:{daemon}", self.reporters())
     }
 
-    /// Holds the config files of the daemons that are running.
-    pub(super) fn running_files(&self) -> String {
-        format!("{}:files", self.policies)
+    /// Holds the daemons that are running, with their config files.
+    pub(super) fn daemons(&self) -> String {
+        format!("{}:daemons", self.policies)
     }
 }
 

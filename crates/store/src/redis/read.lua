@@ -1,9 +1,8 @@
 -- Gives a page of the list KEYS[1]. It starts at a daemon's position, ARGV[1], if the mark before that is
 -- still ARGV[2], and else at the start. `Page`, in fleet/list.rs, describes the reply.
 --
--- It also puts this daemon's vocabulary, ARGV[3], among those at KEYS[2], and gives the ones that differ.
+-- It also gives the vocabularies that heartbeat.lua keeps at KEYS[2], where they differ from this daemon's, ARGV[3].
 
-local FORMAT, PRESENT_MS = '\2', 3000
 -- A mark of an unfinished change has this protobuf tag after its random bytes, and then where the change starts.
 local UNFINISHED = 9
 -- Either of these is a few milliseconds of the store's time.
@@ -24,13 +23,8 @@ while not is_last and bytes < MOST_BYTES and #page < MOST_ELEMENTS do
   is_last = #elements < ELEMENTS_AT_ONCE
 end
 
--- After the format, there is a line for each vocabulary: the time at which it lapses, a space, and its text.
-local lines, others = { FORMAT, string.format('%.0f %s', now + PRESENT_MS * 1000, ARGV[3]) }, {}
+local others = {}
 for ends_at, vocabulary in string.gmatch(call('GET', KEYS[2]) or '', '\n(%d+) ([^\n]*)') do
-  if vocabulary ~= ARGV[3] and tonumber(ends_at) > now then
-    lines[#lines + 1], others[#others + 1] = ends_at .. ' ' .. vocabulary, vocabulary
-  end
+  if vocabulary ~= ARGV[3] and tonumber(ends_at) > now then others[#others + 1] = vocabulary end
 end
--- A store that refuses writes can still be read.
-redis.pcall('SET', KEYS[2], table.concat(lines, '\n'), 'PX', PRESENT_MS)
-return { from, page, is_last and 1 or 0, last_mark, now, others }
+return { string.format('%d', from), page, is_last and 1 or 0, last_mark, string.format('%.0f', now), others }

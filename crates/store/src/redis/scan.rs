@@ -46,7 +46,7 @@ impl KeyStore for Redis {
         for ((FoundName { name, address, key }, rule), value) in found.into_iter().zip(values) {
             let Some(mut value) = value.map(|bytes| StoredValue(bytes.into())) else { continue };
             upgrade_value(&mut value, Some(&rule));
-            match value.usage().filter(|it| rule.decode_usage(Some(it)).is_ok()) {
+            match value.usage(&rule).filter(|it| rule.decode_usage(Some(it)).is_ok()) {
                 _ if value.contents().is_some_and(|it| it.forget_at <= now) => {}
                 usage @ Some(_) => keys.push(SavedKey {
                     address: address.clone(),

@@ -87,34 +87,21 @@ local function encode(usage, rule)
     .. BY_CLOCK .. (usage.by_clock and '\1' or '\0') .. STATE .. varint(#state) .. state
 end
 
--- The request id in a key's value, which has a cost if it is remembered.
-local function decode_id(value)
-  if not holds_anything(value) then return {} end
-  local cost, place = read_field(value, HEADER + 1, COST)
-  place = select(2, read_field(value, place, DECIDED_AT))
-  local rest = string.sub(value, (select(2, read_field(value, place, DELAY))))
-  if rest ~= '' and (#rest ~= 1 + LEASE_ID or string.sub(rest, 1, 1) ~= LEASE) then numbers.give_up() end
-  return { cost = cost, lease = rest ~= '' and string.sub(rest, 2) }
-end
-
 local function holds(call, lease)
   return call.rule.leasing and call.rule.leasing.holds(call.state, call.at, lease)
 end
 
--- Reads a call's request ids, and adds the cost of each that is new. Returns the next call's place.
+-- Reads a call's request ids, and adds the cost of each. Returns the next call's place. An id that is remembered is
+-- rare, and left to the daemon.
 local function read_ids(call, count, steps, place, held, values)
   call.new_ids = {}
   for _ = 1, count do
     local key, cost, ttl
     key, cost, ttl, place = unpack_struct('<I4dd', steps, place)
-    local id = held[key + 1] or decode_id(values[key + 1])
-    held[key + 1] = id
-    if id.cost and (not id.lease or holds(call, id.lease)) then
-      call.is_invalid = call.is_invalid or id.cost ~= exact(cost)
-    else
-      call.cost, call.only_repeats = exact(call.cost + cost), false
-      if cost > 0 then table.insert(call.new_ids, { id = id, cost = cost, ttl = ttl }) end
-    end
+    local id = held[key + 1] or {}
+    if id.receipt or holds_anything(values[key + 1]) then numbers.give_up() end
+    held[key + 1], call.cost = id, exact(call.cost + cost)
+    if cost > 0 then table.insert(call.new_ids, { id = id, cost = cost, ttl = ttl }) end
   end
   return place
 end
@@ -135,8 +122,7 @@ local function read_call(steps, place, held, values)
   if is_live and usage.by_clock and by_caller then numbers.give_up() end
   if by_clock and last - now > (usage.by_clock and terms.ride_out or 0) then numbers.give_up() end
   local call = {
-    usage = usage, rule = rule, judged = judged, role = role, effect = effect,
-    cost = max(cost, 0), only_repeats = cost < 0,
+    usage = usage, rule = rule, judged = judged, role = role, effect = effect, cost = cost,
     charged_at = charged_at >= 0 and charged_at, is_live = is_live, asked_at = asked_at, by_clock = by_clock,
     state = is_live and usage.state or rule.new(), last = last, at = max(last, asked_at), allowed = 0,
   }
@@ -195,7 +181,7 @@ local function apply_once(call)
   apply(call, 1)
   local decided_at = call.usage.forget_at > now and max(call.usage.last, call.asked_at) or call.asked_at
   for _, new in ipairs(call.new_ids) do
-    new.id.cost, new.id.lease, new.id.forget_at = new.cost, call.lease, now + new.ttl
+    new.id.forget_at = now + new.ttl
     new.id.receipt = COST .. varint(new.cost) .. DECIDED_AT .. varint(decided_at) .. DELAY .. varint(delay)
       .. (call.lease and LEASE .. call.lease or '')
   end
@@ -210,25 +196,24 @@ end
 
 -- Runs the job at `place`, which is one call or an all-or-nothing batch. Returns the next one's place.
 local function run_job(steps, place, held, values)
-  local calls, passes, any_alternative, is_vetoed = {}, true, nil, false
+  local calls, passes, any_alternative = {}, true, nil
   local repeats, size
   repeats, size, place = unpack_struct('<I4H', steps, place)
   for number = 1, size do
     local call
     call, place = read_call(steps, place, held, values)
     local is_judged = call.judged == JUDGED or (call.judged == JUDGED_IF_IT_COSTS and call.cost > 0)
-    call.is_blocked = call.rule.is_blocked and call.judged >= JUDGED_IF_BLOCKED and not call.only_repeats
+    call.is_blocked = call.rule.is_blocked and call.judged >= JUDGED_IF_BLOCKED
       and call.rule.is_blocked(call.state, call.at)
     call.allowed = call.is_blocked and 0 or is_judged and how_many_fit(call, repeats) or repeats
     if call.role == REQUIRED then passes = passes and call.allowed > 0 end
     if call.role == ALTERNATIVE then any_alternative = any_alternative or call.allowed > 0 end
-    calls[number], is_vetoed = call, is_vetoed or call.is_invalid
+    calls[number] = call
   end
-  if is_vetoed then return place end
   passes = passes and any_alternative ~= false
   for _, call in ipairs(calls) do
     local times = call.effect == COUNT_IF_DENIED and repeats or passes and call.allowed or 0
-    if times > 0 and call.effect ~= NOTHING and not call.is_blocked and not call.only_repeats then
+    if times > 0 and call.effect ~= NOTHING and not call.is_blocked then
       if call.new_ids and call.new_ids[1] then apply_once(call) else apply(call, times) end
     end
     if call.rule.blocked_by and call.effect == COUNT and call.allowed < repeats then start_block(call) end

@@ -87,7 +87,10 @@ pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut ScriptRules<'a>) -> Option
     for repeats in jobs.chunk_by(|earlier, job| job.repeats(earlier)) {
         let job = repeats.first()?;
         let calls = job.calls();
-        if job.is_vetoed || !calls.iter().any(Prepared::may_change_its_key) {
+        if job.deltas().is_some() {
+            return None;
+        }
+        if job.is_vetoed() || !calls.iter().any(Prepared::may_change_its_key) {
             continue;
         }
         out.extend(u32::try_from(repeats.len()).ok()?.to_le_bytes());
@@ -109,8 +112,12 @@ fn encode_key<'a>(
     out: &mut Vec<u8>,
 ) -> Option<()> {
     let (Item { usage, .. }, first) = items.clone().next()?;
-    let ids = items.clone().filter_map(|(item, call)| Some((item.id.as_ref()?, call.ask.op.cost)));
-    let cost = items.clone().find(|(item, _)| item.id.is_none()).map(|(_, call)| call.ask.op.cost);
+    let ids =
+        items.clone().filter_map(|(item, call)| Some((item.beside.as_ref()?, call.ask.op.cost)));
+    let cost = items
+        .clone()
+        .find(|(item, _)| item.beside.is_none())
+        .map_or(0, |(_, call)| call.ask.op.cost);
     out.extend(u32::try_from(usage.number).ok()?.to_le_bytes());
     out.extend(u32::try_from(rules.place_of(first)?).ok()?.to_le_bytes());
     encode_ask(first.ask, cost, is_alone, out)?;
@@ -126,8 +133,8 @@ fn encode_key<'a>(
     Some(())
 }
 
-/// The `cost` is that of the key's item which has no id, if it has one. The numbers are those of `steps.lua`.
-fn encode_ask(ask: Ask, cost: Option<u64>, is_alone: bool, out: &mut Vec<u8>) -> Option<()> {
+/// The `cost` is that of the key's item which has no id, or 0. The numbers are those of `steps.lua`.
+fn encode_ask(ask: Ask, cost: u64, is_alone: bool, out: &mut Vec<u8>) -> Option<()> {
     let op = ask.op;
     let judged = match (op.action, is_alone) {
         // A hit that stands alone counts whatever its verdict is, unless its key is in a block.
@@ -154,7 +161,7 @@ fn encode_ask(ask: Ask, cost: Option<u64>, is_alone: bool, out: &mut Vec<u8>) ->
     };
     out.extend([judged, role, effect]);
     let time = |time: Option<Micros>| time.map_or(-1.0, |it| it.get() as f64);
-    let numbers = [cost.map_or(-1.0, |cost| cost as f64), time(op.caller_time), time(charged_at)];
+    let numbers = [cost as f64, time(op.caller_time), time(charged_at)];
     out.extend(numbers.into_iter().flat_map(f64::to_le_bytes));
     Some(())
 }

@@ -36,7 +36,7 @@ impl Server {
         let url = StoreUrl::parse(&self.url).unwrap();
         let credentials = Arc::new(Credentials::new(CredentialFiles::default(), &url).unwrap());
         let timeout = Duration::from_millis(100);
-        let options = LinkOptions { url, credentials, tls_name: None, timeout };
+        let options = LinkOptions { url, credentials, tls_name: None, timeout, may_evict: false };
         let limiter = Arc::new(Limiter::with_options(Options::default()));
         let redis = Redis::new(options, "test", StoreClock::default().into(), limiter).unwrap();
         redis.link.open(&redis.names).await.1.unwrap();

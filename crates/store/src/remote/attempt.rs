@@ -3,18 +3,19 @@
 //! The same step decides as in memory, on each key's decoded value. The verdicts stand once the store
 //! has confirmed the assumption. If it held something else, the group is decided again on that.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use limiter_core::Micros;
 use limiter_core::pipeline::Answers;
-use limiter_core::step::{self, Action, Now};
+use limiter_core::step::Now;
+use limiter_core::{Micros, Rule};
 use smallvec::SmallVec;
-use tokio::time::Instant;
 
-use super::open_keys::{JobKeys, OpenKey};
+use super::Job;
+use super::large::LargeKeys;
+use super::open_keys::OpenKeys;
+use super::outage::Delta;
 use super::queue::Group;
-use super::value::{StoredValue, Token};
-use super::{Item, Job};
+use super::value::{HEADER, StoredValue, Token};
 
 /// What the daemon and the store both decide by, besides the values and the calls.
 #[derive(Clone, Copy)]
@@ -44,14 +45,17 @@ pub(crate) struct Attempt {
     pub(crate) writes: SmallVec<[CasWrite; 1]>,
     /// One for each call of each job.
     pub(super) answers: Answers,
+    /// What the calls do to their keys, each beside the numbers of its job and its key.
+    pub(super) deltas: SmallVec<[(usize, usize, Delta); 1]>,
 }
 
 /// What a key must hold for the verdicts to stand, and what it then becomes.
+#[derive(Clone)]
 pub(crate) struct CasWrite {
     pub(crate) expected: Expected,
     pub(crate) write: Write,
-    /// Whether it is the key of a request id, and not of usage.
-    pub(super) is_id: bool,
+    /// If the key holds usage, a rule that reads it.
+    pub(super) rule: Option<Rule>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,17 +63,31 @@ pub(crate) enum Expected {
     /// Nothing, or a value that has expired.
     New,
     Token(Token),
+    /// A [large](super::large) value of this length, which ends with its token.
+    Large {
+        token: Token,
+        length: usize,
+    },
     /// No verdict depends on it.
     Anything,
 }
 
+#[derive(Clone)]
 pub(crate) enum Write {
     Nothing,
-    Put { value: StoredValue, lifetime: Duration },
+    Put {
+        value: StoredValue,
+        lifetime: Duration,
+    },
+    /// The `value` is the large one that is expected, with a new header and more at its end. It keeps its lifetime.
+    Append {
+        value: StoredValue,
+    },
     Delete,
 }
 
 /// What became of one attempt.
+#[derive(Clone)]
 pub(crate) enum Outcome {
     /// Its keys were as assumed, and it was written.
     Confirmed,
@@ -77,64 +95,52 @@ pub(crate) enum Outcome {
     Lost { found: Vec<Found> },
     /// They were not, but the store ran the calls by itself on what it found. A store need never do this.
     Stepped { found: Vec<Found>, wrote: bool },
+    /// The store takes no writes, as when it is full.
+    Refused { found: Vec<Found> },
 }
 
 /// What one of an attempt's keys held.
+#[derive(Clone)]
 pub(crate) enum Found {
     AsExpected,
+    /// The large value that was expected, and more. This is its new header, and then that.
+    Appended(Vec<u8>),
     Other(Option<StoredValue>),
 }
 
 impl AssumedState {
     /// Decides the jobs in order. One that meets a value which cannot be read leaves the group, and
     /// is given to `unreadable`.
-    pub(crate) fn decide(mut self, terms: &Terms, unreadable: impl FnMut(Job)) -> Attempt {
-        let mut keys: SmallVec<[Option<OpenKey>; 1]> = self.values.iter().map(|_| None).collect();
-        let (mut answers, now) = (Vec::with_capacity(self.group.jobs.len()), terms.now);
-        let cannot_decide = |job: &mut Job| {
-            for (Item { usage, id }, call) in job.items.iter().zip(job.calls()) {
-                if let Some(id) = id {
-                    keys[id.number]
-                        .get_or_insert_with(|| OpenKey::id(&mut self.values[id.number], now.time));
-                }
-                let (key, value) = (&mut keys[usage.number], &mut self.values[usage.number]);
-                if key.is_none() {
-                    let to_reset = || {
-                        OpenKey::to_reset(&call.rule)
-                            .filter(|_| call.ask.op.action == Action::Reset)
-                    };
-                    *key = OpenKey::usage(value, &call.rule, now.time).or_else(to_reset);
-                }
-            }
-            let is_readable = job.items.iter().all(|item| keys[item.usage.number].is_some());
-            if is_readable {
-                step::run(&mut JobKeys { job, keys: &mut keys, now }, &mut answers);
-            }
-            !is_readable
-        };
-        self.group.jobs.extract_if(.., cannot_decide).for_each(unreadable);
-
-        let writes = keys.iter().zip(&mut self.values).map(|(key, value)| {
-            value.take_if(|_| key.as_ref().is_none_or(|it| matches!(it.expected, Expected::New)));
-            match key {
-                Some(key) => CasWrite {
-                    expected: key.expected,
-                    write: key.write(value.as_ref(), terms),
-                    is_id: key.is_id(),
-                },
-                None => {
-                    CasWrite { expected: Expected::Anything, write: Write::Nothing, is_id: false }
-                }
-            }
-        });
-        Attempt { writes: writes.collect(), assumed: self, answers }
+    pub(crate) fn decide(
+        mut self,
+        terms: &Terms,
+        large: &mut LargeKeys,
+        mut unreadable: impl FnMut(Job),
+    ) -> Attempt {
+        let mut keys = OpenKeys::new(&self.group.keys, &mut self.values, large, terms.now);
+        self.group.jobs.extract_if(.., |job| !keys.open_for(job)).for_each(&mut unreadable);
+        let (mut answers, mut deltas) =
+            (Vec::with_capacity(self.group.jobs.len()), SmallVec::new());
+        for (number, job) in self.group.jobs.iter().enumerate() {
+            let recorded = keys.run(job, &mut answers).0.into_iter();
+            deltas.extend(
+                recorded.map(|(item, delta)| (number, job.items[item].usage.number, delta)),
+            );
+        }
+        let writes = keys.into_writes(terms);
+        Attempt { writes, assumed: self, answers, deltas }
     }
 
     /// The same group, for another try on what the store was `found` to hold.
     pub(crate) fn corrected(mut self, found: Vec<Found>) -> Self {
         for (assumed, found) in self.values.iter_mut().zip(found) {
-            if let Found::Other(value) = found {
-                *assumed = value;
+            match found {
+                Found::AsExpected => {}
+                Found::Appended(news) => {
+                    let known = assumed.as_ref().zip(news.split_at_checked(HEADER));
+                    *assumed = known.map(|(it, (header, more))| it.appended(header, more));
+                }
+                Found::Other(value) => *assumed = value,
             }
         }
         Self { is_retry: true, ..self }
@@ -150,7 +156,7 @@ impl Attempt {
     pub(super) fn values_after(&self) -> impl Iterator<Item = Option<&StoredValue>> {
         self.writes.iter().zip(&self.assumed.values).map(|(it, before)| match &it.write {
             Write::Nothing => before.as_ref(),
-            Write::Put { value, .. } => Some(value),
+            Write::Put { value, .. } | Write::Append { value } => Some(value),
             Write::Delete => None,
         })
     }

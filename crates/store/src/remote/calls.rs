@@ -1,38 +1,44 @@
-//! A call's way to the store and back: finding room in the queue, and answering if the store fails.
+//! A call's way to the engine and back: finding room in the queue, and the time by which it must be answered.
 
 use std::future::ready;
-use std::slice;
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use limiter_core::Error;
 use limiter_core::pipeline::{Answers, Mode, PendingAnswers, Prepared, UsageStore};
-use limiter_core::step::Action;
 
-use super::fallback::Failure;
-use super::job::{Calls, Job, Reply, Room};
-use super::{Engine, RemoteUsage, in_parts};
+use super::job::{Caller, Calls, Room, Wishes};
+use super::outage::Failure;
+use super::task::Message;
+use super::{RemoteUsage, in_parts};
+
+/// The most that is kept back from a caller's deadline, for the answer's way to it.
+const MOST_KEPT_BACK: Duration = Duration::from_millis(50);
 
 /// A caller that has room in the queue, for as many trips to the store as its calls need.
 pub(super) struct Admitted {
-    pub(super) engine: Arc<Engine>,
+    pub(super) usage: RemoteUsage,
     room: Room,
+    answer_by: Option<Instant>,
 }
 
 impl UsageStore for RemoteUsage {
-    fn execute(&self, calls: &[Prepared], mode: Mode) -> PendingAnswers {
-        let engine = self.0.clone();
-        let Ok(room) = engine.room.clone().try_acquire_many_owned(calls.len() as u32) else {
-            engine.health.overloads.report(Error::from(Failure::Overloaded));
-            return Box::pin(ready(engine.fall_back(calls, mode, Failure::Overloaded)));
+    fn execute(&self, calls: &[Prepared], mode: Mode, deadline: Option<Instant>) -> PendingAnswers {
+        let Ok(room) = self.0.room.clone().try_acquire_many_owned(calls.len() as u32) else {
+            self.0.health.overloads.report(Error::from(Failure::Overloaded));
+            let now = self.0.clock.now();
+            let answers = calls.iter().map(|call| Failure::Overloaded.answer(call, now));
+            return Box::pin(ready(answers.collect()));
         };
-        let admitted = Admitted { engine, room: room.into() };
+        let answer_by = deadline
+            .map(|it| it - MOST_KEPT_BACK.min(it.saturating_duration_since(Instant::now()) / 4));
+        let admitted = Admitted { usage: self.clone(), room: room.into(), answer_by };
         let calls: Calls = calls.iter().map(Prepared::to_static).collect();
         let spans_partitions = mode != Mode::Each
-            && admitted.engine.store.is_partitioned()
+            && self.0.store.is_partitioned()
             && calls.iter().any(|call| call.key != calls[0].key);
         match spans_partitions {
             true => Box::pin(in_parts::start(admitted, calls, mode)),
-            false => Box::pin(admitted.execute(calls, mode)),
+            false => Box::pin(admitted.execute(calls, Wishes::new(mode))),
         }
     }
 }
@@ -42,28 +48,11 @@ impl Admitted {
     pub(super) fn execute(
         &self,
         calls: Calls,
-        mode: Mode,
+        wishes: Wishes,
     ) -> impl Future<Output = Answers> + use<> {
-        let engine = self.engine.clone();
-        let (jobs, replied) = Job::of(calls.clone(), mode, &*engine.store, self.room.clone());
-        _ = engine.inbox.send(jobs);
-        async move {
-            let replies = replied.await.unwrap_or_else(|_| vec![Err(Failure::Down); calls.len()]);
-            if mode != Mode::Each {
-                let answers: Result<_, Failure> = replies.into_iter().collect();
-                return answers.unwrap_or_else(|failure| engine.fall_back(&calls, mode, failure));
-            }
-            let answer = |(call, reply): (&Prepared, Reply)| match reply {
-                Ok(Ok(answer)) if call.ask.op.action == Action::Reset => {
-                    engine.reset_locally(call);
-                    Ok(answer)
-                }
-                Ok(answer) => answer,
-                Err(failure) => {
-                    engine.fall_back(slice::from_ref(call), mode, failure).swap_remove(0)
-                }
-            };
-            calls.iter().zip(replies).map(answer).collect()
-        }
+        let (count, wishes) = (calls.len(), Wishes { answer_by: self.answer_by, ..wishes });
+        let (caller, answered) = Caller::new(calls, wishes, Some(self.room.clone()));
+        _ = self.usage.0.inbox.send(Message::Jobs(caller.jobs(&*self.usage.0.store)));
+        async move { answered.await.unwrap_or_else(|_| vec![Err(Failure::Down.into()); count]) }
     }
 }

@@ -11,7 +11,7 @@ use limiter_core::step::{self, Action, Ask, BatchRole, IdUse, Op};
 use limiter_core::{Answer, Error, Reason};
 
 use super::calls::Admitted;
-use super::job::Calls;
+use super::job::{Calls, Wishes};
 
 struct BatchInParts {
     store: Admitted,
@@ -21,7 +21,7 @@ struct BatchInParts {
 
 /// Runs the batch in a task of its own, so that a caller who hangs up cannot leave it half counted.
 pub(super) fn start(store: Admitted, calls: Calls, mode: Mode) -> impl Future<Output = Answers> {
-    let (tracker, count) = (store.engine.batches_in_parts.clone(), calls.len());
+    let (tracker, count) = (store.usage.0.batches_in_parts.clone(), calls.len());
     let task = tracker.spawn(BatchInParts { store, calls, is_vetoed: mode == Mode::Vetoed }.run());
     async move { task.await.unwrap_or_else(|cause| vec![Err(Error::cut_short(cause)); count]) }
 }
@@ -60,8 +60,12 @@ impl BatchInParts {
                 let roles = part.iter().map(|place| within_part(calls[*place].ask).role);
                 let part_passed = step::passes(roles.zip(&counts));
                 for (&place, answer) in part.iter().zip(counts) {
+                    // An outage may allow a call that has a reason, and that is counted too.
+                    let counts = |it: &Answer| {
+                        it.fits() || it.allowed && it.reason == Some(Reason::StoreDown)
+                    };
                     counted[place] =
-                        part_passed && answer.as_ref().is_ok_and(|it| it.fits() && !it.duplicate);
+                        part_passed && answer.as_ref().is_ok_and(|it| counts(it) && !it.duplicate);
                     answers[place] = answer;
                 }
             }
@@ -90,7 +94,7 @@ impl BatchInParts {
         let calls = places
             .iter()
             .map(|it| Prepared { ask: adjust(self.calls[*it].ask), ..self.calls[*it].clone() });
-        self.store.execute(calls.collect(), Mode::AllOrNothing)
+        self.store.execute(calls.collect(), Wishes::new(Mode::AllOrNothing))
     }
 
     /// A dry run of each policy and key by itself.
@@ -121,7 +125,8 @@ impl BatchInParts {
             },
         );
         let undoing: Calls = undoing.collect();
-        let standings = self.store.execute(undoing.clone(), Mode::Each).await;
+        let wishes = Wishes { are_undoing: true, ..Wishes::new(Mode::Each) };
+        let standings = self.store.execute(undoing.clone(), wishes).await;
         // A key stands as its last refund left it.
         let by_key = undoing
             .iter()

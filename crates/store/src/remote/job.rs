@@ -1,34 +1,42 @@
-//! Calls that wait on the store, and the way back to their caller.
+//! Work that waits on the store, and the way back to its caller.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use limiter_core::pipeline::{Mode, Prepared};
+use limiter_core::pipeline::{Answers, Mode, Prepared};
 use limiter_core::step::{Action, IdUse};
 use limiter_core::{Answer, Error};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::RemoteStore;
-use super::fallback::Failure;
+use super::outage::{Delta, notes_name};
+use super::{PartitionId, StoreView};
 
 pub(super) type Calls = Arc<[Prepared<'static>]>;
 
-/// One call, or one all-or-nothing batch.
+/// One call, one all-or-nothing batch, or one key's write-back.
 pub(crate) struct Job {
-    /// One for each of its [calls](Self::calls).
+    /// One for each of its [calls](Self::calls). A write-back has one for its key's notes, and one for each id.
     pub(crate) items: SmallVec<[Item; 1]>,
-    /// Whether it is a batch that is decided, but counts nothing.
-    pub(crate) is_vetoed: bool,
-    /// The place of its first call among its caller's.
-    first: usize,
-    caller: Arc<Caller>,
+    pub(super) partition: PartitionId,
+    work: Work,
 }
 
-/// Where one call's usage and request id are in the store.
+enum Work {
+    /// Some of a caller's calls, from the place `first` on.
+    Calls {
+        caller: Arc<Caller>,
+        first: usize,
+    },
+    WriteBack(Vec<Delta>),
+}
+
+/// Where one call's values are in the store.
 pub(crate) struct Item {
     pub(crate) usage: StoreKey,
-    pub(crate) id: Option<StoreKey>,
+    /// Its request id; or for a reset or a write-back, the key's notes.
+    pub(crate) beside: Option<StoreKey>,
 }
 
 pub(crate) struct StoreKey {
@@ -37,89 +45,170 @@ pub(crate) struct StoreKey {
     pub(crate) number: usize,
 }
 
-/// The inner error is a refusal of the call, which the store had to be asked to find out.
-pub(crate) type Reply = Result<Result<Answer, Error>, Failure>;
-
 /// Places in the queue. They are free again when all the jobs that share them have ended.
 pub(super) type Room = Arc<OwnedSemaphorePermit>;
 
-/// Someone who waits for the replies to several jobs. They are sent when the last job lets go of this.
-struct Caller {
-    calls: Calls,
-    replies: Mutex<Vec<Reply>>,
-    send_to: Option<oneshot::Sender<Vec<Reply>>>,
-    _room: Room,
+/// How a caller wants its calls decided.
+#[derive(Clone, Copy)]
+pub(super) struct Wishes {
+    pub(super) mode: Mode,
+    /// When they are answered without the store, if it has not answered by then.
+    pub(super) answer_by: Option<Instant>,
+    /// Whether they take back what a denied batch has counted, which no outage may prevent.
+    pub(super) are_undoing: bool,
 }
 
-impl Drop for Caller {
-    fn drop(&mut self) {
-        if let Some(waiting) = self.send_to.take() {
-            _ = waiting.send(std::mem::take(self.replies.get_mut()));
+/// Someone who waits for the answers to several jobs.
+pub(super) struct Caller {
+    calls: Calls,
+    pub(super) wishes: Wishes,
+    so_far: Mutex<AnswersSoFar>,
+    _room: Option<Room>,
+}
+
+struct AnswersSoFar {
+    answers: Vec<Option<Result<Answer, Error>>>,
+    missing: usize,
+    /// It is taken when the last has come.
+    send_to: Option<oneshot::Sender<Answers>>,
+}
+
+impl StoreKey {
+    fn new(name: Arc<str>) -> Self {
+        Self { name, number: 0 }
+    }
+}
+
+impl Wishes {
+    pub(super) fn new(mode: Mode) -> Self {
+        Self { mode, answer_by: None, are_undoing: false }
+    }
+}
+
+impl Caller {
+    /// Also returns where the answers will arrive.
+    pub(super) fn new(
+        calls: Calls,
+        wishes: Wishes,
+        room: Option<Room>,
+    ) -> (Arc<Self>, oneshot::Receiver<Answers>) {
+        let (send_to, answered) = oneshot::channel();
+        let (answers, missing) = (vec![None; calls.len()], calls.len());
+        let mut so_far = AnswersSoFar { answers, missing, send_to: Some(send_to) };
+        so_far.send_if_whole();
+        (Arc::new(Self { calls, wishes, so_far: so_far.into(), _room: room }), answered)
+    }
+
+    /// Makes one job of each call, or one of them all.
+    pub(super) fn jobs(self: &Arc<Self>, store: &dyn StoreView) -> Vec<Job> {
+        let item = |call: &Prepared| {
+            let usage = store.usage_name(call.policy.namespace(), call.label, &call.key);
+            let beside = match call.ask.op.action {
+                Action::Reset => Some(notes_name(&usage)),
+                _ => call.ask.id.digest().map(|it| store.id_name(&call.key, it)),
+            };
+            Item { usage: StoreKey::new(usage), beside: beside.map(StoreKey::new) }
+        };
+        let size = if self.wishes.mode == Mode::Each { 1 } else { self.calls.len().max(1) };
+        let jobs = self.calls.chunks(size).enumerate().map(|(first, calls)| {
+            Job::new(
+                calls.iter().map(item).collect(),
+                Work::Calls { caller: self.clone(), first },
+                store,
+            )
+        });
+        jobs.collect()
+    }
+}
+
+impl AnswersSoFar {
+    fn send_if_whole(&mut self) {
+        if let Some(waiting) = self.send_to.take_if(|_| self.missing == 0) {
+            _ = waiting.send(self.answers.drain(..).flatten().collect());
         }
     }
 }
 
 impl Job {
-    /// Makes one job of each call, or one of them all, and returns where their replies will arrive.
-    pub(super) fn of(
-        calls: Calls,
-        mode: Mode,
-        store: &dyn RemoteStore,
-        room: Room,
-    ) -> (Vec<Self>, oneshot::Receiver<Vec<Reply>>) {
-        let (send_to, replied) = oneshot::channel();
-        let replies = Mutex::new(vec![Err(Failure::Down); calls.len()]);
-        let caller = Arc::new(Caller { calls, replies, send_to: Some(send_to), _room: room });
-        let item = |call: &Prepared| Item {
-            usage: StoreKey {
-                name: store.usage_name(call.policy.namespace(), call.label, &call.key),
-                number: 0,
-            },
-            id: call
-                .ask
-                .id
-                .digest()
-                .map(|it| StoreKey { name: store.id_name(&call.key, it), number: 0 }),
-        };
-        let size = if mode == Mode::Each { 1 } else { caller.calls.len().max(1) };
-        let jobs = caller.calls.chunks(size).enumerate().map(|(first, calls)| Self {
-            items: calls.iter().map(item).collect(),
-            is_vetoed: mode == Mode::Vetoed,
-            first,
-            caller: caller.clone(),
-        });
-        (jobs.collect(), replied)
+    fn new(items: SmallVec<[Item; 1]>, work: Work, store: &dyn StoreView) -> Self {
+        let partition = items.first().map_or(0, |it| store.partition_of(&it.usage.name));
+        Self { items, partition, work }
     }
 
+    /// The job that applies these `deltas` to the usage with this `name`.
+    pub(super) fn write_back(name: &Arc<str>, deltas: Vec<Delta>, store: &dyn StoreView) -> Self {
+        let ids = deltas.iter().flat_map(|it| &it.ids).map(|it| it.name.clone());
+        let item = |beside| Item {
+            usage: StoreKey::new(name.clone()),
+            beside: Some(StoreKey::new(beside)),
+        };
+        let items = [notes_name(name)].into_iter().chain(ids).map(item).collect();
+        Self::new(items, Work::WriteBack(deltas), store)
+    }
+
+    /// There are none in a write-back.
     pub(crate) fn calls(&self) -> &[Prepared<'static>] {
-        &self.caller.calls[self.first..][..self.items.len()]
+        match &self.work {
+            Work::Calls { caller, first } => &caller.calls[*first..][..self.items.len()],
+            Work::WriteBack(_) => &[],
+        }
+    }
+
+    /// The deltas of a write-back.
+    pub(crate) fn deltas(&self) -> Option<&[Delta]> {
+        match &self.work {
+            Work::Calls { .. } => None,
+            Work::WriteBack(deltas) => Some(deltas),
+        }
+    }
+
+    pub(super) fn caller(&self) -> Option<&Arc<Caller>> {
+        match &self.work {
+            Work::Calls { caller, .. } => Some(caller),
+            Work::WriteBack(_) => None,
+        }
+    }
+
+    /// Whether it is a batch that is decided, but counts nothing.
+    pub(crate) fn is_vetoed(&self) -> bool {
+        self.caller().is_some_and(|it| it.wishes.mode == Mode::Vetoed)
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
         self.items
             .iter()
-            .flat_map(|item| [&item.usage].into_iter().chain(&item.id))
+            .flat_map(|item| [&item.usage].into_iter().chain(&item.beside))
             .map(|key| &key.name)
     }
 
     pub(super) fn each_key_mut(&mut self, change: impl FnMut(&mut StoreKey)) {
         self.items
             .iter_mut()
-            .flat_map(|item| [&mut item.usage].into_iter().chain(&mut item.id))
+            .flat_map(|item| [&mut item.usage].into_iter().chain(&mut item.beside))
             .for_each(change);
     }
 
-    /// Whether it only asks for a verdict that nobody waits for any more. Under overload, deciding
+    /// Whether its caller has had its answer, as when the store took too long.
+    pub(super) fn is_answered(&self) -> bool {
+        let Work::Calls { caller, first } = &self.work else { return false };
+        caller.so_far.lock().answers.get(*first).is_none_or(Option::is_some)
+    }
+
+    /// Whether it is answered, or only asks for a verdict that nobody waits for any more. Under overload, deciding
     /// those would keep the store from the callers that still do.
-    pub(super) fn is_abandoned(&self) -> bool {
-        self.caller.send_to.as_ref().is_none_or(oneshot::Sender::is_closed)
-            && self.calls().iter().all(|it| matches!(it.ask.op.action, Action::Allow | Action::Hit))
+    pub(super) fn is_unwanted(&self) -> bool {
+        let Work::Calls { caller, first } = &self.work else { return false };
+        let so_far = caller.so_far.lock();
+        let is_verdict = |it: &Prepared| matches!(it.ask.op.action, Action::Allow | Action::Hit);
+        so_far.answers.get(*first).is_none_or(Option::is_some)
+            || so_far.send_to.as_ref().is_none_or(oneshot::Sender::is_closed)
+                && self.calls().iter().all(is_verdict)
     }
 
     /// Whether it is the same single call as `earlier`, so that a script can count both in one step.
     pub(crate) fn repeats(&self, earlier: &Self) -> bool {
         let ([call], [other]) = (self.calls(), earlier.calls()) else { return false };
-        !(self.is_vetoed || earlier.is_vetoed)
+        !(self.is_vetoed() || earlier.is_vetoed())
             && call.ask.op.action.spends()
             // Once one charge has started a block, the rest count nothing.
             && (call.ask.op.action == Action::Allow || !call.rule.blocks())
@@ -129,15 +218,17 @@ impl Job {
             && self.items[0].usage.name == earlier.items[0].usage.name
     }
 
-    pub(super) fn reply(self, replies: impl IntoIterator<Item = Reply>) {
-        let mut all = self.caller.replies.lock();
-        all[self.first..][..self.items.len()]
-            .iter_mut()
-            .zip(replies)
-            .for_each(|(it, reply)| *it = reply);
-    }
-
-    pub(super) fn fail(self, failure: Failure) {
-        self.reply(std::iter::repeat(Err(failure)));
+    /// Takes one of the `answers` for each of its calls. Returns whether they came first, and so are the ones that stand.
+    pub(super) fn answer(&self, answers: impl Iterator<Item = Result<Answer, Error>>) -> bool {
+        let Work::Calls { caller, first } = &self.work else { return true };
+        let (mut so_far, answers) = (caller.so_far.lock(), answers.take(self.items.len()));
+        if so_far.answers.get(*first).is_none_or(Option::is_some) {
+            answers.for_each(drop);
+            return false;
+        }
+        answers.zip(&mut so_far.answers[*first..]).for_each(|(answer, it)| *it = Some(answer));
+        so_far.missing -= self.items.len();
+        so_far.send_if_whole();
+        true
     }
 }

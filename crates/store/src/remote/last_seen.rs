@@ -1,10 +1,11 @@
 //! The value that each key was last seen with in the store.
 //!
-//! It is what the next exchange expects, which spares the script its work, and what this daemon's
-//! memory starts from when the store fails.
+//! It is what the next exchange expects, which spares the script its work. An outage's shares start from it, and it is
+//! put back if the store loses it.
 
 use std::sync::Arc;
 
+use limiter_core::{Micros, Rule};
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 
@@ -16,12 +17,13 @@ const OVERHEAD: usize = 160;
 
 pub(super) struct LastSeen(Cache<Arc<str>, Seen, Bytes>);
 
-/// `None` stands for a key that the store does not have.
 #[derive(Clone)]
 pub(super) struct Seen {
-    pub(super) latest: Option<StoredValue>,
-    /// What `latest` was when memory last took it in.
-    pub(super) known_to_memory: Option<StoredValue>,
+    /// There is none if the key has been reset.
+    pub(super) value: Option<StoredValue>,
+    /// The store's time, which tells whose sight of a key is the latest.
+    pub(super) at: Micros,
+    pub(super) rule: Rule,
 }
 
 #[derive(Clone)]
@@ -29,8 +31,7 @@ struct Bytes;
 
 impl Weighter<Arc<str>, Seen> for Bytes {
     fn weight(&self, name: &Arc<str>, seen: &Seen) -> u64 {
-        let values = seen.latest.iter().chain(&seen.known_to_memory).map(|value| value.0.len());
-        (OVERHEAD + name.len() + values.sum::<usize>()) as u64
+        (OVERHEAD + name.len() + seen.value.as_ref().map_or(0, |it| it.0.len())) as u64
     }
 }
 
@@ -40,29 +41,31 @@ impl LastSeen {
     }
 
     pub(super) fn get(&self, name: &str) -> Option<StoredValue> {
-        self.0.get(name)?.latest.clone()
+        self.0.get(name)?.value.clone()
     }
 
-    pub(super) fn set(&mut self, name: &Arc<str>, latest: Option<&StoredValue>) {
-        let known_to_memory = self.0.peek(name).and_then(|it| it.known_to_memory.clone());
-        match (latest.cloned(), known_to_memory) {
-            (None, None) => _ = self.0.remove(name),
-            (latest, known_to_memory) => {
-                self.0.insert(name.clone(), Seen { latest, known_to_memory })
-            }
+    /// That a key has no value is kept only if it had one, or `was_reset`. A flood of denied keys so pushes nothing out.
+    pub(super) fn set(&mut self, name: &Arc<str>, seen: Seen, was_reset: bool) {
+        if seen.value.is_some() || was_reset || self.0.contains_key(name) {
+            self.0.insert(name.clone(), seen);
         }
     }
 
-    pub(super) fn forget(&mut self, name: &str) {
-        self.0.remove(name);
+    /// The key was reset at `time`, which overrules what was seen of it before.
+    pub(super) fn note_reset(&mut self, name: &str, time: Micros) {
+        if let Some(mut seen) = self.0.peek_mut(name).filter(|it| it.at < time) {
+            (seen.value, seen.at) = (None, time);
+        }
     }
 
-    /// The key's values, if it has changed in the store since memory last took it in. From here on,
-    /// memory counts as having done so.
-    pub(super) fn take_news(&mut self, name: &Arc<str>) -> Option<Seen> {
-        let news = self.0.get(name).filter(|it| it.latest != it.known_to_memory)?.clone();
-        let latest = news.latest.clone();
-        self.0.insert(name.clone(), Seen { known_to_memory: latest.clone(), latest });
-        Some(news)
+    /// Removes and returns those that are `wanted`.
+    pub(super) fn take_if(
+        &mut self,
+        wanted: impl Fn(&str, &Seen) -> bool,
+    ) -> Vec<(Arc<str>, Seen)> {
+        let names =
+            self.0.iter().filter(|(name, seen)| wanted(name, seen)).map(|(name, _)| name.clone());
+        let names: Vec<_> = names.collect();
+        names.iter().filter_map(|name| self.0.remove(name)).collect()
     }
 }

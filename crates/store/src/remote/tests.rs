@@ -1,5 +1,6 @@
 //! Fleets of real engines on a store in this process.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
@@ -7,9 +8,11 @@ use futures_util::future::join_all;
 use limiter_core::pipeline::{Mode, UsageStore};
 use limiter_core::policy::{OnStoreError, Policy};
 use limiter_core::step::Action;
-use limiter_core::{Answer, Batch, Micros, Options, Reason, Request, Rule};
+use limiter_core::{Answer, Batch, Clock, Error, Limiter, Micros, Options, Reason, Request};
+use parking_lot::Mutex;
 
-use super::testing::MapStore;
+use super::task::MAX_WAITING;
+use super::testing::{MapStore, SETTINGS, Server, rule};
 use super::*;
 
 const RULES: [&str; 8] = [
@@ -35,38 +38,40 @@ impl Clock for HandClock {
 struct Daemon {
     limiter: Arc<Limiter>,
     usage: RemoteUsage,
+    store: Arc<MapStore>,
 }
 
 struct Fleet {
-    store: Arc<MapStore>,
+    server: Arc<Mutex<Server>>,
     clock: Arc<HandClock>,
     daemons: [Daemon; 3],
     /// It has the same policies and clock, and keeps its usage in memory.
     alone: Limiter,
 }
 
-fn rule(text: &str) -> Rule {
-    let (strategy, config) = text.split_once(' ').unwrap();
-    let config = config.split(' ').map(|pair| pair.split_once('=').unwrap());
-    Limiter::new(strategy, config).unwrap().policies().remove(0).1.rule
-}
-
 impl Fleet {
     fn new(is_partitioned: bool, policies: &[(&str, Policy)]) -> Self {
-        let store = Arc::new(MapStore { is_partitioned, ..MapStore::default() });
+        let server = Arc::<Mutex<Server>>::default();
         let (clock, mut options) = (Arc::<HandClock>::default(), Options::default());
         options.clock = Some(clock.clone());
         let alone = Limiter::with_options(options.clone());
         policies.iter().for_each(|(name, it)| alone.set_policy(name, it.clone()).unwrap());
-        let daemons = [(); 3].map(|()| {
+        let daemons = [0, 1, 2].map(|daemon| {
+            let store = Arc::new(MapStore {
+                server: server.clone(),
+                daemon,
+                fleet_size: 3,
+                is_partitioned,
+                ..MapStore::default()
+            });
             let limiter = Arc::new(Limiter::with_options(options.clone()));
             limiter.install_catalog(alone.snapshot().catalog.clone());
             let (usage, task) =
-                RemoteUsage::new(store.clone(), limiter.clone(), Arc::default(), clock.clone());
+                RemoteUsage::new(store.clone(), SETTINGS, Arc::default(), clock.clone());
             tokio::spawn(task);
-            Daemon { limiter, usage }
+            Daemon { limiter, usage, store }
         });
-        Self { store, clock, daemons, alone }
+        Self { server, clock, daemons, alone }
     }
 
     /// The policies `local`, `allow` and `deny`, which each admit 9 and do that when the store fails.
@@ -92,7 +97,7 @@ async fn run(
     mode: Mode,
 ) -> Batch {
     let (in_flight, answers) =
-        limiter.start(requests, mode, |calls, mode| usage.execute(calls, mode)).unwrap();
+        limiter.start(requests, mode, |calls, mode| usage.execute(calls, mode, None)).unwrap();
     in_flight.finish(answers.await)
 }
 
@@ -207,7 +212,7 @@ async fn calls_that_wait_on_one_key_share_an_exchange() {
     assert!(
         answers.iter().enumerate().all(|(place, it)| it.as_ref().unwrap().allowed == (place < 9))
     );
-    assert_eq!(fleet.store.exchanges.load(Relaxed), 1);
+    assert_eq!(fleet.daemons[0].store.exchanges.load(Relaxed), 2, "one checks the lane");
 }
 
 #[tokio::test]
@@ -217,7 +222,7 @@ async fn in_an_outage_each_policy_does_as_it_says() {
     other.decide(under("local", "key").cost(4)).await.unwrap();
     daemon.decide(under("local", "key").cost(3)).await.unwrap();
 
-    fleet.store.is_down.store(true, Relaxed);
+    daemon.store.is_down.store(true, Relaxed);
     let requests = ["local", "local", "local", "allow", "deny"].map(|it| under(it, "key"));
     let answers = daemon.run(&requests, Mode::Each).await.answers.into_iter().map(Result::unwrap);
     let (down, over) = (Some(Reason::StoreDown), Some(Reason::OverLimit));
@@ -225,12 +230,12 @@ async fn in_an_outage_each_policy_does_as_it_says() {
         Vec::from_iter(answers.map(|it| (it.allowed, it.reason, it.degraded))),
         [
             (true, None, true),
-            (true, None, true),
+            (false, over, true),
             (false, over, true),
             (true, down, true),
             (false, down, true)
         ],
-        "memory goes on from what the store last held"
+        "a share is a third of the 2 that were left, and one request may pass it"
     );
     assert!(
         !daemon
@@ -238,12 +243,48 @@ async fn in_an_outage_each_policy_does_as_it_says() {
             .await
             .allowed()
     );
-    assert_eq!(daemon.decide(under("local", "new").cost(0)).await.unwrap().remaining, 9);
+    assert_eq!(daemon.decide(under("local", "new").cost(0)).await.unwrap().remaining, 3);
     let charge = daemon.decide(under("deny", "key").action(Action::Charge)).await;
     assert!(matches!(charge, Err(Error::Unavailable(_))));
 
-    fleet.store.is_down.store(false, Relaxed);
+    daemon.store.is_down.store(false, Relaxed);
     assert!(!daemon.decide(under("deny", "key")).await.unwrap().degraded);
+}
+
+/// The simulation's rules never refill, so this covers that.
+#[tokio::test]
+async fn in_a_long_outage_the_refill_is_shared_and_old_usage_is_not_charged() {
+    for text in RULES.iter().filter(|it| !it.starts_with("calendar")) {
+        let rule = rule(&text.replacen("=9", "=30", 1).replace("0.7", "3"));
+        let fleet = Fleet::new(false, &[("default", Policy::new(rule))]);
+        fleet.daemons.iter().for_each(|it| it.store.is_down.store(true, Relaxed));
+        let (mut by_fleet, mut by_one) = (0, 0);
+        for daemon in fleet.daemons.iter().cycle().take(6000) {
+            fleet.clock.0.fetch_add(50_000, Relaxed);
+            by_fleet += u32::from(daemon.decide("key".into()).await.unwrap().allowed);
+            by_one += u32::from(
+                run(&fleet.alone, &**fleet.alone.memory(), &["key".into()], Mode::Each)
+                    .await
+                    .allowed(),
+            );
+            assert!(daemon.usage.unsent().bytes < 8000, "{text}: the journal grows with its calls");
+        }
+        assert!(
+            (by_one * 9 / 10..=by_one * 21 / 20).contains(&by_fleet),
+            "{text}: {by_fleet} beside {by_one}"
+        );
+
+        fleet.daemons.iter().for_each(|it| it.store.is_down.store(false, Relaxed));
+        for daemon in &fleet.daemons {
+            assert!(!daemon.decide(Request::new("key").cost(0)).await.unwrap().degraded);
+        }
+        fleet.clock.0.fetch_add(25_000_000, Relaxed);
+        assert_eq!(
+            fleet.daemons[0].decide(Request::new("key").cost(0)).await.unwrap().remaining,
+            30,
+            "{text}"
+        );
+    }
 }
 
 #[tokio::test]
@@ -258,7 +299,7 @@ async fn a_full_queue_or_a_damaged_value_is_never_decided_in_memory() {
     drop(all_room);
 
     other.decide(under("local", "key")).await.unwrap();
-    fleet.store.values.lock().values_mut().for_each(|it| *it = StoredValue([9].into()));
+    fleet.server.lock().values.values_mut().for_each(|it| *it = StoredValue([9].into()));
     assert_eq!(verdict().await, (false, Some(Reason::StoreDown)));
     daemon.decide(under("local", "key").action(Action::Reset)).await.unwrap();
     assert_eq!(verdict().await, (true, None));

@@ -1,26 +1,25 @@
 //! How much work this daemon may have in flight to the store.
 //!
-//! A store that is given too much at once falls silent for each of its clients in turn, and would be
-//! taken for down. So each daemon sends less while its exchanges queue there, and callers wait here.
+//! A store that is given too much at once falls silent for each of its clients in turn, and even a
+//! daemon with one call then waits. So each daemon sends less while its exchanges queue there, and callers wait here.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::queue::KEY_WEIGHT;
 
-/// In the queue's weights. The least, about 50 keys, lets a hundred daemons share a store within the
-/// default timeout. The most, about 1,600, keeps a store busy from 10 ms away.
+/// In the queue's weights. The least, about 50 keys, lets a hundred daemons share a store with waits
+/// of under 100 ms. The most, about 1,600, keeps a store busy from 10 ms away.
 const LIMITS: RangeInclusive<usize> = 64 * KEY_WEIGHT..=2048 * KEY_WEIGHT;
 /// Where the limit starts, so that a burst on many daemons at once meets the store gently.
 const FIRST_LIMIT: usize = 128 * KEY_WEIGHT;
 /// A limit that has not been needed for this long says nothing about the store any more.
 const STALE_AFTER: Duration = Duration::from_secs(1);
+/// How long an exchange may queue before that counts as too much, unless the timeout is very short.
+const TOLERATED: Duration = Duration::from_millis(25);
 
 pub(super) struct Throttle {
     limit: usize,
-    /// How long an exchange may queue before that counts as too much.
     tolerated: Duration,
     lowered_at: Instant,
     /// When at least half of the limit was last in flight.
@@ -29,7 +28,12 @@ pub(super) struct Throttle {
 
 impl Throttle {
     pub(super) fn new(timeout: Duration, now: Instant) -> Self {
-        Self { limit: FIRST_LIMIT, tolerated: timeout / 4, lowered_at: now, needed_at: now }
+        Self {
+            limit: FIRST_LIMIT,
+            tolerated: TOLERATED.min(timeout / 4),
+            lowered_at: now,
+            needed_at: now,
+        }
     }
 
     /// The weight that may be in flight.

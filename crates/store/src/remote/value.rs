@@ -1,4 +1,4 @@
-//! A value in the store, which holds usage or a request id.
+//! A value in the store, which holds usage, a request id, or a key's notes.
 //!
 //! | bytes | |
 //! |---|---|
@@ -6,18 +6,20 @@
 //! | 8 | a token, which is random and new with each write |
 //! | 8 | when the key counts as new, as a double of microseconds |
 //! | 16 | the ticket of a daemon that has claimed the next turn, and when that claim ends; or zeros |
-//! | the rest | a protobuf record: the [`StoredUsage`], or the id's [`Receipt`](limiter_core::step::Receipt) |
+//! | the rest | a protobuf record: the [`StoredUsage`], the id's [`Receipt`](limiter_core::step::Receipt), or the [notes](super::outage::Notes) |
 //!
 //! The header has fixed places so that a script can compare a token, and write a claim, without decoding anything.
 
 use std::sync::Arc;
 
-use limiter_core::Micros;
 use limiter_core::step::StoredUsage;
+use limiter_core::{Micros, Rule};
 use prost::Message;
 
+use super::large;
+
 const FORMAT: u8 = 2;
-const HEADER: usize = 33;
+pub(crate) const HEADER: usize = 33;
 
 pub(crate) type Token = [u8; 8];
 
@@ -48,7 +50,16 @@ impl StoredValue {
         Some(Contents { token: *token, forget_at, record })
     }
 
-    pub(crate) fn usage(&self) -> Option<StoredUsage> {
-        StoredUsage::decode(self.contents()?.record).ok()
+    /// The usage that it holds under a `rule` of the right strategy, with any log of changes applied.
+    pub(crate) fn usage(&self, rule: &Rule) -> Option<StoredUsage> {
+        match large::is_appendable(self) {
+            true => large::decode(self, rule)?.to_stored(),
+            false => StoredUsage::decode(self.contents()?.record).ok(),
+        }
+    }
+
+    /// This value with a new `header`, and `more` at its end.
+    pub(crate) fn appended(&self, header: &[u8], more: &[u8]) -> Self {
+        Self([header, self.0.get(HEADER..).unwrap_or_default(), more].concat().into())
     }
 }

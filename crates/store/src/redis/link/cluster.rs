@@ -33,17 +33,11 @@ pub(super) async fn routes(dialer: &Dialer, known: &[Arc<Node>]) -> anyhow::Resu
     Ok(select_ok(asking).await?.0)
 }
 
-/// Whether a server that was named as a single one is a node of a cluster, as managed services hand
-/// those out.
-pub(super) async fn is_node(dialer: &Dialer, address: &Address) -> anyhow::Result<bool> {
-    let connection = dialer.server(address).await?;
-    Ok(match dialer.info(&connection).await?.get("cluster_enabled") {
-        Some(enabled) => enabled == "1",
-        None => ask(dialer, address, &connection).await.is_ok(),
-    })
-}
-
-async fn ask(dialer: &Dialer, asked: &Address, connection: &Connection) -> anyhow::Result<Routes> {
+pub(super) async fn ask(
+    dialer: &Dialer,
+    asked: &Address,
+    connection: &Connection,
+) -> anyhow::Result<Routes> {
     let ranges = connection.ask(redis::cmd("CLUSTER").arg("SLOTS"), dialer.patience).await;
     let ranges: Vec<Vec<Value>> =
         ranges.context("it is taken for a cluster, but CLUSTER SLOTS failed")?;

@@ -16,7 +16,7 @@ pub(crate) struct Connection {
     silence: Silence,
     /// This server's own clock. In a cluster it may differ from the one that the fleet goes by.
     pub(crate) clock: StoreClock,
-    _socket: AbortOnDropHandle<()>,
+    socket: AbortOnDropHandle<()>,
 }
 
 impl Connection {
@@ -33,7 +33,7 @@ impl Connection {
             commands,
             silence: Silence::new(),
             clock: StoreClock::default(),
-            _socket: AbortOnDropHandle::new(tokio::spawn(socket)),
+            socket: AbortOnDropHandle::new(tokio::spawn(socket)),
         })
     }
 
@@ -84,6 +84,19 @@ impl Connection {
 
     pub(crate) fn round_trip(&self) -> Duration {
         self.silence.round_trip()
+    }
+
+    pub(super) fn idle_for(&self) -> Duration {
+        self.silence.since_last_answer()
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.socket.is_finished()
+    }
+
+    /// Fails all that still waits on it.
+    pub(super) fn close(&self) {
+        self.socket.abort();
     }
 
     async fn wait_for<T: FromRedisValue>(

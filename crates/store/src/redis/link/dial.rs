@@ -27,6 +27,8 @@ pub(super) struct Dialer {
     pub(super) hostnames: Mutex<HashMap<Address, String>>,
     /// The time that a server gets for anything but a decision, such as accepting a connection.
     pub(super) patience: Duration,
+    /// Whether the operator accepts a server that may drop keys.
+    pub(super) may_evict: bool,
 }
 
 /// What a server says of itself. An ACL user may not be allowed to ask, so each part is optional.

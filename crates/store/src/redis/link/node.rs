@@ -1,7 +1,7 @@
 //! One server of the store: its connections, and the probe that says whether it is up.
 //!
-//! Up means that a write works. A server that is out of memory, short of replicas or paused for
-//! writes still answers `PING`, but can decide nothing.
+//! Up means that it runs a script that writes, even if it refuses the write. A server that is out of memory can
+//! still say what a key has used. One that is paused for writes still answers `PING`, but runs no script.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
@@ -10,19 +10,21 @@ use std::time::Duration;
 use anyhow::Context;
 use limiter_core::strategy::Micros;
 use parking_lot::Mutex;
-use redis::RedisResult;
+use redis::{RedisError, RedisResult};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::breaker::Breaker;
 use super::connection::Connection;
-use super::dial::{Dialer, ServerInfo};
+use super::dial::Dialer;
 use super::script::{Script, SentAs};
+use super::setup;
 use super::url::Address;
 
 static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("probe.lua")));
-static TRY_COMMANDS: LazyLock<Script> =
-    LazyLock::new(|| Script::new(include_str!("try_commands.lua")));
+
+/// A connection that has been idle for this long may have been dropped on the way.
+const STALE_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Node {
     pub(super) address: Address,
@@ -59,14 +61,13 @@ impl Node {
     /// The side connection, which is opened when it is first needed.
     pub(super) async fn side_connection(&self, dialer: &Dialer) -> anyhow::Result<Arc<Connection>> {
         let mut side = self.side.lock().await;
-        if let Some(connection) = &*side {
+        if let Some(connection) =
+            side.as_ref().filter(|it| it.idle_for() < 10 * STALE_AFTER && !it.is_closed())
+        {
             return Ok(connection.clone());
         }
         let (connection, _) = dialer.primary(&self.address).await?;
-        let asked = Instant::now();
-        let time = connection.ask(&redis::cmd("TIME"), dialer.patience).await;
-        let (secs, micros) = time.context("TIME failed")?;
-        connection.clock.correct(Micros::from_secs(secs) + Micros::new(micros), asked);
+        read_clock(&connection, dialer.patience).await?;
         Ok(side.insert(Arc::new(connection)).clone())
     }
 
@@ -82,6 +83,7 @@ impl Node {
     /// Gives up a connection that has failed. Returns whether the server went down by that.
     pub(super) fn give_up(&self, failed: &Arc<Connection>) -> bool {
         let went_down = self.breaker.lock().open(|it| Arc::ptr_eq(it, failed), Instant::now());
+        failed.close();
         if let Ok(mut side) = self.side.try_lock() {
             side.take_if(|it| went_down || Arc::ptr_eq(it, failed));
         }
@@ -89,65 +91,58 @@ impl Node {
     }
 
     /// Finds out whether the server is up, by writing to `key`, which is in one of its slots. To come
-    /// back up, it must answer within `timeout`.
+    /// back up, it must answer within `timeout`. It is refused if it may evict keys, unless the daemon `is_running`.
     pub(super) async fn probe(
         &self,
         dialer: &Dialer,
         key: &str,
         timeout: Duration,
+        is_running: bool,
     ) -> anyhow::Result<()> {
         self.breaker.lock().start_probe(Instant::now());
         if let Some(connection) = self.connection() {
             // A hiccup that no call has met is no reason to stop calling, so this one is patient.
-            let probed = write(&connection, key, dialer.patience).await;
+            let probed = match connection.idle_for() < STALE_AFTER && !connection.is_closed() {
+                true => Ok(()),
+                false => read_clock(&connection, dialer.patience).await,
+            };
             return probed.inspect_err(|_| _ = self.give_up(&connection));
         }
         let (connection, info) = dialer.primary(&self.address).await?;
-        write(&connection, key, timeout).await?;
-        if !self.setup_was_checked.swap(true, Relaxed) {
-            self.warn_of_eviction(&info);
-            self.warn_of_forbidden_commands(&connection, &info, key, dialer.patience).await;
+        if let Err(error) = write(&connection, key, timeout).await {
+            if error.downcast_ref::<RedisError>().is_some_and(|it| it.code().is_some()) {
+                setup::check_time(&connection, dialer, key).await?;
+            }
+            return Err(error);
+        }
+        if !self.setup_was_checked.load(Relaxed) {
+            match setup::check_eviction(&info, dialer) {
+                Err(unfit) if is_running => {
+                    tracing::warn!("the store at {}: {unfit}", self.address)
+                }
+                checked => checked?,
+            }
+            let refused =
+                setup::forbidden_commands(&connection, dialer, &info, key).await.join(", ");
+            if !refused.is_empty() {
+                tracing::warn!(
+                    "the store at {} forbids {refused}, so whatever needs that will fail",
+                    self.address
+                );
+            }
+            self.setup_was_checked.store(true, Relaxed);
         }
         self.breaker.lock().close(Arc::new(connection), Instant::now());
         Ok(())
     }
+}
 
-    fn warn_of_eviction(&self, info: &ServerInfo) {
-        if let Some(policy) = info.get("maxmemory_policy").filter(|it| it != "noeviction") {
-            tracing::warn!(
-                "the store at {} has maxmemory-policy {policy}, so it can drop live keys and free \
-                 their callers; set it to noeviction",
-                self.address
-            );
-        }
-    }
-
-    async fn warn_of_forbidden_commands(
-        &self,
-        connection: &Connection,
-        info: &ServerInfo,
-        key: &str,
-        patience: Duration,
-    ) {
-        let tried = TRY_COMMANDS.command(SentAs::Source, &[key]);
-        let mut refused: Vec<String> = connection.ask(&tried, patience).await.unwrap_or_default();
-
-        let mut outside_scripts = vec![("EVALSHA", PROBE.command(SentAs::Hash, &[key]))];
-        if info.get("cluster_enabled").is_some_and(|it| it == "1") {
-            outside_scripts.push(("ASKING", redis::cmd("ASKING")));
-        }
-        for (name, command) in outside_scripts {
-            let reply = connection.ask::<()>(&command, patience).await;
-            refused.extend(reply.is_err_and(|it| it.code() == Some("NOPERM")).then(|| name.into()));
-        }
-        if !refused.is_empty() {
-            tracing::warn!(
-                "the store at {} forbids {}, so whatever needs that will fail",
-                self.address,
-                refused.join(", ")
-            );
-        }
-    }
+async fn read_clock(connection: &Connection, patience: Duration) -> anyhow::Result<()> {
+    let asked = Instant::now();
+    let (secs, micros) =
+        connection.ask(&redis::cmd("TIME"), patience).await.context("TIME failed")?;
+    connection.clock.correct(Micros::from_secs(secs) + Micros::new(micros), asked);
+    Ok(())
 }
 
 async fn write(connection: &Connection, key: &str, patience: Duration) -> anyhow::Result<()> {

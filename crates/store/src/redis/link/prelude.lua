@@ -7,6 +7,16 @@ local function call(name, ...)
   return reply
 end
 
+-- Runs a command that writes. If the store refuses, as a full one does, this returns why. A replica is an error, since
+-- the primary is then somewhere else.
+local function try_write(name, ...)
+  local reply = redis.pcall(name, ...)
+  if type(reply) ~= 'table' or not reply.err then return nil end
+  local refusal = name .. ' failed: ' .. reply.err
+  if string.find(refusal, 'READONLY', 1, true) then error(refusal, 0) end
+  return refusal
+end
+
 -- Unix time in microseconds.
 local function server_time()
   local time = call('TIME')

@@ -17,10 +17,6 @@ use crate::remote::Down;
 
 /// How long the store may be silent over work that decides no call, such as reading policies.
 const POLICY_PATIENCE: Duration = Duration::from_secs(5);
-/// What each waiting call adds to the timeout, and the most that they all add. Behind a backlog callers
-/// wait anyway, and a burst is when a store that is merely busy is most likely to be taken for down.
-const TIME_FOR_A_CALL: Duration = Duration::from_micros(100);
-const MOST_TIME_FOR_CALLS: Duration = Duration::from_millis(900);
 /// The wait before trying again on a slot that is half moved.
 const MOVE_PAUSE: Duration = Duration::from_millis(5);
 
@@ -28,10 +24,7 @@ const MOVE_PAUSE: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     /// Deciding calls. This is sent only to a server that is up, and its failure takes that server down.
-    Decisions {
-        /// How many calls wait on the store in all.
-        backlog: u32,
-    },
+    Decisions,
     /// Reading or changing policies. This is always tried, and its failure affects nothing else.
     Policies,
 }
@@ -54,11 +47,29 @@ impl Link {
         keys: &[&str],
         add_arguments: impl Fn(&mut Cmd, &Connection),
     ) -> Result<Replied<T>, Down> {
-        let home = || {
-            let found = keys.first().and_then(|key| self.with_home_of(key, Arc::clone));
-            found.ok_or_else(no_primary)
-        };
-        let (mut node, mut sent_as, mut importing) = (home()?, SentAs::Hash, false);
+        let started = Instant::now();
+        while started.elapsed() <= self.dialer.patience {
+            if let Some(replied) =
+                self.run_unless_moving(purpose, script, keys, &add_arguments).await?
+            {
+                return Ok(replied);
+            }
+            sleep(MOVE_PAUSE).await;
+        }
+        Err(still_moving())
+    }
+
+    /// The same, but gives nothing if a cluster has moved some of the keys to another server, and not yet the rest.
+    pub(crate) async fn run_unless_moving<T: FromRedisValue>(
+        &self,
+        purpose: Purpose,
+        script: &Script,
+        keys: &[&str],
+        add_arguments: impl Fn(&mut Cmd, &Connection),
+    ) -> Result<Option<Replied<T>>, Down> {
+        let home = keys.first().and_then(|key| self.with_home_of(key, Arc::clone));
+        let (mut node, mut sent_as, mut importing) =
+            (home.ok_or_else(no_primary)?, SentAs::Hash, false);
         let (started, mut redirected) = (Instant::now(), false);
         loop {
             let connection = self.connection_to(&node, purpose, redirected).await?;
@@ -69,29 +80,22 @@ impl Link {
                 false => connection.ask(&command, patience).await,
             };
             let asked = match purpose {
-                Purpose::Decisions { backlog } => {
-                    ask(self.timeout + MOST_TIME_FOR_CALLS.min(TIME_FOR_A_CALL * backlog)).await
-                }
+                Purpose::Decisions => ask(self.timeout).await,
                 Purpose::Policies => node.while_primary(ask(self.side_patience())).await,
             };
             let error = match asked {
                 Ok(reply) => {
                     let queued_for = sent.elapsed().saturating_sub(connection.round_trip());
-                    return Ok(Replied { reply, queued_for, server: connection });
+                    return Ok(Some(Replied { reply, queued_for, server: connection }));
                 }
                 Err(error) => error,
             };
             match (error.code(), redirect(&error, &node.address)) {
                 (Some("NOSCRIPT"), _) if sent_as == SentAs::Hash => sent_as = SentAs::Source,
                 // A slot on the move is no fault of its server's, so none of these takes it down.
-                (Some("TRYAGAIN" | "MOVED" | "ASK"), _)
-                    if started.elapsed() > self.dialer.patience =>
-                {
-                    return Err(Down("a slot is still on the move".into()));
-                }
-                (Some("TRYAGAIN"), _) => {
-                    sleep(MOVE_PAUSE).await;
-                    (node, importing) = (home()?, false);
+                (Some("TRYAGAIN"), _) => return Ok(None),
+                (Some("MOVED" | "ASK"), _) if started.elapsed() > self.dialer.patience => {
+                    return Err(still_moving());
                 }
                 (code, Some(address)) if self.is_cluster() => {
                     (node, importing, redirected) =
@@ -148,6 +152,10 @@ impl Link {
         self.health.store_errors.report(format_args!("the store failed: {cause}"));
         Down(cause)
     }
+}
+
+fn still_moving() -> Down {
+    Down("a slot is still on the move".into())
 }
 
 pub(super) fn no_primary() -> Down {

@@ -5,8 +5,6 @@
 //! - Time spent behind this daemon's earlier commands does not count, while those are being answered.
 //! - A stall of this daemon does not count. The wait is timed in slices, each from when the one before
 //!   it was noticed, so a stall of any length uses up only one.
-//! - A server that is busy answers its clients in turn, with pauses between. One that has just come
-//!   back from such a pause is given longer for the next.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -15,12 +13,6 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 const SLICES: u32 = 10;
-/// Each recent pause of a busy server adds this many times its length to the patience.
-const PAUSE_FACTOR: u32 = 4;
-/// The most that pauses can add.
-const MOST_ADDED: Duration = Duration::from_millis(900);
-/// How long a server's pause counts as recent.
-const RECENT: Duration = Duration::from_secs(2);
 
 /// What one connection has heard from its server.
 pub(super) struct Silence(Mutex<Heard>);
@@ -29,25 +21,24 @@ struct Heard {
     answers: u64,
     /// The quickest answer so far, which stands for the distance to the server.
     round_trip: Duration,
-    /// The longest recent silence beyond that which ended in an answer, and when it did.
-    pause: (Duration, Instant),
-}
-
-impl Heard {
-    fn recent_pause(&self) -> Duration {
-        let (pause, ended) = self.pause;
-        if pause.is_zero() || ended.elapsed() > RECENT { Duration::ZERO } else { pause }
-    }
+    last_answer: Instant,
 }
 
 impl Silence {
     pub(super) fn new() -> Self {
-        let pause = (Duration::ZERO, Instant::now());
-        Self(Mutex::new(Heard { answers: 0, round_trip: Duration::MAX, pause }))
+        Self(Mutex::new(Heard {
+            answers: 0,
+            round_trip: Duration::MAX,
+            last_answer: Instant::now(),
+        }))
     }
 
     pub(super) fn round_trip(&self) -> Duration {
         self.0.lock().round_trip
+    }
+
+    pub(super) fn since_last_answer(&self) -> Duration {
+        self.0.lock().last_answer.elapsed()
     }
 
     /// Waits for `reply`, unless the server is silent for as long as `patience`.
@@ -62,17 +53,13 @@ impl Silence {
             let reply = timeout(slice, &mut reply).await.ok();
             let mut heard = self.0.lock();
             if reply.is_some() {
-                heard.answers += 1;
-                heard.round_trip = heard.round_trip.min(sent.elapsed());
-                let pause = silent_for.saturating_sub(heard.round_trip);
-                if pause > heard.recent_pause() {
-                    heard.pause = (pause, Instant::now());
-                }
+                (heard.answers, heard.last_answer) = (heard.answers + 1, Instant::now());
+                heard.round_trip = heard.round_trip.min(heard.last_answer - sent);
                 return reply;
             }
             silent_for = if heard.answers == answers { silent_for + slice } else { Duration::ZERO };
             answers = heard.answers;
-            if silent_for >= patience + (PAUSE_FACTOR * heard.recent_pause()).min(MOST_ADDED) {
+            if silent_for >= patience {
                 return None;
             }
         }
@@ -125,19 +112,9 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn only_a_server_that_has_been_busy_gets_longer() {
-        let far = Silence::new();
-        for _ in 0..3 {
-            assert!(is_answered_after(&far, 55).await);
-        }
-        assert_eq!(millis_to_give_up(&far).await, 100);
-
-        let busy = Silence::new();
-        for millis in [0, 35, 150, 600] {
-            assert!(is_answered_after(&busy, millis).await);
-        }
-        assert_eq!(millis_to_give_up(&busy).await, 1000);
-        sleep(RECENT).await;
-        assert_eq!(millis_to_give_up(&busy).await, 100);
+    async fn a_silent_server_gets_the_patience_and_no_more() {
+        let silence = Silence::new();
+        assert!(is_answered_after(&silence, 95).await);
+        assert_eq!(millis_to_give_up(&silence).await, 100);
     }
 }

@@ -13,12 +13,15 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::breaker::PROBE_EVERY;
 use super::node::Node;
 use super::sentinel::Sentinels;
+use super::setup::{self, Kind};
 use super::url::{Address, Layout};
 use super::{Link, Primary, Routes, cluster};
 use crate::redis::names::{Names, SLOTS};
 
 /// The least time between two lookups of the primaries, however many calls are redirected.
 const LOOKUP_PAUSE: Duration = Duration::from_millis(20);
+/// The most, for a cluster whose nodes are all up. Those tell of any move themselves.
+const QUIET_LOOKUP_PAUSE: Duration = Duration::from_secs(5);
 
 /// Where the primaries' addresses come from.
 pub(crate) struct Finder(Source);
@@ -49,7 +52,12 @@ impl Link {
         let following = async {
             loop {
                 sleep(LOOKUP_PAUSE).await;
-                _ = timeout(PROBE_EVERY, self.look_up_now.notified()).await;
+                let pause = if self.is_cluster() && self.is_up() {
+                    QUIET_LOOKUP_PAUSE
+                } else {
+                    PROBE_EVERY
+                };
+                _ = timeout(pause, self.look_up_now.notified()).await;
                 self.report(self.look_up(&mut finder, names).await);
             }
         };
@@ -62,6 +70,9 @@ impl Link {
                 let primaries = self.primaries.load_full();
                 let due = primaries.iter().filter(|it| probe_at(it) <= Instant::now());
                 self.report(self.probe(due.collect()).await);
+                if !self.is_up() {
+                    self.look_up_now.notify_one();
+                }
             }
         };
         tokio::select! {
@@ -74,7 +85,7 @@ impl Link {
     async fn look_up(&self, finder: &mut Finder, names: &Names) -> anyhow::Result<()> {
         let old = self.primaries.load_full();
         let known: Vec<_> = old.iter().map(|it| it.node.clone()).collect();
-        let routes = match self.routes(&mut finder.0, &known).await {
+        let routes = match self.routes(&mut finder.0, &known, names).await {
             Ok(routes) => routes,
             // If nobody will tell, the primaries are probably where they were.
             Err(_) if !old.is_empty() => return Ok(()),
@@ -93,27 +104,38 @@ impl Link {
         let primaries: Vec<_> = primaries.collect();
 
         // A new primary is probed before it gets calls, so that a planned move degrades none.
-        let new = primaries.iter().filter(|it| !is_known(&it.node.address));
-        let probed = self.probe(new.collect()).await;
+        let new: Vec<_> = primaries.iter().filter(|it| !is_known(&it.node.address)).collect();
+        let (has_new, probed) = (!new.is_empty(), self.probe(new).await);
         let stays = |node: &&Arc<Node>| primaries.iter().any(|it| Arc::ptr_eq(&it.node, node));
         known.iter().filter(|node| !stays(node)).for_each(|node| node.retired.cancel());
         self.primaries.store(Arc::new(primaries));
         self.redirected_to.lock().clear();
+        if has_new && self.breaks() > 0 {
+            // Only now does a check go to the new one.
+            self.note_coming_up();
+        }
         probed
     }
 
-    async fn routes(&self, source: &mut Source, known: &[Arc<Node>]) -> anyhow::Result<Routes> {
+    async fn routes(
+        &self,
+        source: &mut Source,
+        known: &[Arc<Node>],
+        names: &Names,
+    ) -> anyhow::Result<Routes> {
         let (dialer, whole) = (&self.dialer, |address| vec![(0..=SLOTS - 1, address)]);
         let first = dialer.url.hosts.first().context("the URL names no host")?;
         if let Source::Unasked = source {
-            let is_node =
-                cluster::is_node(dialer, first).await.with_context(|| first.to_string())?;
-            *source = if is_node { Source::Cluster } else { Source::Single };
+            let kind =
+                setup::kind_of(dialer, first, names).await.with_context(|| first.to_string())?;
+            self.is_partitioned.store(matches!(kind, Kind::Sharded), Relaxed);
+            *source = if let Kind::ClusterNode = kind { Source::Cluster } else { Source::Single };
         }
         match source {
             Source::Unasked | Source::Single => Ok(whole(first.clone())),
             Source::Cluster => {
                 self.is_cluster.store(true, Relaxed);
+                self.is_partitioned.store(true, Relaxed);
                 cluster::routes(dialer, known).await
             }
             Source::Sentinels(sentinels) => {
@@ -124,15 +146,22 @@ impl Link {
     }
 
     async fn probe(&self, primaries: Vec<&Primary>) -> anyhow::Result<()> {
+        let is_running = self.breaks() > 0;
         let probes = primaries.into_iter().map(|Primary { node, probe_key, .. }| async move {
             let was_up = node.is_up();
-            let probed = node.probe(&self.dialer, probe_key, self.timeout).await;
+            let probed = node.probe(&self.dialer, probe_key, self.timeout, is_running).await;
             if !was_up && probed.is_ok() {
+                self.note_coming_up();
                 tracing::info!("connected to the store at {}", node.address);
             }
             probed.with_context(|| node.address.to_string())
         });
         join_all(probes).await.into_iter().collect()
+    }
+
+    fn note_coming_up(&self) {
+        self.note_break();
+        self.came_up.notify_one();
     }
 
     fn report(&self, result: anyhow::Result<()>) {

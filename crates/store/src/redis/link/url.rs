@@ -8,8 +8,7 @@ use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-const SCHEMES: &str =
-    "redis://, redis+cluster://, redis+sentinel:// or redis+unix://, or rediss for TLS";
+const SCHEMES: &str = "redis://, redis+cluster://, redis+sentinel:// or redis+unix://; with rediss for TLS, or valkey for redis";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Address {
@@ -46,7 +45,7 @@ pub(super) struct Login {
 impl StoreUrl {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
-        let (tls, kind) = match &*scheme.to_ascii_lowercase() {
+        let (tls, kind) = match &*scheme.to_ascii_lowercase().replace("valkey", "redis") {
             "redis" => (false, Kind::Single),
             "rediss" => (true, Kind::Single),
             "redis+cluster" => (false, Kind::Cluster),

@@ -1,24 +1,24 @@
 //! Holds every strategy's script equal to its Rust, on a real server.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use itertools::Itertools;
-use limiter_core::pipeline::Mode;
+use limiter_core::pipeline::{Answers, Mode};
 use limiter_core::rule::Registry;
 use limiter_core::step::{IdDigest, Now, Op};
 use limiter_core::strategy::{ConfigNames, FixedWindow};
 use prost::Message;
 use tokio::sync::oneshot::Receiver;
-use tokio::time::Instant;
 
 use super::*;
 use crate::redis::Redis;
 use crate::redis::testing::{Client, Server};
 use crate::remote::testing::JobMaker;
 use crate::remote::{
-    AssumedState, Attempt, Contents, Group, Outcome, Queue, RemoteStore, Reply, StoredValue, Terms,
-    Write,
+    AssumedState, Attempt, Contents, Group, LaneId, LargeKeys, Outcome, Queue, RemoteStore,
+    StoredValue, Terms, Turn, TurnResult, Write,
 };
 
 const START: Micros = Micros::from_secs(1_800_000_000);
@@ -157,11 +157,7 @@ impl Run {
     }
 
     /// Gives each call that may acquire a lease an id of its own, as a daemon does.
-    fn job(
-        &mut self,
-        mut calls: Vec<(String, Rule, Ask)>,
-        mode: Mode,
-    ) -> (Job, Receiver<Vec<Reply>>) {
+    fn job(&mut self, mut calls: Vec<(String, Rule, Ask)>, mode: Mode) -> (Job, Receiver<Answers>) {
         for (_, _, ask) in calls
             .iter_mut()
             .filter(|(_, rule, ask)| rule.leases() && ask.op.action == Action::Allow)
@@ -198,10 +194,13 @@ impl Run {
             (Queue::default(), jobs.into_iter().unzip::<_, _, _, Vec<_>>());
         queue.add(jobs);
         let stale = Some(self.stale_value());
-        let groups = queue.take(usize::MAX, |_| true).into_iter();
+        let groups = queue.take(usize::MAX).into_iter();
         let assume = |group: Group| {
-            let values =
-                group.keys.iter().map(|key| stale.clone().filter(|_| !key.contains('@'))).collect();
+            let values = group
+                .keys
+                .iter()
+                .map(|key| stale.clone().filter(|_| !key.contains(['@', '%'])))
+                .collect();
             AssumedState { group, values, ticket: START, is_retry: false }
         };
         groups.map(assume).collect()
@@ -229,15 +228,26 @@ impl Run {
     }
 }
 
+/// Sends one attempt, as the first in a lane of its own.
+async fn exchange(redis: &Redis, attempt: &Attempt, terms: &Terms) -> Outcome {
+    static LANES: AtomicU32 = AtomicU32::new(0);
+    let lane = LaneId { partition: 0, index: LANES.fetch_add(1, Relaxed) };
+    let turn = Turn { lane, last: 0, number: 1, epoch: None, is_fence: false };
+    match redis.exchange(&turn, std::slice::from_ref(attempt), terms, 1).await.unwrap().result {
+        TurnResult::Ran(mut report) => report.outcomes.remove(0),
+        TurnResult::OutOfTurn(_) => panic!("nothing else uses the lane"),
+    }
+}
+
 /// Sends `assumed` until it is settled. Returns what must now be stored, and how many trips that took.
 async fn settle(redis: &Redis, terms: &Terms, mut assumed: AssumedState) -> (Attempt, usize) {
-    let decide =
-        |assumed: AssumedState| assumed.decide(terms, |_| panic!("a script wrote a bad value"));
+    let decide = |assumed: AssumedState| {
+        assumed.decide(terms, &mut LargeKeys::default(), |_| panic!("a script wrote a bad value"))
+    };
     for trips in 1..=2 {
-        let attempts = [decide(assumed)];
-        let outcome = redis.exchange(&attempts, terms, 1).await.unwrap().outcomes.remove(0);
-        let [attempt] = attempts;
-        assumed = match outcome {
+        let attempt = decide(assumed);
+        assumed = match exchange(redis, &attempt, terms).await {
+            Outcome::Refused { .. } => panic!("the store is not full"),
             Outcome::Confirmed => return (attempt, trips),
             Outcome::Lost { found } => attempt.assumed.corrected(found),
             Outcome::Stepped { found, wrote } => match decide(attempt.assumed.corrected(found)) {
@@ -260,6 +270,7 @@ fn assert_is_stored(
         match &cas.write {
             Write::Nothing => assert_eq!(&held, before, "{case}"),
             Write::Delete => assert_eq!(held, None, "{case}"),
+            Write::Append { value } => assert_eq!(held.as_deref(), Some(&*value.0), "{case}"),
             Write::Put { value, lifetime } => {
                 assert_eq!(held.as_deref(), Some(&*value.0), "{case}");
                 let left = Duration::from_millis(client.ask("PTTL", key));
@@ -267,6 +278,13 @@ fn assert_is_stored(
             }
         }
     }
+}
+
+/// Whether one of its request ids was in the store `before`, or is in two of its jobs.
+fn has_repeats(attempt: &Attempt, before: &[Option<Vec<u8>>]) -> bool {
+    let items = attempt.assumed.group.jobs.iter().flat_map(|job| &job.items);
+    let mut ids = items.filter_map(|item| Some(item.beside.as_ref()?.number));
+    !ids.clone().all_unique() || ids.any(|number| before[number].is_some())
 }
 
 async fn scripts_write_what_rust_would(program: &str) {
@@ -286,7 +304,8 @@ async fn scripts_write_what_rust_would(program: &str) {
                         let case =
                             format!("{:?}, {range:?}, seed {seed}, round {round}", run.rules);
                         assert_is_stored(&mut client, &attempt, &before, &case);
-                        assert!(trips == 1 || range == Range::Extreme, "it gave up on {case}");
+                        let may_give_up = range == Range::Extreme || has_repeats(&attempt, &before);
+                        assert!(trips == 1 || may_give_up, "it gave up on {case}");
                         counted_by_script += usize::from(trips == 1 && attempt.changes_anything());
                         given_up += trips - 1;
                     }
@@ -318,8 +337,9 @@ async fn an_exchange_that_comes_too_late_writes_nothing() {
     let decided = Instant::now() - Duration::from_secs(2);
     let terms = Terms { slack: Duration::from_secs(1), decided, ..run.terms() };
     let groups = std::iter::repeat_with(|| run.groups()).flatten();
-    let writing = groups.map(|it| it.decide(&terms, drop)).find(Attempt::changes_anything);
-    let replied = server.connect().await.exchange(writing.as_slice(), &terms, 1).await;
-    assert!(matches!(replied.unwrap().outcomes[..], [Outcome::Lost { .. }]));
-    assert_eq!(server.client().ask::<Vec<String>>("KEYS", "*"), [""; 0]);
+    let mut attempts = groups.map(|it| it.decide(&terms, &mut LargeKeys::default(), drop));
+    let writing = attempts.find(Attempt::changes_anything).unwrap();
+    let outcome = exchange(&server.connect().await, &writing, &terms).await;
+    assert!(matches!(outcome, Outcome::Lost { .. }));
+    assert_eq!(server.client().ask::<Vec<String>>("KEYS", "*"), ["test:{%policies}:%epoch"]);
 }

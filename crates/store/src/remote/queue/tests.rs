@@ -1,14 +1,13 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use limiter_core::pipeline::Mode;
+use limiter_core::pipeline::{Answers, Mode};
 use limiter_core::rule::Rule;
 use limiter_core::step::{Action, Ask, Op};
 use limiter_core::strategy::TokenBucket;
 use tokio::sync::oneshot::Receiver;
 
 use super::*;
-use crate::remote::Reply;
 use crate::remote::testing::JobMaker;
 
 fn rule() -> Rule {
@@ -16,7 +15,7 @@ fn rule() -> Rule {
 }
 
 /// A job whose cost is its `number`, so that it can be told from the others.
-fn job(number: u64, keys: &[usize]) -> (Job, Receiver<Vec<Reply>>) {
+fn job(number: u64, keys: &[usize]) -> (Job, Receiver<Answers>) {
     static MAKER: LazyLock<JobMaker> = LazyLock::new(JobMaker::new);
     MAKER.job(
         keys.iter().map(|key| (key.to_string(), rule(), Ask::allow(number))),
@@ -49,9 +48,9 @@ fn each_key_sees_its_jobs_in_order_and_is_in_one_exchange_at_a_time() {
                     let oldest = waiting.get_mut(&item.usage.name).unwrap().pop_front();
                     assert_eq!(oldest, Some(call.ask.op.cost), "seed {seed}");
                 }
-                queue.release(group);
+                queue.release(&group);
             }
-            in_flight.extend(queue.take(limit, |_| true));
+            in_flight.extend(queue.take(limit));
 
             let keys: Vec<_> = in_flight.iter().flat_map(|group| &group.keys).collect();
             assert_eq!(keys.len(), keys.iter().collect::<HashSet<_>>().len());
@@ -69,18 +68,8 @@ fn any_number_of_equal_calls_weigh_as_one() {
     let same = |_| maker.job([("key".into(), rule.clone(), Ask::allow(1))], Mode::Each);
     let (jobs, _callers): (Vec<_>, Vec<_>) = (0..1000).map(same).unzip();
     queue.add(jobs);
-    let [group] = &queue.take(10, |_| true)[..] else { panic!("one key is one group") };
+    let [group] = &queue.take(10)[..] else { panic!("one key is one group") };
     assert_eq!((group.jobs.len(), group.weight), (1000, KEY_WEIGHT + 1));
-}
-
-#[test]
-fn a_job_for_a_server_that_is_down_fails_and_takes_no_room() {
-    let mut queue = Queue::default();
-    let [(down, mut told), (up, _waits)] = [job(1, &[0]), job(2, &[1])];
-    queue.add(vec![down, up]);
-    let groups = queue.take(1, |key| key.starts_with('1'));
-    assert_eq!(groups.iter().map(|it| &*it.jobs[0].calls()[0].key).collect::<Vec<_>>(), ["1"]);
-    assert_eq!(told.try_recv().unwrap(), [Err(Failure::Down)]);
 }
 
 #[test]
@@ -89,6 +78,6 @@ fn a_caller_that_has_gone_gets_no_verdict_but_is_still_charged() {
     let charge = [("1".into(), rule(), Ask { op: charge, ..Ask::allow(1) })];
     let mut queue = Queue::default();
     queue.add(vec![job(1, &[0]).0, JobMaker::new().job(charge, Mode::Each).0]);
-    let groups = queue.take(100, |_| true);
+    let groups = queue.take(100);
     assert_eq!(groups.iter().map(|it| &*it.jobs[0].calls()[0].key).collect::<Vec<_>>(), ["1"]);
 }

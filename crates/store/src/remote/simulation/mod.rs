@@ -1,0 +1,94 @@
+//! Fleets of real engines on a store that fails, in simulated time.
+//!
+//! A seed picks the fleet, its policy, its calls and the faults. `network` moves the daemons and the store through
+//! time, and `callers` makes the calls and keeps account of the answers.
+//!
+//! `SEEDS=100000` runs that many, and `SEED=7` runs that one and prints what happens.
+
+mod callers;
+mod exchanges;
+mod faults;
+mod network;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use callers::Callers;
+use fastrand::Rng;
+use network::{Defect, Network};
+
+const QUICK_SEEDS: u64 = 250;
+const CALLS_PER_ROUND: usize = 120;
+
+/// Runs some rounds of calls and faults. After each the faults stop, and all must be exact again.
+fn run(seed: u64, defect: Option<Defect>) -> Callers {
+    let mut random = Rng::with_seed(seed);
+    let fleet_size = random.choice([1, 2, 2, 3, 3, 4, 8, 16, 32]).unwrap();
+    let mut network = Network::new(fleet_size, random.fork(), defect);
+    let mut callers = Callers::new(&network, random.fork());
+    callers.check(&mut network);
+    for _ in 0..random.u8(1..=3) {
+        let length = Duration::from_millis(random.u64(500..6000));
+        network.plan_faults(length);
+        for _ in 0..CALLS_PER_ROUND {
+            // Half of the calls come in bursts, so that they share exchanges and race for keys.
+            let most = if random.bool() {
+                300
+            } else {
+                4 * length.as_micros() as u64 / CALLS_PER_ROUND as u64
+            };
+            network.run_for(Duration::from_micros(random.u64(..most)));
+            callers.note_answers(&network);
+            callers.call(&mut network);
+        }
+        network.run_until_settled();
+        callers.note_answers(&network);
+        callers.check(&mut network);
+    }
+    callers
+}
+
+/// What went wrong with this seed, if anything did.
+fn failure(seed: u64, defect: Option<Defect>) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(|| run(seed, defect))).err()?;
+    Some(panic.downcast::<String>().map_or_else(|_| "it panicked".into(), |it| *it))
+}
+
+fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|it| it.parse().unwrap())
+}
+
+fn is_traced() -> bool {
+    static IS_TRACED: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| number_in("SEED").is_some());
+    *IS_TRACED
+}
+
+#[test]
+fn outages_stay_within_their_bound_and_every_answer_is_counted_once() {
+    let seeds =
+        number_in("SEED").map_or(0..number_in("SEEDS").unwrap_or(QUICK_SEEDS), |it| it..it + 1);
+    let failed = seeds.filter_map(|seed| Some(format!("SEED={seed}: {}", failure(seed, None)?)));
+    let failed: Vec<_> = failed.take(20).collect();
+    assert!(failed.is_empty(), "{}", failed.join("\n"));
+}
+
+#[test]
+fn a_seed_replays_its_run() {
+    for seed in 0..10 {
+        assert_eq!(run(seed, None).verdicts, run(seed, None).verdicts, "SEED={seed}");
+    }
+}
+
+#[test]
+fn the_checks_catch_a_defect() {
+    for (defect, expected) in [
+        (Defect::EachDaemonCountsOnlyItself, "its share"),
+        (Defect::FencesAreNotWritten, "the store has"),
+        (Defect::FailoverKeepsTheLanes, "the store has"),
+    ] {
+        let caught = (0..4 * QUICK_SEEDS)
+            .find_map(|seed| failure(seed, Some(defect)).filter(|it| it.contains(expected)));
+        assert!(caught.is_some(), "{defect:?}");
+    }
+}
