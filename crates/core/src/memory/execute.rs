@@ -169,9 +169,7 @@ impl LockedBatch<'_, '_> {
         }
         // A charge or a refund has no verdict to say it with.
         for (item, answer) in self.items.iter().zip(&mut answers[start..]) {
-            if item.shortage.is_some()
-                && !matches!(item.call.ask.op.action, Action::Allow | Action::Hit)
-            {
+            if item.shortage.is_some() && !item.call.ask.op.action.has_verdict() {
                 *answer = Err(Error::MemoryFull);
             }
         }

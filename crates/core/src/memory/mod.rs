@@ -36,7 +36,7 @@ use crate::rule::Registry;
 use crate::step::Now;
 use crate::strategy::Micros;
 use crate::table::{Budget, Context, Spaces};
-pub use crate::table::{CHUNK, Origin};
+pub use crate::table::{CHUNK, NEW_KEY_MULTIPLE, Origin};
 
 pub struct Memory {
     shards: Vec<Shard>,

@@ -61,6 +61,11 @@ impl Action {
     pub fn spends(self) -> bool {
         matches!(self, Self::Allow | Self::Hit | Self::Charge)
     }
+
+    /// Whether its answer is an allow or a denial. Any other action that cannot be done is an error.
+    pub fn has_verdict(self) -> bool {
+        matches!(self, Self::Allow | Self::Hit)
+    }
 }
 
 impl Op {

@@ -16,6 +16,9 @@ pub(crate) struct Budget {
 #[derive(Debug, Default)]
 pub(crate) struct Holding(AtomicUsize);
 
+/// A policy may take a new key only while it holds less than this multiple of the free bytes.
+pub const NEW_KEY_MULTIPLE: usize = Purpose::NewKey as usize;
+
 /// What room is wanted for, as the multiple of the free bytes that its policy may hold.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {

@@ -15,6 +15,7 @@ mod typed;
 
 use std::any::Any;
 
+pub use budget::NEW_KEY_MULTIPLE;
 pub(crate) use budget::{Account, Budget, Holding, Purpose};
 pub(crate) use changes::Removed;
 pub use entries::CHUNK;

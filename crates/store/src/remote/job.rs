@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::outage::{Delta, notes_name};
+use super::outage::{Delta, Place, notes_name};
 use super::{PartitionId, StoreView};
 
 pub(super) type Calls = Arc<[Prepared<'static>]>;
@@ -122,6 +122,11 @@ impl Caller {
 }
 
 impl AnswersSoFar {
+    /// Whether the call at this `place` has been answered. Once all are sent, none is kept.
+    fn has(&self, place: usize) -> bool {
+        self.answers.get(place).is_none_or(Option::is_some)
+    }
+
     fn send_if_whole(&mut self) {
         if let Some(waiting) = self.send_to.take_if(|_| self.missing == 0) {
             _ = waiting.send(self.answers.drain(..).flatten().collect());
@@ -169,6 +174,11 @@ impl Job {
         }
     }
 
+    /// Where the journal keeps the key of one of its items.
+    pub(super) fn place(&self, item: usize) -> Place {
+        (self.partition, self.items[item].usage.name.clone())
+    }
+
     /// Whether it is a batch that is decided, but counts nothing.
     pub(crate) fn is_vetoed(&self) -> bool {
         self.caller().is_some_and(|it| it.wishes.mode == Mode::Vetoed)
@@ -191,7 +201,7 @@ impl Job {
     /// Whether its caller has had its answer, as when the store took too long.
     pub(super) fn is_answered(&self) -> bool {
         let Work::Calls { caller, first } = &self.work else { return false };
-        caller.so_far.lock().answers.get(*first).is_none_or(Option::is_some)
+        caller.so_far.lock().has(*first)
     }
 
     /// Whether it is answered, or only asks for a verdict that nobody waits for any more. Under overload, deciding
@@ -199,10 +209,9 @@ impl Job {
     pub(super) fn is_unwanted(&self) -> bool {
         let Work::Calls { caller, first } = &self.work else { return false };
         let so_far = caller.so_far.lock();
-        let is_verdict = |it: &Prepared| matches!(it.ask.op.action, Action::Allow | Action::Hit);
-        so_far.answers.get(*first).is_none_or(Option::is_some)
+        so_far.has(*first)
             || so_far.send_to.as_ref().is_none_or(oneshot::Sender::is_closed)
-                && self.calls().iter().all(is_verdict)
+                && self.calls().iter().all(|it| it.ask.op.action.has_verdict())
     }
 
     /// Whether it is the same single call as `earlier`, so that a script can count both in one step.
@@ -222,7 +231,7 @@ impl Job {
     pub(super) fn answer(&self, answers: impl Iterator<Item = Result<Answer, Error>>) -> bool {
         let Work::Calls { caller, first } = &self.work else { return true };
         let (mut so_far, answers) = (caller.so_far.lock(), answers.take(self.items.len()));
-        if so_far.answers.get(*first).is_none_or(Option::is_some) {
+        if so_far.has(*first) {
             answers.for_each(drop);
             return false;
         }

@@ -269,8 +269,7 @@ impl Engine {
     /// Puts what one of a job's calls has done without the store into the journal.
     fn record(&mut self, job: &Job, item: usize, delta: Delta) {
         self.shares.note_ids(&delta);
-        let place = (job.partition, job.items[item].usage.name.clone());
-        self.journal.add(place, &job.calls()[item].policy.name, delta);
+        self.journal.add(job.place(item), &job.calls()[item].policy.name, delta);
     }
 
     fn start_writing_back(&mut self) {
@@ -368,7 +367,7 @@ impl Engine {
                 job.calls().iter().map(|call| Failure::Unreadable.answer(call, terms.now.time)),
             );
             if job.deltas().is_some() {
-                self.journal.end_sending((job.partition, job.items[0].usage.name.clone()), true);
+                self.journal.end_sending(job.place(0), true);
             }
         })
     }

@@ -241,7 +241,7 @@ impl Engine {
     }
 
     fn end_write_back(&mut self, job: &Job, taken: bool) {
-        self.journal.end_sending((job.partition, job.items[0].usage.name.clone()), taken);
+        self.journal.end_sending(job.place(0), taken);
     }
 
     /// A check has found the lane's record as it was before the exchange that got no answer, if there is one.

@@ -2,7 +2,6 @@
 
 use limiter_core::pipeline::Prepared;
 use limiter_core::policy::OnStoreError;
-use limiter_core::step::Action;
 use limiter_core::{Answer, Error, Micros, Reason};
 
 use crate::remote::Down;
@@ -20,7 +19,7 @@ pub(crate) enum Failure {
 impl Failure {
     /// The answer that the call's policy fixes. It counts nothing.
     pub(crate) fn answer(self, call: &Prepared, now: Micros) -> Result<Answer, Error> {
-        if !matches!(call.ask.op.action, Action::Allow | Action::Hit) {
+        if !call.ask.op.action.has_verdict() {
             return Err(self.into());
         }
         let allowed = call.policy.settings().on_store_error == OnStoreError::Allow

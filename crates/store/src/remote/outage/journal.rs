@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use limiter_core::Micros;
+use limiter_core::memory::NEW_KEY_MULTIPLE;
 use smol_str::SmolStr;
 
 use super::{Change, Delta, IdChange, Source};
@@ -22,8 +23,6 @@ const LEASE_SEARCH: usize = 1024;
 const MOST_AT_ONCE: usize = 256;
 /// A key's slot in a half-full table, its place in a tree, and the headers of its allocations.
 const KEY_BYTES: usize = 256;
-/// As in memory, a policy may take more only while it holds less than this multiple of what is free.
-const FAIR_MULTIPLE: usize = 7;
 
 /// A key's partition and name.
 pub(crate) type Place = (PartitionId, Arc<str>);
@@ -80,9 +79,13 @@ impl Journal {
         !self.keys.is_empty() && self.keys.contains_key(name)
     }
 
+    /// Policies share the journal as they share memory.
     pub(crate) fn has_room_for(&self, policy: &str) -> bool {
         let held = self.totals.bytes_by_policy.get(policy).copied().unwrap_or(0);
-        held < self.max_bytes.saturating_sub(self.totals.unsent.bytes).saturating_mul(FAIR_MULTIPLE)
+        held < self
+            .max_bytes
+            .saturating_sub(self.totals.unsent.bytes)
+            .saturating_mul(NEW_KEY_MULTIPLE)
     }
 
     pub(crate) fn deltas_of(&self, name: &str) -> impl Iterator<Item = &Delta> {

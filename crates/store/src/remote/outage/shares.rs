@@ -120,7 +120,7 @@ impl Shares {
             answer.degraded = true;
             // Given any sooner, this reason would have kept the call from leaving a receipt.
             if choice(call) != OnStoreError::Local
-                && asks_for_verdict(call.ask.op)
+                && call.ask.op.action.has_verdict()
                 && !answer.duplicate
             {
                 answer.reason = answer.reason.or(Some(Reason::StoreDown));
@@ -132,10 +132,6 @@ impl Shares {
 
 fn choice(call: &Prepared) -> OnStoreError {
     call.policy.settings().on_store_error
-}
-
-fn asks_for_verdict(op: Op) -> bool {
-    matches!(op.action, Action::Allow | Action::Hit)
 }
 
 impl LocalKey {
@@ -204,7 +200,7 @@ impl LocalKeys<'_> {
         }
 
         let (mut answer, mut effect) = match choice {
-            OnStoreError::Allow | OnStoreError::Deny if asks_for_verdict(op) => {
+            OnStoreError::Allow | OnStoreError::Deny if op.action.has_verdict() => {
                 let mut answer = Failure::Down.answer(call, now.time)?;
                 if !answer.allowed {
                     return Ok((answer, Effect::None));
@@ -244,7 +240,7 @@ impl LocalKeys<'_> {
             || is_undoing
             || is_release_of_held);
         if needs_room && !self.journal.has_room_for(&call.policy.name) {
-            if !asks_for_verdict(op) {
+            if !op.action.has_verdict() {
                 return Err(Error::MemoryFull);
             }
             let allowed = answer.allowed && self.shares.allow_when_full;
