@@ -25,9 +25,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // The tests get stubs of their own, as any other program that has only the proto would make them.
     fs::create_dir_all(out.join("tests"))?;
     stubs
+        .clone()
         .build_server(false)
         .out_dir(out.join("tests"))
         .compile_fds(compiler.file_descriptor_set())?;
+
+    println!("cargo::rerun-if-changed=src/server/health.proto");
+    let mut compiler = protox::Compiler::new(["src"])?;
+    compiler.include_source_info(true).open_file("server/health.proto")?;
+    fs::write(out.join("health.bin"), compiler.encode_file_descriptor_set())?;
+    stubs.build_client(false).compile_fds(compiler.file_descriptor_set())?;
 
     println!("cargo::rerun-if-changed=src/envoy/ratelimit.proto");
     let mut compiler = protox::Compiler::new(["src"])?;

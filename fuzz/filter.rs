@@ -8,7 +8,7 @@ mod frames;
 
 use loona_hpack::Decoder;
 
-const UNREAD: [&str; 4] = [":authority", "content-type", "user-agent", "te"];
+const UNREAD: [&str; 3] = [":authority", "user-agent", "te"];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((&knob, bytes)) = input.split_first() {

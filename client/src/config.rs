@@ -5,6 +5,25 @@ use tokio_stream::{Stream, StreamExt};
 use crate::pieces::PIECE_BYTES;
 use crate::{Client, Error, proto};
 
+/// The text of a config file, with that of each list which it names. The file's text alone converts into one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConfigText(Vec<(String, String)>);
+
+impl<T: Into<String>> From<T> for ConfigText {
+    fn from(text: T) -> Self {
+        Self(vec![(String::new(), text.into())])
+    }
+}
+
+impl ConfigText {
+    /// Adds the list that `block_files` or `exempt_files` has this `name` for.
+    pub fn with_list(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.0.push((name.into(), text.into()));
+        self
+    }
+}
+
 /// What applying a config file does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -70,7 +89,7 @@ impl Client {
     pub async fn diff_config(
         &self,
         name: &str,
-        text: impl Into<String>,
+        text: impl Into<ConfigText>,
     ) -> Result<ConfigDiff, Error> {
         let file = in_pieces(name.into(), text.into());
         whole(self.call_for_pieces(file, async |mut stub, it| stub.diff_config(it).await).await?)
@@ -81,7 +100,7 @@ impl Client {
     pub async fn apply_config(
         &self,
         name: &str,
-        text: impl Into<String>,
+        text: impl Into<ConfigText>,
     ) -> Result<ConfigDiff, Error> {
         let file = in_pieces(name.into(), text.into());
         whole(self.call_for_pieces(file, async |mut stub, it| stub.apply_config(it).await).await?)
@@ -89,13 +108,20 @@ impl Client {
     }
 }
 
-fn in_pieces(name: String, text: String) -> impl Stream<Item = proto::DiffConfigRequest> {
-    let (mut name, mut sent) = (Some(name), 0);
-    tokio_stream::iter(std::iter::from_fn(move || {
-        let piece = &text[sent..text.floor_char_boundary(sent + PIECE_BYTES)];
-        sent += piece.len();
-        let name = name.take().or_else(|| (!piece.is_empty()).then(String::new))?;
-        Some(proto::DiffConfigRequest { text: piece.into(), name })
+fn in_pieces(mut name: String, texts: ConfigText) -> impl Stream<Item = proto::DiffConfigRequest> {
+    let pieces = texts.0.into_iter().flat_map(|(list, text)| {
+        // Even an empty text gets a piece.
+        let mut next = Some(0);
+        std::iter::from_fn(move || {
+            let (start, end) = (next?, text.floor_char_boundary(next? + PIECE_BYTES));
+            next = (end < text.len()).then_some(end);
+            Some((list.clone(), text[start..end].to_owned()))
+        })
+    });
+    tokio_stream::iter(pieces.map(move |(list, text)| proto::DiffConfigRequest {
+        text,
+        list,
+        name: std::mem::take(&mut name),
     }))
 }
 

@@ -49,7 +49,7 @@ mod stream;
 pub use access::{Access, AccessEntry, Listed};
 pub use backup::{BackupPiece, RestoreOptions, Restored};
 pub use client::Client;
-pub use config::{ConfigChange, ConfigDiff, Fate, UsageLoss};
+pub use config::{ConfigChange, ConfigDiff, ConfigText, Fate, UsageLoss};
 pub use connect::Builder;
 pub use decision::{Balance, Batch, Decision, Reason};
 pub use error::{Error, ErrorKind};

@@ -7,6 +7,7 @@
 mod named;
 mod part;
 mod path;
+mod proxy;
 mod template;
 
 use std::borrow::Cow;
@@ -18,10 +19,11 @@ use limiter_core::pipeline::Mode;
 use limiter_core::pipeline::{Request, check_tier};
 use limiter_core::policy::IpRange;
 use limiter_core::strategy::Micros;
-pub(crate) use named::{Checks, ChecksByName, differences};
-use part::RequestParts;
+pub(crate) use named::{Checks, ChecksByName, Question, differences};
 pub(crate) use part::{FORWARDED_FOR, ForwardedRequest, Part, hops_in};
-pub(crate) use path::Prefix;
+use part::{Purpose, RequestParts};
+pub(crate) use path::{Paths, split_url};
+pub(crate) use proxy::Proxy;
 use smol_str::SmolStr;
 pub(crate) use template::Template;
 
@@ -32,6 +34,10 @@ pub(crate) const DEFAULT_DENY_STATUS: u16 = 429;
 #[derive(Debug)]
 pub(crate) struct Check {
     pub(crate) deny_status: u16,
+    /// Whose word is taken for the request. With none, it is counted by each account of it that has come.
+    pub(crate) proxy: Option<Proxy>,
+    /// The origins whose pages may read a denial, or `*`.
+    pub(crate) cors_origins: Vec<String>,
     /// The hops in front of the proxy that asks.
     pub(crate) trusted_proxies: Vec<IpRange>,
     pub(crate) limits: Vec<Limit>,
@@ -45,7 +51,7 @@ pub(crate) struct Limit {
     pub(crate) cost: u64,
     /// The methods that it is for, in upper case. With none, it is for every method.
     pub(crate) methods: Vec<String>,
-    pub(crate) path_prefix: Option<Prefix>,
+    pub(crate) paths: Option<Paths>,
     pub(crate) hash: bool,
     /// Whether a request that lacks a value which this needs goes on without it.
     pub(crate) skips_missing: bool,
@@ -63,6 +69,7 @@ pub(crate) struct Verdict {
 pub(crate) enum Refusal {
     MissingValue,
     RepeatedHeader,
+    AmbiguousPath,
     InvalidKey,
     UnknownPolicy,
     Concurrency,
@@ -82,7 +89,8 @@ impl Check {
     /// What a policy's name means as a check's, with [`Template::ip`] as the `key`.
     pub(crate) fn of_policy(policy: &str, key: Template) -> Self {
         let limits = vec![Limit::new(policy.into(), key)];
-        Self { deny_status: DEFAULT_DENY_STATUS, trusted_proxies: Vec::new(), limits }
+        let (proxy, cors_origins, trusted_proxies) = Default::default();
+        Self { deny_status: DEFAULT_DENY_STATUS, proxy, cors_origins, trusted_proxies, limits }
     }
 
     /// The parts of a request that it may read. One can come more than once.
@@ -91,31 +99,32 @@ impl Check {
         self.limits.iter().flat_map(Limit::parts).chain(hops)
     }
 
-    /// The limits that apply to `forwarded`, each with its key.
+    /// The limits that apply by any of these `accounts` of one request, each with its key. A limit comes once for
+    /// each key that the request could have.
     pub(crate) fn matching<'a>(
         &'a self,
-        forwarded: &'a impl ForwardedRequest,
+        accounts: &'a [impl ForwardedRequest],
     ) -> Result<Vec<MatchedLimit<'a>>, Refusal> {
-        let (parts, mut matched) =
-            (RequestParts { forwarded, trusted_proxies: &self.trusted_proxies }, Vec::new());
-        for (place, limit) in self.limits.iter().enumerate() {
-            match limit.matching(place, &parts) {
-                Ok(Some(it)) => matched.push(it),
-                Ok(None) => {}
-                Err(Refusal::MissingValue) if limit.skips_missing => {}
-                Err(refusal) => return Err(refusal),
+        let mut matched = Vec::new();
+        for forwarded in accounts {
+            let parts = RequestParts::new(forwarded, &self.trusted_proxies);
+            for (place, limit) in self.limits.iter().enumerate() {
+                match limit.add_matches(place, &parts, &mut matched) {
+                    Err(Refusal::MissingValue) if limit.can_be_left_out(forwarded) => {}
+                    outcome => outcome?,
+                }
             }
         }
         Ok(matched)
     }
 
-    /// Decides the limits that apply to `forwarded`, all or nothing.
-    pub(crate) async fn decide(
+    /// Decides the limits that apply, all or nothing.
+    async fn decide(
         &self,
         service: &Service,
-        forwarded: &impl ForwardedRequest,
+        accounts: &[impl ForwardedRequest],
     ) -> Result<Verdict, Refusal> {
-        let matched = self.matching(forwarded)?;
+        let matched = self.matching(accounts)?;
         let requests: Vec<_> = matched.iter().map(MatchedLimit::request).collect();
         let (batch, mut delay) = (service.run(&requests, Mode::AllOrNothing).await?, Micros::ZERO);
         for answer in &batch.answers {
@@ -134,7 +143,7 @@ impl Limit {
             tier: None,
             cost: 1,
             methods: Vec::new(),
-            path_prefix: None,
+            paths: None,
             hash: false,
             skips_missing: false,
         }
@@ -142,35 +151,60 @@ impl Limit {
 
     fn parts(&self) -> impl Iterator<Item = Part> {
         let method = (!self.methods.is_empty()).then_some(Part::Method);
-        let path = self.path_prefix.is_some().then_some(Part::Path);
+        let path = self.paths.is_some().then_some(Part::Path);
         let templates = self.tier.iter().chain([&self.key]);
         templates.flat_map(Template::parts).cloned().chain(method).chain(path)
     }
 
-    fn matching<'a>(
+    /// Whether `forwarded` may go on without it, for lack of a value.
+    fn can_be_left_out(&self, forwarded: &impl ForwardedRequest) -> bool {
+        let needs_header = || self.key.parts().any(|it| matches!(it, Part::Header(_)));
+        self.skips_missing || needs_header() && forwarded.is_preflight()
+    }
+
+    fn applies_to(&self, parts: &RequestParts<impl ForwardedRequest>) -> Result<bool, Refusal> {
+        let by_method = (!self.methods.is_empty()).then(|| {
+            let method = parts.forwarded.raw(&Part::Method)?;
+            Ok(self.methods.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(method)))
+        });
+        let by_path = self.paths.as_ref().map(|it| Ok(it.hold_any(parts.paths()?)));
+        // If one rules the request out, the value of the other is not needed.
+        match [by_method, by_path].contains(&Some(Ok(false))) {
+            true => Ok(false),
+            false => by_method.transpose().and(by_path.transpose()).map(|_| true),
+        }
+    }
+
+    fn add_matches<'a>(
         &'a self,
         place: usize,
         parts: &RequestParts<'a, impl ForwardedRequest>,
-    ) -> Result<Option<MatchedLimit<'a>>, Refusal> {
-        let by_method = (!self.methods.is_empty()).then(|| {
-            let method = parts.part(&Part::Method)?;
-            Ok::<_, Refusal>(self.methods.iter().any(|it| it.as_bytes() == &*method))
-        });
-        let by_path =
-            self.path_prefix.as_ref().map(|it| Ok(it.holds(parts.forwarded.raw(&Part::Path)?)));
-        // If one rules the request out, the value of the other is not needed.
-        if [by_method, by_path].contains(&Some(Ok(false))) {
-            return Ok(None);
+        matched: &mut Vec<MatchedLimit<'a>>,
+    ) -> Result<(), Refusal> {
+        if !self.applies_to(parts)? {
+            return Ok(());
         }
-        by_method.transpose().and(by_path.transpose())?;
-        let key = self.key.key(parts, self.hash)?;
-        let tier = self.tier.as_ref().and_then(|it| it.key(parts, false).ok());
-        let tier = tier.filter(|name| check_tier(name).is_ok()).unwrap_or_default();
-        Ok(Some(MatchedLimit { place, limit: self, key, tier }))
+        let has_path = self.key.parts().any(|it| *it == Part::Path);
+        for reading in 0..if has_path { parts.paths()?.len() } else { 1 } {
+            let key = self.key.key(parts, Purpose { reading, is_tier: false }, self.hash)?;
+            let tier = self.tier.as_ref();
+            let tier =
+                tier.and_then(|it| it.key(parts, Purpose { reading, is_tier: true }, false).ok());
+            let tier = tier.filter(|name| check_tier(name).is_ok()).unwrap_or_default();
+            if !matched.iter().any(|it| it.place == place && it.key == key && it.tier == tier) {
+                matched.push(MatchedLimit { place, limit: self, key, tier });
+            }
+        }
+        Ok(())
     }
 }
 
 impl MatchedLimit<'_> {
+    /// Its limit's cost, for a request that counts `times`.
+    pub(crate) fn cost(&self, times: u64) -> u64 {
+        self.limit.cost.saturating_mul(times)
+    }
+
     pub(crate) fn request(&self) -> Request<'_> {
         let Self { limit, key, tier, .. } = self;
         Request::new(key).policy(&limit.policy).tier(tier).cost(limit.cost).without_lease()
@@ -178,9 +212,10 @@ impl MatchedLimit<'_> {
 }
 
 impl Refusal {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::MissingValue,
         Self::RepeatedHeader,
+        Self::AmbiguousPath,
         Self::InvalidKey,
         Self::UnknownPolicy,
         Self::Concurrency,
@@ -191,6 +226,7 @@ impl Refusal {
         match self {
             Self::MissingValue => "missing_value",
             Self::RepeatedHeader => "repeated_header",
+            Self::AmbiguousPath => "ambiguous_path",
             Self::InvalidKey => "invalid_key",
             Self::UnknownPolicy => "unknown_policy",
             Self::Concurrency => "concurrency",
@@ -214,6 +250,10 @@ impl From<Error> for Refusal {
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "deny_status={}", self.deny_status)?;
+        self.proxy.iter().try_for_each(|it| write!(f, " proxy={}", it.name()))?;
+        if !self.cors_origins.is_empty() {
+            write!(f, " cors_origins={}", self.cors_origins.join(","))?;
+        }
         if !self.trusted_proxies.is_empty() {
             write!(f, " trusted_proxies={}", self.trusted_proxies.iter().format(","))?;
         }
@@ -227,7 +267,7 @@ impl fmt::Display for Limit {
             self.tier.as_ref().map(|tier| format!("tier={:?}", tier.text())),
             (self.cost != 1).then(|| format!("cost={}", self.cost)),
             (!self.methods.is_empty()).then(|| format!("methods={}", self.methods.join(","))),
-            self.path_prefix.as_ref().map(|it| format!("path_prefix={:?}", it.text())),
+            self.paths.as_ref().map(|it| format!("{}={:?}", it.setting, it.text)),
             self.hash.then(|| "hash=true".into()),
             self.skips_missing.then(|| "when_missing=skip".into()),
         ];

@@ -12,13 +12,32 @@ use limiter_core::limiter::Limiter;
 use limiter_core::policy::Difference;
 use limiter_store::Author;
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::{Check, ForwardedRequest, Refusal, Template, Verdict};
+use super::{Check, ForwardedRequest, Proxy, Refusal, Template, Verdict};
 use crate::observe::Output;
 use crate::service::Service;
 
 pub(crate) type ChecksByName = BTreeMap<SmolStr, Check>;
+
+/// What a proxy has asked. How to read it, and how to answer, depend on the check that it names.
+pub(crate) trait Question {
+    type Response;
+
+    /// The check's name as it was sent, and whatever follows that.
+    fn target(&self) -> &str;
+
+    /// What it says of the end user's request. `appended` is the part of the target that follows the name.
+    fn accounts<'a>(
+        &'a self,
+        proxy: Option<Proxy>,
+        appended: &'a str,
+    ) -> SmallVec<[impl ForwardedRequest + Send + Sync; 2]>;
+
+    fn respond(&self, check: &Check, outcome: Result<Verdict, Refusal>) -> Self::Response;
+}
 
 /// The checks in force. They are this daemon's own, and are never stored.
 #[derive(Default)]
@@ -51,16 +70,16 @@ impl Checks {
         Ok(loaded)
     }
 
-    /// Decides by the check or else the policy of this `name`, if there is one. The outcome
-    /// comes with the status for a denial.
-    pub(crate) async fn decide(
+    /// Decides by the check or else the policy that `question` names, if there is one.
+    pub(crate) async fn decide<Q: Question>(
         &self,
-        name: &str,
         service: &Service,
-        forwarded: &impl ForwardedRequest,
-    ) -> Option<(Result<Verdict, Refusal>, u16)> {
+        question: &Q,
+    ) -> Option<Q::Response> {
         loop {
             let in_force = self.in_force.load();
+            let (name, appended) = split_target(question.target(), &in_force);
+            let name = &*percent_decode_str(name).decode_utf8_lossy();
             let check = match in_force.get(name) {
                 Some(check) => check,
                 None if is_policy(&service.store.limiter, name) => {
@@ -71,7 +90,7 @@ impl Checks {
                     return None;
                 }
             };
-            let outcome = check.decide(service, forwarded).await;
+            let outcome = check.decide(service, &question.accounts(check.proxy, appended)).await;
             if let Err(refusal) = outcome {
                 // A file that renames a policy must deny nobody. Nothing was counted, so it is safe to go again.
                 if refusal == Refusal::UnknownPolicy {
@@ -82,7 +101,7 @@ impl Checks {
                 }
                 *self.refusals.lock().entry((name.into(), refusal)).or_default() += 1;
             }
-            return Some((outcome, check.deny_status));
+            return Some(question.respond(check, outcome));
         }
     }
 
@@ -110,6 +129,15 @@ impl Checks {
         let help = "Requests for a name that is neither a check nor a policy.";
         out.counter("unknown_check_requests", help, self.unknown_names.load(Relaxed))
     }
+}
+
+/// The name, and what Envoy has put after it. The end user chooses that, so a longer name must not win.
+fn split_target<'a>(target: &'a str, checks: &ChecksByName) -> (&'a str, &'a str) {
+    let path = target.split('?').next().unwrap_or_default();
+    let mut ends = path.match_indices('/').map(|(at, _)| at);
+    let end =
+        ends.find(|at| checks.get(&path[..*at]).is_some_and(|it| it.proxy == Some(Proxy::Envoy)));
+    end.map_or((path, ""), |at| target.split_at(at))
 }
 
 pub(crate) fn differences<'a>(

@@ -1,13 +1,15 @@
 //! The parts of an end user's request, each in the one spelling that keys and matches use.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::fmt;
 
 use http::HeaderName;
 use itertools::Itertools;
 use limiter_core::policy::IpRange;
 
-use super::{Refusal, path};
+use super::Refusal;
+use super::path::{self, Readings};
 
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -18,6 +20,14 @@ pub(crate) trait ForwardedRequest {
 
     /// The addresses that it has passed through, the nearest first. `Part::Ip` is used if there are none.
     fn hops(&self) -> impl Iterator<Item = &[u8]>;
+
+    /// The same as `raw`, but a header counts only under its exact name, which is the one that a proxy sets or strips.
+    fn exactly(&self, part: &Part) -> Result<&[u8], Refusal> {
+        self.raw(part)
+    }
+
+    /// Whether it is a browser's CORS preflight, which can carry no credentials and no headers of the page's own.
+    fn is_preflight(&self) -> bool;
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,17 +73,37 @@ pub(crate) fn hops_in(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// A forwarded request, with the proxies whose word is taken for where it came from.
 pub(super) struct RequestParts<'a, V> {
     pub(super) forwarded: &'a V,
-    pub(super) trusted_proxies: &'a [IpRange],
+    trusted_proxies: &'a [IpRange],
+    paths: OnceCell<Result<Readings<'a>, Refusal>>,
+}
+
+/// What a template is filled in for.
+#[derive(Clone, Copy)]
+pub(super) struct Purpose {
+    /// Which of the path's readings to take.
+    pub(super) reading: usize,
+    /// A tier is a privilege, so a header that only looks like the right one must not grant it.
+    pub(super) is_tier: bool,
 }
 
 impl<'a, V: ForwardedRequest> RequestParts<'a, V> {
-    pub(super) fn part(&self, part: &Part) -> Result<Cow<'a, [u8]>, Refusal> {
+    pub(super) fn new(forwarded: &'a V, trusted_proxies: &'a [IpRange]) -> Self {
+        Self { forwarded, trusted_proxies, paths: OnceCell::new() }
+    }
+
+    pub(super) fn paths(&self) -> Result<&Readings<'a>, Refusal> {
+        let read = || path::readings(self.forwarded.raw(&Part::Path)?);
+        self.paths.get_or_init(read).as_ref().map_err(|refusal| *refusal)
+    }
+
+    pub(super) fn part(&self, part: &Part, purpose: Purpose) -> Result<Cow<'a, [u8]>, Refusal> {
         let raw = || self.forwarded.raw(part);
         Ok(match part {
             Part::Ip => plain_address(self.client().map_or_else(raw, Ok)?),
             Part::Method => recased(raw()?, u8::to_ascii_uppercase),
             Part::Host => recased(bare_host(raw()?), u8::to_ascii_lowercase),
-            Part::Path => path::normalise(raw()?),
+            Part::Path => self.paths()?.get(purpose.reading).ok_or(Refusal::MissingValue)?.clone(),
+            Part::Header(_) if purpose.is_tier => self.forwarded.exactly(part)?.into(),
             Part::Header(_) => raw()?.into(),
         })
     }

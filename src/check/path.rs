@@ -1,115 +1,256 @@
-//! A request's path in one spelling, so that no other spelling gets round a limit.
+//! Every way in which a common server might read a request's path, so that no spelling gets round a limit.
+//!
+//! Servers differ in which steps they take between the request line and their routes. limiterd cannot know which
+//! server is behind the proxy, so it tries the path with and without each step.
 
 use std::borrow::Cow;
 
+use memchr::{memchr, memmem};
 use percent_encoding::percent_decode;
+use smallvec::{SmallVec, smallvec};
 
-/// The start of the paths that a limit is for.
+use super::Refusal;
+
+/// An honest path has a few readings at most. These bound the work that a crafted one makes.
+const MAX_READINGS: usize = 32;
+const MAX_READ_BYTES: usize = 256 << 10;
+
+/// Each is decoded and in lower case, with no doubled or final slash. They are all different.
+pub(super) type Readings<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
+
+/// It gives `None` if it would change nothing.
+type Step = fn(&[u8]) -> Option<Vec<u8>>;
+
+enum TakenBy {
+    Some,
+    All,
+}
+
+/// In the order in which servers take them.
+const STEPS: [(TakenBy, Step); 14] = [
+    (TakenBy::Some, without_fragment),
+    (TakenBy::Some, with_forward_slashes),
+    (TakenBy::Some, without_host),
+    (TakenBy::Some, without_parameters),
+    (TakenBy::Some, with_single_slashes),
+    (TakenBy::Some, without_dots),
+    (TakenBy::All, decoded),
+    (TakenBy::Some, with_forward_slashes),
+    (TakenBy::Some, without_parameters),
+    (TakenBy::Some, with_single_slashes),
+    (TakenBy::Some, without_dots),
+    (TakenBy::All, with_single_slashes),
+    (TakenBy::All, without_final_slash),
+    (TakenBy::All, in_lower_case),
+];
+
+/// The paths that a limit is for.
 #[derive(Debug)]
-pub(crate) struct Prefix {
-    text: String,
-    normal: Vec<u8>,
+pub(crate) struct Paths {
+    /// `path` or `path_prefix`.
+    pub(crate) setting: &'static str,
+    pub(crate) text: String,
+    /// As a reading would have it. It is empty for the root.
+    start: Vec<u8>,
+    is_whole_segments: bool,
 }
 
-impl Prefix {
-    pub(crate) fn new(text: &str) -> Option<Self> {
+impl Paths {
+    /// The path `text`, and those below it.
+    pub(crate) fn under(text: &str) -> Option<Self> {
+        Some(Self { setting: "path", is_whole_segments: true, ..Self::starting_with(text)? })
+    }
+
+    pub(crate) fn starting_with(text: &str) -> Option<Self> {
+        let steps: [Step; 5] =
+            [decoded, with_single_slashes, without_dots, without_final_slash, in_lower_case];
+        let mut start =
+            steps.iter().fold(text.as_bytes().to_vec(), |path, step| step(&path).unwrap_or(path));
+        start.pop_if(|last| *last == b'/');
         let is_path = text.starts_with('/') && !text.contains(['?', '#']);
-        is_path.then(|| Self { text: text.into(), normal: normalise(text.as_bytes()).into() })
+        let (setting, is_whole_segments) = ("path_prefix", text.ends_with('/'));
+        is_path.then(|| Self { setting, text: text.into(), start, is_whole_segments })
     }
 
-    pub(crate) fn text(&self) -> &str {
-        &self.text
+    pub(super) fn hold_any(&self, readings: &Readings) -> bool {
+        let mut rests = readings.iter().filter_map(|path| path.strip_prefix(&*self.start));
+        rests.any(|rest| !self.is_whole_segments || matches!(rest, [] | [b'/', ..]))
     }
+}
 
-    /// Servers differ on whether letter case matters, and on whether `%2F` divides a path. It holds
-    /// a `target` that any of them would take as its own.
-    pub(super) fn holds(&self, target: &[u8]) -> bool {
-        let starts = |path: &[u8]| {
-            path.get(..self.normal.len()).is_some_and(|it| it.eq_ignore_ascii_case(&self.normal))
+/// The readings of a request's `target`.
+pub(super) fn readings(target: &[u8]) -> Result<Readings<'_>, Refusal> {
+    let mut all: Readings = smallvec![path_of(target)];
+    for (taken_by, step) in STEPS {
+        let before = all.len();
+        for at in (0..before).rev() {
+            let Some(changed) = step(&all[at]) else { continue };
+            if let TakenBy::All = taken_by {
+                all.remove(at);
+            }
+            if !all.iter().any(|known| **known == changed) {
+                all.push(changed.into());
+            }
+        }
+        let is_too_much = || {
+            all.len() > MAX_READINGS
+                || all.iter().map(|it| it.len()).sum::<usize>() > MAX_READ_BYTES
         };
-        let path = path_of(target);
-        starts(&normalise(target))
-            || path.contains(&b'%')
-                && starts(&resolve(segments(path).map(|it| percent_decode(it).into())))
+        if all.len() > before && is_too_much() {
+            return Err(Refusal::AmbiguousPath);
+        }
+    }
+    Ok(all)
+}
+
+/// The host and the rest of a whole URL.
+pub(crate) fn split_url(url: &[u8]) -> Option<(&[u8], &[u8])> {
+    let after_scheme =
+        url.iter().position(|byte| !byte.is_ascii_alphabetic()).filter(|it| *it > 0)?;
+    let rest = url[after_scheme..].strip_prefix(b"://")?;
+    Some(memchr(b'/', rest).map_or((rest, b"/"), |at| rest.split_at(at)))
+}
+
+/// Without the query, and without the scheme and host that a target may start with. It starts with a slash.
+fn path_of(target: &[u8]) -> Cow<'_, [u8]> {
+    let path = &target[..memchr(b'?', target).unwrap_or(target.len())];
+    match split_url(path).map_or(path, |(_, rest)| rest) {
+        path @ [b'/', ..] => path.into(),
+        path => [b"/", path].concat().into(),
     }
 }
 
-/// The path of a request's `target`: decoded, and with no `.`, `..` or doubled slash.
-pub(super) fn normalise(target: &[u8]) -> Cow<'_, [u8]> {
-    let path = path_of(target);
-    let is_normal = path.starts_with(b"/")
-        && !path.contains(&b'%')
-        && !path.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
-    match is_normal {
-        true => path.into(),
-        false => resolve(segments(&Cow::from(percent_decode(path))).map(Cow::from)).into(),
+/// Go's server keeps a `#` in the path.
+fn without_fragment(path: &[u8]) -> Option<Vec<u8>> {
+    memchr(b'#', path).map(|at| path[..at].into())
+}
+
+/// As IIS and JavaScript's `URL` have it.
+fn with_forward_slashes(path: &[u8]) -> Option<Vec<u8>> {
+    let forward = |byte: &u8| if *byte == b'\\' { b'/' } else { *byte };
+    path.contains(&b'\\').then(|| path.iter().map(forward).collect())
+}
+
+/// JavaScript's `URL` and Python's `urlsplit` take `//x/login` for the path `/login` on the host `x`.
+fn without_host(path: &[u8]) -> Option<Vec<u8>> {
+    let from_host =
+        segments(path.starts_with(b"//").then_some(path)?).skip_while(|it| it.is_empty());
+    Some(joined(from_host.skip(1)))
+}
+
+/// Tomcat and Jetty drop what follows a `;` in each segment.
+fn without_parameters(path: &[u8]) -> Option<Vec<u8>> {
+    let names = segments(path).map(|it| &it[..memchr(b';', it).unwrap_or(it.len())]);
+    path.contains(&b';').then(|| joined(names))
+}
+
+fn with_single_slashes(path: &[u8]) -> Option<Vec<u8>> {
+    memmem::find(path, b"//").map(|_| joined(segments(path).filter(|it| !it.is_empty())))
+}
+
+/// Resolves `.` and `..`, which Express and most WSGI servers leave in place. A dot may be encoded.
+fn without_dots(path: &[u8]) -> Option<Vec<u8>> {
+    let is = |segment, dots: &[u8]| percent_decode(segment).eq(dots.iter().copied());
+    segments(path).find(|it| is(it, b".") || is(it, b".."))?;
+    let mut kept = Vec::new();
+    for segment in segments(path).filter(|it| !is(it, b".")) {
+        match is(segment, b"..") {
+            true => _ = kept.pop(),
+            false => kept.push(segment),
+        }
+    }
+    Some(joined(kept.into_iter()))
+}
+
+fn decoded(path: &[u8]) -> Option<Vec<u8>> {
+    match percent_decode(path).into() {
+        Cow::Borrowed(_) => None,
+        Cow::Owned(decoded) => Some(decoded),
     }
 }
 
-/// Without the query, and without the scheme and host that a target may start with.
-fn path_of(target: &[u8]) -> &[u8] {
-    let path = target.split(|byte| matches!(byte, b'?' | b'#')).next().unwrap_or_default();
-    let mut parts = path.splitn(4, |byte| *byte == b'/');
-    match (parts.next(), parts.next(), parts.next()) {
-        (Some(scheme @ [.., b':']), Some([]), Some(host)) => &path[scheme.len() + 2 + host.len()..],
-        _ => path,
+fn without_final_slash(path: &[u8]) -> Option<Vec<u8>> {
+    path.strip_suffix(b"/").filter(|rest| !rest.is_empty()).map(Into::into)
+}
+
+fn in_lower_case(path: &[u8]) -> Option<Vec<u8>> {
+    path.iter().find(|byte| byte.is_ascii_uppercase() || !byte.is_ascii())?;
+    let mut lower = Vec::with_capacity(path.len());
+    for chunk in path.utf8_chunks() {
+        lower
+            .extend(chunk.valid().chars().flat_map(char::to_lowercase).collect::<String>().bytes());
+        lower.extend(chunk.invalid());
     }
+    (lower != path).then_some(lower)
 }
 
 fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.split(|byte| *byte == b'/')
+    path.split(|byte| *byte == b'/').skip(1)
 }
 
-fn resolve<'a>(segments: impl Iterator<Item = Cow<'a, [u8]>>) -> Vec<u8> {
-    // It always ends in a slash, and `starts` has the place of each segment before that.
-    let (mut path, mut starts, mut is_folder) = (vec![b'/'], Vec::new(), true);
-    for segment in segments {
-        is_folder = matches!(&*segment, b"" | b"." | b"..");
-        if *segment == *b".." {
-            path.truncate(starts.pop().unwrap_or(1));
-        } else if !is_folder {
-            starts.push(path.len());
-            path.extend(segment.iter().chain(b"/"));
-        }
-    }
-    path.truncate(path.len() - usize::from(!is_folder));
-    path
+fn joined<'a>(segments: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let path: Vec<_> = segments.flat_map(|it| b"/".iter().chain(it)).copied().collect();
+    if path.is_empty() { b"/".into() } else { path }
 }
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
+
     use super::*;
 
     #[test]
-    fn each_spelling_of_a_path_becomes_the_one() {
-        for (target, path) in [
-            ("/login", "/login"),
-            ("//%6Cogin?next=/a/../b", "/login"),
-            ("/a/.././/login#top", "/login"),
-            ("/../%2e%2E/login", "/login"),
-            ("/a%2f..%2Flogin", "/login"),
-            ("http://example.com//login", "/login"),
+    fn a_path_has_each_reading_once() {
+        for (target, expected) in [
+            ("/API/Login/?next=/a/../b", "/api/login"),
+            ("/CAF%C3%89", "/café"),
             ("https://example.com?/login", "/"),
+            ("http://example.com/%6Cogin", "/login"),
             ("login", "/login"),
-            ("/login/", "/login/"),
-            ("/login/a/..", "/login/"),
             ("/.well-known/...", "/.well-known/..."),
             ("/a%3Fb%2541%zz%", "/a?b%41%zz%"),
             ("/a://b/c", "/a:/b/c"),
+            ("//x/login", "/login /x/login"),
+            ("/cart;jsessionid=1", "/cart /cart;jsessionid=1"),
+            ("/a//../b", "/a/../b /a/b /b"),
         ] {
-            assert_eq!(&*normalise(target.as_bytes()), path.as_bytes(), "{target}");
+            let all = readings(target.as_bytes()).unwrap();
+            assert_eq!(
+                all.iter().map(|it| str::from_utf8(it).unwrap()).sorted().join(" "),
+                expected
+            );
         }
     }
 
     #[test]
-    fn a_prefix_holds_what_any_server_would_route_to_it() {
-        let holds = |prefix, target: &str| Prefix::new(prefix).unwrap().holds(target.as_bytes());
-        for target in ["/api/", "/API/x", "/x/../api/x", "/api%2Fx", "/api/x%2F..%2F..%2Fy"] {
-            assert!(holds("/api/", target), "{target}");
+    fn paths_hold_what_any_server_would_route_to_them() {
+        let hold = |target: &str| {
+            let all = readings(target.as_bytes()).unwrap();
+            [
+                Paths::starting_with("/login"),
+                Paths::under("/Login"),
+                Paths::starting_with("/login/"),
+            ]
+            .map(|it| it.unwrap().hold_any(&all))
+        };
+        let same = r"/login /LOGIN/ /login/a /;/login /x/..;/login /login;a=b //x/login ///x/login /\x/login /x\..\login
+                     /x/%2e%2E/login /x%2F..%2Flogin /login/../x /login/x%2F..%2F..%2Fy /x#/../login /login#a
+                     /a%2Fb/../login /x%5C..%5Clogin /.;a/login /x//../login /../login";
+        for target in same.split_whitespace() {
+            assert_eq!(hold(target), [true; 3], "{target}");
         }
-        for target in ["/api", "/apis/", "/x/api/", "/api/../x", "/?/api/", "/%2561pi/"] {
-            assert!(!holds("/api/", target), "{target}");
+        for target in ["/login-help", "/login.php"] {
+            assert_eq!(hold(target), [true, false, false], "{target}");
         }
-        assert!(holds("/caf%C3%A9", "/café") && holds("//café", "/caf%c3%a9"));
+        for target in ["/", "/log", "/x/login", "/?/login", "/%256Cogin", "/x;/login"] {
+            assert_eq!(hold(target), [false; 3], "{target}");
+        }
+        assert!(Paths::under("/").unwrap().hold_any(&readings(b"/a").unwrap()));
+    }
+
+    #[test]
+    fn a_path_that_could_mean_too_many_things_is_refused() {
+        let crafted = br"//a;b\c//../d%3Be%5Cf%2F%2F..%2Fg#h";
+        assert_eq!(readings(crafted), Err(Refusal::AmbiguousPath));
     }
 }

@@ -9,7 +9,7 @@ use limiter_core::pipeline::MAX_KEY_BYTES;
 use limiter_core::text::{Quoted, did_you_mean};
 use ring::digest::{SHA256, digest};
 
-use super::part::RequestParts;
+use super::part::{Purpose, RequestParts};
 use super::{ForwardedRequest, Part, Refusal};
 
 /// What stands in for a value that cannot be a key starts with this, and then has its digest.
@@ -81,9 +81,10 @@ impl Template {
     pub(super) fn key<'a>(
         &self,
         parts: &RequestParts<'a, impl ForwardedRequest>,
+        purpose: Purpose,
         hash: bool,
     ) -> Result<Cow<'a, str>, Refusal> {
-        let filled = self.fill(parts)?;
+        let filled = self.fill(parts, purpose)?;
         if hash {
             return Ok(hex_digest(&filled).into());
         }
@@ -100,17 +101,18 @@ impl Template {
     fn fill<'a>(
         &self,
         parts: &RequestParts<'a, impl ForwardedRequest>,
+        purpose: Purpose,
     ) -> Result<Cow<'a, [u8]>, Refusal> {
         if let ("", [(part, after)]) = (&*self.start, &*self.pieces)
             && after.is_empty()
         {
-            return parts.part(part);
+            return parts.part(part, purpose);
         }
         let mut filled = self.start.clone().into_bytes();
         for (number, (part, after)) in (1..).zip(&self.pieces) {
             // The last value's end is known from the key's.
             let is_last = number == self.pieces.len();
-            for &byte in &*parts.part(part)? {
+            for &byte in &*parts.part(part, purpose)? {
                 match !is_last && (byte == b'%' || after.as_bytes().starts_with(&[byte])) {
                     true => _ = write!(filled, "%{byte:02X}"),
                     false => filled.push(byte),
@@ -143,10 +145,15 @@ mod tests {
         fn hops(&self) -> impl Iterator<Item = &[u8]> {
             std::iter::empty()
         }
+
+        fn is_preflight(&self) -> bool {
+            false
+        }
     }
 
     fn key(template: &Template, forwarded: &[Vec<u8>; 2]) -> String {
-        template.key(&RequestParts { forwarded, trusted_proxies: &[] }, false).unwrap().into()
+        let purpose = Purpose { reading: 0, is_tier: false };
+        template.key(&RequestParts::new(forwarded, &[]), purpose, false).unwrap().into()
     }
 
     #[test]

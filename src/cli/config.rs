@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use futures_util::TryStreamExt;
 use itertools::Itertools;
-use limiter_client::{ConfigChange, ConfigDiff, UsageLoss};
+use limiter_client::{ConfigChange, ConfigDiff, ConfigText, UsageLoss};
 use limiter_core::policy::{Difference, Fate, Loss};
 use limiter_core::step::Now;
 use limiter_core::{Micros, Registry};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::progress;
 use super::remote::{Remote, hidden};
-use crate::config::{MAX_FILE_BYTES, Setup, read_config};
+use crate::config::{MAX_FILE_BYTES, Setup, list_names, list_path, read_config, read_list_text};
 
 #[derive(clap::Args)]
 #[command(mut_arg("policy", hidden), mut_arg("json", |json| json.hide(true)))]
@@ -67,8 +67,7 @@ impl Diff {
         if let Some(new) = &self.new {
             return self.compare_files(new, registry);
         }
-        let (text, client) =
-            (files::read(&self.file, MAX_FILE_BYTES)?, self.remote.connect_for_all().await?);
+        let (text, client) = (with_lists(&self.file)?, self.remote.connect_for_all().await?);
         let name = self.file.to_string_lossy();
         let diff = progress::during("comparing", client.diff_config(&name, text)).await?;
         Ok(self.answer(&Report::of(&diff)))
@@ -91,8 +90,7 @@ impl Diff {
 
 impl Apply {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let (text, client) =
-            (files::read(&self.file, MAX_FILE_BYTES)?, self.remote.connect_for_all().await?);
+        let (text, client) = (with_lists(&self.file)?, self.remote.connect_for_all().await?);
         let name = self.file.to_string_lossy();
         let diff = progress::during("applying", client.apply_config(&name, text)).await?;
         if diff.changes.is_empty() && !self.remote.json {
@@ -141,6 +139,14 @@ impl<'a> Report<'a> {
             .map(|it| json!({ "policy": &*it.policy, "fate": name(it.fate), "keys": it.keys }));
         json!({ "changes": changes.collect_vec(), "losses": losses.collect_vec() })
     }
+}
+
+fn with_lists(path: &Path) -> anyhow::Result<ConfigText> {
+    let text = files::read(path, MAX_FILE_BYTES)?;
+    list_names(&text).into_iter().try_fold(text.into(), |all: ConfigText, name| {
+        let list = read_list_text(&list_path(path, &name))?;
+        Ok(all.with_list(name, list))
+    })
 }
 
 fn fate_of(fate: limiter_client::Fate) -> Fate {

@@ -3,13 +3,11 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
-use limiter_core::rule::Registry;
+use limiter_core::{Micros, Registry};
 
 use crate::envoy::{Loaded, Source, Switches};
-
-/// A generated file can have the same oddity in each of thousands of rules.
-const MAX_WARNINGS: usize = 100;
 
 #[derive(clap::Args)]
 pub(super) struct EnvoyFileFlags {
@@ -22,29 +20,34 @@ pub(super) struct EnvoyFileFlags {
     /// Make the units month and year follow the UTC calendar, in place of 30 and 365 days
     #[arg(long, env = "LIMITERD_ENVOY_CALENDAR_MONTHS", value_parser = BoolishValueParser::new())]
     envoy_calendar_months: bool,
+    /// Decide the rules that have a unit by this strategy, in place of the original's fixed windows
+    #[arg(long, env = "LIMITERD_ENVOY_STRATEGY", value_name = "NAME")]
+    envoy_strategy: Option<String>,
 }
 
 impl EnvoyFileFlags {
-    pub(super) fn of(&self, path: PathBuf) -> Source {
-        let switches = Switches {
+    pub(super) fn switches(&self, registry: &Registry) -> anyhow::Result<Switches> {
+        if let Some(name) = &self.envoy_strategy {
+            let rule = registry.rule_allowing(name, 1, Micros::from_secs(1));
+            let rule = rule
+                .context("--envoy-strategy needs a strategy that takes only a limit and a time")?;
+            ensure!(
+                !rule.leases(),
+                "--envoy-strategy cannot be {name}, since Envoy would never release a lease"
+            );
+        }
+        Ok(Switches {
             merge_domains: self.envoy_merge_domains,
             ignore_dot_files: self.envoy_ignore_dot_files,
             calendar_months: self.envoy_calendar_months,
-        };
-        Source::new(path, switches)
+            strategy: self.envoy_strategy.clone(),
+        })
     }
 
     /// Loads the rules once, and prints the warnings on standard error.
     pub(super) fn load(&self, path: PathBuf, registry: &Registry) -> anyhow::Result<Loaded> {
-        let loaded = self.of(path).load(registry)?;
-        first_warnings(&loaded.warnings).for_each(|it| _ = writeln!(io::stderr(), "warning: {it}"));
+        let loaded = Source::new(path, self.switches(registry)?).load(registry)?;
+        loaded.first_warnings().for_each(|it| _ = writeln!(io::stderr(), "warning: {it}"));
         Ok(loaded)
     }
-}
-
-/// As many warnings as a person would read, and then the number of the rest.
-pub(super) fn first_warnings(warnings: &[String]) -> impl Iterator<Item = String> {
-    let (first, rest) = warnings.split_at(warnings.len().min(MAX_WARNINGS));
-    let more = (!rest.is_empty()).then(|| format!("and {} more like these", rest.len()));
-    first.iter().cloned().chain(more)
 }

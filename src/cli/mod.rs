@@ -29,6 +29,7 @@ mod usage;
 mod wait;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -51,6 +52,8 @@ struct Cli {
 enum Command {
     /// Run the daemon
     Serve(Box<serve::Flags>),
+    /// Run in place of envoyproxy/ratelimit, with its environment variables and its ports
+    EnvoyRatelimit,
     /// Ask once; exit 0 if allowed, 1 if denied and 2 on an error
     Allow(allow::One),
     /// Ask for several keys in one call; exit as for allow
@@ -140,7 +143,13 @@ enum Command {
 /// }
 /// ```
 pub fn run_cli(registry: Registry) -> ExitCode {
-    let command = Cli::parse().command;
+    let arguments = std::env::args_os().collect_vec();
+    let command = match &*arguments {
+        [program] if Path::new(program).ends_with(serve::stand_in::PROGRAM) => {
+            Command::EnvoyRatelimit
+        }
+        _ => Cli::parse_from(arguments).command,
+    };
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(command.run(registry));
@@ -175,6 +184,7 @@ impl Command {
             Self::Renew(lease) => return lease.renew().await.map(verdict),
             Self::Release(lease) => return lease.release().await.map(verdict),
             Self::Serve(flags) => serve::run(*flags, registry).await?,
+            Self::EnvoyRatelimit => serve::stand_in::run(registry).await?,
             Self::AllowStream(command) => command.run().await?,
             Self::Charge(command) => command.run().await?,
             Self::Refund(command) => command.run().await?,

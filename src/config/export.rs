@@ -111,6 +111,8 @@ fn check(name: &str, check: &Check, catalog: &Catalog, out: &mut dyn Write) -> f
         (check.deny_status != DEFAULT_DENY_STATUS)
             .then(|| format!("deny_status = {}", check.deny_status)),
     );
+    lines.extend(check.proxy.map(|it| format!("proxy = {}", Text(it.name()))));
+    lines.extend(list("cors_origins", &check.cors_origins));
     lines.extend(list("trusted_proxies", &check.trusted_proxies));
     lines.push("limits = [".into());
     lines.extend(check.limits.iter().map(|it| format!("  {{ {} }},", limit(it))));
@@ -129,7 +131,7 @@ fn limit(limit: &Limit) -> String {
         limit.tier.as_ref().map(|tier| format!("tier = {}", Text(tier.text()))),
         (limit.cost != 1).then(|| format!("cost = {}", limit.cost)),
         list("methods", &limit.methods),
-        limit.path_prefix.as_ref().map(|it| format!("path_prefix = {}", Text(it.text()))),
+        limit.paths.as_ref().map(|it| format!("{} = {}", it.setting, Text(&it.text))),
         limit.hash.then(|| "hash = true".into()),
         limit.skips_missing.then(|| "when_missing = \"skip\"".into()),
     ];

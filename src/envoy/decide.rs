@@ -88,10 +88,12 @@ async fn in_role<'a>(
 }
 
 /// Whether a descriptor is one of the quotas, which deny a call only if they all do. As in the original,
-/// `--envoy-quota-mode` makes one even of a descriptor that has no rule, but never of an unlimited one.
+/// `--envoy-quota-mode` makes one even of a descriptor that has no rule, but never of an unlimited or a blocked one.
 pub(super) fn is_quota(check: Option<&MatchedDescriptor>, behaviour: &Behaviour) -> bool {
     check.map_or(behaviour.quota_mode, |check| {
-        !check.is_unlimited() && (behaviour.quota_mode || check.rule().is_quota)
+        !check.is_unlimited()
+            && !check.is_blocked()
+            && (behaviour.quota_mode || check.rule().is_quota)
     })
 }
 
@@ -115,11 +117,15 @@ fn request<'a>(
     let request = Request::new(&check.key)
         .cost(check.hits)
         .under_own_rule(&limit.policy, &limit.rule)
+        .listed_as(check.address.as_ref())
         .shadow(check.rule().is_shadow || behaviour.shadow);
     let counts_if_denied = match limit.count_denied {
         CountDenied::Always => true,
+        CountDenied::IfStated if !check.states_hits => false,
         // 0 hits spend nothing either way, and must still find an overdrawn key over.
-        CountDenied::ByDefault => !behaviour.all_or_nothing || check.hits == 0,
+        CountDenied::ByDefault | CountDenied::IfStated => {
+            !behaviour.all_or_nothing || check.hits == 0
+        }
         CountDenied::Never => false,
     };
     match check.is_negative {

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use limiter_core::pipeline::MAX_KEY_BYTES;
+use limiter_core::strategy::Micros;
 
 use super::proto::rate_limit_descriptor::Entry;
 use super::shown::shortened;
@@ -19,9 +20,11 @@ impl CounterKey {
     }
 
     /// A descriptor that brings its own limit counts apart from the file's rules.
-    pub(super) fn for_own_limit(entries: &[Entry]) -> Self {
+    pub(super) fn for_own_limit(entries: &[Entry], matched: &[&Node]) -> Self {
         let mut key = Self("!".into());
-        entries.iter().for_each(|entry| key.push_entry(&entry.key, '=', &entry.value));
+        for (at, entry) in entries.iter().enumerate() {
+            key.push_value(entry, matched.get(at).copied());
+        }
         key
     }
 
@@ -29,8 +32,18 @@ impl CounterKey {
     pub(super) fn push(&mut self, entry: &Entry, node: &Node) {
         match node.is_pooled {
             true => self.push_entry(&entry.key, '~', &node.value),
-            false => self.push_entry(&entry.key, '=', &entry.value),
+            false => self.push_value(entry, Some(node)),
         }
+    }
+
+    /// Sets it apart from the same entries under a window of another length.
+    pub(super) fn push_window(&mut self, window: Micros) {
+        _ = write!(self.0, "!{}s", window.whole_secs());
+    }
+
+    fn push_value(&mut self, entry: &Entry, node: Option<&Node>) {
+        let group = node.and_then(|it| it.group_of(entry));
+        self.push_entry(&entry.key, '=', group.as_ref().map_or(&entry.value, |it| it.as_bytes()));
     }
 
     pub(super) fn finish(self) -> String {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use limiter_core::Error;
@@ -35,8 +36,10 @@ pub(super) struct Limit {
     pub(super) name: Bytes,
     pub(super) policy: Arc<str>,
     pub(super) rule: Rule,
-    /// Whether it was given by a `unit`. Its reset is then its window's end, as in the original.
+    /// Whether it counts in the original's fixed windows. Its reset is then its window's end.
     pub(super) is_per_unit: bool,
+    /// Its window as it was given, in a unit and any multiplier.
+    pub(super) units: Option<(Unit, Option<u32>)>,
     pub(super) count_denied: CountDenied,
 }
 
@@ -46,6 +49,9 @@ pub(super) enum CountDenied {
     Always,
     /// As in the original, unless `--envoy-all-or-nothing` is on.
     ByDefault,
+    /// The same, but only where a descriptor states its own hits. That is how a gateway reports tokens that have
+    /// already been spent.
+    IfStated,
     Never,
 }
 
@@ -56,7 +62,32 @@ impl Limit {
             None => Rule::new(FixedWindow::new(requests.into(), unit.length.into())?),
         };
         let count_denied = CountDenied::ByDefault;
-        Ok(Self { is_per_unit: true, count_denied, ..Self::with_strategy(&domain.name, rule) })
+        let units = Some((unit, None));
+        Ok(Self {
+            is_per_unit: true,
+            units,
+            count_denied,
+            ..Self::with_strategy(&domain.name, rule)
+        })
+    }
+
+    /// A caller's own limit of several units. A caller must create no policy, so all such limits share that of the
+    /// fixed windows of a second, and their keys say how long the window is.
+    pub(super) fn per_units(
+        domain: &Domain,
+        requests: u32,
+        unit: Unit,
+        multiplier: u32,
+    ) -> Result<Self, Error> {
+        let window = Duration::from(unit.length) * multiplier;
+        let rule = FixedWindow::new(requests.into(), window).map_err(|_| {
+            Error::invalid(
+                "limit.unit_multiplier",
+                format!("must make a window of a second to ten years, got {multiplier}"),
+            )
+        })?;
+        let units = Some((unit, Some(multiplier)));
+        Ok(Self { rule: Rule::new(rule), units, ..Self::per_unit(domain, requests, Unit::SECOND)? })
     }
 
     pub(super) fn with_strategy(domain: &str, rule: Rule) -> Self {
@@ -67,7 +98,7 @@ impl Limit {
             policy += &format!("/{}", tag as f64 / 1e6);
         }
         let (name, count_denied) = (Bytes::new(), CountDenied::Never);
-        Self { name, policy: policy.into(), rule, is_per_unit: false, count_denied }
+        Self { name, policy: policy.into(), rule, is_per_unit: false, units: None, count_denied }
     }
 
     /// The time that its status gives as the reset.

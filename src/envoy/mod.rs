@@ -1,7 +1,7 @@
 //! Envoy's rate limit service, which stands in for envoyproxy/ratelimit. Comments call that "the original".
 //!
-//! `load` reads its YAML into the `tree`. For each call, `check` matches the descriptors, `decide` asks
-//! the [service](crate::service), and `verdict` and `respond` make statuses of the answers.
+//! `load` reads its YAML, or what `xds` has fetched, into the `tree`. For each call, `check` matches the descriptors,
+//! `decide` asks the [service](crate::service), and `verdict` and `respond` make statuses of the answers.
 
 mod check;
 mod counters;
@@ -19,8 +19,10 @@ mod shown;
 mod tree;
 mod unit;
 mod verdict;
+mod xds;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 pub(crate) use counters::Counters;
@@ -31,8 +33,9 @@ pub(crate) use load::{Loaded, Source, Switches, is_for_envoy};
 use metrics::{Metrics, Tally};
 use parking_lot::Mutex;
 use proto::{RateLimitRequest, RateLimitResponse};
-pub(crate) use tree::Domains;
+use tree::Domains;
 use verdict::Outcome;
+pub(crate) use xds::{ControlPlane, ControlPlaneTls, Subscription};
 
 use crate::service::Service;
 
@@ -48,6 +51,17 @@ pub(crate) struct Behaviour {
     pub(crate) all_or_nothing: bool,
     /// With `None` the call fails, and Envoy's own `failure_mode_deny` decides.
     pub(crate) on_store_error: Option<OnStoreError>,
+    pub(crate) ready_when: ReadyWhen,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum ReadyWhen {
+    /// At once; nothing is limited until the rules come
+    Started,
+    /// Once rules have been loaded, even none
+    Loaded,
+    /// While there is at least one domain
+    HasRules,
 }
 
 pub(crate) struct HeaderNames {
@@ -59,19 +73,40 @@ pub(crate) struct HeaderNames {
 /// The rules in force, which all threads share.
 pub(crate) struct Rules {
     domains: ArcSwap<Domains>,
+    has_loaded: AtomicBool,
     behaviour: Behaviour,
     metrics: Metrics,
 }
 
 impl Rules {
     pub(crate) fn new(behaviour: Behaviour) -> Self {
-        Self { domains: ArcSwap::default(), behaviour, metrics: Metrics::default() }
+        let (domains, has_loaded, metrics) = Default::default();
+        Self { domains, has_loaded, behaviour, metrics }
     }
 
-    /// Puts `domains` in force. The internal policies of both the old rules and the new exist while
+    /// Fails while the health checks should.
+    pub(crate) fn check_ready(&self) -> Result<(), Error> {
+        self.check_loaded()?;
+        match self.behaviour.ready_when == ReadyWhen::HasRules && self.domains.load().0.is_empty() {
+            true => Err(Error::Unavailable("there are no rules for Envoy".into())),
+            false => Ok(()),
+        }
+    }
+
+    fn check_loaded(&self) -> Result<(), Error> {
+        match self.has_loaded.load(Relaxed) || self.behaviour.ready_when == ReadyWhen::Started {
+            true => Ok(()),
+            false => {
+                Err(Error::Unavailable("no rules have come from the control plane yet".into()))
+            }
+        }
+    }
+
+    /// Puts the `loaded` rules in force. The internal policies of both the old rules and the new exist while
     /// they are swapped, so that either finds its own.
-    pub(crate) fn install(&self, domains: Domains, limiter: &Limiter) {
-        let (wanted, domains) = (domains.policies(), Arc::new(domains));
+    pub(crate) fn install(&self, loaded: Loaded, limiter: &Limiter) {
+        loaded.first_warnings().for_each(|warning| tracing::warn!("{warning}"));
+        let (wanted, domains) = (loaded.domains.policies(), Arc::new(loaded.domains));
         let on_store_error = self.behaviour.on_store_error.unwrap_or(OnStoreError::Deny);
         limiter.update_internal(|snapshot| {
             for (name, rule) in &wanted {
@@ -81,6 +116,7 @@ impl Rules {
             }
         });
         self.domains.store(domains.clone());
+        self.has_loaded.store(true, Relaxed);
         limiter.update_internal(|snapshot| {
             let all = snapshot.internal.policies.clone();
             let unwanted = all.keys().filter(|name| !wanted.contains_key(name.as_str()));
@@ -113,13 +149,15 @@ impl EnvoyService {
         }
         counts::check_descriptors(message.descriptors.len())?;
         let Some(domain) = domains.get(&message.domain) else {
+            self.rules.check_loaded()?;
             self.rules.metrics.unknown_domain(&self.tally, &domains, &message.domain);
             let outcomes: Vec<_> = message.descriptors.iter().map(|_| Outcome::NoLimit).collect();
             return Ok(respond::respond(message, &outcomes, behaviour));
         };
-        let checks = check::checks(domain, message, |entries, miss| {
-            metrics::unmatched(&self.tally, domain, entries, miss);
-        })?;
+        let checks =
+            check::checks(domain, message, &self.service.store.limiter, |entries, miss| {
+                metrics::unmatched(&self.tally, domain, entries, miss);
+            })?;
         let answers = decide::decide(&self.service, &checks, behaviour).await?;
         let outcomes = verdict::outcomes(&checks, &answers, behaviour)?;
         self.tally.lock().add(&outcomes, behaviour);

@@ -52,7 +52,12 @@ fn status(outcome: &Outcome) -> DescriptorStatus {
             current_limit: Some(RateLimit {
                 name: String::from_utf8_lossy(&limit.name).into(),
                 requests_per_unit: narrow(decision.limit),
-                unit: Unit::lasting(limit.rule.window()).map_or(0, |unit| unit.wire.into()),
+                unit: limit
+                    .units
+                    .map(|it| it.0)
+                    .or_else(|| Unit::lasting(limit.rule.window()))
+                    .map_or(0, |unit| unit.wire.into()),
+                unit_multiplier: limit.units.and_then(|it| it.1),
             }),
             limit_remaining: narrow(decision.remaining),
             duration_until_reset: Some(Duration { seconds: *reset_secs as i64, nanos: 0 }),

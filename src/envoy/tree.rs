@@ -9,9 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use limiter_core::policy::{IpRange, KeyType};
 use limiter_core::rule::Rule;
 use limiter_store::plumbing::log_throttle::LogThrottle;
 use memchr::memmem;
+use smol_str::SmolStr;
 
 use super::limit::{Limit, Limits};
 use super::proto::rate_limit_descriptor::Entry;
@@ -48,11 +50,13 @@ pub(super) struct Node {
     pub(super) limits: Option<Limits>,
     /// `share_threshold`: all the values that its wildcard matches count as one.
     pub(super) is_pooled: bool,
+    pub(super) key_type: KeyType,
     pub(super) children: Level,
 }
 
 pub(super) struct Location {
     pub(super) file: Arc<Path>,
+    /// It is 0 in a resource from a control plane, which has no lines.
     pub(super) line: usize,
 }
 
@@ -137,6 +141,18 @@ impl Domain {
 }
 
 impl Node {
+    /// The address in an `entry` that has matched, under `key_type: ip`.
+    pub(super) fn address_in(&self, entry: &Entry) -> Option<IpRange> {
+        self.key_type.prefixes().and_then(|_| IpRange::parse(str::from_utf8(&entry.value).ok()?))
+    }
+
+    /// The group of that address. Any other value counts as itself, since a call that fails is let through.
+    pub(super) fn group_of(&self, entry: &Entry) -> Option<SmolStr> {
+        self.key_type
+            .prefixes()
+            .and_then(|_| self.key_type.name_of(str::from_utf8(&entry.value).ok()?).ok())
+    }
+
     pub(super) fn path_from(&self, parent: &str) -> String {
         let (space, key) = (if parent.is_empty() { "" } else { " " }, Escaped(&self.key));
         let sign = if self.value.is_empty() { "" } else { "=" };
@@ -216,7 +232,8 @@ fn matches(pattern: &[u8], value: &[u8]) -> bool {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", Escaped(self.file.as_os_str().as_encoded_bytes()), self.line)
+        write!(f, "{}", Escaped(self.file.as_os_str().as_encoded_bytes()))?;
+        if self.line > 0 { write!(f, ":{}", self.line) } else { Ok(()) }
     }
 }
 
@@ -226,7 +243,13 @@ impl fmt::Display for Domains {
         let mut lines = Vec::new();
         for domain in self.0.values() {
             let name = &domain.name;
-            domain.each_rule(|path, _, limits| lines.push(format!("{name} {path}: {limits}\n")));
+            domain.each_rule(|path, node, limits| {
+                let groups = node
+                    .key_type
+                    .prefixes()
+                    .map(|it| format!(" key_type=ip ipv4_prefix={} ipv6_prefix={}", it.v4, it.v6));
+                lines.push(format!("{name} {path}: {limits}{}\n", groups.unwrap_or_default()));
+            });
         }
         lines.sort();
         lines.iter().try_for_each(|line| f.write_str(line))

@@ -8,7 +8,7 @@ const DAY: u64 = 86_400;
 
 #[derive(Clone, Copy)]
 pub(super) struct Unit {
-    name: &'static str,
+    pub(super) name: &'static str,
     pub(super) wire: Wire,
     pub(super) length: Micros,
 }
@@ -18,8 +18,9 @@ const fn unit(name: &'static str, wire: Wire, secs: u64) -> Unit {
 }
 
 impl Unit {
+    pub(super) const SECOND: Self = unit("second", Wire::Second, 1);
     pub(super) const ALL: [Self; 7] = [
-        unit("second", Wire::Second, 1),
+        Self::SECOND,
         unit("minute", Wire::Minute, 60),
         unit("hour", Wire::Hour, 3600),
         unit("day", Wire::Day, DAY),
@@ -34,7 +35,11 @@ impl Unit {
 
     /// The enum of a descriptor's own limit has the same numbers, but no week.
     pub(super) fn of_override(number: i32) -> Option<Self> {
-        Self::ALL.into_iter().find(|unit| unit.wire as i32 == number && unit.wire != Wire::Week)
+        Self::numbered(number).filter(|unit| unit.wire != Wire::Week)
+    }
+
+    pub(super) fn numbered(number: i32) -> Option<Self> {
+        Self::ALL.into_iter().find(|unit| unit.wire as i32 == number)
     }
 
     pub(super) fn lasting(length: Micros) -> Option<Self> {

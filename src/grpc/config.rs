@@ -1,9 +1,11 @@
 //! `ExportConfig`, `DiffConfig` and `ApplyConfig`. A file may have a million entries, so they all come in pieces,
 //! which are made off the threads that decide.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use anyhow::Context;
 use futures_util::Stream;
 use itertools::Itertools;
 use limiter_core::Error;
@@ -22,6 +24,7 @@ use crate::config::{self, ConfigFile, MAX_FILE_BYTES, Setup};
 
 /// More is of no use in an error, and would not fit in its header.
 const MAX_NAME_BYTES: usize = 512;
+const MAX_TEXTS: usize = 10_000;
 
 impl GrpcService {
     pub(super) fn export(
@@ -77,11 +80,18 @@ impl GrpcService {
         &self,
         pieces: Streaming<proto::DiffConfigRequest>,
     ) -> Result<ConfigFile, Error> {
-        let proto::DiffConfigRequest { text, name } = whole(pieces).await?;
+        let (name, texts) = whole(pieces).await?;
         let name = if name.len() <= MAX_NAME_BYTES { name } else { Quoted(&name).to_string() };
         let limiter = self.service.store.limiter.clone();
         let parse = move || {
-            config::parse_config(name, text.trim_start_matches('\u{feff}'), limiter.registry())
+            let text = texts.get("").map_or("", |it| it.trim_start_matches('\u{feff}'));
+            config::parse_config(name, text, limiter.registry(), &mut |list| {
+                let text = texts.get(list).filter(|_| !list.is_empty());
+                config::parse_list(
+                    list,
+                    text.with_context(|| format!("the list {} was not sent", Quoted(list)))?,
+                )
+            })
         };
         blocking(parse).await?.map_err(|fault| Error::invalid("cannot load", fault))
     }
@@ -133,21 +143,21 @@ impl fmt::Write for TextSender {
     }
 }
 
+/// The file's name, and the text of each list. That of the file itself is under the empty name.
 async fn whole(
     mut pieces: Streaming<proto::DiffConfigRequest>,
-) -> Result<proto::DiffConfigRequest, Error> {
-    let mut next =
-        async || pieces.message().await.map_err(|status| Error::cut_short(status.message()));
-    let mut file = next().await?.unwrap_or_default();
-    while let Some(piece) = next().await? {
-        Error::at_most(
-            "a config file's bytes",
-            MAX_FILE_BYTES as usize,
-            file.text.len() + piece.text.len(),
-        )?;
-        file.text += &piece.text;
+) -> Result<(String, BTreeMap<String, String>), Error> {
+    let (mut name, mut texts, mut bytes) = (None, BTreeMap::<_, String>::new(), 0);
+    while let Some(piece) =
+        pieces.message().await.map_err(|status| Error::cut_short(status.message()))?
+    {
+        bytes += piece.text.len() + piece.list.len();
+        Error::at_most("a config file's bytes", MAX_FILE_BYTES as usize, bytes)?;
+        name.get_or_insert(piece.name);
+        *texts.entry(piece.list).or_default() += &piece.text;
+        Error::at_most("a config file and its lists", MAX_TEXTS, texts.len())?;
     }
-    Ok(file)
+    Ok((name.unwrap_or_default(), texts))
 }
 
 fn send_changes<'a>(

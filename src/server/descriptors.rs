@@ -26,7 +26,11 @@ pub(super) fn can_spare_for_probe(descriptor: RawFd) -> bool {
     leaves_free(descriptor, |kept| kept / 2)
 }
 
+pub(super) fn limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
 fn leaves_free(descriptor: RawFd, share: fn(u64) -> u64) -> bool {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = limit();
     u64::from(descriptor.unsigned_abs()) < limit - share(KEPT_FREE.min(limit / 4))
 }

@@ -23,10 +23,6 @@ impl Ending {
         self.draining.cancelled().await;
     }
 
-    pub(super) fn is_shutting_down(&self) -> bool {
-        self.draining.is_cancelled()
-    }
-
     pub(super) fn end_streams(&self) {
         self.streams.cancel();
     }
@@ -34,7 +30,7 @@ impl Ending {
     /// Completes when streams must stop taking requests, with the status to end on.
     pub(super) async fn of_streams(&self) -> Status {
         self.streams.cancelled().await;
-        let mut status = Status::unavailable(match self.is_shutting_down() {
+        let mut status = Status::unavailable(match self.draining.is_cancelled() {
             true => "the daemon is shutting down",
             false => "the connection has reached --max-connection-age",
         });

@@ -1,16 +1,26 @@
-//! gRPC's health service. tonic's own refuses to watch a name that it does not know, where the
+//! gRPC's health service. tonic's own has no `List`, and refuses to watch a name that it does not know, where the
 //! protocol asks for `SERVICE_UNKNOWN`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use limiter_store::storage::CatalogStore;
+use proto::health_check_response::ServingStatus;
+pub(super) use proto::health_server::HealthServer;
+use proto::{
+    HealthCheckRequest, HealthCheckResponse, HealthListRequest, HealthListResponse, health_server,
+};
 use tonic::{Request, Response, Status};
-use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_server};
 
+use super::Server;
 use super::ending::Ending;
+
+#[allow(unreachable_pub, reason = "the code is generated")]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/grpc.health.v1.rs"));
+}
+
+pub(super) const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/health.bin"));
 
 /// How soon a watcher hears that the daemon has become ready, or has stopped being so.
 const WATCH_EVERY: Duration = Duration::from_millis(200);
@@ -19,14 +29,14 @@ const WATCH_EVERY: Duration = Duration::from_millis(200);
 pub(super) struct Health {
     /// The empty name stands for the whole daemon.
     pub(super) services: Vec<&'static str>,
-    pub(super) catalog: Arc<dyn CatalogStore>,
+    pub(super) server: Arc<Server>,
 }
 
 impl Health {
-    fn status(&self, service: &str, ending: &Ending) -> ServingStatus {
+    fn status(&self, service: &str) -> ServingStatus {
         if !self.services.contains(&service) {
             ServingStatus::ServiceUnknown
-        } else if ending.is_shutting_down() || self.catalog.check_ready().is_err() {
+        } else if self.server.check_ready().is_err() {
             ServingStatus::NotServing
         } else {
             ServingStatus::Serving
@@ -41,7 +51,7 @@ impl Health {
         last: Option<ServingStatus>,
     ) -> Result<ServingStatus, Status> {
         loop {
-            let status = self.status(service, ending);
+            let status = self.status(service);
             if last != Some(status) {
                 return Ok(status);
             }
@@ -63,10 +73,22 @@ impl health_server::Health for Health {
         &self,
         request: Request<HealthCheckRequest>,
     ) -> Result<Response<HealthCheckResponse>, Status> {
-        match self.status(&request.get_ref().service, &ending_of(&request)?) {
+        match self.status(&request.get_ref().service) {
             ServingStatus::ServiceUnknown => Err(Status::not_found("service not registered")),
             status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
         }
+    }
+
+    async fn list(
+        &self,
+        _: Request<HealthListRequest>,
+    ) -> Result<Response<HealthListResponse>, Status> {
+        let status = |name: &&str| {
+            (name.to_string(), HealthCheckResponse { status: self.status(name).into() })
+        };
+        Ok(Response::new(HealthListResponse {
+            statuses: self.services.iter().map(status).collect(),
+        }))
     }
 
     async fn watch(

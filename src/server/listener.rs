@@ -9,7 +9,7 @@ use std::{fmt, fs, io, net};
 
 use anyhow::Context;
 use limiter_store::{Author, Faults};
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
@@ -69,10 +69,13 @@ impl Accepted {
 }
 
 impl Listener {
-    /// Binds `HOST:PORT` or `unix:PATH`.
+    /// Binds `HOST:PORT`, `:PORT` or `unix:PATH`.
     pub(crate) async fn bind(address: &str) -> anyhow::Result<Self> {
         let socket = match address.strip_prefix("unix:") {
             Some(path) => bind_unix(Path::new(path.strip_prefix("//").unwrap_or(path))),
+            None if let Some(Ok(port)) = address.strip_prefix(':').map(str::parse) => {
+                bind_everywhere(port)
+            }
             None => TcpListener::bind(address).await.and_then(tcp),
         };
         let socket = socket.with_context(|| format!("cannot listen on {address}"))?;
@@ -107,7 +110,8 @@ impl Listener {
     async fn try_accept(&self) -> io::Result<Accepted> {
         match &self.socket {
             Socket::Tcp(listener, _) => {
-                let (stream, peer) = listener.accept().await?;
+                let (stream, mut peer) = listener.accept().await?;
+                peer.set_ip(peer.ip().to_canonical());
                 // It fails only if the peer has gone, which the first read will show.
                 _ = stream.set_nodelay(true);
                 Ok(Accepted::Tcp(stream.into_std()?, peer))
@@ -122,6 +126,24 @@ fn tcp(listener: TcpListener) -> io::Result<Socket> {
     // then waits a second. This asks for the most that the system allows.
     SockRef::from(&listener).listen(i32::MAX)?;
     listener.local_addr().map(|address| Socket::Tcp(listener, address))
+}
+
+/// Listens on every address of both families, or on those of IPv4 if the machine has no IPv6.
+fn bind_everywhere(port: u16) -> io::Result<Socket> {
+    let (socket, address) = match socket2::Socket::new(Domain::IPV6, Type::STREAM, None) {
+        Ok(socket) => {
+            socket.set_only_v6(false).map(|()| (socket, net::Ipv6Addr::UNSPECIFIED.into()))?
+        }
+        Err(_) => (
+            socket2::Socket::new(Domain::IPV4, Type::STREAM, None)?,
+            net::Ipv4Addr::UNSPECIFIED.into(),
+        ),
+    };
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&net::SocketAddr::new(address, port).into())?;
+    socket.listen(1)?;
+    tcp(TcpListener::from_std(socket.into())?)
 }
 
 /// Takes over a socket that a killed daemon left behind, but never a live one or another file.

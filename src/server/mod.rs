@@ -9,6 +9,7 @@ mod direct;
 mod ending;
 mod health;
 mod listener;
+mod newcomers;
 mod probes;
 mod reload;
 mod router;
@@ -21,18 +22,20 @@ mod workers;
 use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) use auth::{Access, Tokens};
 pub(crate) use budget::Budget;
 pub(crate) use client_names::ClientName;
 pub(crate) use descriptors::raise_descriptor_limit;
+use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_store::{Store, blocking};
 pub(crate) use listener::{Listener, Listeners};
-pub(crate) use reload::{NotApplied, Occasion, Reloader};
+pub(crate) use reload::{NotApplied, Occasion, PartlyApplied, Reloader};
 pub(crate) use tls::{Tls, TlsFiles};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use workers::{Refusals, Workers};
@@ -68,6 +71,16 @@ pub(crate) struct Server {
     pub(crate) limits: Limits,
     pub(crate) budget: Arc<Budget>,
     pub(crate) refusals: Arc<Refusals>,
+    pub(crate) apis: Apis,
+    pub(crate) is_stopping: AtomicBool,
+}
+
+/// What a daemon serves.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Apis {
+    All,
+    /// What envoyproxy/ratelimit does. As there, the HTTP port never has TLS.
+    EnvoyOnly,
 }
 
 #[derive(Clone, Copy)]
@@ -75,6 +88,7 @@ pub(crate) struct Limits {
     pub(crate) threads: NonZeroUsize,
     pub(crate) connections: usize,
     pub(crate) keep_alive: Duration,
+    pub(crate) shutdown_delay: Duration,
     pub(crate) drain: Duration,
     pub(crate) connection_age: Option<Duration>,
 }
@@ -85,6 +99,7 @@ impl Default for Limits {
             threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             connections: 10_000,
             keep_alive: Duration::from_secs(30),
+            shutdown_delay: Duration::ZERO,
             drain: Duration::from_secs(10),
             connection_age: None,
         }
@@ -116,7 +131,18 @@ impl Server {
             limits: Limits::default(),
             budget: Arc::default(),
             refusals: Arc::default(),
+            apis: Apis::All,
+            is_stopping: AtomicBool::default(),
         }
+    }
+
+    /// Fails, with the reason, while callers should go to another daemon.
+    fn check_ready(&self) -> Result<(), Error> {
+        if self.is_stopping.load(Relaxed) {
+            return Err(Error::Unavailable("shutting down".into()));
+        }
+        self.store.catalog.check_ready()?;
+        self.envoy.iter().try_for_each(|rules| rules.check_ready())
     }
 
     pub(crate) async fn run(
@@ -129,15 +155,21 @@ impl Server {
         let mut chores = chores::start(&server);
         let mut upkeep = AbortOnDropHandle::new(tokio::spawn(server.store.upkeep.clone().run()));
         if let Some(metrics) = metrics {
-            chores.spawn(probes::serve(metrics, server.clone(), http.is_some(), draining.clone()));
+            chores.spawn(probes::serve(metrics, server.clone(), http.is_some()));
         }
 
+        let shutdown = async {
+            shutdown.await;
+            server.is_stopping.store(true, Relaxed);
+            sleep(server.limits.shutdown_delay).await;
+        };
         let outcome = tokio::select! {
             never = workers.accept_from(&grpc, http.as_ref()) => match never {},
             () = shutdown => Ok(()),
             cause = &mut upkeep => Err(cause?),
         };
         tracing::info!("shutting down");
+        server.is_stopping.store(true, Relaxed);
         drop((grpc, http));
         draining.cancel();
         let drained = async {

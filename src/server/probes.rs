@@ -12,7 +12,6 @@ use hyper_util::rt::TokioIo;
 use limiter_store::blocking;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Listener, Server, descriptors};
@@ -28,7 +27,6 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 struct Probes {
     server: Arc<Server>,
     has_http: bool,
-    draining: CancellationToken,
     /// Held while the metrics are gathered, so that a crowd of scrapes takes one thread.
     gathering: Mutex<()>,
 }
@@ -40,13 +38,8 @@ struct Connection {
 
 /// A probe that is kept waiting gets a healthy daemon killed. So a new connection never waits for a
 /// place: it takes that of the oldest, and first of those that have asked nothing.
-pub(super) async fn serve(
-    listener: Listener,
-    server: Arc<Server>,
-    has_http: bool,
-    draining: CancellationToken,
-) {
-    let probes = Arc::new(Probes { server, has_http, draining, gathering: Mutex::default() });
+pub(super) async fn serve(listener: Listener, server: Arc<Server>, has_http: bool) {
+    let probes = Arc::new(Probes { server, has_http, gathering: Mutex::default() });
     let mut open = VecDeque::<Connection>::new();
     loop {
         let accepted = listener.accept().await;
@@ -76,7 +69,7 @@ pub(super) async fn serve(
 }
 
 async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, Infallible> {
-    let (server, draining) = (probes.server.clone(), probes.draining.is_cancelled());
+    let server = probes.server.clone();
     let text = |status, body: &str| (status, "text/plain", format!("{body}\n"));
     let (status, content_type, body) = match &*path {
         "/metrics" => {
@@ -92,8 +85,7 @@ async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, I
                 _ => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot gather the metrics"),
             }
         }
-        "/readyz" if draining => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
-        "/readyz" if let Err(cause) = server.store.catalog.check_ready() => {
+        "/readyz" if let Err(cause) = server.check_ready() => {
             text(StatusCode::SERVICE_UNAVAILABLE, &cause.to_string())
         }
         "/healthz" | "/readyz" => text(StatusCode::OK, "ok"),

@@ -35,6 +35,11 @@ pub(crate) enum Occasion {
 #[error(transparent)]
 pub(crate) struct NotApplied(pub(crate) limiter_core::Error);
 
+/// Marks the error of a load that put all in force but some lists, which keep their last good versions.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct PartlyApplied(pub(crate) String);
+
 impl Reloader {
     pub(crate) fn new(what: &'static str, watch: Watch) -> io::Result<Self> {
         Ok(Self { what, watch, hangups: signal(SignalKind::hangup())? })
@@ -75,6 +80,11 @@ impl Reloader {
                     .map(|it| (Instant::now() + RETRY_EVERY, it));
                 match &loaded {
                     Ok(()) => tracing::info!("reloaded {what}"),
+                    Err(error) if error.is::<PartlyApplied>() => {
+                        tracing::error!(
+                            "reloaded {what}, but a list keeps its last good version: {error}"
+                        );
+                    }
                     Err(error) if is_asked => tracing::error!("{what} was not reloaded: {error:#}"),
                     Err(_) => continue,
                 }

@@ -12,13 +12,12 @@ use prost_types::FileDescriptorSet;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::metadata::MetadataValue;
-use tonic_health::pb::health_server::HealthServer;
 use tonic_reflection::pb::{v1, v1alpha};
 use tonic_reflection::server::Builder;
 
 use super::direct::{self, Direct};
-use super::health::Health;
-use super::{Access, Server, stream};
+use super::health::{self, Health, HealthServer};
+use super::{Access, Apis, Server, stream};
 use crate::envoy::{self, EnvoyService};
 use crate::grpc::{self, GrpcService};
 use crate::service::Service;
@@ -136,13 +135,13 @@ fn envoy_methods(api: EnvoyService) -> anyhow::Result<Vec<Method>> {
 /// Health, and reflection for the services that `descriptors` declare.
 fn standard_methods(health: Health, descriptors: &[&[u8]]) -> anyhow::Result<Vec<Method>> {
     let reflection = || {
-        let all = descriptors.iter().chain([&tonic_health::pb::FILE_DESCRIPTOR_SET]);
+        let all = descriptors.iter().chain([&health::DESCRIPTOR]);
         all.fold(Builder::configure(), |builder, it| {
             builder.register_encoded_file_descriptor_set(it)
         })
     };
     let services = [
-        declared(tonic_health::pb::FILE_DESCRIPTOR_SET, handler(HealthServer::new(health)))?,
+        declared(health::DESCRIPTOR, handler(HealthServer::new(health)))?,
         declared(v1::FILE_DESCRIPTOR_SET, handler(reflection().build_v1()?))?,
         declared(v1alpha::FILE_DESCRIPTOR_SET, handler(reflection().build_v1alpha()?))?,
     ];
@@ -152,19 +151,24 @@ fn standard_methods(health: Health, descriptors: &[&[u8]]) -> anyhow::Result<Vec
 impl Router {
     pub(super) fn new(server: Arc<Server>) -> anyhow::Result<Self> {
         let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
-        let (envoy, checks) = (server.envoy.clone(), server.checks.clone());
-        let mut methods = limiter_methods(GrpcService { service: service.clone(), envoy, checks })?;
-        let (mut services, mut descriptors) =
-            (vec!["", grpc::SERVICE_NAME], vec![grpc::DESCRIPTOR]);
+        let (mut methods, mut services, mut descriptors) = (Vec::new(), vec![""], Vec::new());
+        if server.apis == Apis::All {
+            let (envoy, checks) = (server.envoy.clone(), server.checks.clone());
+            methods.extend(limiter_methods(GrpcService {
+                service: service.clone(),
+                envoy,
+                checks,
+            })?);
+            services.push(grpc::SERVICE_NAME);
+            descriptors.push(grpc::DESCRIPTOR);
+        }
         if let Some(rules) = server.envoy.clone() {
             methods.extend(envoy_methods(EnvoyService::new(rules, service.clone()))?);
             services.extend([envoy::SERVICE_NAME, envoy::HEALTH_NAME]);
             descriptors.push(envoy::proto::DESCRIPTOR);
         }
-        methods.extend(standard_methods(
-            Health { services, catalog: server.store.catalog.clone() },
-            &descriptors,
-        )?);
+        methods
+            .extend(standard_methods(Health { services, server: server.clone() }, &descriptors)?);
         let methods = methods.into_iter().map(|it| (it.path.to_string(), Arc::new(it))).collect();
         Ok(Self { server, service, methods })
     }

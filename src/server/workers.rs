@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::listener::{Accepted, Listener, Port};
+use super::newcomers::{Newcomer, Newcomers};
 use super::router::Router;
 use super::{Server, descriptors, web, wire};
 use crate::observe::Output;
@@ -42,8 +43,24 @@ impl Refusals {
     }
 }
 
+/// The connections of one port. Each port has its own limit, so that neither can starve the other.
+#[derive(Default)]
+struct PortConnections {
+    open: TaskTracker,
+    newcomers: Newcomers,
+}
+
+/// A connection on its way to a worker.
+struct Admitted {
+    accepted: Accepted,
+    port: Port,
+    newcomer: Arc<Newcomer>,
+    /// These count it for its port and for its worker.
+    counted: [TaskTrackerToken; 2],
+}
+
 struct Worker {
-    inbox: mpsc::UnboundedSender<(Accepted, Port, TaskTrackerToken)>,
+    inbox: mpsc::UnboundedSender<Admitted>,
     connections: TaskTracker,
     thread: JoinHandle<()>,
 }
@@ -58,22 +75,29 @@ impl Workers {
             let router = Arc::new(Router::new(server.clone())?);
             let routes = has_http.then(|| web::routes(router.clone())).transpose()?;
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let (inbox, mut accepted) =
-                mpsc::unbounded_channel::<(Accepted, Port, TaskTrackerToken)>();
-            let draining = draining.clone();
+            let (inbox, mut admitted) = mpsc::unbounded_channel();
+            let (draining, keep_alive) = (draining.clone(), server.limits.keep_alive);
             let work = async move {
-                while let Some((stream, port, counted)) = accepted.recv().await {
-                    let Ok((stream, peer)) = stream.register() else { continue };
+                while let Some(Admitted { accepted, port, newcomer, counted }) =
+                    admitted.recv().await
+                {
+                    let Ok((stream, peer)) = accepted.register() else { continue };
                     let draining = draining.child_token();
                     let serving = match (port, &routes) {
                         (Port::Http, Some(routes)) => {
-                            web::serve(stream, peer, routes.clone(), draining).boxed()
+                            web::serve(stream, peer, routes.clone(), draining, newcomer.clone())
+                                .boxed()
                         }
-                        _ => wire::serve(stream, peer, router.clone(), draining).boxed(),
+                        _ => wire::serve(stream, peer, router.clone(), draining, newcomer.clone())
+                            .boxed(),
                     };
                     tokio::spawn(async move {
-                        // How a peer's connection ends is not the daemon's trouble.
-                        _ = serving.await;
+                        tokio::select! {
+                            biased;
+                            // How a peer's connection ends is not the daemon's trouble.
+                            _ = serving => {}
+                            () = newcomer.too_slow(keep_alive) => {}
+                        }
                         drop(counted);
                     });
                 }
@@ -91,21 +115,36 @@ impl Workers {
     }
 
     pub(super) async fn accept_from(&self, grpc: &Listener, http: Option<&Listener>) -> Infallible {
+        let mut ports = <[PortConnections; 2]>::default();
         loop {
             let (accepted, port) = tokio::select! {
                 accepted = grpc.accept() => (accepted, Port::Grpc),
                 Some(accepted) = OptionFuture::from(http.map(Listener::accept)) => (accepted, Port::Http),
             };
-            let open: usize = self.workers.iter().map(|it| it.connections.len()).sum();
-            if open >= self.max_connections {
-                self.refusals
-                    .too_many
-                    .report(format_args!("refused a connection: --max-connections is {open}"));
-            } else if !descriptors::can_spare(accepted.descriptor()) {
+            let PortConnections { open, newcomers } = &mut ports[port as usize];
+            let lacks_descriptor = match port {
+                Port::Grpc => false,
+                // Half are kept for gRPC.
+                Port::Http => {
+                    open.len() as u64 >= descriptors::limit() / 2 && !newcomers.make_room()
+                }
+            };
+            if lacks_descriptor || !descriptors::can_spare(accepted.descriptor()) {
                 let cause = "the last file descriptors are kept for files, so raise their limit";
                 self.refusals.no_descriptor.report(format_args!("refused a connection: {cause}"));
+            } else if open.len() >= self.max_connections && !newcomers.make_room() {
+                let most = self.max_connections;
+                self.refusals
+                    .too_many
+                    .report(format_args!("refused a connection: --max-connections is {most}"));
             } else if let Some(idlest) = self.workers.iter().min_by_key(|it| it.connections.len()) {
-                _ = idlest.inbox.send((accepted, port, idlest.connections.token()));
+                let counted = [open.token(), idlest.connections.token()];
+                _ = idlest.inbox.send(Admitted {
+                    accepted,
+                    port,
+                    newcomer: newcomers.add(),
+                    counted,
+                });
             }
         }
     }

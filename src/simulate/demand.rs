@@ -18,7 +18,6 @@ const CURVE_POINTS: u32 = 48;
 pub(super) struct Demand {
     /// The place of its limit in the check.
     pub(super) place: usize,
-    pub(super) cost: u64,
     pub(super) dial: Dial,
     /// For each key whose need is known, the least limit that never denies it. The lowest is first.
     pub(super) needs: Vec<u64>,
@@ -87,7 +86,10 @@ impl Demand {
 
     /// A limit beyond which nothing is to be gained.
     fn ample(&self) -> u64 {
-        let totals = self.histories.iter().map(|it| self.cost.saturating_mul(it.len() as u64));
+        let totals = self
+            .histories
+            .iter()
+            .map(|it| it.iter().map(|it| it.cost).fold(0, u64::saturating_add));
         totals.chain(self.needs.iter().copied()).filter(|it| *it != UNMEETABLE).max().unwrap_or(0)
     }
 
@@ -103,7 +105,7 @@ impl Demand {
     fn denied_at(&mut self, limit: u64, allowance: usize) -> usize {
         let Ok(rules) = self.dial.rules_at(limit) else { return self.keys() };
         let known = self.needs.len() - self.needs.partition_point(|need| *need <= limit);
-        let (retrial, mut found) = (Retrial::new(rules, self.cost), 0);
+        let (retrial, mut found) = (Retrial::new(rules), 0);
         for at in 0..self.histories.len() {
             if known + found > allowance {
                 break;

@@ -18,7 +18,7 @@ use anyhow::{Context, bail, ensure};
 pub(crate) use demand::{Curve, Suggestion};
 use itertools::Itertools;
 use limiter_core::rule::Registry;
-pub(crate) use log::{Field, Format, Input, Logs, Places, Remarks};
+pub(crate) use log::{Field, Format, Input, Logs, Places, ProxyFormat, Remarks, Zone};
 use log::{Logged, Tape};
 pub(crate) use percent::Percent;
 use probe::Probe;

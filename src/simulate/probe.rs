@@ -3,6 +3,8 @@
 //! Where the number only caps usage, the requests are decided under the largest one that there can be, and the most
 //! that a key ever used is what it needs. Under other strategies, each key's requests are kept to be tried again.
 
+use std::slice;
+
 use anyhow::Context;
 use limiter_core::pipeline::group_of;
 use limiter_core::rule::{Registry, Rule, Values};
@@ -14,9 +16,9 @@ use super::Scenario;
 use super::demand::{Demand, first_where};
 use super::history::{History, Request};
 use super::log::Logged;
-use super::replay::Replay;
+use super::replay::{Replay, When};
 use super::tally::ByKey;
-use crate::check::Check;
+use crate::check::{Check, MatchedLimit};
 
 /// The need of a key that no number would spare, such as one that is blocked.
 pub(super) const UNMEETABLE: u64 = u64::MAX;
@@ -32,7 +34,6 @@ pub(super) struct Dial {
 pub(super) struct Probe {
     /// The place of its limit in the check.
     place: usize,
-    cost: u64,
     dial: Dial,
     /// The number that requests are decided under, if needs can be read from the answers.
     largest: Option<u64>,
@@ -81,15 +82,22 @@ impl Probe {
         let mut policy = file.policy.clone();
         (policy.rule, policy.shadow, policy.max_keys) = (rule, false, None);
         replay.limiter.set_policy(&limit.policy, policy)?;
-        Ok(Self { place, cost: limit.cost, dial, largest, replay, keys: ByKey::default() })
+        Ok(Self { place, dial, largest, replay, keys: ByKey::default() })
     }
 
     /// A request that cannot be decided has no key, and so no need.
     pub(super) fn take(&mut self, check: &Check, request: Logged) {
         let when = self.replay.reach(request.entry.time);
-        let Ok(all) = check.matching(&request) else { return };
-        let Some(matched) = all.iter().find(|it| it.place == self.place) else { return };
-        let Ok(answer) = self.replay.limiter.decide(matched.request().at(when.caller_time()))
+        for matched in check.matching(slice::from_ref(&request)).iter().flatten() {
+            if matched.place == self.place {
+                self.count(matched, matched.cost(request.entry.cost), when);
+            }
+        }
+    }
+
+    fn count(&mut self, matched: &MatchedLimit, cost: u64, when: When) {
+        let Ok(answer) =
+            self.replay.limiter.decide(matched.request().cost(cost).at(when.caller_time()))
         else {
             return;
         };
@@ -100,7 +108,7 @@ impl Probe {
         self.keys.update(group.as_deref().unwrap_or(&matched.key), |(need, history)| {
             match self.largest {
                 None if !is_settled => {
-                    history.push(Request { when, rule: self.dial.place_of(&matched.tier) })
+                    history.push(Request { when, cost, rule: self.dial.place_of(&matched.tier) })
                 }
                 _ if !answer.allowed => *need = UNMEETABLE,
                 // A tier with a number of its own does not follow the policy's.
@@ -121,6 +129,6 @@ impl Probe {
             }
         }
         needs.sort_unstable();
-        Demand { place: self.place, cost: self.cost, dial: self.dial, needs, histories }
+        Demand { place: self.place, dial: self.dial, needs, histories }
     }
 }

@@ -87,8 +87,12 @@ impl Tally {
         let groups: Vec<_> =
             both().map(|(matched, answer)| group_of(&matched.key, answer)).collect();
         let key = |at: usize| groups[at].as_deref().unwrap_or(&matched[at].key);
-        for (at, (limit, answer)) in both().enumerate() {
-            self.limits[limit.place] += Count::one(answer.is_limited());
+        for (at, limit) in matched.iter().enumerate() {
+            // A limit comes once for each reading of the path, one after another.
+            if at == 0 || matched[at - 1].place != limit.place {
+                let mut own = both().skip(at).take_while(|(it, _)| it.place == limit.place);
+                self.limits[limit.place] += Count::one(own.any(|(_, answer)| answer.is_limited()));
+            }
             // Limits often share a key, for which this is still one request.
             let mut sharers = (0..matched.len())
                 .filter(|other| *other == at || key(*other) == key(at))

@@ -1,5 +1,7 @@
 //! One scenario, tried on each request in turn.
 
+use std::slice;
+
 use limiter_core::Error;
 use limiter_core::rule::Registry;
 
@@ -33,11 +35,15 @@ impl Trial {
 
     fn decide(&mut self, request: Logged) -> Result<bool, Refusal> {
         let time = self.replay.reach(request.entry.time).caller_time();
-        let (limiter, matched) = (&self.replay.limiter, self.scenario.check.matching(&request)?);
+        let (limiter, matched) =
+            (&self.replay.limiter, self.scenario.check.matching(slice::from_ref(&request))?);
         if matched.is_empty() {
             return Ok(true);
         }
-        let requests: Vec<_> = matched.iter().map(|it| it.request().at(time)).collect();
+        let requests: Vec<_> = matched
+            .iter()
+            .map(|it| it.request().cost(it.cost(request.entry.cost)).at(time))
+            .collect();
         let answers = limiter.decide_all_or_nothing(&requests)?.answers;
         let answers = answers
             .iter()

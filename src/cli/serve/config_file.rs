@@ -1,6 +1,7 @@
 //! Reading the daemon's config file, or the flags that stand in for one, and loading it again when it changes.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,23 +9,39 @@ use limiter_core::policy::{CatalogSnapshot, Change, Digest, FileLoad, FileSource
 use limiter_core::{Error, Registry};
 use limiter_store::plumbing::files;
 use limiter_store::{Author, Store};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Flags;
 use crate::check::{Checks, ChecksByName};
 use crate::cli::settings;
-use crate::config::{ConfigFile, MAX_FILE_BYTES, parse_config};
-use crate::server::{NotApplied, Occasion};
+use crate::config::{
+    AddressList, ConfigFile, MAX_FILE_BYTES, Watch, list_path, parse_config, read_list,
+};
+use crate::server::{NotApplied, Occasion, PartlyApplied};
 
-/// What tells an edit of the file from a SIGHUP or a `touch`.
+/// What is remembered from one reading of the file and its lists to the next.
 #[derive(Default)]
 pub(super) struct TextHistory {
+    /// The last good version of each list.
+    lists: BTreeMap<PathBuf, AddressList>,
+    /// Why some of those are not the latest.
+    list_faults: Vec<String>,
+    /// The lists that the file named last, good or not.
+    watched_lists: Arc<Mutex<Vec<PathBuf>>>,
+    /// This tells an edit from a SIGHUP or a `touch`.
     hash: Option<u64>,
     /// Whether the text has changed since it was last in force.
     is_edited: bool,
 }
 
 impl TextHistory {
+    /// Watches the file at `path`, and whichever lists it comes to name.
+    pub(super) fn watch(&self, path: PathBuf) -> Watch {
+        let lists = self.watched_lists.clone();
+        Watch::new(move || lists.lock().iter().chain([&path]).cloned().collect())
+    }
+
     pub(super) fn read_first(
         &mut self,
         flags: &Flags,
@@ -42,9 +59,27 @@ impl TextHistory {
     fn read(&mut self, path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
         let (text, mut hasher) = (files::read(path, MAX_FILE_BYTES)?, DefaultHasher::new());
         hasher.write(text.as_bytes());
+        let mut named = Vec::new();
+        self.list_faults.clear();
+        let file = parse_config(path.display(), &text, registry, &mut |name| {
+            let list = self.list(named.push_mut(list_path(path, name)))?;
+            list.hash(&mut hasher);
+            Ok(list)
+        });
         self.is_edited |=
             self.hash.replace(hasher.finish()).is_some_and(|it| it != hasher.finish());
-        parse_config(path.display(), &text, registry)
+        self.lists.retain(|path, _| file.is_err() || named.contains(path));
+        *self.watched_lists.lock() = named;
+        file
+    }
+
+    fn list(&mut self, path: &Path) -> anyhow::Result<AddressList> {
+        let list = read_list(path).or_else(|fault| {
+            self.list_faults.push(format!("{fault:#}"));
+            self.lists.get(path).cloned().ok_or(fault)
+        })?;
+        self.lists.insert(path.into(), list.clone());
+        Ok(list)
     }
 }
 
@@ -91,7 +126,10 @@ impl ConfigLoader {
             return Err(NotApplied(cause).into());
         }
         (self.loaded, self.history.is_edited) = (policies.digest(), false);
-        Ok(())
+        match &*self.history.list_faults {
+            [] => Ok(()),
+            faults => Err(PartlyApplied(faults.join("; ")).into()),
+        }
     }
 
     async fn load_policies(&self, file: Arc<PolicyFile>, by: &Author) -> Result<(), Error> {

@@ -7,9 +7,11 @@ use clap::builder::BoolishValueParser;
 use limiter_core::limiter::Limiter;
 use limiter_core::policy::OnStoreError;
 
-use crate::cli::envoy_files::{EnvoyFileFlags, first_warnings};
+use crate::cli::envoy_files::EnvoyFileFlags;
 use crate::config::Watch;
-use crate::envoy::{Behaviour, HeaderNames, Loaded, Rules};
+use crate::envoy::{
+    Behaviour, ControlPlane, ControlPlaneTls, HeaderNames, ReadyWhen, Rules, Source, Subscription,
+};
 use crate::observe::Observer;
 use crate::server::Reloader;
 
@@ -19,6 +21,41 @@ pub(super) struct EnvoyFlags {
     /// Answer Envoy's service by this file or folder of envoyproxy/ratelimit YAML
     #[arg(long, env = "LIMITERD_ENVOY_CONFIG", value_name = "PATH")]
     envoy_config: Option<PathBuf>,
+    /// Answer it by the rules of the xDS control plane at this HOST:PORT
+    #[arg(
+        long,
+        env = "LIMITERD_ENVOY_XDS",
+        value_name = "ADDRESS",
+        conflicts_with = "envoy_config"
+    )]
+    envoy_xds: Option<String>,
+    /// The node id to give the control plane
+    #[arg(long, env = "LIMITERD_ENVOY_XDS_NODE", value_name = "ID", default_value = "default")]
+    envoy_xds_node: String,
+    /// Reach the control plane by TLS, as each of the next four flags also does
+    #[arg(long, env = "LIMITERD_ENVOY_XDS_TLS", value_parser = BoolishValueParser::new())]
+    envoy_xds_tls: bool,
+    /// Trust the certificates in this PEM file for the control plane, in place of the system's
+    #[arg(long, env = "LIMITERD_ENVOY_XDS_CA", value_name = "FILE")]
+    envoy_xds_ca: Option<PathBuf>,
+    /// Show the control plane this PEM client certificate chain
+    #[arg(long, env = "LIMITERD_ENVOY_XDS_CERT", value_name = "FILE", requires = "envoy_xds_key")]
+    envoy_xds_cert: Option<PathBuf>,
+    /// The PEM key of --envoy-xds-cert
+    #[arg(long, env = "LIMITERD_ENVOY_XDS_KEY", value_name = "FILE", requires = "envoy_xds_cert")]
+    envoy_xds_key: Option<PathBuf>,
+    /// The name that the control plane's certificate holds, if it is not its host's
+    #[arg(long, env = "LIMITERD_ENVOY_XDS_TLS_NAME", value_name = "NAME")]
+    envoy_xds_tls_name: Option<String>,
+    /// When the health checks pass
+    #[arg(
+        long,
+        env = "LIMITERD_ENVOY_READY_WHEN",
+        value_name = "STATE",
+        default_value = "loaded",
+        ignore_case = true
+    )]
+    envoy_ready_when: ReadyWhen,
     #[command(flatten)]
     reading: EnvoyFileFlags,
     /// Count as usual, but always answer OK overall
@@ -70,7 +107,7 @@ enum WithoutStore {
 
 impl EnvoyFlags {
     pub(super) fn has_rules(&self) -> bool {
-        self.envoy_config.is_some()
+        self.envoy_config.is_some() || self.envoy_xds.is_some()
     }
 
     /// Loads the rules, if there are any, and reloads them whenever they change.
@@ -79,21 +116,36 @@ impl EnvoyFlags {
         limiter: &Arc<Limiter>,
         observer: &Arc<Observer>,
     ) -> anyhow::Result<Option<Arc<Rules>>> {
+        let (switches, rules) =
+            (self.reading.switches(limiter.registry())?, Arc::new(Rules::new(self.behaviour())));
+        if let Some(from) = self.control_plane() {
+            let (limiter, observer) = (limiter.clone(), observer.clone());
+            Subscription { from, switches, rules: rules.clone(), limiter, observer }.start()?;
+            return Ok(Some(rules));
+        }
         let Some(path) = self.envoy_config.clone() else { return Ok(None) };
-        let (source, rules) =
-            (Arc::new(self.reading.of(path)), Arc::new(Rules::new(self.behaviour())));
+        let source = Arc::new(Source::new(path, switches));
         let watched = source.clone();
         let reloader = Reloader::new("envoy_config", Watch::new(move || watched.watched()))?;
         let (reloaded, limiter) = (rules.clone(), limiter.clone());
-        let load = move || {
-            let Loaded { domains, warnings } = source.load(limiter.registry())?;
-            first_warnings(&warnings).for_each(|warning| tracing::warn!("{warning}"));
-            reloaded.install(domains, &limiter);
-            anyhow::Ok(())
-        };
+        let load = move || source.load(limiter.registry()).map(|it| reloaded.install(it, &limiter));
         load()?;
         reloader.start(observer.clone(), move |_| load());
         Ok(Some(rules))
+    }
+
+    fn control_plane(&self) -> Option<ControlPlane> {
+        let tls = ControlPlaneTls {
+            ca: self.envoy_xds_ca.clone(),
+            identity: self.envoy_xds_cert.clone().zip(self.envoy_xds_key.clone()),
+            server_name: self.envoy_xds_tls_name.clone(),
+        };
+        let is_wanted = self.envoy_xds_tls
+            || tls.ca.is_some()
+            || tls.identity.is_some()
+            || tls.server_name.is_some();
+        let (address, node_id) = (self.envoy_xds.clone()?, self.envoy_xds_node.clone());
+        Some(ControlPlane { address, node_id, tls: is_wanted.then_some(tls) })
     }
 
     fn behaviour(&self) -> Behaviour {
@@ -104,6 +156,7 @@ impl EnvoyFlags {
                 reset: self.envoy_reset_header.clone(),
             }),
             metadata: self.envoy_metadata,
+            ready_when: self.envoy_ready_when,
             shadow: self.envoy_shadow,
             quota_mode: self.envoy_quota_mode,
             all_or_nothing: self.envoy_all_or_nothing,

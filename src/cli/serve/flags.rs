@@ -14,7 +14,7 @@ use crate::server::{ClientName, Limits};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Flags {
-    /// Where gRPC answers: HOST:PORT or unix:PATH
+    /// Where gRPC answers: HOST:PORT, :PORT for every address, or unix:PATH
     #[arg(
         long,
         env = "LIMITERD_LISTEN",
@@ -22,7 +22,7 @@ pub(in crate::cli) struct Flags {
         default_value = "127.0.0.1:50051"
     )]
     pub(super) listen: String,
-    /// Where HTTP answers proxies' checks and JSON calls: HOST:PORT or unix:PATH
+    /// Where HTTP answers proxies' checks and JSON calls, in the same forms
     #[arg(long, env = "LIMITERD_HTTP_LISTEN", value_name = "ADDRESS")]
     pub(super) http_listen: Option<String>,
     /// The threads that decide [default: the cores available]
@@ -205,7 +205,7 @@ pub(in crate::cli) struct Flags {
         help_heading = "Running"
     )]
     pub(super) log_denials: u32,
-    /// Connections beyond this many are closed at once
+    /// Connections beyond this many on one port are closed at once
     #[arg(long, env = "LIMITERD_MAX_CONNECTIONS", value_name = "N", default_value_t = Limits::default().connections, help_heading = "Running")]
     pub(super) max_connections: usize,
     /// Ask a connection to move on after about this long, so that new daemons get their share
@@ -214,6 +214,9 @@ pub(in crate::cli) struct Flags {
     /// Ping each connection this often, and drop it if it does not answer; close an idle HTTP one after this
     #[arg(long, env = "LIMITERD_KEEP_ALIVE", value_name = "TIME", default_value = "30s", value_parser = period, help_heading = "Running")]
     pub(super) keep_alive: Duration,
+    /// How long to go on serving after SIGTERM, while not ready, so that callers can move away
+    #[arg(long, env = "LIMITERD_SHUTDOWN_DELAY", value_name = "TIME", value_parser = period, help_heading = "Running")]
+    pub(super) shutdown_delay: Option<Duration>,
     /// How long calls may take to finish at shutdown
     #[arg(long, env = "LIMITERD_DRAIN_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = period, help_heading = "Running")]
     pub(super) drain_timeout: Duration,

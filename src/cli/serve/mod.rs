@@ -3,6 +3,7 @@
 mod config_file;
 mod envoy;
 mod flags;
+pub(super) mod stand_in;
 mod store;
 
 use std::io::{self, Write};
@@ -19,12 +20,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::Watch;
 use crate::observe::Observer;
 use crate::server::{
-    Access, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, Tokens,
+    Access, Apis, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, Tokens,
     raise_descriptor_limit,
 };
 
 pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     start_log(flags.log_format);
+    serve(flags, Apis::All, registry).await
+}
+
+async fn serve(flags: Flags, apis: Apis, registry: Registry) -> anyhow::Result<()> {
     raise_descriptor_limit();
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -60,11 +65,14 @@ pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> 
             threads: flags.threads.unwrap_or(Limits::default().threads),
             connections: flags.max_connections,
             keep_alive: flags.keep_alive,
+            shutdown_delay: flags.shutdown_delay.unwrap_or_default(),
             drain: flags.drain_timeout,
             connection_age: flags.max_connection_age,
         },
         budget: Arc::default(),
         refusals: Arc::default(),
+        is_stopping: false.into(),
+        apis,
         store,
         observer,
         tls,

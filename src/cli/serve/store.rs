@@ -15,6 +15,7 @@ use super::{Flags, reloader};
 use crate::check::Checks;
 use crate::config::ConfigFile;
 use crate::observe::Observer;
+use crate::server::Reloader;
 
 /// How many policies a warning names.
 const MOST_NAMED: usize = 5;
@@ -26,8 +27,12 @@ pub(super) async fn open(
     clock: Arc<StoreClock>,
     observer: &Arc<Observer>,
 ) -> anyhow::Result<(Store, Arc<Checks>)> {
-    let reloader = flags.config.clone().map(|path| reloader("config", vec![path])).transpose()?;
     let mut history = TextHistory::default();
+    let reloader = flags
+        .config
+        .clone()
+        .map(|path| Reloader::new("config", history.watch(path)))
+        .transpose()?;
     let ConfigFile { policies, checks: first_checks } =
         history.read_first(flags, limiter.registry())?;
     let (loaded, file, checks) =

@@ -15,11 +15,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
+use jiff::tz::TimeZone;
 use limiter_core::rule::Registry;
 use maud::DOCTYPE;
 
 use super::progress;
-use crate::simulate::{Field, Format, Input, Logs, Places};
+use crate::simulate::{Field, Format, Input, Logs, Places, ProxyFormat, Zone};
 
 const STANDARD_INPUT: &str = "-";
 
@@ -33,13 +34,16 @@ pub(super) struct Simulate {
     /// How the lines are written
     #[arg(long, value_enum, ignore_case = true, default_value_t = FormatName::Combined, help_heading = "Logs")]
     format: FormatName,
-    /// Where jsonl or csv has a value, such as time=ts,ip=client.addr. The names are time, ip, method, host, path,
-    /// request and header.NAME
+    /// Where jsonl, csv or w3c has a value, such as time=ts,ip=client.addr. The names are time, ip, method, host, path,
+    /// request, cost and header.NAME
     #[arg(long, value_name = "NAME=FIELD", value_parser = place, value_delimiter = ',', help_heading = "Logs")]
     field: Vec<(Field, String)>,
     /// What separates the columns of csv: one character, or tab
     #[arg(long, default_value = ",", value_parser = delimiter, help_heading = "Logs")]
     delimiter: u8,
+    /// The zone of times that have no offset, such as UTC or Europe/Berlin
+    #[arg(long, value_name = "ZONE", value_parser = TimeZone::get, help_heading = "Logs")]
+    time_zone: Option<TimeZone>,
     /// How late a line may be, and still be put in time order
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration, help_heading = "Logs")]
     reorder: Duration,
@@ -64,6 +68,14 @@ enum FormatName {
     Jsonl,
     /// With a first line that names the columns
     Csv,
+    /// The default of Envoy or of Istio
+    Envoy,
+    /// AWS's Application Load Balancer
+    Alb,
+    /// With a #Fields line, as IIS and CloudFront write
+    W3c,
+    /// HAProxy's option httplog
+    Haproxy,
 }
 
 impl Simulate {
@@ -73,11 +85,20 @@ impl Simulate {
         let (inputs, reading) = self.open()?;
         let names: Vec<_> = inputs.iter().map(|it| it.name.clone()).collect();
         let mut working = None;
-        let outcome =
-            job.run(Logs { inputs, format, reorder: self.reorder.into() }, registry, || {
+        let outcome = job.run(
+            Logs {
+                inputs,
+                format,
+                places: Places(self.field.clone()),
+                zone: self.zone(),
+                reorder: self.reorder.into(),
+            },
+            registry,
+            || {
                 reading.finish_and_clear();
                 working = Some(progress::spinner("trying other limits"));
-            })?;
+            },
+        )?;
         drop(working);
 
         for skip in &outcome.remarks.named_skips {
@@ -96,15 +117,27 @@ impl Simulate {
     }
 
     fn format(&self) -> anyhow::Result<Format> {
-        let places = Places(self.field.clone());
-        Ok(match self.format {
-            FormatName::Combined => {
-                ensure!(self.field.is_empty(), "--field needs --format jsonl or --format csv");
-                Format::Combined
-            }
-            FormatName::Jsonl => Format::Jsonl(places),
-            FormatName::Csv => Format::Csv { places, delimiter: self.delimiter },
-        })
+        let format = match self.format {
+            FormatName::Combined => Format::Combined,
+            FormatName::Jsonl => Format::Jsonl,
+            FormatName::Csv => Format::Csv { delimiter: self.delimiter },
+            FormatName::W3c => Format::W3c,
+            FormatName::Envoy => Format::Proxy(ProxyFormat::ENVOY),
+            FormatName::Alb => Format::Proxy(ProxyFormat::ALB),
+            FormatName::Haproxy => Format::Proxy(ProxyFormat::HAPROXY),
+        };
+        let has_names = !matches!(format, Format::Combined | Format::Proxy(_));
+        ensure!(has_names || self.field.is_empty(), "--field needs --format jsonl, csv or w3c");
+        Ok(format)
+    }
+
+    fn zone(&self) -> Zone {
+        match (&self.time_zone, self.format) {
+            (Some(zone), _) => Zone::Known(zone.clone()),
+            (None, FormatName::W3c) => Zone::Known(TimeZone::UTC),
+            (None, FormatName::Haproxy) => Zone::AssumedUtc,
+            (None, _) => Zone::Unknown,
+        }
     }
 
     /// `--html *.log` would write over the first log, so a file that is there must be an earlier page.

@@ -46,6 +46,16 @@ pub(super) fn notes(outcome: &Outcome) -> Vec<String> {
             counted(remarks.late, "line")
         ));
     }
+    if remarks.address_lists > 0 {
+        notes.push(format!(
+            "{} had several addresses. The client is taken to be the last that is neither private nor one of the \
+             check's trusted_proxies.",
+            counted(remarks.address_lists, "line")
+        ));
+    }
+    if remarks.assumes_utc {
+        notes.push("The log's times have no offset, and were read as UTC. For another zone, give --time-zone.".into());
+    }
     notes.extend(
         remarks.absent.iter().map(|part| format!("No line has {part}, which the limits read.")),
     );
@@ -75,6 +85,7 @@ fn about(Trial { scenario, tally, .. }: &Trial) -> impl Iterator<Item = String> 
         let cause = match refusal {
             Refusal::MissingValue => "a value that the key needs is missing",
             Refusal::InvalidKey => "the key is not one that its policy takes",
+            Refusal::AmbiguousPath => "servers could read the path in too many ways",
             other => other.label(),
         };
         format!(

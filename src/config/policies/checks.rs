@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use toml::de::DeValue;
 
 use super::fields::{expect, fields, integer, string, table};
-use crate::check::{Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Prefix, Template};
+use crate::check::{Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Paths, Proxy, Template};
 use crate::config::outline::{Fault, Item, fault};
 
 const MAX_CHECKS: usize = 1000;
@@ -22,7 +22,8 @@ type Policies = BTreeMap<SmolStr, FilePolicy>;
 
 pub(super) fn checks(checks: Option<Item>, policies: &Policies) -> Result<ChecksByName, Fault> {
     let mut read = ChecksByName::new();
-    for item in table("checks", checks)? {
+    let items = table("checks", checks)?;
+    for &item in &items {
         let name = item.name();
         check_name("a check's name", &name).map_err(|it| fault(item.at(), it))?;
         if name.is_empty() {
@@ -31,12 +32,27 @@ pub(super) fn checks(checks: Option<Item>, policies: &Policies) -> Result<Checks
         read.insert(name.into(), check(item, policies)?);
         Error::at_most("checks", MAX_CHECKS, read.len()).map_err(|it| fault(item.at(), it))?;
     }
+    for item in items {
+        let name = item.name();
+        let mut starts = name.match_indices('/').map(|(at, _)| &name[..at]);
+        if let Some(other) =
+            starts.find(|it| read.get(*it).is_some_and(|it| it.proxy == Some(Proxy::Envoy)))
+        {
+            let problem = format!(
+                "{name} could never be asked: Envoy's check {other} takes the rest of it for a path"
+            );
+            return Err(fault(item.at(), problem));
+        }
+    }
     Ok(read)
 }
 
 fn check(item: Item, policies: &Policies) -> Result<Check, Fault> {
-    let [deny_status, trusted_proxies, limits] =
-        fields("a check", item, ["deny_status", "trusted_proxies", "limits"])?;
+    let [deny_status, proxy, cors_origins, trusted_proxies, limits] = fields(
+        "a check",
+        item,
+        ["deny_status", "proxy", "cors_origins", "trusted_proxies", "limits"],
+    )?;
     let status = |it: &DeValue| integer(it)?.try_into().ok().filter(|it| (400..600).contains(it));
     let deny_status = deny_status.map(|it| expect("deny_status", "from 400 to 599", it, status));
     let (at, example) = (limits.unwrap_or(item).at(), r#"[{ policy = "api", key = "{ip}" }]"#);
@@ -46,14 +62,32 @@ fn check(item: Item, policies: &Policies) -> Result<Check, Fault> {
     Error::at_most("limits", MAX_LIMITS, limits.len()).map_err(|it| fault(at, it))?;
     Ok(Check {
         deny_status: deny_status.transpose()?.unwrap_or(DEFAULT_DENY_STATUS),
+        proxy: proxy
+            .map(|it| text(it, "x-forwarded, ingress-nginx or envoy", Proxy::named))
+            .transpose()?,
+        cors_origins: list(cors_origins, "* or an origin, such as https://example.com", origin)?,
         trusted_proxies: list(trusted_proxies, "an address or a range", IpRange::parse)?,
         limits: limits.into_iter().map(|it| limit(it, policies)).collect::<Result<_, _>>()?,
     })
 }
 
+/// As a browser sends it: in lower case, with no path and no default port.
+fn origin(text: &str) -> Option<String> {
+    if text == "*" {
+        return Some(text.into());
+    }
+    let url: http::Uri = text.to_ascii_lowercase().parse().ok()?;
+    let (scheme, host) = (url.scheme_str()?, url.host().filter(|it| !it.contains('*'))?);
+    let port =
+        url.port_u16().filter(|port| !matches!((scheme, port), ("http", 80) | ("https", 443)));
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    (url.path() == "/").then(|| format!("{scheme}://{host}{port}"))
+}
+
 fn limit(item: Item, policies: &Policies) -> Result<Limit, Fault> {
-    let names = ["policy", "key", "tier", "cost", "methods", "path_prefix", "hash", "when_missing"];
-    let [policy, key, tier, cost, methods, path_prefix, hash, when_missing] =
+    let names =
+        ["policy", "key", "tier", "cost", "methods", "path", "path_prefix", "hash", "when_missing"];
+    let [policy, key, tier, cost, methods, path, path_prefix, hash, when_missing] =
         fields("a limit", item, names)?;
     let missing = |name| fault(item.at(), format!("{name} is missing"));
     let policy = policy_name(policy.ok_or_else(|| missing("policy"))?, policies)?;
@@ -69,8 +103,14 @@ fn limit(item: Item, policies: &Policies) -> Result<Limit, Fault> {
     if let Some(methods) = methods.filter(|_| limit.methods.is_empty()) {
         return Err(fault(methods.at(), "methods is empty; leave it out to mean every method"));
     }
-    let prefix = |it| text(it, "a path that starts with / and has no query", Prefix::new);
-    limit.path_prefix = path_prefix.map(prefix).transpose()?;
+    let accepted = "a path that starts with / and has no query";
+    limit.paths = match (path, path_prefix) {
+        (Some(path), Some(_)) => {
+            return Err(fault(path.at(), "give path or path_prefix, not both"));
+        }
+        (Some(path), None) => Some(text(path, accepted, Paths::under)?),
+        (None, prefix) => prefix.map(|it| text(it, accepted, Paths::starting_with)).transpose()?,
+    };
     if let Some(hash) = hash {
         limit.hash = expect("hash", "true or false", hash, DeValue::as_bool)?;
     }

@@ -5,7 +5,7 @@ mod checks;
 mod fields;
 mod settings;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::Path;
 
@@ -24,6 +24,7 @@ use limiter_store::plumbing::files;
 use smol_str::SmolStr;
 use toml::de::DeValue;
 
+use super::address_list::{FindList, list_path, read_list};
 use super::outline::{Fault, Item, Outline, fault};
 use crate::check::ChecksByName;
 
@@ -38,7 +39,8 @@ pub(crate) struct ConfigFile {
 }
 
 pub(crate) fn read_config(path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
-    parse_config(path.display(), &files::read(path, MAX_FILE_BYTES)?, registry)
+    let text = files::read(path, MAX_FILE_BYTES)?;
+    parse_config(path.display(), &text, registry, &mut |name| read_list(&list_path(path, name)))
 }
 
 /// A fault is given under the file's `name`.
@@ -46,25 +48,48 @@ pub(crate) fn parse_config(
     name: impl Display,
     text: &str,
     registry: &Registry,
+    find_list: &mut FindList,
 ) -> anyhow::Result<ConfigFile> {
-    let mut reader = PolicyFileReader { registry, renames: Vec::new() };
+    let mut reader = PolicyFileReader { registry, find_list, renames: Vec::new() };
     reader.file(text).map_err(|Fault(at, problem)| {
         let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
         anyhow!("{name}:{line}: {problem}")
     })
 }
 
-struct PolicyFileReader<'a> {
+/// The lists that a file names. This checks nothing, so that it needs no strategies.
+pub(crate) fn list_names(text: &str) -> BTreeSet<String> {
+    let (Ok(outline), mut names) = (Outline::parse(text), BTreeSet::new()) else {
+        return BTreeSet::new();
+    };
+    let top = outline.root().children().unwrap_or_default();
+    let policies =
+        top.iter().filter(|it| it.name() == "policies").filter_map(|it| it.children()).flatten();
+    let fields = policies.filter_map(Item::children).flatten().chain(top.iter().copied());
+    for field in fields.filter(|it| matches!(&*it.name(), "block_files" | "exempt_files")) {
+        _ = field.for_each_string(|_, name| {
+            names.insert(name.into());
+            Ok(())
+        });
+    }
+    names
+}
+
+struct PolicyFileReader<'a, 'b> {
+    find_list: &'a mut FindList<'b>,
     registry: &'a Registry,
     /// Each `renamed_from`, and where it is.
     renames: Vec<(usize, SmolStr)>,
 }
 
-impl PolicyFileReader<'_> {
+impl PolicyFileReader<'_, '_> {
     fn file(&mut self, text: &str) -> Result<ConfigFile, Fault> {
         let outline = Outline::parse(text)?;
-        let [policies, checks, block, exempt] =
-            fields("the file", outline.root(), ["policies", "checks", "block", "exempt"])?;
+        let [policies, checks, lists @ ..] = fields(
+            "the file",
+            outline.root(),
+            ["policies", "checks", "block", "exempt", "block_files", "exempt_files"],
+        )?;
         let mut read = BTreeMap::new();
         for policy in table("policies", policies)? {
             let name = check_policy(&policy.name()).map_err(|it| fault(policy.at(), it))?.into();
@@ -82,13 +107,23 @@ impl PolicyFileReader<'_> {
             }
         }
         let checks = checks::checks(checks, &read)?;
-        let policies = PolicyFile::new(read, access::lists(block, exempt, None)?);
+        let policies = PolicyFile::new(read, access::lists(lists, None, self.find_list)?);
         Ok(ConfigFile { policies: policies.map_err(|too_many| fault(0, too_many))?, checks })
     }
 
     fn policy(&mut self, item: Item) -> Result<FilePolicy, Fault> {
-        let names = ["strategy", "config", "tiers", "overrides", "block", "exempt", "renamed_from"];
-        let ([strategy, config, tiers, overrides, block, exempt, renamed_from], given) =
+        let names = [
+            "strategy",
+            "config",
+            "tiers",
+            "overrides",
+            "renamed_from",
+            "block",
+            "exempt",
+            "block_files",
+            "exempt_files",
+        ];
+        let ([strategy, config, tiers, overrides, renamed_from, lists @ ..], given) =
             fields_and_others(
                 "a policy",
                 item,
@@ -101,7 +136,7 @@ impl PolicyFileReader<'_> {
         let policy = settings::apply(Policy::new(rule), &given)?;
         Ok(FilePolicy {
             tiers: self.tiers(&policy.rule, tiers)?,
-            access: access::lists(block, exempt, Some(policy.key_type))?,
+            access: access::lists(lists, Some(policy.key_type), self.find_list)?,
             overrides: self.overrides(strategy, &policy, overrides)?,
             renamed_from: renamed_from.map(|it| self.old_name(it)).transpose()?,
             policy,

@@ -4,11 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use limiter_core::policy::KeyType;
 use limiter_core::rule::Registry;
 
 use super::fields::{DESCRIPTOR, FILE, Fields};
 use super::limits::LimitReader;
-use super::{Note, Notes, metadata, yaml};
+use super::yaml::{self, Item};
+use super::{Note, Notes, Switches, metadata};
 use crate::envoy::limit::Limits;
 use crate::envoy::shown::quoted;
 use crate::envoy::tree::{Domain, Id, Level, Location, Node};
@@ -25,26 +27,34 @@ struct DescriptorReader<'a> {
     limits: LimitReader<'a>,
 }
 
-pub(super) fn read(
-    file: &Arc<Path>,
-    text: &str,
-    registry: &Registry,
-    calendar_months: bool,
-    notes: &Notes,
-) -> Result<RuleFile, Note> {
-    const NO_DOMAIN: &str = "domain is missing or empty";
+const NO_DOMAIN: &str = "domain is missing or empty";
+
+/// The top of a file's first document.
+pub(super) fn parse(text: &str, notes: &Notes) -> Result<Item, Note> {
     let document = yaml::parse(text)?;
     if let Some(line) = document.ignored_from {
         notes.add(line, "only a file's first document is read, so all from here on is ignored");
     }
-    let root = document.root.ok_or_else(|| Note::new(1, NO_DOMAIN))?;
-    let fields = Fields::read(&root, &FILE, notes)?;
+    document.root.ok_or_else(|| Note::new(1, NO_DOMAIN))
+}
+
+pub(super) fn read(
+    file: &Arc<Path>,
+    root: &Item,
+    registry: &Registry,
+    switches: &Switches,
+    notes: &Notes,
+) -> Result<RuleFile, Note> {
+    let fields = Fields::read(root, &FILE, notes)?;
     let name = fields.text("domain")?;
     if name.is_empty() {
         return Err(fields.fault("domain", NO_DOMAIN));
     }
-    let mut domain = Domain::new(&name, calendar_months);
-    let reader = DescriptorReader { file, limits: LimitReader { domain: &domain, registry } };
+    let mut domain = Domain::new(&name, switches.calendar_months);
+    let reader = DescriptorReader {
+        file,
+        limits: LimitReader { domain: &domain, registry, strategy: switches.strategy.as_deref() },
+    };
     domain.root = reader.level(&fields, domain.id)?;
     Ok(RuleFile { name, line: fields.line_of("domain"), domain })
 }
@@ -97,6 +107,7 @@ impl DescriptorReader<'_> {
             id: parent_id.below(&key, &value),
             at: Location { file: self.file.clone(), line: fields.line },
             limits: self.limits(fields)?,
+            key_type: key_type(fields)?,
             children: Level::default(),
             key,
             value,
@@ -118,4 +129,20 @@ impl DescriptorReader<'_> {
         }
         Ok(limits.map(|limits| Limits { is_shadow, is_quota, metadata, ..limits }))
     }
+}
+
+fn key_type(fields: &Fields) -> Result<KeyType, Note> {
+    let prefix = |name| {
+        let number = |item: &Item| {
+            item.scalar()
+                .and_then(|it| it.as_str().parse().ok())
+                .ok_or_else(|| item.is_not(name, "a whole number"))
+        };
+        fields.get(name).map(number).transpose()
+    };
+    let name = fields.text("key_type")?;
+    let name = (!name.is_empty()).then(|| String::from_utf8_lossy(&name));
+    let key_type =
+        KeyType::TEXT.changed(name.as_deref(), prefix("ipv4_prefix")?, prefix("ipv6_prefix")?);
+    key_type.map_err(|it| fields.fault("key_type", it))
 }

@@ -33,7 +33,7 @@ pub(super) const DESCRIPTOR: MapKind = MapKind {
         "detailed_metric",
         "value_to_metric",
     ],
-    added: &["rate_limits"],
+    added: &["rate_limits", "key_type", "ipv4_prefix", "ipv6_prefix"],
 };
 
 pub(super) const LIMIT: MapKind = MapKind {

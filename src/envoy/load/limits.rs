@@ -18,6 +18,8 @@ use crate::envoy::unit::Unit;
 pub(super) struct LimitReader<'a> {
     pub(super) domain: &'a Domain,
     pub(super) registry: &'a Registry,
+    /// The strategy for limits that are given by a `unit`, in place of the original's fixed windows.
+    pub(super) strategy: Option<&'a str>,
 }
 
 impl LimitReader<'_> {
@@ -70,7 +72,7 @@ impl LimitReader<'_> {
                 self.single(&Fields::read(entry, &LIMIT, descriptor.notes)?)?;
             let mut limit =
                 list.pop().ok_or_else(|| entry.fault("unlimited cannot be in a list"))?;
-            if limit.count_denied == CountDenied::ByDefault {
+            if limit.count_denied != CountDenied::Always {
                 limit.count_denied = CountDenied::Never;
             }
             if !limit.name.is_empty() {
@@ -132,7 +134,21 @@ impl LimitReader<'_> {
             let problem = format!("bad unit {}; the units are {}", quoted(unit), Unit::names());
             fields.fault("unit", problem)
         })?;
-        Limit::per_unit(self.domain, requests(fields)?, unit).map_err(|it| fields.fault("unit", it))
+        let (requests, is_on_calendar) = (
+            requests(fields)?,
+            self.domain.has_calendar_months && unit.calendar_period().is_some(),
+        );
+        let limit = match self.strategy.filter(|_| !is_on_calendar) {
+            None => Limit::per_unit(self.domain, requests, unit),
+            Some(name) => {
+                self.registry.rule_allowing(name, requests, unit.length).map(|rule| Limit {
+                    units: Some((unit, None)),
+                    count_denied: CountDenied::IfStated,
+                    ..Limit::with_strategy(&self.domain.name, rule)
+                })
+            }
+        };
+        limit.map_err(|it| fields.fault("unit", it))
     }
 }
 

@@ -6,6 +6,7 @@ mod fields;
 mod folder;
 mod limits;
 mod metadata;
+mod resources;
 mod scalar;
 mod yaml;
 
@@ -24,11 +25,15 @@ use foldhash::{HashMap, HashSet};
 use limiter_core::rule::Registry;
 use limiter_store::plumbing::files;
 use parking_lot::Mutex;
+pub(super) use resources::{RESOURCE_TYPE, load_resources};
+use yaml::Item;
 
 use super::shown::{Escaped, quoted};
 use super::tree::{Domains, Location};
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
+/// A generated file can have the same oddity in each of thousands of rules.
+const MAX_WARNINGS: usize = 100;
 
 /// A file or folder of rules.
 pub(crate) struct Source {
@@ -39,11 +44,12 @@ pub(crate) struct Source {
 }
 
 /// How rules are read. Each is the flag of that name.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Switches {
     pub(crate) merge_domains: bool,
     pub(crate) ignore_dot_files: bool,
     pub(crate) calendar_months: bool,
+    pub(crate) strategy: Option<String>,
 }
 
 #[derive(Default)]
@@ -71,11 +77,20 @@ struct Refusal {
 }
 
 struct Load<'a> {
-    source: &'a Source,
+    switches: &'a Switches,
     registry: &'a Registry,
     loaded: Loaded,
     /// The first file of each domain.
     firsts: HashMap<Bytes, (Kind, Location)>,
+}
+
+impl Loaded {
+    /// As many warnings as a person would read, and then the number of the rest.
+    pub(crate) fn first_warnings(&self) -> impl Iterator<Item = String> {
+        let (first, rest) = self.warnings.split_at(self.warnings.len().min(MAX_WARNINGS));
+        let more = (!rest.is_empty()).then(|| format!("and {} more like these", rest.len()));
+        first.iter().cloned().chain(more)
+    }
 }
 
 impl Source {
@@ -92,15 +107,14 @@ impl Source {
     }
 
     pub(crate) fn load(&self, registry: &Registry) -> anyhow::Result<Loaded> {
-        let (loaded, firsts) = Default::default();
-        let mut load = Load { source: self, registry, loaded, firsts };
+        let mut load = Load::new(&self.switches, registry);
         let (were_in_use, mut in_use) = (self.in_use.lock().clone(), HashSet::default());
         for file in folder::find(&self.path, self.switches.ignore_dot_files) {
             let was_in_use = were_in_use.contains(&file.path);
             let skipped = match &file.kind {
                 Kind::Stray(_) if !was_in_use && file.is_hidden => continue,
                 Kind::Stray(reason) if !was_in_use => format!("{}: {reason}", shown(&file.path)),
-                kind => match load.add(&file) {
+                kind => match load.add_file(&file) {
                     Ok(()) => {
                         in_use.insert(file.path);
                         continue;
@@ -122,30 +136,39 @@ impl Source {
     }
 }
 
-impl Load<'_> {
-    /// Adds all of a file's rules, or none.
-    fn add(&mut self, found: &Found) -> Result<(), Refusal> {
-        let (file, notes) = (Arc::<Path>::from(&*found.path), Notes::default());
-        let placed = |note: Note| {
-            format!("{}: {}", Location { file: file.clone(), line: note.line.max(1) }, note.text)
-        };
-        let text = read_text(&file).map_err(|cause| Refusal { cause, repeats_main: false })?;
-        let refusal = |note, repeats_main| Refusal { cause: anyhow!(placed(note)), repeats_main };
-        let RuleFile { name, line, domain } = descriptors::read(
-            &file,
-            &text,
-            self.registry,
-            self.source.switches.calendar_months,
-            &notes,
-        )
-        .map_err(|fault| refusal(fault, false))?;
+impl<'a> Load<'a> {
+    fn new(switches: &'a Switches, registry: &'a Registry) -> Self {
+        Self { switches, registry, loaded: Loaded::default(), firsts: HashMap::default() }
+    }
 
-        let here = (found.kind.clone(), Location { file: file.clone(), line });
+    fn add_file(&mut self, found: &Found) -> Result<(), Refusal> {
+        let text =
+            read_text(&found.path).map_err(|cause| Refusal { cause, repeats_main: false })?;
+        self.add(&found.path, &found.kind, |notes| descriptors::parse(&text, notes))
+    }
+
+    /// Adds all the rules of one file or resource, or none.
+    fn add(
+        &mut self,
+        name: &Path,
+        kind: &Kind,
+        parse: impl FnOnce(&Notes) -> Result<Item, Note>,
+    ) -> Result<(), Refusal> {
+        let (file, notes) = (Arc::<Path>::from(name), Notes::default());
+        let placed = |note: Note| {
+            format!("{}: {}", Location { file: file.clone(), line: note.line }, note.text)
+        };
+        let refusal = |note, repeats_main| Refusal { cause: anyhow!(placed(note)), repeats_main };
+        let read = parse(&notes)
+            .and_then(|root| descriptors::read(&file, &root, self.registry, self.switches, &notes));
+        let RuleFile { name, line, domain } = read.map_err(|fault| refusal(fault, false))?;
+
+        let here = (kind.clone(), Location { file: file.clone(), line });
         let (first_kind, first) = self.firsts.entry(name.clone()).or_insert(here);
         let repeats_main = *first_kind == Kind::Main;
         match self.loaded.domains.0.entry(name) {
             Entry::Vacant(place) => _ = place.insert(domain),
-            Entry::Occupied(known) if self.source.switches.merge_domains => {
+            Entry::Occupied(known) if self.switches.merge_domains => {
                 let (root, nodes) = (&mut known.into_mut().root, domain.root.into_nodes());
                 let checked = nodes.iter().try_for_each(|it| descriptors::check_is_new(it, root));
                 checked.map_err(|fault| refusal(fault, repeats_main))?;

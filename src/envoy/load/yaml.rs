@@ -213,7 +213,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, line: usize) -> Res
 }
 
 fn syntax(error: ScanError) -> Note {
-    let line = error.marker().line();
+    let line = error.marker().line().max(1);
     match error.kind() {
         ErrorKind::UnknownAnchor | ErrorKind::MissingAnchorOrAliasName => Note::new(
             line,

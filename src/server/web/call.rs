@@ -60,7 +60,9 @@ impl Unary {
     ) -> Result<Bytes, Status> {
         connection.server.access.check_caller(headers)?;
         if headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
-            return Err(Status::unimplemented("compressed messages are not accepted"));
+            return Err(Status::unimplemented(
+                "compressed messages are not accepted; the only encoding is identity",
+            ));
         }
         let (patience, mut held) =
             (connection.server.limits.patience(), connection.account.hold(0));

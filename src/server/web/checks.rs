@@ -4,14 +4,14 @@
 
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, StatusCode};
-use limiter_core::policy::IpRange;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use limiter_core::strategy::Micros;
 use limiter_core::text::Quoted;
-use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 
+use super::forwarded::Forwarded;
 use super::plain;
-use crate::check::{FORWARDED_FOR, ForwardedRequest, Part, Refusal, Verdict, hops_in};
+use crate::check::{Check, ForwardedRequest, Proxy, Question, Refusal, Verdict};
 use crate::server::router::Router;
 
 pub(super) const PATH: &str = "/check/";
@@ -19,42 +19,48 @@ pub(super) const PATH: &str = "/check/";
 /// `Authorization` is the end user's.
 const TOKEN: HeaderName = HeaderName::from_static("x-limiterd-token");
 const REFUSAL: HeaderName = HeaderName::from_static("x-limiterd-refusal");
-const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
-const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
+/// The headers of a denial that a page may read.
+const EXPOSED: &str = "retry-after, ratelimit, ratelimit-policy, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset";
 
-/// The end user's request, as the proxy's headers tell of it.
-struct Forwarded<'a> {
-    headers: &'a HeaderMap,
+struct HttpQuestion<'a> {
+    head: &'a Parts,
     peer: &'a str,
 }
 
-impl ForwardedRequest for Forwarded<'_> {
-    fn raw(&self, part: &Part) -> Result<&[u8], Refusal> {
-        let values = match part {
-            // One on a Unix socket has no address.
-            Part::Ip => {
-                return IpRange::address(self.peer)
-                    .map(|_| self.peer.as_bytes())
-                    .ok_or(Refusal::MissingValue);
-            }
-            Part::Method => self.headers.get_all(METHOD),
-            Part::Host => self.headers.get_all(HOST),
-            Part::Path => self.headers.get_all(URI),
-            Part::Header(name) => self.headers.get_all(name),
-        };
-        // HTTP/2 keeps the spaces around a value, which a server behind the proxy would drop.
-        let mut values = values.iter().map(|it| it.as_bytes().trim_ascii());
-        match (values.next(), values.next()) {
-            (_, Some(_)) => Err(Refusal::RepeatedHeader),
-            (None | Some([]), _) => Err(Refusal::MissingValue),
-            (Some(value), _) => Ok(value),
-        }
+impl Question for HttpQuestion<'_> {
+    /// It comes with the time to hold it back for.
+    type Response = (Response, Micros);
+
+    fn target(&self) -> &str {
+        self.head
+            .uri
+            .path_and_query()
+            .and_then(|it| it.as_str().strip_prefix(PATH))
+            .unwrap_or_default()
     }
 
-    fn hops(&self) -> impl Iterator<Item = &[u8]> {
-        let lines = self.headers.get_all(FORWARDED_FOR).into_iter().rev();
-        lines.flat_map(|line| hops_in(line.as_bytes()))
+    fn accounts<'a>(
+        &'a self,
+        proxy: Option<Proxy>,
+        appended: &'a str,
+    ) -> SmallVec<[impl ForwardedRequest + Send + Sync; 2]> {
+        Forwarded::accounts(self.head, self.peer, proxy, appended)
+    }
+
+    fn respond(&self, check: &Check, outcome: Result<Verdict, Refusal>) -> (Response, Micros) {
+        let mut denial = match outcome {
+            Ok(Verdict { allowed: true, delay, headers }) => {
+                return (AppendHeaders(headers).into_response(), delay);
+            }
+            Ok(Verdict { headers, .. }) => AppendHeaders(headers).into_response(),
+            Err(refusal) => [(REFUSAL, refusal.label())].into_response(),
+        };
+        *denial.status_mut() =
+            StatusCode::from_u16(check.deny_status).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
+        if let Some(origin) = self.head.headers.get(header::ORIGIN) {
+            allow_reading(origin, &check.cors_origins, denial.headers_mut());
+        }
+        (denial, Micros::ZERO)
     }
 }
 
@@ -63,24 +69,37 @@ pub(super) async fn answer(router: &Router, peer: &str, head: &Parts) -> Respons
     if !server.access.admits_caller(|| head.headers.get(TOKEN)?.to_str().ok()) {
         return plain(StatusCode::UNAUTHORIZED, "a check needs a token in X-Limiterd-Token");
     }
-    let name = head.uri.path().strip_prefix(PATH).unwrap_or_default();
-    let name = percent_decode_str(name).decode_utf8_lossy();
-    let forwarded = Forwarded { headers: &head.headers, peer };
-    let Some((outcome, deny_status)) =
-        server.checks.decide(&name, &router.service, &forwarded).await
+    let Some((response, delay)) =
+        server.checks.decide(&router.service, &HttpQuestion { head, peer }).await
     else {
+        let name = head.uri.path().strip_prefix(PATH).unwrap_or_default();
+        let hint = if name.contains('/') {
+            "; a check that Envoy asks needs proxy = \"envoy\""
+        } else {
+            ""
+        };
         return plain(
             StatusCode::NOT_FOUND,
-            &format!("no check or policy is named {}", Quoted(&name)),
+            &format!("no check or policy is named {}{hint}", Quoted(name)),
         );
     };
-    let denied = StatusCode::from_u16(deny_status).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
-    let Verdict { allowed, delay, headers } = match outcome {
-        Ok(verdict) => verdict,
-        Err(refusal) => return (denied, [(REFUSAL, refusal.label())]).into_response(),
-    };
-    if allowed && delay > Micros::ZERO {
+    if delay > Micros::ZERO {
         tokio::time::sleep(delay.into()).await;
     }
-    (if allowed { StatusCode::OK } else { denied }, AppendHeaders(headers)).into_response()
+    response
+}
+
+/// A denial never reaches the application, so it lacks the CORS headers that the application would add.
+fn allow_reading(origin: &HeaderValue, allowed: &[String], headers: &mut HeaderMap) {
+    let text = HeaderValue::from_static;
+    if allowed.iter().any(|it| it == origin) {
+        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+        headers.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, text("true"));
+        headers.insert(header::VARY, text("origin"));
+    } else if allowed.iter().any(|it| it == "*") {
+        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, text("*"));
+    } else {
+        return;
+    }
+    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, text(EXPOSED));
 }

@@ -43,7 +43,9 @@ pub(super) async fn answer(
             timeout(time, call).await.unwrap_or_else(|_| Err(passed()))
         }
     };
-    answer.and_then(|it| method.respond(&connection, it, format)).unwrap_or_else(failure)
+    answer.and_then(|it| method.respond(&connection, it, format)).unwrap_or_else(|error| {
+        ([(header::ACCEPT_ENCODING, "identity")], failure(error)).into_response()
+    })
 }
 
 pub(super) async fn unknown_method() -> Response {

@@ -14,7 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use limiter_store::Author;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
@@ -22,8 +22,9 @@ use super::lingering::Lingering;
 use super::{Routes, checks, plain};
 use crate::server::budget::{Account, CALL_BYTES};
 use crate::server::listener::{Io, Port};
+use crate::server::newcomers::Newcomer;
 use crate::server::tls::subject;
-use crate::server::{Limits, Server, wire};
+use crate::server::{Apis, Limits, Server, wire};
 
 /// A proxy passes on all of an end user's headers, cookies too.
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -60,13 +61,14 @@ pub(in crate::server) async fn serve(
     mut peer: Author,
     routes: Routes,
     closing: CancellationToken,
+    newcomer: Arc<Newcomer>,
 ) -> anyhow::Result<()> {
     let server = routes.router.server.clone();
     let (limits, now) = (server.limits, Instant::now());
-    if let Some(tls) = &server.tls {
-        let handshake = timeout(limits.keep_alive, tls.acceptor(Port::Http).accept(stream));
+    if let (Some(tls), Apis::All) = (&server.tls, server.apis) {
+        let handshake = tls.acceptor(Port::Http).accept(stream);
         let Some(secured) = closing.run_until_cancelled(handshake).await else { return Ok(()) };
-        let secured = secured??;
+        let secured = secured?;
         (peer.subject, stream) = (subject(&secured), Box::new(secured) as _);
     }
     let connection = Arc::new(Connection {
@@ -79,7 +81,10 @@ pub(in crate::server) async fn serve(
         peer,
         closing,
     });
-    let service = service_fn(|request| connection.clone().answer(request));
+    let service = service_fn(|request| {
+        newcomer.has_spoken();
+        connection.clone().answer(request)
+    });
     let settings = settings(limits);
     let mut serving =
         pin!(settings.serve_connection(TokioIo::new(Lingering::new(stream)), service));
@@ -131,7 +136,7 @@ impl Connection {
             plain(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, &problem)
         } else if let Err(full) = held.try_resize(CALL_BYTES + bytes) {
             plain(StatusCode::SERVICE_UNAVAILABLE, full.message())
-        } else if head.uri.path().starts_with(checks::PATH) {
+        } else if self.server.apis == Apis::All && head.uri.path().starts_with(checks::PATH) {
             drop(body);
             checks::answer(&self.routes.router, &self.peer.from, &head).await
         } else {

@@ -5,6 +5,7 @@ mod checks;
 mod connect;
 mod connection;
 mod envoy_json;
+mod forwarded;
 mod json;
 mod lingering;
 
@@ -17,6 +18,7 @@ pub(super) use connection::serve;
 use http::StatusCode;
 use prost_reflect::DescriptorPool;
 
+use super::Apis;
 use super::router::Router;
 use crate::{envoy, grpc};
 
@@ -42,12 +44,24 @@ pub(super) fn routes(router: Arc<Router>) -> anyhow::Result<Routes> {
         routes = routes
             .route(method.path(), axum::routing::post(connect::answer).with_state(method.clone()));
     }
-    // Without --envoy-config there is no such method.
-    for method in unary_methods(envoy::proto::DESCRIPTOR)? {
+    let server = router.server.clone();
+    // Beside Envoy's service alone, this port has no TLS, and must not be a way round that of the other.
+    let serves_json = server.apis == Apis::All || server.tls.is_none();
+    // Without Envoy's rules there is no such method.
+    for method in unary_methods(envoy::proto::DESCRIPTOR)?.into_iter().filter(|_| serves_json) {
         routes = routes.route("/json", any(envoy_json::answer).with_state(method));
-        routes = routes.route("/healthcheck", get(async || "OK"));
     }
-    let hint = "try /check/NAME, or POST /limiter.v1.Limiter/Allow";
+    let hint = match server.apis {
+        Apis::All => "try /check/NAME, or POST /limiter.v1.Limiter/Allow",
+        Apis::EnvoyOnly => "try /healthcheck",
+    };
+    if server.envoy.is_some() {
+        let health = async move || match server.check_ready() {
+            Ok(()) => "OK".into_response(),
+            Err(cause) => plain(StatusCode::SERVICE_UNAVAILABLE, &cause.to_string()),
+        };
+        routes = routes.route("/healthcheck", get(health));
+    }
     Ok(Routes { router, others: routes.fallback(async move || plain(StatusCode::NOT_FOUND, hint)) })
 }
 

@@ -15,11 +15,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::Shared;
 use super::deadline::Deadline;
 use super::framing::sole_message;
 use super::input::Input;
 use super::output::{self, Respond};
+use super::{Shared, not_grpc};
 use crate::server::budget::Chunk;
 use crate::server::router::{ENCODING, Method};
 use crate::service::DEADLINE;
@@ -49,6 +49,10 @@ pub(super) fn start(
     request: Request<RecvStream>,
     mut respond: Respond,
 ) -> Option<BoxFuture<'static, Result<(), h2::Error>>> {
+    if let Some(refusal) = not_grpc::refusal(&request) {
+        _ = respond.send_response(refusal, true);
+        return None;
+    }
     let headers = request.headers();
     let is_plain = !headers.contains_key(ENCODING);
     let routed = shared.router.route(request.uri().path(), headers);

@@ -5,6 +5,7 @@ pub(super) mod deadline;
 mod filter;
 pub(super) mod framing;
 mod input;
+mod not_grpc;
 mod output;
 
 use std::convert::Infallible;
@@ -18,13 +19,15 @@ use futures_util::FutureExt;
 use h2::server::{Builder, Connection};
 use h2::{Ping, PingPong};
 use limiter_store::Author;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Limits;
 use super::budget::{Account, Chunk};
 use super::ending::Ending;
 use super::listener::{Io, Port};
+use super::newcomers::Newcomer;
 use super::router::Router;
 use super::tls::subject;
 
@@ -55,19 +58,26 @@ pub(super) async fn serve(
     mut peer: Author,
     router: Arc<Router>,
     draining: CancellationToken,
+    newcomer: Arc<Newcomer>,
 ) -> anyhow::Result<()> {
     let limits = router.server.limits;
-    // Pings start only after the client's preface, so until then a deadline stands in for them.
-    let due = Instant::now() + limits.keep_alive;
     if let Some(tls) = &router.server.tls {
-        let handshake = timeout_at(due, tls.acceptor(Port::Grpc).accept(stream));
+        let handshake = tls.acceptor(Port::Grpc).accept(stream);
         let Some(secured) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
-        let secured = secured??;
+        let secured = secured?;
         (peer.subject, stream) = (subject(&secured), Box::new(secured) as _);
     }
-    let handshake = timeout_at(due, settings().handshake(Filtered::new(&mut stream)));
+    let mut start = [0; not_grpc::HTTP2_START.len()];
+    draining.run_until_cancelled(stream.read_exact(&mut start)).await.transpose()?;
+    if start != not_grpc::HTTP2_START && !draining.is_cancelled() {
+        stream.write_all(not_grpc::FOR_HTTP1).await?;
+        stream.shutdown().await?;
+        return linger(stream).await;
+    }
+    let handshake = settings().handshake(Filtered::new(&start, &mut stream));
     let Some(connection) = draining.run_until_cancelled(handshake).await else { return Ok(()) };
-    let mut connection = connection??;
+    let mut connection = connection?;
+    newcomer.has_spoken();
 
     let account = Account::open(router.server.budget.clone());
     let shared = Arc::new(Shared { router, peer, account, ending: Ending::new(draining) });
@@ -78,7 +88,11 @@ pub(super) async fn serve(
         served = serve_calls(connection, &shared) => served?,
         Err(silent) = keep_alive(pings, limits) => return Err(silent),
     }
-    // Closing while the client still sends would reset the connection, and lose it the last answers.
+    linger(stream).await
+}
+
+/// Closing while the client still sends would reset the connection, and lose it the last answers.
+async fn linger(mut stream: Box<dyn Io>) -> anyhow::Result<()> {
     timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
     Ok(())
 }

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 use h2::client::SendRequest;
 use limiter_core::limiter::{Limiter, Options};
-use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::io::DuplexStream;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use super::*;
 use crate::server::Server;
@@ -13,7 +14,8 @@ fn connect(limits: Limits) -> (DuplexStream, JoinHandle<anyhow::Result<()>>) {
     let server = Server::plain(Arc::new(Limiter::with_options(Options::default())), true);
     let router = Arc::new(Router::new(Arc::new(Server { limits, ..server })).unwrap());
     let (near, far) = tokio::io::duplex(1 << 16);
-    let serving = serve(Box::new(far), Author::new("test"), router, CancellationToken::new());
+    let serving =
+        serve(Box::new(far), Author::new("test"), router, CancellationToken::new(), Arc::default());
     (near, tokio::spawn(serving))
 }
 
@@ -27,7 +29,8 @@ async fn client(limits: Limits) -> (SendRequest<Bytes>, JoinHandle<Result<(), h2
 async fn a_message_that_trickles_in_has_20_seconds() {
     for method in ["Allow", "AllowStream"] {
         let (mut sender, _) = client(Limits::default()).await;
-        let request = http::Request::post(format!("http://test/limiter.v1.Limiter/{method}"));
+        let request = http::Request::post(format!("http://test/limiter.v1.Limiter/{method}"))
+            .header("content-type", "application/grpc");
         let (response, mut body) = sender.send_request(request.body(()).unwrap(), false).unwrap();
         let (started, mut next) = (Instant::now(), Bytes::from_static(&[0, 0, 0, 1, 0]));
         while body.send_data(next, false).is_ok() {

@@ -1,14 +1,17 @@
 //! The combined format, and the common one that it extends, as nginx, Apache and Traefik write them:
 //!
 //! ```text
-//! [host] address ident user [time] "request" status bytes ["referer" "user-agent" ["x-forwarded-for"]] ...
+//! [prefix] [host] address ident user [time] "request" status bytes ["referer" "user-agent" ["x-forwarded-for"]] ...
 //! ```
+
+use std::ops::Range;
 
 use limiter_core::policy::IpRange;
 use memchr::{memchr, memchr_iter, memrchr};
+use smallvec::SmallVec;
 
-use super::{Field, Found, Line, Parser, Unreadable};
-use crate::check::Part;
+use super::{Found, Line, Parser, Unreadable};
+use crate::check::hops_in;
 
 /// The headers that a line has, in the order of their fields.
 const HEADERS: [&str; 3] = ["referer", "user-agent", "x-forwarded-for"];
@@ -24,29 +27,28 @@ pub(super) struct Combined {
 }
 
 impl Combined {
-    pub(super) fn new(fields: &[Field]) -> Self {
-        let slot = |name: &str| fields.iter().position(|it| it.to_string() == name);
-        let mut headers = HEADERS.map(|name| slot(&format!("header.{name}"))).to_vec();
+    pub(super) fn new(found: &Found) -> Self {
+        let mut headers = HEADERS.map(|name| found.slot_of(&format!("header.{name}"))).to_vec();
         while headers.pop_if(|slot| slot.is_none()).is_some() {}
-        let part = |part: Part| slot(&part.to_string());
-        Self {
-            time: slot("time"),
-            ip: part(Part::Ip),
-            host: part(Part::Host),
-            request: slot("request"),
-            headers,
-        }
+        let [time, ip, host, request] =
+            ["time", "ip", "host", "request"].map(|it| found.slot_of(it));
+        Self { time, ip, host, request, headers }
     }
 }
 
 impl Parser for Combined {
     fn parse(&mut self, line: Line, found: &mut Found) -> Result<usize, Unreadable> {
         let text = line.text.trim_ascii();
-        if text.starts_with(b"{") {
-            return Err(Unreadable::LooksLikeJson);
-        }
-        let (who, time, rest) = around_time(text).ok_or(Unreadable::NotCombined)?;
-        let (host, ip) = host_and_address(who).ok_or(Unreadable::NotCombined)?;
+        let misfit = || {
+            if text.ends_with(b"}") || text.starts_with(b"{") {
+                Unreadable::LooksLikeJson
+            } else {
+                Unreadable::NotCombined
+            }
+        };
+        let (who, time, rest) =
+            around_time(text).filter(|_| !text.starts_with(b"{")).ok_or_else(misfit)?;
+        let (host, ip) = host_and_address(who).ok_or_else(misfit)?;
         let (request, rest) = quoted(rest, starts_with_status).ok_or(Unreadable::CutOff)?;
         let mut keep = |slot: Option<usize>, value: &[u8]| {
             slot.into_iter().for_each(|slot| unescape(value, found.slot(slot)));
@@ -69,28 +71,49 @@ impl Parser for Combined {
 }
 
 /// What comes before the time, the time, and the request onward. A user's name may have spaces and brackets.
-fn around_time(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+pub(super) fn around_time(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let end = memchr_iter(b']', text).find(|at| text[*at..].starts_with(b"] \""))?;
     let start = memrchr(b'[', &text[..end])?;
     Some((&text[..start], &text[start + 1..end], &text[end + 3..]))
 }
 
-/// Apache's `vhost_combined` starts with the host, which puts an address where no other format has one.
+/// Finds the client in what comes before the time.
+///
+/// Docker Compose, syslog and Kubernetes put words of their own first, and Apache's `vhost_combined` the host. Behind a
+/// load balancer, the address may be a list. The ident that follows it is `-` in nearly every log.
 fn host_and_address(who: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut words = who.split(|byte| *byte == b' ');
-    let (first, second) = (words.next()?, words.next()?);
-    let has_host =
-        second != b"-" && str::from_utf8(second).ok().and_then(IpRange::address).is_some();
-    first.iter().all(u8::is_ascii_graphic).then_some(if has_host {
-        (first, second)
-    } else {
-        (b"", first)
-    })
+    let (first, rest) = who.split_at(memchr(b' ', who)?);
+    if rest.starts_with(b" - ") {
+        return first.iter().all(u8::is_ascii_graphic).then_some((b"", first));
+    }
+    let mut words = SmallVec::<[Range<usize>; 16]>::new();
+    for end in memchr_iter(b' ', who).filter(|at| !who[..*at].ends_with(b",")) {
+        words.push(words.last().map_or(0, |it| it.end + 1)..end);
+    }
+    let word = |at: usize| &who[words[at].clone()];
+    let is_address = |at: usize| {
+        let last = hops_in(word(at)).next().and_then(|it| str::from_utf8(it).ok());
+        last.and_then(IpRange::address).is_some()
+    };
+    let mut before_dash = (1..words.len()).filter(|at| word(*at) == b"-").map(|at| at - 1);
+    let last_three = words.len().checked_sub(3);
+    let at = (before_dash.clone().find(|at| is_address(*at)))
+        .or_else(|| last_three.filter(|at| is_address(*at)))
+        .or_else(|| before_dash.next().filter(|at| Some(*at) == last_three))
+        .or_else(|| last_three.filter(|at| *at == 0))?;
+    let is_host = |before: &usize| {
+        let has_port = matches!(
+            &*word(*before).split(|it| *it == b':').collect::<Vec<_>>(),
+            [_, [b'0'..=b'9', ..]]
+        );
+        has_port || *before == 0 && !matches!(word(0), [.., b':' | b'|' | b']' | b'Z'])
+    };
+    Some((at.checked_sub(1).filter(is_host).map_or(b"", word), word(at)))
 }
 
 /// Splits what follows an opening quote into the value and the next field onward. Traefik escapes nothing, so a
 /// quote closes only before a space or the line's end, and where the rest `is_next`.
-fn quoted(text: &[u8], is_next: impl Fn(&[u8]) -> bool) -> Option<(&[u8], &[u8])> {
+pub(super) fn quoted(text: &[u8], is_next: impl Fn(&[u8]) -> bool) -> Option<(&[u8], &[u8])> {
     memchr_iter(b'"', text).find_map(|at| {
         let (value, after) = (&text[..at], &text[at + 1..]);
         let is_escaped = value.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;

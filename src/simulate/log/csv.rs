@@ -53,9 +53,11 @@ impl Csv {
                 .iter()
                 .find_map(|name| header.iter().position(|it| it.eq_ignore_ascii_case(name)))
         };
-        for field in found.fields().iter().filter(|it| column(it).is_none()) {
-            let can_do_without =
-                !field.is_required() || field.is_in_request() && column(&Field::Request).is_some();
+        for (slot, field) in
+            found.fields().iter().enumerate().filter(|(_, it)| column(it).is_none())
+        {
+            let can_do_without = !found.is_required(slot)
+                || field.is_in_request() && column(&Field::Request).is_some();
             ensure!(
                 can_do_without && places.given(field).is_none(),
                 "its first line must name a column for {field}, and names {}; {}",

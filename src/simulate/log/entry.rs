@@ -7,6 +7,10 @@ use crate::check::{FORWARDED_FOR, ForwardedRequest, Part, Refusal, hops_in};
 
 pub(crate) struct Entry {
     pub(crate) time: Micros,
+    /// How many times it counts.
+    pub(crate) cost: u64,
+    /// A log has no headers to tell a preflight by, and nearly every `OPTIONS` is one.
+    is_options: bool,
     /// A value for each wanted part, each after its length. An IPv4 address fits with no allocation.
     values: SmallVec<[u8; 24]>,
 }
@@ -23,8 +27,13 @@ pub(crate) struct Logged<'a> {
 pub(crate) struct Tape(Vec<u8>);
 
 impl Entry {
-    pub(super) fn new<'a>(time: Micros, values: impl Iterator<Item = &'a [u8]>) -> Self {
-        let mut entry = Self { time, values: SmallVec::new() };
+    pub(super) fn new<'a>(
+        time: Micros,
+        cost: u64,
+        is_options: bool,
+        values: impl Iterator<Item = &'a [u8]>,
+    ) -> Self {
+        let mut entry = Self { time, cost, is_options, values: SmallVec::new() };
         for value in values {
             entry.values.extend_from_slice(&length_of(value));
             entry.values.extend_from_slice(value);
@@ -44,13 +53,19 @@ impl ForwardedRequest for Logged<'_> {
     /// The logged address is the one that the proxy would have added to `X-Forwarded-For`.
     fn hops(&self) -> impl Iterator<Item = &[u8]> {
         let further = self.raw(&Part::Header(FORWARDED_FOR)).into_iter().flat_map(hops_in);
-        self.raw(&Part::Ip).into_iter().chain(further)
+        self.raw(&Part::Ip).into_iter().flat_map(hops_in).chain(further)
+    }
+
+    fn is_preflight(&self) -> bool {
+        self.entry.is_options
     }
 }
 
 impl Tape {
     pub(crate) fn push(&mut self, entry: &Entry) {
         self.0.extend(entry.time.get().to_le_bytes());
+        prost::encoding::encode_varint(entry.cost, &mut self.0);
+        self.0.push(entry.is_options.into());
         self.0.extend(length_of(&entry.values));
         self.0.extend_from_slice(&entry.values);
     }
@@ -60,8 +75,10 @@ impl Tape {
         std::iter::from_fn(move || {
             let time;
             (time, rest) = rest.split_first_chunk()?;
+            let cost = prost::encoding::decode_varint(&mut rest).ok()?;
+            let is_options = *rest.split_off_first()? == 1;
             let values = SmallVec::from_slice(take_value(&mut rest)?);
-            Some(Entry { time: Micros::new(u64::from_le_bytes(*time)), values })
+            Some(Entry { time: Micros::new(u64::from_le_bytes(*time)), cost, is_options, values })
         })
     }
 }

@@ -48,8 +48,12 @@ impl Parser for Json {
     fn parse(&mut self, line: Line, found: &mut Found) -> Result<usize, Unreadable> {
         self.filled_by.fill(usize::MAX);
         self.path.clear();
+        // Docker Compose, syslog and Kubernetes put words of their own before the object.
+        let start = memchr::memchr(b'{', line.text)
+            .filter(|at| !line.text[..*at].ends_with(b"["))
+            .unwrap_or(0);
         // nginx copies bytes that are not UTF-8 into its strings as they are.
-        let text = String::from_utf8_lossy(line.text);
+        let text = String::from_utf8_lossy(&line.text[start..]);
         let mut reader = serde_json::Deserializer::from_str(&text);
         match reader.deserialize_map(&mut Walk { json: self, found }).and_then(|()| reader.end()) {
             Ok(()) => Ok(line.text.len()),

@@ -10,22 +10,27 @@ mod fields;
 mod json;
 mod lines;
 mod order;
+mod proxies;
 mod remarks;
 mod time;
+mod w3c;
 
 use std::cell::RefCell;
 use std::io::Read;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 pub(super) use entry::{Entry, Logged, Tape};
 use fields::Found;
 pub(crate) use fields::{Field, Places};
 use itertools::Itertools;
+use jiff::tz::TimeZone;
 use limiter_core::strategy::Micros;
 use lines::{Line, Lines};
 use order::InOrder;
+pub(crate) use proxies::ProxyFormat;
 pub(crate) use remarks::Remarks;
 use remarks::Unreadable;
+use time::Times;
 
 use crate::check::Part;
 
@@ -37,18 +42,41 @@ pub(crate) struct Input {
 
 pub(crate) enum Format {
     Combined,
-    Jsonl(Places),
-    Csv { places: Places, delimiter: u8 },
+    Jsonl,
+    Csv { delimiter: u8 },
+    W3c,
+    Proxy(ProxyFormat),
 }
 
 pub(crate) struct Logs {
     pub(crate) inputs: Vec<Input>,
     pub(crate) format: Format,
+    pub(crate) places: Places,
+    pub(crate) zone: Zone,
     /// How late a line may be, and still be put in order.
     pub(crate) reorder: Micros,
 }
 
+/// The zone of the times that have no offset.
+pub(crate) enum Zone {
+    Known(TimeZone),
+    /// The format never has an offset, so a first look at such a log should not need a flag.
+    AssumedUtc,
+    Unknown,
+}
+
+/// A line as Docker's `json-file` driver keeps it.
+#[derive(serde::Deserialize)]
+struct DockerLine {
+    log: String,
+}
+
 trait Parser {
+    /// Whether `line` is about the log itself, and no request.
+    fn takes_directive(&mut self, _line: &[u8]) -> bool {
+        false
+    }
+
     /// Puts the values of `line` in `found`. Returns how many bytes of `line.onward` that took, which is more than
     /// its text only if a value has a line break.
     fn parse(&mut self, line: Line, found: &mut Found) -> Result<usize, Unreadable>;
@@ -66,14 +94,15 @@ struct Entries<'a> {
 impl Logs {
     /// Gives `take` each request, with these `parts`. Those of one time come in the order of their inputs.
     pub(super) fn read(
-        self,
+        mut self,
         parts: &[Part],
         mut take: impl FnMut(&Entry),
     ) -> anyhow::Result<Remarks> {
         let (remarks, mut ordered) = (RefCell::new(Remarks::new(parts)), Vec::new());
-        for (place, input) in self.inputs.into_iter().enumerate() {
+        remarks.borrow_mut().assumes_utc = matches!(self.zone, Zone::AssumedUtc);
+        for (place, input) in std::mem::take(&mut self.inputs).into_iter().enumerate() {
             let context = format!("cannot read {}", input.name);
-            let entries = Entries::open(input, &self.format, parts, &remarks).context(context)?;
+            let entries = Entries::open(input, &self, parts, &remarks).context(context)?;
             let note_late = || remarks.borrow_mut().late += 1;
             ordered.push(InOrder::new(entries, self.reorder, note_late).map(move |it| (it, place)));
         }
@@ -81,24 +110,38 @@ impl Logs {
             remarks.borrow_mut().read(Logged { entry: &entry, parts });
             take(&entry);
         }
-        Ok(remarks.into_inner())
+        let remarks = remarks.into_inner();
+        match &remarks.fatal {
+            Some(cause) => bail!("{cause}"),
+            None => Ok(remarks),
+        }
     }
 }
 
 impl<'a> Entries<'a> {
     fn open(
         input: Input,
-        format: &Format,
+        Logs { format, places, zone, .. }: &Logs,
         parts: &[Part],
         remarks: &'a RefCell<Remarks>,
     ) -> anyhow::Result<Self> {
-        let (mut lines, found) = (Lines::new(input.bytes)?, Found::new(parts));
+        let times = Times::new(match zone {
+            Zone::Known(zone) => Some(zone.clone()),
+            Zone::AssumedUtc => Some(TimeZone::UTC),
+            Zone::Unknown => None,
+        });
+        let (mut lines, found) = (
+            Lines::new(input.bytes)?,
+            Found::new(parts, places.given(&Field::Cost).is_some(), times),
+        );
         let parser: Box<dyn Parser> = match format {
-            Format::Combined => Box::new(combined::Combined::new(found.fields())),
-            Format::Jsonl(places) => Box::new(json::Json::new(found.fields(), places)),
-            Format::Csv { places, delimiter } => {
+            Format::Combined => Box::new(combined::Combined::new(&found)),
+            Format::Jsonl => Box::new(json::Json::new(found.fields(), places)),
+            Format::Csv { delimiter } => {
                 Box::new(csv::Csv::new(&mut lines, &found, places, *delimiter)?)
             }
+            Format::W3c => Box::new(w3c::W3c::new(&found, places)),
+            Format::Proxy(format) => Box::new(proxies::ProxyLog::new(*format, &found)),
         };
         Ok(Self { name: input.name, lines, parser, found, remarks })
     }
@@ -110,13 +153,36 @@ impl Iterator for Entries<'_> {
     fn next(&mut self) -> Option<Entry> {
         loop {
             self.found.clear();
-            let taken =
-                self.lines.next()?.and_then(|line| self.parser.parse(line, &mut self.found));
-            let number = self.lines.number();
+            let taken = match self.lines.next()? {
+                Ok(line) if self.parser.takes_directive(line.text) => continue,
+                Ok(line) if let Some(DockerLine { log }) = DockerLine::of(line.text) => {
+                    let text = log.trim_end().as_bytes();
+                    self.parser
+                        .parse(Line { text, onward: text }, &mut self.found)
+                        .map(|_| line.text.len())
+                }
+                line => line.and_then(|line| self.parser.parse(line, &mut self.found)),
+            };
+            let (number, mut remarks) = (self.lines.number(), self.remarks.borrow_mut());
             match taken.map(|bytes| self.lines.pass_over(bytes)).and_then(|()| self.found.entry()) {
-                Ok(entry) => return Some(entry),
-                Err(reason) => self.remarks.borrow_mut().skip(&self.name, number, reason),
+                Ok(entry) => {
+                    remarks.address_lists += u64::from(self.found.has_address_list);
+                    return Some(entry);
+                }
+                Err(cause @ Unreadable::Redacted(_)) => {
+                    remarks.fatal.get_or_insert(format!("{}:{number}: {cause}", self.name));
+                    return None;
+                }
+                Err(reason) => remarks.skip(&self.name, number, reason),
             }
         }
+    }
+}
+
+impl DockerLine {
+    fn of(line: &[u8]) -> Option<Self> {
+        let is_one = line.starts_with(br#"{"log":""#)
+            && memchr::memmem::find(line, br#"","stream":"std"#).is_some();
+        is_one.then(|| serde_json::from_slice(line).ok())?
     }
 }

@@ -19,6 +19,10 @@ pub(crate) enum Unreadable {
     Damaged(String),
     #[error("it is not in the combined or the common format")]
     NotCombined,
+    #[error("it is not in {0} format")]
+    NotIn(&'static str),
+    #[error("no #Fields line comes before it")]
+    NoFields,
     #[error("it looks like JSON, which needs --format jsonl")]
     LooksLikeJson,
     #[error("it is not a JSON object")]
@@ -31,9 +35,18 @@ pub(crate) enum Unreadable {
     OpenQuote,
     #[error("it has no {0}")]
     Lacks(String),
-    #[error("its time is not RFC 3339 with an offset, Unix seconds or the common log format's")]
+    /// Unlike the others, this ends the run.
+    #[error(
+        "the server has logged REDACTED for {0}, so all users would count as one; have it log the value, or a hash of it"
+    )]
+    Redacted(String),
+    #[error("its cost is not a whole number from 0 up")]
+    NotACost,
+    #[error("its time is not RFC 3339, a Unix time or the common log format's")]
     NotATime,
-    #[error("its time is not from 1970 to 2096; is it in milliseconds?")]
+    #[error("its time has no offset, so it needs --time-zone")]
+    NoOffset,
+    #[error("its time is not from 1970 to 2096")]
     TimeOutOfRange,
 }
 
@@ -45,6 +58,12 @@ pub(crate) struct Remarks {
     pub(crate) has_whole_seconds: bool,
     /// The lines that were too late to be put in order.
     pub(crate) late: u64,
+    /// The lines that had several addresses in place of one.
+    pub(crate) address_lists: u64,
+    /// Whether the times may be in any zone, and were read as UTC.
+    pub(crate) assumes_utc: bool,
+    /// What ended the reading.
+    pub(super) fatal: Option<String>,
     pub(crate) skips: BTreeMap<Unreadable, u64>,
     /// The first few, each with its file and line.
     pub(crate) named_skips: Vec<String>,
@@ -60,6 +79,9 @@ impl Remarks {
             last: Micros::ZERO,
             has_whole_seconds: true,
             late: 0,
+            address_lists: 0,
+            assumes_utc: false,
+            fatal: None,
             skips: BTreeMap::new(),
             named_skips: Vec::new(),
             absent: parts.to_vec(),

@@ -3,7 +3,7 @@
 use super::Limiter;
 use crate::error::Error;
 use crate::pipeline::{check_key, check_policy};
-use crate::policy::{Access, AccessEntry, AccessRule, Change, EVERY_POLICY, Tenure};
+use crate::policy::{Access, AccessEntry, AccessRule, Change, EVERY_POLICY, IpRange, Tenure};
 use crate::strategy::Micros;
 
 /// The policy that `name` means, which here may be `*`.
@@ -63,6 +63,15 @@ impl Limiter {
 
 #[doc(hidden)]
 impl Limiter {
+    /// Whether the list of `*` blocks `address` now.
+    pub fn blocks_everywhere(&self, address: IpRange) -> bool {
+        let (now, snapshot) = (self.now(), self.hold_catalog());
+        snapshot
+            .catalog
+            .access_by_range(None, address, now)
+            .is_some_and(|it| it.rule.access == Access::Block)
+    }
+
     pub fn to_set_access(
         &self,
         (policy, key): (&str, &str),

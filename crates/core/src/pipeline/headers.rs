@@ -1,6 +1,6 @@
 //! The HTTP headers that tell an end user about their limits.
 //!
-//! `ratelimit-policy` and `ratelimit` follow the IETF's draft-ietf-httpapi-ratelimit-headers.
+//! `ratelimit-policy` and `ratelimit` follow revision 11 of the IETF's draft-ietf-httpapi-ratelimit-headers.
 
 use std::cmp::Reverse;
 use std::iter::once;

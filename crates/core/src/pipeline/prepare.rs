@@ -90,8 +90,11 @@ impl<'a> Preparer<'a> {
 
         let catalog = &self.snapshot.catalog;
         let listed = match located.address {
-            _ if request.own_rule.is_some() || !catalog.has_access_entries(policy) => None,
-            Some(address) => catalog.access_by_range(policy, address, self.now()),
+            _ if !catalog.has_access_entries(policy) => None,
+            _ if request.own_rule.is_some() => {
+                request.listed_as.and_then(|it| catalog.access_by_range(None, *it, self.now()))
+            }
+            Some(address) => catalog.access_by_range(Some(policy), address, self.now()),
             None => catalog.access_by_text(policy, request.key, self.now()),
         };
         let subject =
@@ -194,7 +197,9 @@ pub(super) fn apply_access(answer: &mut Answer, rule: &AccessRule, now: Micros) 
 
 /// The name of the group that `key` was counted under for this `answer`, unless it is that name already.
 pub fn group_of(key: &str, answer: &Answer) -> Option<String> {
-    answer.group_prefix.and_then(|len| Some(IpRange::address(key)?.widened_to(len).to_string()))
+    answer
+        .group_prefix
+        .and_then(|len| Some(IpRange::address(key)?.client().widened_to(len).to_string()))
 }
 
 impl<'a> Prepared<'a> {

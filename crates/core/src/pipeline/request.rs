@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::error::Error;
-use crate::policy::DEFAULT_POLICY;
+use crate::policy::{DEFAULT_POLICY, IpRange};
 use crate::rule::{OwnOptions, Rule};
 use crate::step::{Action, Ask, BatchRole};
 use crate::strategy::{LeaseId, Micros, TimeError};
@@ -30,6 +30,8 @@ pub struct Request<'a> {
     pub(super) options: OwnOptions<'a>,
     /// Numbers to use in place of the policy's, as Envoy's rules bring. Usage must carry over to them.
     pub(super) own_rule: Option<&'a Rule>,
+    /// With a rule of its own, the address by which the list of `*` holds for it.
+    pub(super) listed_as: Option<&'a IpRange>,
     pub(super) ask: Ask,
     pub(super) shadow: bool,
     pub(super) refuses_lease: bool,
@@ -47,6 +49,7 @@ impl<'a> Request<'a> {
             id: "",
             options: OwnOptions::NONE,
             own_rule: None,
+            listed_as: None,
             ask: Ask::allow(1),
             shadow: false,
             refuses_lease: false,
@@ -143,6 +146,12 @@ impl<'a> Request<'a> {
     /// Decides it by `rule`, and keeps its usage under an internal policy that `rule` fits.
     pub fn under_own_rule(mut self, internal_policy: &'a str, rule: &'a Rule) -> Self {
         (self.policy, self.own_rule) = (internal_policy, Some(rule));
+        self
+    }
+
+    /// Makes a request with a rule of its own follow what the list of `*` says of this `address`.
+    pub fn listed_as(mut self, address: Option<&'a IpRange>) -> Self {
+        self.listed_as = address;
         self
     }
 

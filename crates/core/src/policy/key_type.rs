@@ -72,13 +72,14 @@ impl KeyType {
                 format!("must be an IP address{or_group}, since key_type is ip; got {key}");
             return Err(Error::invalid("key", problem));
         };
-        let group = address.widened_to(prefix_of(address)).to_string();
-        let group_prefix = (group != key).then(|| prefix_of(address));
+        let client = address.client();
+        let group = client.widened_to(prefix_of(client)).to_string();
+        let group_prefix = (group != key).then(|| prefix_of(client));
         Ok(Located { group: group.into(), address: Some(address), group_prefix })
     }
 
     /// This key type with whichever of a `name` and the two prefixes are given.
-    pub(super) fn changed(
+    pub fn changed(
         self,
         name: Option<&str>,
         v4: Option<i64>,

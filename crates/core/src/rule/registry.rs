@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use super::{ConfigValue, Rule, Values};
 use crate::error::Error;
-use crate::strategy::{self, Algorithm, AlgorithmList, Config, ConfigError, ConfigNames};
+use crate::strategy::{
+    self, Algorithm, AlgorithmList, Config, ConfigError, ConfigNames, Micros, quotient,
+};
 use crate::table::{Table, TypedTable};
 
 /// What is known of a strategy before it has any numbers.
@@ -105,6 +107,19 @@ impl Registry {
 
     pub fn rule_of(&self, name: &str, values: &Values) -> Result<Rule, Error> {
         self.rule_with_options(name, values.numbers(), values.options())
+    }
+
+    /// The strategy `name` as it allows `count` in each `window`. It fails if that leaves a number open.
+    pub fn rule_allowing(&self, name: &str, count: u32, window: Micros) -> Result<Rule, Error> {
+        let (count, secs) = (f64::from(count), window.as_secs_f64());
+        let numbers = self.get(name).into_iter().flat_map(|it| it.names.numbers());
+        let numbers = numbers.filter_map(|number| match number {
+            "windowSec" => Some((number, secs)),
+            // A rate must be above 0, even for a bucket that holds nothing.
+            _ if number.ends_with("PerSec") => Some((number, quotient(count.max(1.0), secs))),
+            _ => (self.limit_name(name) == Some(number)).then_some((number, count)),
+        });
+        self.rule_with_options(name, numbers, [])
     }
 
     /// What the strategy `name` calls its limit, if it has such a number.

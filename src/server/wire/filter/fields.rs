@@ -7,14 +7,13 @@
 
 /// The authority, and what every gRPC client sends with every call. Each name is given as plain text
 /// and in Huffman coding, which has only one form of it.
-const UNREAD: [(&[u8], &[u8]); 4] = [
+const UNREAD: [(&[u8], &[u8]); 3] = [
     (b":authority", b"\xb8\x3b\x53\x39\xec\x32\x7d\x7f"),
-    (b"content-type", b"\x21\xea\x49\x6a\x4a\xc9\xf5\x59\x7f"),
     (b"user-agent", b"\xb5\x05\xb1\x61\xcc\x5a\x93"),
     (b"te", b"\x49\x7f"),
 ];
-/// The places of the first three in the static table, which lacks `te`.
-const UNREAD_INDEXES: [u32; 3] = [1, 31, 58];
+/// The places of the first two in the static table, which lacks `te`.
+const UNREAD_INDEXES: [u32; 2] = [1, 58];
 /// The index of the newest entry in the dynamic table.
 const NEWEST: u32 = 62;
 

@@ -23,8 +23,11 @@ pub(super) struct Filtered<T> {
 }
 
 impl<T> Filtered<T> {
-    pub(super) fn new(client: T) -> Self {
-        Self { client, filter: Filter::new(), filtered: Vec::new() }
+    /// `start` is what has already been read from the `client`.
+    pub(super) fn new(start: &[u8], client: T) -> Self {
+        let (mut filter, mut filtered) = (Filter::new(), Vec::new());
+        filter.push(start, &mut filtered);
+        Self { client, filter, filtered }
     }
 }
 

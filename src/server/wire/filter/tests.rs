@@ -21,7 +21,7 @@ const STATIC: [((&str, &str), u32); 7] = [
     (("content-type", ""), 31),
     (("user-agent", ""), 58),
 ];
-const UNREAD: [&str; 4] = [":authority", "content-type", "user-agent", "te"];
+const UNREAD: [&str; 3] = [":authority", "user-agent", "te"];
 
 type Field = (String, String);
 /// A request's fields and body.
@@ -172,7 +172,7 @@ async fn h2_reads_every_field_but_the_unread() {
         tokio::spawn(async move { tokio::io::copy(&mut answers, &mut tokio::io::sink()).await });
         let _open =
             tokio::spawn(async move { requests.write_all(&bytes).await.map(|()| requests) });
-        let mut server = h2::server::handshake(Filtered::new(far)).await.unwrap();
+        let mut server = h2::server::handshake(Filtered::new(&[], far)).await.unwrap();
         let mut received = Vec::new();
         for _ in &sent {
             let (request, respond) = server.accept().await.unwrap().unwrap();

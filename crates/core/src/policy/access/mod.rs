@@ -4,19 +4,21 @@ mod list;
 
 use std::fmt;
 
+use itertools::Itertools;
 pub(super) use list::AccessList;
 use smol_str::SmolStr;
 
+use super::address::lookalike::{is_never_text, resembles_address};
 use super::{Catalog, CatalogEntry, IpRange, KeyType, Layer, Tenure};
 use crate::error::Error;
 use crate::strategy::Micros;
 use crate::text::Quoted;
 
-/// The name of the list that holds for every policy but Envoy's rules.
+/// The name of the list that holds for every policy.
 pub const EVERY_POLICY: &str = "*";
 pub const MAX_ACCESS_ENTRIES: usize = 1_000_000;
 
-/// What an access entry does to the keys that it matches.  
+/// What an access entry does to the keys that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
@@ -71,10 +73,11 @@ impl Access {
     pub fn key_for(key: &str, key_type: Option<KeyType>) -> Result<SmolStr, Error> {
         let problem = match (key_type.map(|it| it.prefixes().is_some()), IpRange::parse(key)) {
             (Some(true) | None, Some(range)) => return Ok(range.to_string().into()),
-            (Some(false) | None, _) if !IpRange::is_meant_by(key) => return Ok(key.into()),
-            (Some(false), _) => "can be a range only if the policy's key_type is ip",
-            (Some(true) | None, None) => {
-                "must be an IP address or a range, such as 192.0.2.0/24 or 2001:db8::/32"
+            (Some(false), _) if !is_never_text(key) => return Ok(key.into()),
+            (None, None) if !resembles_address(key) => return Ok(key.into()),
+            (Some(false), Some(_)) => "can be a range only if the policy's key_type is ip",
+            (_, None) => {
+                "must be an IP address or a range, such as 192.0.2.0/24 or 2001:db8::/32, with nothing around it"
             }
         };
         Err(Error::invalid("key", format!("{problem}, got {}", Quoted(key))))
@@ -153,18 +156,23 @@ impl Catalog {
         })
     }
 
-    /// The narrowest entry that holds `range`. Of two that are as narrow, it is that of the policy `own`.
+    /// The narrowest entry that holds `range`, or the IPv4 client that it carries. Of two that are as narrow, it is
+    /// that of the policy `own`.
     pub(crate) fn access_by_range<'a>(
         &'a self,
-        own: &'a CatalogEntry,
+        own: Option<&'a CatalogEntry>,
         range: IpRange,
         now: Micros,
     ) -> Option<AccessMatch<'a>> {
-        let in_list = |list: &'a AccessList, is_for_every_policy| {
-            let (range, rule) = list.narrowest(range, now)?;
-            Some(AccessMatch { rule, range: Some(range), is_for_every_policy })
-        };
-        let found = [in_list(&self.for_every_policy, true), in_list(&own.access, false)];
-        found.into_iter().flatten().max_by_key(|it| it.range.map(IpRange::prefix_len))
+        let lists =
+            own.map(|it| (&it.access, false)).into_iter().chain([(&self.for_every_policy, true)]);
+        let spellings = [range.client(), range].into_iter().dedup();
+        let found = lists.cartesian_product(spellings).filter_map(
+            |((list, is_for_every_policy), range)| {
+                let (range, rule) = list.narrowest(range, now)?;
+                Some(AccessMatch { rule, range: Some(range), is_for_every_policy })
+            },
+        );
+        found.min_by_key(|it| it.range.map(IpRange::host_bits))
     }
 }

@@ -1,5 +1,6 @@
 //! IP addresses and ranges of them, read from any usual spelling and written in one.
 
+pub(super) mod lookalike;
 #[cfg(test)]
 mod tests;
 
@@ -10,7 +11,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 ///
 /// IPv4 and IPv6 never overlap. An IPv4-mapped address is an IPv4 one, so not even `::/0` holds it.
 /// In their order, a range comes just before all that it holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IpRange {
     is_v4: bool,
     /// An IPv4 address takes the top 32. Those past `len` are zero.
@@ -64,14 +65,46 @@ impl IpRange {
         (len <= whole.len).then(|| whole.widened_to(len))
     }
 
-    /// Whether `text` was meant as a range, rightly written or not. `10.0.0.1/login` was not.
-    pub(crate) fn is_meant_by(text: &str) -> bool {
-        let Some((address, len)) = text.split_once('/') else { return false };
-        let count = |mark| address.matches(mark).count();
-        let is_v4 = count('.') == 3 && address.split('.').all(is_decimal);
-        let is_v6 = count(':') >= 2
-            && address.bytes().all(|byte| byte.is_ascii_hexdigit() || b":.".contains(&byte));
-        (is_v4 || is_v6) && is_decimal(len.strip_prefix('-').unwrap_or(len))
+    /// The IPv4 client that an IPv6 address only carries, through a translator or a tunnel. Anything else is itself.
+    pub fn client(self) -> Self {
+        let (segments, last) = (Ipv6Addr::from(self.bits).segments(), self.bits as u32);
+        let carried = match segments {
+            _ if self.len != 128 => return self,
+            // NAT64, under the well-known prefix (RFC 6052) or a /96 for local use (RFC 8215).
+            [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, ..] => last,
+            // IPv4-compatible and IPv4-translated addresses, which `::1` is not.
+            [0, 0, 0, 0, 0 | 0xffff, 0, 0x100..=0xffff, _] => last,
+            // 6to4 (RFC 3056) and Teredo (RFC 4380).
+            [0x2002, ..] => (self.bits >> 80) as u32,
+            [0x2001, 0, ..] => !last,
+            _ => return self,
+        };
+        Ipv4Addr::from(carried).into()
+    }
+
+    /// Whether it is an address of a private network or of one machine, as a load balancer's usually is.
+    pub fn is_private(self) -> bool {
+        match self.first() {
+            IpAddr::V4(it) => {
+                let is_shared = matches!(it.octets(), [100, 64..128, ..]);
+                it.is_private() || it.is_loopback() || it.is_link_local() || is_shared
+            }
+            IpAddr::V6(it) => {
+                it.is_unique_local() || it.is_loopback() || it.is_unicast_link_local()
+            }
+        }
+    }
+
+    fn first(self) -> IpAddr {
+        match self.is_v4 {
+            true => IpAddr::V4(((self.bits >> MAPPED_LEN) as u32).into()),
+            false => IpAddr::V6(self.bits.into()),
+        }
+    }
+
+    /// How wide it is, in a measure that compares across the two families.
+    pub(super) fn host_bits(self) -> u8 {
+        (if self.is_v4 { 32 } else { 128 }) - self.len
     }
 
     /// The range of `len` bits that holds this one, which is no wider.
@@ -102,11 +135,10 @@ impl IpRange {
 /// As RFC 5952 writes it, with its length unless it is one address.
 impl fmt::Display for IpRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (address, whole) = match self.is_v4 {
-            true => (IpAddr::V4(((self.bits >> MAPPED_LEN) as u32).into()), 32),
-            false => (IpAddr::V6(self.bits.into()), 128),
-        };
-        if self.len == whole { write!(f, "{address}") } else { write!(f, "{address}/{}", self.len) }
+        match self.host_bits() {
+            0 => write!(f, "{}", self.first()),
+            _ => write!(f, "{}/{}", self.first(), self.len),
+        }
     }
 }
 
