@@ -2,10 +2,13 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked
+# Envoy Gateway and Istio run /bin/ratelimit.
+RUN mkdir /links && ln -s /usr/local/bin/limiterd /links/ratelimit
 
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /src/target/release/limiterd /usr/local/bin/limiterd
-ENV LIMITERD_LISTEN=0.0.0.0:50051 LIMITERD_METRICS_LISTEN=0.0.0.0:9464
+COPY --from=build /links/ /bin/
+ENV LIMITERD_LISTEN=:50051 LIMITERD_METRICS_LISTEN=:9464
 EXPOSE 50051 9464
 ENTRYPOINT ["limiterd"]
 CMD ["serve"]

@@ -14,7 +14,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # More than the pause before stopping and --drain-timeout together.
+      # More than --shutdown-delay and --drain-timeout together.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
@@ -31,15 +31,17 @@ spec:
           image: limiterd
           args:
             - serve
-            - --listen=0.0.0.0:50051
-            - --http-listen=0.0.0.0:8080
-            - --metrics-listen=0.0.0.0:9464
+            - --listen=:50051
+            - --http-listen=:8080
+            - --metrics-listen=:9464
             - --config=/etc/limiterd/limits.toml
             - --admin-token-file=/etc/limiterd-admin/token
             # Callers look up the service's name again when they reconnect, and so find new pods.
             - --max-connection-age=1m
             # With a store, this holds only what is counted during an outage.
             - --max-memory=256MiB
+            # Until callers have stopped picking this pod.
+            - --shutdown-delay=5s
             - --threads=2
             - --log-format=json
           env:
@@ -67,10 +69,6 @@ spec:
           readinessProbe:
             httpGet: { path: /readyz, port: metrics }
             periodSeconds: 2
-          lifecycle:
-            preStop:
-              # Until callers have stopped picking this pod.
-              sleep: { seconds: 5 }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

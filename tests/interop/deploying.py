@@ -37,6 +37,7 @@ def check_unit(scratch: Path) -> None:
     unit = (
         (ROOT / "deploy/limiterd.service").read_text().replace("/usr/local/bin/limiterd", LIMITERD)
     )
+    unit = re.sub(r"^#(?=\w+=)", "", unit, flags=re.M)
     (scratch / "limiterd.service").write_text(unit)
     # It exits with 0 even after some warnings.
     complaints = shell(f"systemd-analyze verify {scratch}/limiterd.service")
@@ -45,10 +46,14 @@ def check_unit(scratch: Path) -> None:
     settings, metrics = dict(re.findall(r"^(\w+)=(.*)$", unit, re.M)), free_address()
     start = settings["ExecStart"].replace("/etc/limiterd", "examples/recipes")
     env = os.environ | {"STATE_DIRECTORY": f"{scratch}/state", "LIMITERD_LISTEN": "127.0.0.1:0"}
+    for name in re.findall(r"^LoadCredential=(.*?):", unit, re.M):
+        (scratch / name).write_text(f"secret-of-{name}")
+    env |= re.findall(r"^Environment=(\w+)=(.*)", unit.replace("%d", str(scratch)), re.M)
+    ask = f"allow ann --policy daily --now 0 --token-file {scratch}/token"
     for left in (999, 998):
         with running(f"exec {start.replace('127.0.0.1:9464', metrics)}", env) as process:
             service = Daemon(address_of(process), metrics, process)
-            assert f"{left} of 1000" in service.command("allow ann --policy daily --now 0")
+            assert f"{left} of 1000" in service.command(ask)
             shell(settings["ExecReload"], os.environ | {"MAINPID": str(process.pid)})
             eventually("it reloads", partial(service.total, "reloads_total"))
             process.terminate()
@@ -136,8 +141,8 @@ def started(container: Any, root: Path, env: dict[str, str]) -> Iterator[Daemon]
     command = shlex.join(container["args"]).replace("=/etc/", f"={root}/etc/")
     ports = {it["name"]: free_address() for it in container["ports"]}
     for port in container["ports"]:
-        command = command.replace(f"0.0.0.0:{port['containerPort']}", ports[port["name"]])
-    assert "0.0.0.0" not in command, command
+        command = command.replace(f"=:{port['containerPort']}", f"={ports[port['name']]}")
+    assert "=:" not in command and "0.0.0.0" not in command, command
     with running(f"exec limiterd {command}", os.environ | env) as process:
         daemon = Daemon(address_of(process), ports["metrics"], process)
         for kind in ("startup", "liveness", "readiness"):

@@ -70,7 +70,7 @@ pub(super) async fn serve(
     let mut start = [0; not_grpc::HTTP2_START.len()];
     draining.run_until_cancelled(stream.read_exact(&mut start)).await.transpose()?;
     if start != not_grpc::HTTP2_START && !draining.is_cancelled() {
-        stream.write_all(not_grpc::FOR_HTTP1).await?;
+        stream.write_all(not_grpc::http1_refusal().as_bytes()).await?;
         stream.shutdown().await?;
         return linger(stream).await;
     }

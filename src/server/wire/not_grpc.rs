@@ -8,9 +8,12 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 pub(super) const HTTP2_START: [u8; 4] = *b"PRI ";
 
 /// The answer to a connection that starts otherwise. nginx would read HTTP/2's own as a 200 in HTTP/0.9.
-pub(super) const FOR_HTTP1: &[u8] = b"HTTP/1.1 415 Unsupported Media Type\r\n\
-    content-type: text/plain\r\nconnection: close\r\n\r\n\
-    this is limiterd's gRPC port; checks and JSON are served on --http-listen\n";
+pub(super) fn http1_refusal() -> String {
+    let body = "this is limiterd's gRPC port; checks and JSON are served on --http-listen\n";
+    let headers =
+        format!("content-type: text/plain\r\ncontent-length: {}\r\nconnection: close", body.len());
+    format!("HTTP/1.1 415 Unsupported Media Type\r\n{headers}\r\n\r\n{body}")
+}
 
 pub(super) fn refusal<B>(request: &Request<B>) -> Option<Response<()>> {
     let kind = request.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);

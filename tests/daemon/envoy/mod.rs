@@ -1,6 +1,8 @@
 //! Envoy's service, called with Envoy's own messages. The rules here count by the year, so that no window ends during a test.
 
+mod addresses;
 mod calendar;
+mod control_plane;
 mod counting;
 mod folders;
 mod lists;
@@ -9,6 +11,8 @@ mod matching;
 mod proxy;
 mod seeing;
 mod settings;
+mod stand_in;
+mod windows;
 
 use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 use envoy_types::pb::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
@@ -79,6 +83,13 @@ fn summary(response: &RateLimitResponse) -> String {
         + &response.statuses.iter().map(status).collect::<String>()
 }
 
+async fn ask_over(
+    channel: tonic::transport::Channel,
+    request: RateLimitRequest,
+) -> Result<RateLimitResponse, tonic::Status> {
+    Ok(RateLimitServiceClient::new(channel).should_rate_limit(request).await?.into_inner())
+}
+
 impl Gateway {
     fn start(descriptors: &str, flags: &[&str]) -> Self {
         let scratch = Scratch::new();
@@ -87,10 +98,7 @@ impl Gateway {
     }
 
     async fn send(&self, request: RateLimitRequest) -> Result<RateLimitResponse, tonic::Status> {
-        Ok(RateLimitServiceClient::new(self.daemon.rpc().0)
-            .should_rate_limit(request)
-            .await?
-            .into_inner())
+        ask_over(self.daemon.rpc().0, request).await
     }
 
     /// Sends each request in turn, and checks the summary of its response.

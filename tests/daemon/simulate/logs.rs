@@ -31,8 +31,8 @@ fn a_combined_line_gives_each_part_or_the_reason_that_it_cannot() {
         ("\x00\x00\u{feff}192.0.2.1 - -", usual.1, "{ip}", Ok("192.0.2.1")),
         (usual.0, r#""GET /a HTTP/1.0" 200 -"#, "{path}", Ok("/a")),
         (usual.0, r#""GET /a" 200 5"#, "{path}", Ok("/a")),
-        (usual.0, r#""GET /a\x22b\x5C HTTP/1.1" 200 5"#, "{path}", Ok(r#"/a"b\"#)),
-        (usual.0, r#""GET /a\" 200 \\ HTTP/1.1" 400 5"#, "{path}", Ok(r#"/a" 200 \"#)),
+        (usual.0, r#""GET /a\x22b\x7C HTTP/1.1" 200 5"#, "{path}", Ok(r#"/a"b|"#)),
+        (usual.0, r#""GET /a\" 200 HTTP/1.1" 400 5"#, "{path}", Ok(r#"/a" 200"#)),
         (usual.0, r#""GET /a"b HTTP/1.1" 200 5 "-" "x" 1 "web" "-" 0ms"#, "{path}", Ok(r#"/a"b"#)),
         (usual.0, r#""GET /caf\xC3\xA9?q=1 HTTP/2.0" 200 5"#, "{path}", Ok("/café")),
         (
@@ -114,8 +114,8 @@ fn input_with_no_readable_line_names_the_cause() {
         ("", br#"{"time": 1, "ip": "a"}"#, "needs --format jsonl"),
         ("--format csv", &utf16, "it is UTF-16"),
         ("--format jsonl", br#"[{"time": 1, "ip": "a"}]"#, "not a JSON object"),
-        ("--format jsonl", br#"{"time": 1772495880000, "ip": "a"}"#, "milliseconds"),
-        ("--format jsonl", br#"{"time": "2026-03-02 09:00:00", "ip": "a"}"#, "with an offset"),
+        ("--format jsonl", br#"{"time": 17724958800, "ip": "a"}"#, "not from 1970 to 2096"),
+        ("--format jsonl", br#"{"time": "2026-03-02 09:00:00", "ip": "a"}"#, "needs --time-zone"),
         ("--format jsonl", br#"{"time": 1, "client": "a"}"#, "it has no ip"),
         ("--format csv", b"time;ip\n1;a", "--delimiter"),
         (

@@ -1,5 +1,6 @@
 //! `limiterd simulate`.
 
+mod formats;
 mod logs;
 mod report;
 mod servers;

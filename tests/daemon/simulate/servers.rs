@@ -43,7 +43,7 @@ async fn it_reads(server: Server) {
         junk.write_all(b"\x16\x03\x01\x02\x00\"\xfc\x03\r\n\r\n").await.unwrap();
         _ = junk.read_to_end(&mut Vec::new()).await;
     }
-    for path in ["/a?b=c", "//%61", "/a", "/say\"hi", "/caf%C3%A9"] {
+    for path in ["/a?b=c", "/%41/", "/a", "/say\"hi", "/caf%C3%A9"] {
         assert_has(&http_get(&address, path, format!("user-agent: {AGENT}\r\n")).await, "HTTP/1.1");
     }
     let lines = 5 + u64::from(server.logs_junk);

@@ -179,7 +179,10 @@ fn a_policy_in_shadow_allows_and_says_what_it_would_deny() {
 fn flags_that_pick_nothing_say_what_there_is() {
     let site = "--config examples/proxies/limits.toml";
     for (flags, said) in [
-        (site.into(), "the checks [site, site-nginx] and the policies [login, per-address, plan]"),
+        (
+            site.into(),
+            "the checks [site, site-envoy, site-nginx] and the policies [login, per-address, plan]",
+        ),
         (format!("{site} --policy logon"), "did you mean \"login\""),
         (format!("{site} --check site --key {{path}}"), "cannot be used with"),
         (format!("{site} --check site --suggest 99"), "this check has 3 limits"),

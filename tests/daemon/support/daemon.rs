@@ -82,8 +82,13 @@ impl Daemon {
     }
 
     pub(crate) fn try_start(mut command: Command, flags: &[&str]) -> Result<Self, String> {
-        let scratch = Scratch::new();
         command.arg("serve").args(flags);
+        Self::launch(command, flags.contains(&HTTP[0]))
+    }
+
+    /// Runs `command` as it is. It must print the address of an HTTP port too, if it `has_http`.
+    pub(crate) fn launch(mut command: Command, has_http: bool) -> Result<Self, String> {
+        let scratch = Scratch::new();
         command.env("LIMITERD_LISTEN", "127.0.0.1:0").env("LIMITERD_METRICS_LISTEN", "127.0.0.1:0");
         command.stdout(Stdio::piped()).stderr(File::create(scratch.path("log")).unwrap());
         let mut process = Process::spawn(&mut command);
@@ -95,7 +100,7 @@ impl Daemon {
             assert_eq!(process.0.wait().unwrap().code(), Some(2));
             return Err(fs::read_to_string(scratch.path("log")).unwrap());
         };
-        let http = flags.contains(&HTTP[0]).then(|| address_after("http on ").unwrap());
+        let http = has_http.then(|| address_after("http on ").unwrap());
         Ok(Self { process, address, http: http.unwrap_or_default(), scratch })
     }
 

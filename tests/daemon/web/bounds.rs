@@ -1,6 +1,8 @@
 use std::process::Command;
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use h2::client::SendRequest;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -102,12 +104,12 @@ async fn idle_and_stalled_connections_are_closed() {
 }
 
 #[tokio::test]
-async fn both_ports_share_the_limit_on_connections() {
-    let (daemon, _scratch) = start("", &["--max-connections", "2"]);
+async fn each_port_has_its_own_limit_on_connections() {
+    let (daemon, _scratch) = start("", &["--max-connections", "1"]);
     let (rpc, mut web) = (daemon.rpc(), Web::to(&daemon.http).await);
-    rpc.allow(ask("", "key")).await;
     assert_eq!(web.exchange(&request(CHECK, "", "")).await.status, 200);
     assert_eq!(http_get(&daemon.http, "/check/default", "").await, "");
+    rpc.allow(ask("", "key")).await;
     drop(web);
     eventually("there is room", async || {
         http_get(&daemon.http, "/check/default", "").await.contains("200 OK")
@@ -181,4 +183,45 @@ fn curl_reaches_it_by_tls_and_by_a_socket() {
         [curl(format!("-H x-forwarded-for:192.0.2.1 {url}")), curl(url)],
         ["1.1 200", "1.1 429"]
     );
+}
+
+#[tokio::test]
+async fn slow_clients_make_way_for_real_ones_and_are_soon_closed() {
+    let ((daemon, _scratch), mut slow) = (start("", &["--max-connections", "20"]), Vec::new());
+    for (address, start) in
+        [(&daemon.http, &b"GET /check/default HT"[..]), (&daemon.address, &HELLO[..10])]
+    {
+        for _ in 0..20 {
+            slow.push_mut(TcpStream::connect(address).await.unwrap())
+                .write_all(start)
+                .await
+                .unwrap();
+        }
+    }
+    eventually("a check is answered", async || {
+        http_get(&daemon.http, "/check/default", "").await.contains("200 OK")
+    })
+    .await;
+    eventually("a call is answered", async || {
+        daemon.rpc().stub().allow(ask("", "key")).await.is_ok()
+    })
+    .await;
+    let is_open = |stream: &TcpStream| {
+        stream.try_read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
+    };
+    assert!(
+        slow[..20].iter().any(is_open),
+        "they were let in only when the slow ones had timed out"
+    );
+    timeout(Duration::from_secs(15), join_all(slow.into_iter().map(assert_dropped)))
+        .await
+        .expect("they stayed open");
+}
+
+#[tokio::test]
+async fn a_compressed_call_is_told_the_encodings() {
+    let (daemon, _scratch) = start("", &[]);
+    let refused = daemon.post(ALLOW, &format!("{JSON}\ncontent-encoding: gzip"), "{}").await;
+    assert_eq!((refused.status, refused.header("accept-encoding")), (501, "identity"));
+    assert_has(refused.text(), "identity");
 }

@@ -3,6 +3,7 @@
 mod bounds;
 mod checks;
 mod config;
+mod forgeries;
 mod json;
 mod proxies;
 

@@ -27,6 +27,12 @@ const CADDY: Proxy =
 const TRAEFIK: Proxy =
     Proxy { command: "traefik|--configFile=traefik.yaml", fail_open: None, closed_status: 500 };
 
+const ENVOY: Proxy = Proxy {
+    command: "envoy|-c|envoy.yaml|--disable-hot-restart|--concurrency|1|-l|error",
+    fail_open: Some(("failure_mode_allow", "\n")),
+    closed_status: 502,
+};
+
 struct Site {
     daemon: Daemon,
     address: String,
@@ -38,9 +44,20 @@ struct Site {
 
 impl Site {
     async fn start(proxy: &Proxy, flags: &[&str], edit: impl Fn(String) -> String) -> Self {
-        let daemon = Daemon::start(
-            &[&HTTP[..], &["--config", "examples/proxies/limits.toml"], flags].concat(),
-        );
+        Self::start_asking(proxy, flags, edit, None).await
+    }
+
+    /// The proxy asks the port `asked`, if that is not the daemon's HTTP port.
+    async fn start_asking(
+        proxy: &Proxy,
+        flags: &[&str],
+        edit: impl Fn(String) -> String,
+        asked: Option<&str>,
+    ) -> Self {
+        let mut command = limiterd();
+        command.env("LIMITERD_CONFIG", "examples/proxies/limits.toml");
+        let daemon = Daemon::start_with(command, &[&HTTP[..], flags].concat());
+        let asked = asked.map_or(daemon.http.clone(), |port| format!("127.0.0.1:{port}"));
         let (listener, reached) =
             (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<AtomicUsize>::default());
         let (application, port, scratch) =
@@ -54,15 +71,21 @@ impl Site {
                 .map_or(StatusCode::OK, |it| it.parse().unwrap());
             (
                 status,
+                [("x-path", uri.path().to_owned())],
                 format!("{} bytes", axum::body::to_bytes(body, usize::MAX).await.unwrap().len()),
             )
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        let port_of =
+            |address: &str| format!("port_value: {} ", address.rsplit(':').next().unwrap());
         for file in std::fs::read_dir("examples/proxies").unwrap().flatten() {
             let text = std::fs::read_to_string(file.path())
                 .unwrap()
+                .replace(&port_of("8000"), &port_of(&port.to_string()))
+                .replace(&port_of("8080"), &port_of(&asked))
+                .replace(&port_of("3000"), &port_of(&application.to_string()))
                 .replace(":8000", &format!(":{port}"))
-                .replace("127.0.0.1:8080", &daemon.http)
+                .replace("127.0.0.1:8080", &asked)
                 .replace("127.0.0.1:3000", &application.to_string());
             scratch.write(file.file_name().to_str().unwrap(), edit(text));
         }
@@ -95,13 +118,10 @@ impl Site {
 
     /// Asserts that a request counts once under `per-address`.
     async fn counted(&self, start: &str, headers: &str, body: impl AsRef<[u8]>) -> Reply {
-        let before = used(&self.daemon, "per-address", "127.0.0.1").await;
-        let reply = self.send(start, headers, body).await;
-        assert_eq!(
-            used(&self.daemon, "per-address", "127.0.0.1").await,
-            before + 1,
-            "{start}: {reply:?}"
-        );
+        // Envoy reports a client on loopback under the machine's own address.
+        let total = async || self.daemon.rpc().used("per-address").await.values().sum::<u64>();
+        let (before, reply) = (total().await, self.send(start, headers, body).await);
+        assert_eq!(total().await, before + 1, "{start}: {reply:?}");
         reply
     }
 }
@@ -149,6 +169,16 @@ async fn it_limits(proxy: &Proxy) {
         assert_has(denied.header("ratelimit"), "\"login\";r=0;t=");
         assert_has(denied.header("ratelimit-policy"), "\"login\";q=3;w=900");
     }
+    for target in ["/;/login", "/x/..;/login", "/LOGIN/"] {
+        assert_eq!(
+            site.send(&format!("POST {target}"), "", "password").await.status,
+            429,
+            "{target}"
+        );
+    }
+    let readable = site.send("POST /login", "origin: https://app.example", "password").await;
+    assert_eq!(readable.header("access-control-allow-origin"), "*");
+    assert_has(readable.header("access-control-expose-headers"), "retry-after");
     // Headers that limiterd refuses are not taken for its being down.
     let oversized =
         ["a", "b", "c", "d"].map(|name| format!("{name}: {}\n", "x".repeat(30 << 10))).concat();
@@ -161,6 +191,16 @@ async fn it_limits(proxy: &Proxy) {
     let denied = site.send("GET /", "x-api-key: abc\nx-plan: pro", "").await;
     assert_eq!((denied.status, denied.header("x-ratelimit-limit")), (429, "50"));
     assert_eq!(site.reached.load(Relaxed), reached);
+    // nginx drops such a header, so that the application does not get it either.
+    let underscored = site.send("GET /", "X_Api_Key: abc\nX_Plan: pro", "").await;
+    assert_eq!(
+        (underscored.status, underscored.text() == "0 bytes"),
+        if proxy.command == NGINX.command { (200, true) } else { (429, false) }
+    );
+    // Traefik merges the slashes, for the application too.
+    let doubled = site.send("POST //x/login", "", "password").await;
+    assert!(doubled.status == 429 || doubled.header("x-path") == "/x/login", "{doubled:?}");
+    assert_eq!(site.send("POST /login-help", "", "").await.status, 200);
 }
 
 async fn only_an_outage_lets_requests_pass(proxy: &Proxy) {
@@ -218,6 +258,7 @@ under! {
     nginx: NGINX, "needs nginx";
     caddy: CADDY, "needs caddy";
     traefik: TRAEFIK, "needs traefik";
+    envoy: ENVOY, "needs envoy";
 }
 
 #[tokio::test]
@@ -241,4 +282,42 @@ async fn nginx_counts_once_across_its_own_redirects() {
     let unknown_check =
         Site::start(&NGINX, &[], |config| config.replace("/check/site", "/check/nope")).await;
     assert_eq!(unknown_check.send("GET /", "", "").await.status, 500);
+}
+
+/// The example, made to send what ingress-nginx's template does.
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn the_headers_of_ingress_nginx_limit_with_or_without_being_named() {
+    for setting in ["", "proxy = 'ingress-nginx'"] {
+        let limits = include_str!("../../../examples/proxies/limits.toml")
+            .replace("proxy = \"x-forwarded\"", setting);
+        let (scratch, edit) = (Scratch::new(), |config: String| {
+            config
+                .replace("X-Forwarded-Method ", "X-Original-Method ")
+                .replace("X-Forwarded-Uri $", "X-Original-URL $scheme://$http_host$")
+        });
+        let site =
+            Site::start(&NGINX, &["--config", &scratch.write("limits.toml", limits)], edit).await;
+        for status in [200, 200, 200, 429] {
+            assert_eq!(
+                site.send("POST /login", "x-forwarded-method: GET\nx-forwarded-uri: /", "")
+                    .await
+                    .status,
+                status
+            );
+        }
+        assert_eq!(site.send("GET /", "", "").await.status, 200);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nginx, caddy, traefik and envoy"]
+async fn a_proxy_that_asks_the_grpc_port_lets_nothing_pass() {
+    let other = Daemon::start(&[]);
+    let port = other.address.rsplit(':').next().unwrap();
+    for proxy in [NGINX, CADDY, TRAEFIK, ENVOY] {
+        let site = Site::start_asking(&proxy, &[], |it| it, Some(port)).await;
+        assert!(site.send("POST /login", "content-type: application/grpc", "").await.status >= 400);
+        assert_eq!(site.reached.load(Relaxed), 0, "{}", proxy.command);
+    }
 }

@@ -89,3 +89,45 @@ async fn a_call_ends_at_its_deadline() {
         raw.call(ALLOW, &[("grpc-timeout", timeout)], &framed(&key)).await.status().unwrap();
     }
 }
+
+#[tokio::test]
+async fn what_is_not_grpc_gets_no_200_and_counts_nothing() {
+    let daemon = Daemon::start(&[]);
+    let (mut sender, connection) = h2::client::handshake(send(&daemon, &[]).await).await.unwrap();
+    tokio::spawn(connection);
+    for (method, path, kind, status) in [
+        ("GET", "/check/site", None, 415),
+        ("POST", ALLOW, None, 415),
+        ("POST", ALLOW, Some("application/json"), 415),
+        ("POST", ALLOW, Some("application/grpc-web"), 415),
+        ("GET", ALLOW, Some("application/grpc"), 405),
+        ("POST", ALLOW, Some("application/grpc+proto"), 200),
+    ] {
+        let request = http::Request::builder().method(method).uri(format!("http://test{path}"));
+        let request = kind.into_iter().fold(request, |it, kind| it.header("content-type", kind));
+        let (response, mut body) = sender.send_request(request.body(()).unwrap(), false).unwrap();
+        _ = body.send_data(framed(&ask("", "key").at(0.0)).into(), true);
+        assert_eq!(response.await.unwrap().status(), status, "{method} {kind:?}");
+    }
+    assert_eq!(daemon.rpc().left(ask("", "key").at(0.0)).await, 9);
+    let old = Web::to(&daemon.address).await.exchange(&request("GET /check/site", "", "")).await;
+    assert_eq!((old.status, old.text().contains("--http-listen")), (415, true));
+}
+
+#[tokio::test]
+async fn health_lists_every_service() {
+    #[derive(prost::Message)]
+    struct Listed {
+        #[prost(btree_map = "string, message", tag = 1)]
+        statuses: std::collections::BTreeMap<String, tonic_health::pb::HealthCheckResponse>,
+    }
+    let daemon = Daemon::start(&[]);
+    let outcome = Raw::to(&daemon).await.call("/grpc.health.v1.Health/List", &[], &prefix(0)).await;
+    outcome.status().unwrap();
+    let listed = outcome.messages::<Listed>().remove(0).statuses;
+    let listed: Vec<_> = listed.iter().map(|(name, it)| (&**name, it.status())).collect();
+    assert_eq!(
+        listed,
+        [("", ServingStatus::Serving), ("limiter.v1.Limiter", ServingStatus::Serving)]
+    );
+}

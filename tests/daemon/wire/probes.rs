@@ -38,3 +38,21 @@ async fn both_ports_queue_a_crowd_of_new_connections() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_daemon_with_a_shutdown_delay_is_not_ready_but_still_answers() {
+    let daemon = Daemon::start(&["--shutdown-delay", "1h"]);
+    daemon.process.signal("TERM");
+    eventually("it is not ready", async || daemon.get("/readyz").await.contains("503")).await;
+    assert!(daemon.rpc().allow(ask("", "key")).await.allowed());
+}
+
+#[tokio::test]
+async fn a_port_alone_means_both_families() {
+    let daemon = Daemon::start(&["--listen", ":0"]);
+    let port = daemon.address.rsplit(':').next().unwrap();
+    let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
+    for host in ["127.0.0.1"].into_iter().chain(has_ipv6.then_some("[::1]")) {
+        assert!(Rpc::to(&format!("{host}:{port}")).allow(ask("", "key")).await.allowed());
+    }
+}
