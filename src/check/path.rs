@@ -27,7 +27,7 @@ enum TakenBy {
 }
 
 /// In the order in which servers take them.
-const STEPS: [(TakenBy, Step); 14] = [
+const STEPS: [(TakenBy, Step); 15] = [
     (TakenBy::Some, without_fragment),
     (TakenBy::Some, with_forward_slashes),
     (TakenBy::Some, without_host),
@@ -36,6 +36,7 @@ const STEPS: [(TakenBy, Step); 14] = [
     (TakenBy::Some, without_dots),
     (TakenBy::All, decoded),
     (TakenBy::Some, with_forward_slashes),
+    (TakenBy::Some, without_host),
     (TakenBy::Some, without_parameters),
     (TakenBy::Some, with_single_slashes),
     (TakenBy::Some, without_dots),
@@ -235,7 +236,7 @@ mod tests {
         };
         let same = r"/login /LOGIN/ /login/a /;/login /x/..;/login /login;a=b //x/login ///x/login /\x/login /x\..\login
                      /x/%2e%2E/login /x%2F..%2Flogin /login/../x /login/x%2F..%2F..%2Fy /x#/../login /login#a
-                     /a%2Fb/../login /x%5C..%5Clogin /.;a/login /x//../login /../login";
+                     /a%2Fb/../login /x%5C..%5Clogin /.;a/login /x//../login /../login //a@%2flogin";
         for target in same.split_whitespace() {
             assert_eq!(hold(target), [true; 3], "{target}");
         }

@@ -14,7 +14,7 @@ use super::plain;
 use crate::check::{Check, ForwardedRequest, Proxy, Question, Refusal, Verdict};
 use crate::server::router::Router;
 
-pub(super) const PATH: &str = "/check/";
+pub(in crate::server) const PATH: &str = "/check/";
 
 /// `Authorization` is the end user's.
 const TOKEN: HeaderName = HeaderName::from_static("x-limiterd-token");

@@ -56,12 +56,15 @@ impl<'a> Forwarded<'a> {
         let Self { head, peer, appended, .. } = *self;
         let url = || self.header(&ORIGINAL_URL).map(|url| split_url(url).unwrap_or((b"", url)));
         let value = match (proxy, part) {
-            (_, Part::Header(name)) => only(
-                head.headers
-                    .iter()
-                    .filter(|(sent, _)| reads_as(sent, name))
-                    .map(|(_, value)| value),
-            )?,
+            (_, Part::Header(name)) => {
+                let sent = head.headers.iter().filter(|(sent, _)| reads_as(sent, name));
+                match only(sent.map(|(_, value)| value))? {
+                    value if proxy == Proxy::Envoy && looks_joined(value) => {
+                        return Err(Refusal::RepeatedHeader);
+                    }
+                    value => value,
+                }
+            }
             // Envoy sends `X-Forwarded-For` only if it is told to, and its own address would make all users one.
             (Proxy::Envoy, Part::Ip) => b"",
             // A peer on a Unix socket has no address.
@@ -126,4 +129,9 @@ fn reads_as(sent: &HeaderName, name: &HeaderName) -> bool {
     let (sent, name) = (sent.as_str().bytes(), name.as_str().bytes());
     let as_variable = |byte: u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
     sent.len() == name.len() && sent.map(as_variable).eq(name.map(as_variable))
+}
+
+/// Envoy joins a repeated header with a bare comma for a check, but hands the application each one apart.
+fn looks_joined(value: &[u8]) -> bool {
+    value.split(|byte| *byte == b',').skip(1).any(|after| !after.starts_with(b" "))
 }

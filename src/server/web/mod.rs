@@ -14,6 +14,7 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use call::Unary;
+pub(super) use checks::PATH as CHECKS_PATH;
 pub(super) use connection::serve;
 use http::StatusCode;
 use prost_reflect::DescriptorPool;

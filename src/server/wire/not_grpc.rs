@@ -4,6 +4,8 @@
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 
+use crate::server::web::CHECKS_PATH;
+
 /// How an HTTP/2 connection starts.
 pub(super) const HTTP2_START: [u8; 4] = *b"PRI ";
 
@@ -21,7 +23,9 @@ pub(super) fn refusal<B>(request: &Request<B>) -> Option<Response<()>> {
         kind.and_then(|it| it.strip_prefix(b"application/grpc")),
         Some([] | [b'+' | b';', ..])
     );
-    let response = match (is_grpc, request.method() == Method::POST) {
+    // Envoy passes an end user's method and content type on to a check.
+    let is_check = request.uri().path().starts_with(CHECKS_PATH);
+    let response = match (is_grpc && !is_check, request.method() == Method::POST) {
         (true, true) => return None,
         (true, false) => {
             Response::builder().status(StatusCode::METHOD_NOT_ALLOWED).header(header::ALLOW, "POST")

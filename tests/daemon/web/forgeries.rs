@@ -40,7 +40,14 @@ async fn no_spelling_of_a_path_is_a_fresh_budget() {
 #[tokio::test]
 async fn a_header_counts_under_any_name_that_an_application_reads_as_it_but_grants_no_tier() {
     let limit = "policy = 'default', key = '{header.x-api-key}', tier = '{header.x-plan}', when_missing = 'skip'";
-    let (daemon, _scratch) = start(&format!("[checks.c]\nlimits = [{{ {limit} }}]"), &[]);
+    let limits = format!("limits = [{{ {limit} }}]");
+    let (daemon, _scratch) =
+        start(&format!("[checks.c]\n{limits}\n[checks.e]\nproxy = 'envoy'\n{limits}"), &[]);
+    for (value, expected) in
+        [("bo,1", "repeated_header"), ("bo,", "repeated_header"), ("KHTML, like Gecko", "met")]
+    {
+        assert_eq!(outcome(&daemon.check("e/", format!("x-api-key: {value}")).await), expected);
+    }
     daemon.rpc().set_tier("default", "pro limit=50").await.unwrap();
     for (headers, status) in [
         ("X_Api_Key: ann", 200),

@@ -97,6 +97,7 @@ async fn what_is_not_grpc_gets_no_200_and_counts_nothing() {
     tokio::spawn(connection);
     for (method, path, kind, status) in [
         ("GET", "/check/site", None, 415),
+        ("POST", "/check/site/", Some("application/grpc"), 415),
         ("POST", ALLOW, None, 415),
         ("POST", ALLOW, Some("application/json"), 415),
         ("POST", ALLOW, Some("application/grpc-web"), 415),
