@@ -26,7 +26,7 @@ pub(crate) fn read_list_text(path: &Path) -> anyhow::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&files::read_bytes(path, MAX_FILE_BYTES)?).0.into())
 }
 
-pub(crate) fn read_list(path: &Path) -> anyhow::Result<AddressList> {
+pub(super) fn read_list(path: &Path) -> anyhow::Result<AddressList> {
     parse_list(&path.to_string_lossy(), &read_list_text(path)?)
 }
 

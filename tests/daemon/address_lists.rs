@@ -62,6 +62,9 @@ async fn a_list_reloads_and_a_bad_one_keeps_its_last_good_version_and_holds_up_n
     comes_to_be(&daemon, all, "blocked - - blocked").await;
     assert_eq!(daemon.metric("reload_failing{file=\"config\"}").await, 1.0);
     scratch.write("a", "");
+    daemon.logged("as a failed download leaves it").await;
+    assert_eq!(listed(&daemon, all).await, "blocked - - blocked");
+    scratch.write("a", "# nobody");
     comes_to_be(&daemon, all, "- - - blocked").await;
     eventually("all is well", async || {
         daemon.metric("reload_failing{file=\"config\"}").await == 0.0

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::ensure;
 use limiter_core::policy::{CatalogSnapshot, Change, Digest, FileLoad, FileSource, PolicyFile};
 use limiter_core::{Error, Registry};
 use limiter_store::plumbing::files;
@@ -16,7 +17,8 @@ use super::Flags;
 use crate::check::{Checks, ChecksByName};
 use crate::cli::settings;
 use crate::config::{
-    AddressList, ConfigFile, MAX_FILE_BYTES, Watch, list_path, parse_config, read_list,
+    AddressList, ConfigFile, MAX_FILE_BYTES, Watch, list_path, parse_config, parse_list,
+    read_list_text,
 };
 use crate::server::{NotApplied, Occasion, PartlyApplied};
 
@@ -74,7 +76,13 @@ impl TextHistory {
     }
 
     fn list(&mut self, path: &Path) -> anyhow::Result<AddressList> {
-        let list = read_list(path).or_else(|fault| {
+        let had_entries = self.lists.get(path).is_some_and(|it| !it.is_empty());
+        let read = read_list_text(path).and_then(|text| {
+            let cause = "as a failed download leaves it; to empty a list, leave a comment in it";
+            ensure!(!(text.is_empty() && had_entries), "{} has no bytes, {cause}", path.display());
+            parse_list(&path.to_string_lossy(), &text)
+        });
+        let list = read.or_else(|fault| {
             self.list_faults.push(format!("{fault:#}"));
             self.lists.get(path).cloned().ok_or(fault)
         })?;

@@ -64,14 +64,16 @@ impl Parser for ProxyLog {
 fn envoy(line: &[u8]) -> Option<Values<'_>> {
     let (_, time, rest) = around_time(line)?;
     let (request, rest) = quoted(rest, |_| true)?;
-    let words = words(rest);
-    let is_istio = words.get(4)?.1;
-    let headers = words.get(if is_istio { 9 } else { 6 }..)?;
-    let [(hops, true), (agent, true), (id, true), (host, true), more @ ..] = headers else {
-        return None;
-    };
-    let peer = more.get(4).filter(|_| is_istio && *hops == b"-");
-    Some([time, peer.map_or(hops, |it| it.0), request, host, agent, hops, id])
+    let after = |words| rest.splitn(words + 1, |byte| *byte == b' ').nth(words);
+    let is_istio = after(4)?.starts_with(b"\"");
+    let headers = after(if is_istio { 9 } else { 6 })?.strip_prefix(b"\"")?;
+    let (headers, more) = headers.split_at(memrchr(b'"', headers)?);
+    // Envoy escapes nothing, so the user agent is whatever lies between the others.
+    let (hops, headers) = quoted(headers, |_| true)?;
+    let (headers, host) = without_last(without_last(headers)?.0)?;
+    let (agent, id) = without_last(headers)?;
+    let peer = more.split(|byte| *byte == b' ').nth(4).filter(|_| is_istio && hops == b"-");
+    Some([time, peer.unwrap_or(hops), request, host, agent.get(1..)?, hops, id])
 }
 
 /// ```text
@@ -98,6 +100,11 @@ fn haproxy(line: &[u8]) -> Option<Values<'_>> {
     let request =
         memmem::find(rest, b" \"").and_then(|at| rest[at + 2..].split(|byte| *byte == b'"').next());
     Some([time, without_port(client)?, request.unwrap_or_default(), b"", b"", b"", b""])
+}
+
+/// Splits off the last of several values in quotes.
+fn without_last(values: &[u8]) -> Option<(&[u8], &[u8])> {
+    memmem::rfind(values, b"\" \"").map(|at| (&values[..at], &values[at + 3..]))
 }
 
 /// These formats put a port after an IPv6 address too, with no brackets.

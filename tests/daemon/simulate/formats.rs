@@ -91,6 +91,12 @@ fn each_proxys_own_format_is_read() {
     for (format, log, key, expected) in [
         ("envoy", envoy, all, agent),
         ("envoy", &format!("[pod/gateway/envoy] {istio}"), all, agent),
+        (
+            "envoy",
+            &envoy.replace("curl/8 (x)", r#"a" "b" c"#),
+            "{host},{header.user-agent}",
+            r#"shop.example,a" "b" c"#,
+        ),
         ("alb", alb, all, agent),
         ("alb", &alb.replace("192.0.2.1:2817", "2001:db8::1:2817"), "{ip}", "2001:db8::1"),
         ("w3c", iis, all, agent),
