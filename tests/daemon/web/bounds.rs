@@ -198,21 +198,19 @@ async fn slow_clients_make_way_for_real_ones_and_are_soon_closed() {
                 .unwrap();
         }
     }
-    eventually("a check is answered", async || {
+    within(Duration::from_secs(15), "a check is answered", async || {
         http_get(&daemon.http, "/check/default", "").await.contains("200 OK")
     })
     .await;
+    let is_open = |stream: &TcpStream| {
+        std::io::Read::read(&mut &*socket2::SockRef::from(stream), &mut [0])
+            .is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
+    };
+    assert!(slow[..20].iter().any(is_open), "it was let in only when the slow ones had timed out");
     eventually("a call is answered", async || {
         daemon.rpc().stub().allow(ask("", "key")).await.is_ok()
     })
     .await;
-    let is_open = |stream: &TcpStream| {
-        stream.try_read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
-    };
-    assert!(
-        slow[..20].iter().any(is_open),
-        "they were let in only when the slow ones had timed out"
-    );
     timeout(Duration::from_secs(15), join_all(slow.into_iter().map(assert_dropped)))
         .await
         .expect("they stayed open");
