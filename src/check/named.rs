@@ -134,10 +134,13 @@ impl Checks {
 /// The name, and what Envoy has put after it. The end user chooses that, so a longer name must not win.
 fn split_target<'a>(target: &'a str, checks: &ChecksByName) -> (&'a str, &'a str) {
     let path = target.split('?').next().unwrap_or_default();
-    let mut ends = path.match_indices('/').map(|(at, _)| at);
-    let end =
-        ends.find(|at| checks.get(&path[..*at]).is_some_and(|it| it.proxy == Some(Proxy::Envoy)));
-    end.map_or((path, ""), |at| target.split_at(at))
+    envoy_check_in(path, checks).map_or((path, ""), |name| target.split_at(name.len()))
+}
+
+/// The shortest name of a check for Envoy that `path` starts with, and then has a slash.
+pub(crate) fn envoy_check_in<'a>(path: &'a str, checks: &ChecksByName) -> Option<&'a str> {
+    let mut names = path.match_indices('/').map(|(at, _)| &path[..at]);
+    names.find(|name| checks.get(*name).is_some_and(|it| it.proxy == Some(Proxy::Envoy)))
 }
 
 pub(crate) fn differences<'a>(

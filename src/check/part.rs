@@ -111,19 +111,22 @@ impl<'a, V: ForwardedRequest> RequestParts<'a, V> {
     /// The nearest hop that is not trusted, or else the furthest. An end user may have made up any beyond it.
     fn client(&self) -> Option<&'a [u8]> {
         let is_trusted = |hop| {
-            self.trusted_proxies.iter().any(|range| address(hop).is_some_and(|it| range.holds(it)))
+            self.trusted_proxies
+                .iter()
+                .any(|range| address_in(hop).is_some_and(|it| range.holds(it)))
         };
         self.forwarded.hops().find_or_last(|hop| !is_trusted(hop))
     }
 }
 
-fn address(text: &[u8]) -> Option<IpRange> {
+pub(crate) fn address_in(text: &[u8]) -> Option<IpRange> {
     IpRange::address(str::from_utf8(text).ok()?)
 }
 
 /// Without brackets, a port or a zone. What is no address is left for its policy to take or to refuse.
 fn plain_address(text: &[u8]) -> Cow<'_, [u8]> {
-    let respelled = address(text).map(|it| it.to_string()).filter(|plain| plain.as_bytes() != text);
+    let respelled =
+        address_in(text).map(|it| it.to_string()).filter(|plain| plain.as_bytes() != text);
     respelled.map_or(text.into(), |plain| plain.into_bytes().into())
 }
 

@@ -246,6 +246,10 @@ mod tests {
         for target in ["/", "/log", "/x/login", "/?/login", "/%256Cogin", "/x;/login"] {
             assert_eq!(hold(target), [false; 3], "{target}");
         }
+        for (prefix, target) in [("/caf%C3%A9", "/café"), ("//café", "/caf%c3%a9")] {
+            let all = readings(target.as_bytes()).unwrap();
+            assert!(Paths::starting_with(prefix).unwrap().hold_any(&all), "{prefix}");
+        }
         assert!(Paths::under("/").unwrap().hold_any(&readings(b"/a").unwrap()));
     }
 

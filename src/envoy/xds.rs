@@ -176,7 +176,7 @@ impl Subscription {
         );
         let mut responses =
             client.streaming(sent, PathAndQuery::from_static(METHOD), codec).await?.into_inner();
-        let mut last_rejection = None;
+        let mut last_rejection = None::<(String, String)>;
         while let Some(DiscoveryResponse { version_info, resources, type_url, nonce }) =
             responses.message().await?
         {
@@ -184,29 +184,34 @@ impl Subscription {
                 continue;
             }
             let own = self.clone();
-            let fault =
-                blocking(move || own.install(&resources)).await?.err().map(|it| format!("{it:#}"));
-            let rejection = fault.clone().map(|fault| (version_info.clone(), fault));
-            match &fault {
-                None => tracing::info!(
-                    "loaded version {} of the control plane's rules",
-                    Quoted(&version_info)
-                ),
-                Some(_) if rejection == last_rejection => sleep(PAUSE_BEFORE_REJECTING_AGAIN).await,
-                Some(fault) => tracing::error!(
-                    "rejected version {} of the control plane's rules: {fault}",
-                    Quoted(&version_info)
-                ),
+            let installed = blocking(move || own.install(&resources)).await?;
+            let version = Quoted(&version_info).to_string();
+            request.response_nonce = nonce;
+            match installed.map_err(|it| format!("{it:#}")) {
+                Ok(()) => {
+                    tracing::info!("loaded version {version} of the control plane's rules");
+                    self.observer.reloaded(LABEL, true);
+                    (request.version_info, request.error_detail, last_rejection) =
+                        (version_info, None, None);
+                }
+                // The last request already says why.
+                Err(fault)
+                    if last_rejection
+                        .as_ref()
+                        .is_some_and(|(at, cause)| (at, cause) == (&version_info, &fault)) =>
+                {
+                    sleep(PAUSE_BEFORE_REJECTING_AGAIN).await;
+                }
+                Err(message) => {
+                    tracing::error!(
+                        "rejected version {version} of the control plane's rules: {message}"
+                    );
+                    self.observer.reloaded(LABEL, false);
+                    last_rejection = Some((version_info, message.clone()));
+                    request.error_detail =
+                        Some(ErrorDetail { code: tonic::Code::InvalidArgument.into(), message });
+                }
             }
-            if fault.is_none() || rejection != last_rejection {
-                self.observer.reloaded(LABEL, fault.is_none());
-            }
-            if fault.is_none() {
-                request.version_info = version_info;
-            }
-            (last_rejection, request.response_nonce) = (rejection, nonce);
-            request.error_detail = fault
-                .map(|message| ErrorDetail { code: tonic::Code::InvalidArgument.into(), message });
             requests.send(request.clone()).await?;
         }
         bail!("it has ended the stream")

@@ -10,7 +10,9 @@ use smol_str::SmolStr;
 use toml::de::DeValue;
 
 use super::fields::{expect, fields, integer, string, table};
-use crate::check::{Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Paths, Proxy, Template};
+use crate::check::{
+    Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Paths, Proxy, Template, envoy_check_in,
+};
 use crate::config::outline::{Fault, Item, fault};
 
 const MAX_CHECKS: usize = 1000;
@@ -34,10 +36,7 @@ pub(super) fn checks(checks: Option<Item>, policies: &Policies) -> Result<Checks
     }
     for item in items {
         let name = item.name();
-        let mut starts = name.match_indices('/').map(|(at, _)| &name[..at]);
-        if let Some(other) =
-            starts.find(|it| read.get(*it).is_some_and(|it| it.proxy == Some(Proxy::Envoy)))
-        {
+        if let Some(other) = envoy_check_in(&name, &read) {
             let problem = format!(
                 "{name} could never be asked: Envoy's check {other} takes the rest of it for a path"
             );

@@ -6,12 +6,12 @@
 
 use std::ops::Range;
 
-use limiter_core::policy::IpRange;
+use itertools::Itertools;
 use memchr::{memchr, memchr_iter, memrchr};
 use smallvec::SmallVec;
 
 use super::{Found, Line, Parser, Unreadable};
-use crate::check::hops_in;
+use crate::check::{address_in, hops_in};
 
 /// The headers that a line has, in the order of their fields.
 const HEADERS: [&str; 3] = ["referer", "user-agent", "x-forwarded-for"];
@@ -91,10 +91,7 @@ fn host_and_address(who: &[u8]) -> Option<(&[u8], &[u8])> {
         words.push(words.last().map_or(0, |it| it.end + 1)..end);
     }
     let word = |at: usize| &who[words[at].clone()];
-    let is_address = |at: usize| {
-        let last = hops_in(word(at)).next().and_then(|it| str::from_utf8(it).ok());
-        last.and_then(IpRange::address).is_some()
-    };
+    let is_address = |at: usize| hops_in(word(at)).next().and_then(address_in).is_some();
     let mut before_dash = (1..words.len()).filter(|at| word(*at) == b"-").map(|at| at - 1);
     let last_three = words.len().checked_sub(3);
     let at = (before_dash.clone().find(|at| is_address(*at)))
@@ -102,10 +99,8 @@ fn host_and_address(who: &[u8]) -> Option<(&[u8], &[u8])> {
         .or_else(|| before_dash.next().filter(|at| Some(*at) == last_three))
         .or_else(|| last_three.filter(|at| *at == 0))?;
     let is_host = |before: &usize| {
-        let has_port = matches!(
-            &*word(*before).split(|it| *it == b':').collect::<Vec<_>>(),
-            [_, [b'0'..=b'9', ..]]
-        );
+        let after_colon = word(*before).split(|it| *it == b':').skip(1).exactly_one();
+        let has_port = matches!(after_colon, Ok([b'0'..=b'9', ..]));
         has_port || *before == 0 && !matches!(word(0), [.., b':' | b'|' | b']' | b'Z'])
     };
     Some((at.checked_sub(1).filter(is_host).map_or(b"", word), word(at)))

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use limiter_core::text::Quoted;
 use memchr::memchr_iter;
 
+use super::fields::column_of;
 use super::lines::MAX_LINE;
 use super::{Field, Found, Line, Lines, Parser, Places, Unreadable};
 
@@ -47,12 +48,7 @@ impl Csv {
         let header = (0..width)
             .map(|it| String::from_utf8_lossy(record.value(it).trim_ascii()))
             .collect_vec();
-        let column = |field: &Field| {
-            places
-                .names(field)
-                .iter()
-                .find_map(|name| header.iter().position(|it| it.eq_ignore_ascii_case(name)))
-        };
+        let column = |field: &Field| column_of(&places.names(field), &header);
         for (slot, field) in
             found.fields().iter().enumerate().filter(|(_, it)| column(it).is_none())
         {

@@ -9,7 +9,7 @@ use memchr::{memchr, memrchr};
 
 use super::time::Times;
 use super::{Entry, Unreadable};
-use crate::check::{Part, split_url};
+use crate::check::{Part, address_in, split_url};
 
 /// What Caddy and Traefik log in place of a secret.
 const REDACTED: &[u8] = b"REDACTED";
@@ -201,16 +201,17 @@ impl Found {
 
 /// A list of addresses, without the private ones at its end. An end user may have made up those at its start.
 fn without_balancers(mut addresses: &[u8]) -> &[u8] {
-    let is_private = |hop: &[u8]| {
-        str::from_utf8(hop.trim_ascii())
-            .ok()
-            .and_then(IpRange::address)
-            .is_some_and(IpRange::is_private)
-    };
+    let is_private = |hop: &[u8]| address_in(hop.trim_ascii()).is_some_and(IpRange::is_private);
     while let Some(comma) = memrchr(b',', addresses).filter(|at| is_private(&addresses[at + 1..])) {
         addresses = &addresses[..comma];
     }
     addresses
+}
+
+/// The place in a `header` of the first of these `names` that it has, in any letter case.
+pub(super) fn column_of(names: &[impl AsRef<str>], header: &[impl AsRef<str>]) -> Option<usize> {
+    let place = |name: &str| header.iter().position(|it| it.as_ref().eq_ignore_ascii_case(name));
+    names.iter().find_map(|name| place(name.as_ref()))
 }
 
 /// Logs write `-` for a value that there is none of.

@@ -3,6 +3,7 @@
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
+use super::fields::column_of;
 use super::{Field, Found, Line, Parser, Places, Unreadable};
 use crate::check::Part;
 
@@ -33,10 +34,9 @@ impl Parser for W3c {
             String::from_utf8_lossy(directive).to_ascii_lowercase().strip_prefix("fields:")
         {
             let header: Vec<_> = header.split_whitespace().collect();
-            let column = |name: &str| header.iter().position(|it| it.eq_ignore_ascii_case(name));
-            let columns: Vec<_> =
-                self.names.iter().map(|names| names.iter().find_map(|it| column(it))).collect();
-            let date = column("date").filter(|_| columns[0] == column("time"));
+            let columns: Vec<_> = self.names.iter().map(|it| column_of(it, &header)).collect();
+            let date = column_of(&["date"], &header)
+                .filter(|_| columns[0] == column_of(&["time"], &header));
             self.layout = Some(Layout { width: header.len(), date, columns });
         }
         true

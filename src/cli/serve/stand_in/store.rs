@@ -11,10 +11,8 @@ pub(super) fn url(place: &str, variables: &mut Variables) -> anyhow::Result<Stri
     let (scheme, place) = place.split_once("://").unwrap_or(("", place));
     let scheme =
         if variables.is_on("REDIS_TLS")? || scheme == "rediss" { "rediss" } else { "redis" };
-    let login = variables.take("REDIS_AUTH").map(|it| match user_and_password(&it) {
-        [user, password] => format!("{user}:{password}@"),
-    });
-    let login = login.unwrap_or_default();
+    let login = user_and_password(variables, "REDIS_AUTH");
+    let login = login.map(|[user, password]| format!("{user}:{password}@")).unwrap_or_default();
     // The place itself shows whether it is a socket's path.
     variables.take("REDIS_SOCKET_TYPE");
     Ok(match &*variables.take_or("REDIS_TYPE", "single").to_ascii_lowercase() {
@@ -26,10 +24,8 @@ pub(super) fn url(place: &str, variables: &mut Variables) -> anyhow::Result<Stri
                 .split_once(',')
                 .context("with sentinels, REDIS_URL must be MASTER,HOST:PORT,...")?;
             let options =
-                variables.take("REDIS_SENTINEL_AUTH").map(|it| match user_and_password(&it) {
-                    [user, password] => {
-                        format!("?sentinel_username={user}&sentinel_password={password}")
-                    }
+                user_and_password(variables, "REDIS_SENTINEL_AUTH").map(|[user, password]| {
+                    format!("?sentinel_username={user}&sentinel_password={password}")
                 });
             format!(
                 "{scheme}+sentinel://{login}{hosts}/{}{}",
@@ -42,8 +38,9 @@ pub(super) fn url(place: &str, variables: &mut Variables) -> anyhow::Result<Stri
 }
 
 /// The original takes `PASSWORD` or `USER:PASSWORD`.
-fn user_and_password(auth: &str) -> [String; 2] {
-    <[_; 2]>::from(auth.split_once(':').unwrap_or(("", auth))).map(encoded)
+fn user_and_password(variables: &mut Variables, name: &str) -> Option<[String; 2]> {
+    let auth = variables.take(name)?;
+    Some(<[_; 2]>::from(auth.split_once(':').unwrap_or(("", &auth))).map(encoded))
 }
 
 fn encoded(text: &str) -> String {
