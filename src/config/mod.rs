@@ -11,4 +11,4 @@ pub(crate) use address_list::{AddressList, list_path, parse_list, read_list_text
 pub(crate) use compare::Setup;
 pub(crate) use export::export;
 pub(crate) use policies::{ConfigFile, MAX_FILE_BYTES, list_names, parse_config, read_config};
-pub(crate) use watch::Watch;
+pub(crate) use watch::{NamedFiles, Watch};

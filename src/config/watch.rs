@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,13 +20,34 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Each file's path, with its inode, size and time of last change if it is there.
 type Stamp = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
 
+/// The files that a load has found named in another, each as it was just before it was read. Clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct NamedFiles(Arc<Mutex<Stamp>>);
+
 pub(crate) struct Watch {
     list: Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>,
     loaded: Stamp,
+    named: NamedFiles,
+    /// The files of `list`, and then the named ones.
     last_seen: Stamp,
     /// The files written to and not yet closed, with the time of the last write.
     open_for_writing: Arc<Mutex<HashMap<PathBuf, Instant>>>,
     events: Option<RecommendedWatcher>,
+}
+
+impl NamedFiles {
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    /// Call it before reading the file, to miss no change.
+    pub(crate) fn add(&self, path: &Path) {
+        self.0.lock().extend(stamp(vec![path.into()]));
+    }
+
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
+        self.0.lock().iter().map(|(path, _)| path.clone()).collect()
+    }
 }
 
 impl Watch {
@@ -53,14 +74,30 @@ impl Watch {
         let events = cfg!(target_os = "linux").then(|| notify::recommended_watcher(on_event).ok());
         let loaded = stamp(list());
         let (list, last_seen, events) = (Box::new(list), loaded.clone(), events.flatten());
-        let mut watch = Self { list, loaded, last_seen, open_for_writing, events };
+        let mut watch = Self {
+            list,
+            loaded,
+            named: NamedFiles::default(),
+            last_seen,
+            open_for_writing,
+            events,
+        };
         watch.listen();
         watch
     }
 
+    /// Watches these too.
+    pub(crate) fn and(self, named: NamedFiles) -> Self {
+        Self { named, ..self }
+    }
+
     /// Whether the files have changed since `mark_loaded`, and have settled.
     pub(crate) fn has_changed(&mut self) -> bool {
-        let before = std::mem::replace(&mut self.last_seen, stamp((self.list)()));
+        let paths = [(self.list)(), self.named.paths()].concat();
+        let before = std::mem::replace(&mut self.last_seen, stamp(paths));
+        if !self.last_seen.iter().map(|it| &it.0).eq(before.iter().map(|it| &it.0)) {
+            self.listen();
+        }
         self.open_for_writing.lock().retain(|_, written| written.elapsed() < PATIENCE);
         !self.is_as_loaded() && self.last_seen == before && !self.is_being_written()
     }
@@ -71,12 +108,14 @@ impl Watch {
     }
 
     pub(crate) fn is_as_loaded(&self) -> bool {
-        self.last_seen == self.loaded
+        self.last_seen.iter().eq(self.loaded.iter().chain(&*self.named.0.lock()))
     }
 
     /// Notes that the files were read as `has_changed` last saw them.
     pub(crate) fn mark_loaded(&mut self) {
         self.loaded.clone_from(&self.last_seen);
+        let listed = self.loaded.len().saturating_sub(self.named.0.lock().len());
+        *self.named.0.lock() = self.loaded.split_off(listed);
         self.listen();
     }
 
@@ -101,4 +140,25 @@ fn stamp(paths: Vec<PathBuf>) -> Stamp {
         (path, found)
     };
     paths.into_iter().map(look).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_file_counts_as_loaded_until_it_changes() {
+        let (folder, named) = (tempfile::tempdir().unwrap(), NamedFiles::default());
+        let [config, list, next] = ["config", "list", "next"].map(|name| folder.path().join(name));
+        std::fs::write(&list, "a").unwrap();
+        let mut watch = Watch::new(move || vec![config.clone()]).and(named.clone());
+        named.add(&list);
+        assert!(!watch.has_changed() && watch.is_as_loaded());
+
+        std::fs::write(&next, "ab").unwrap();
+        std::fs::rename(next, list).unwrap();
+        assert!(!watch.has_changed() && !watch.is_as_loaded());
+        watch.mark_loaded();
+        assert!(!watch.has_changed() && watch.is_as_loaded());
+    }
 }

@@ -10,15 +10,14 @@ use limiter_core::policy::{CatalogSnapshot, Change, Digest, FileLoad, FileSource
 use limiter_core::{Error, Registry};
 use limiter_store::plumbing::files;
 use limiter_store::{Author, Store};
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Flags;
 use crate::check::{Checks, ChecksByName};
 use crate::cli::settings;
 use crate::config::{
-    AddressList, ConfigFile, MAX_FILE_BYTES, Watch, list_path, parse_config, parse_list,
-    read_list_text,
+    AddressList, ConfigFile, MAX_FILE_BYTES, NamedFiles, Watch, list_path, parse_config,
+    parse_list, read_list_text,
 };
 use crate::server::{NotApplied, Occasion, PartlyApplied};
 
@@ -30,7 +29,7 @@ pub(super) struct TextHistory {
     /// Why some of those are not the latest.
     list_faults: Vec<String>,
     /// The lists that the file named last, good or not.
-    watched_lists: Arc<Mutex<Vec<PathBuf>>>,
+    named_lists: NamedFiles,
     /// This tells an edit from a SIGHUP or a `touch`.
     hash: Option<u64>,
     /// Whether the text has changed since it was last in force.
@@ -40,8 +39,7 @@ pub(super) struct TextHistory {
 impl TextHistory {
     /// Watches the file at `path`, and whichever lists it comes to name.
     pub(super) fn watch(&self, path: PathBuf) -> Watch {
-        let lists = self.watched_lists.clone();
-        Watch::new(move || lists.lock().iter().chain([&path]).cloned().collect())
+        Watch::new(move || vec![path.clone()]).and(self.named_lists.clone())
     }
 
     pub(super) fn read_first(
@@ -61,21 +59,22 @@ impl TextHistory {
     fn read(&mut self, path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
         let (text, mut hasher) = (files::read(path, MAX_FILE_BYTES)?, DefaultHasher::new());
         hasher.write(text.as_bytes());
-        let mut named = Vec::new();
+        self.named_lists.clear();
         self.list_faults.clear();
         let file = parse_config(path.display(), &text, registry, &mut |name| {
-            let list = self.list(named.push_mut(list_path(path, name)))?;
+            let list = self.list(&list_path(path, name))?;
             list.hash(&mut hasher);
             Ok(list)
         });
         self.is_edited |=
             self.hash.replace(hasher.finish()).is_some_and(|it| it != hasher.finish());
+        let named = self.named_lists.paths();
         self.lists.retain(|path, _| file.is_err() || named.contains(path));
-        *self.watched_lists.lock() = named;
         file
     }
 
     fn list(&mut self, path: &Path) -> anyhow::Result<AddressList> {
+        self.named_lists.add(path);
         let had_entries = self.lists.get(path).is_some_and(|it| !it.is_empty());
         let read = read_list_text(path).and_then(|text| {
             let cause = "as a failed download leaves it; to empty a list, leave a comment in it";
