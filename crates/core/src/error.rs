@@ -90,6 +90,12 @@ pub enum Error {
     /// This policy has had no switch or deletion, or its last one erased what came before.
     #[error("the policy {} has no switch or deletion to undo", Quoted(.0))]
     NothingToUndo(String),
+    /// One team would have more than its part of what the daemon holds.
+    #[error("one team can have at most {0} {1}")]
+    TooManyInTeam(usize, &'static str),
+    /// The caller's token does not reach this far. Only a daemon gives this.
+    #[error("{0}")]
+    NotPermitted(String),
 }
 
 #[doc(hidden)]

@@ -1,6 +1,6 @@
 //! The log's account of each change: what it was, and who made it.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Difference, Loss};
@@ -14,12 +14,9 @@ pub struct Author {
     pub from: Arc<str>,
     /// The subject of the caller's certificate.
     pub subject: Option<Arc<str>>,
-    pub token: Option<Fingerprint>,
+    /// The name of the caller's token.
+    pub token: Option<Arc<str>>,
 }
-
-/// The start of a token's SHA-256: enough to tell tokens apart, and too little to stand in for one.
-#[derive(Clone, Copy)]
-pub struct Fingerprint(pub [u8; 4]);
 
 /// A change that has been made.
 pub(super) struct Applied {
@@ -47,7 +44,8 @@ impl Author {
     }
 
     pub fn log(&self, change: impl Display) {
-        let (by, token, subject) = (&*self.from, self.token.map(display), self.subject.as_deref());
+        let (by, token, subject) =
+            (&*self.from, self.token.as_deref().map(display), self.subject.as_deref());
         tracing::info!(by, token, subject, "admin change: {change}");
     }
 
@@ -89,7 +87,7 @@ impl Applied {
     pub(super) fn log(&self, by: &Author) {
         let Self { change, before, after } = self;
         let summary = || Difference::summary(before.catalog.differences(after));
-        match change {
+        match change.unscoped() {
             Change::LoadFile(_) => {
                 summary().into_iter().for_each(|it| by.log(format_args!("{change}: {it}")))
             }
@@ -101,11 +99,5 @@ impl Applied {
             }
             _ => by.log(change),
         }
-    }
-}
-
-impl Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08x}", u32::from_be_bytes(self.0))
     }
 }

@@ -23,7 +23,7 @@ pub mod storage;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use audit::{Author, Fingerprint};
+pub use audit::Author;
 pub use backup::{BackupPiece, RestoreError, RestoreTerms};
 pub use changes::Changed;
 use folder::Folder;

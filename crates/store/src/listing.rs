@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use data_encoding::BASE64URL_NOPAD;
 use limiter_core::Error;
 use limiter_core::memory::{Pacer, SavedKey};
-use limiter_core::policy::Namespaces;
+use limiter_core::policy::{Namespaces, Scope};
 use limiter_core::step::{Action, Now, Op};
 use limiter_core::strategy::Micros;
 use serde::{Deserialize, Serialize};
@@ -37,22 +37,25 @@ struct PageToken {
 }
 
 impl Store {
-    /// Up to `size` keys of one `policy` or of all, as of `caller_time` or else now, and the next page's token.
+    /// Up to `size` keys of one `policy` or of all in `scope`, as of `caller_time` or else now, and the next page's token.
     pub async fn list_keys(
         &self,
+        scope: &Scope,
         policy: Option<&str>,
         caller_time: Option<Micros>,
         size: usize,
         token: &str,
     ) -> Result<(Vec<KeyRow>, String), Error> {
         // Envoy's keys are left out, since only a descriptor tells which limit one is under.
-        let catalog = &self.limiter.snapshot().catalog;
+        let catalog = self.limiter.snapshot().catalog.within(scope);
         policy.map(|name| catalog.get(name)).transpose()?;
         let listed =
             catalog.policies.values().filter(|it| policy.is_none_or(|name| name == it.name));
         let policies = Arc::new(Namespaces::of(listed));
         let (PageToken { mut rows, mut position }, started) =
             (PageToken::parse(token)?, Instant::now());
+        // The page token may have been made for someone else.
+        rows.retain(|it| scope.contains(&it.policy));
         while let Some(at) =
             position.take_if(|_| rows.len() < size && started.elapsed() < LONGEST_SEARCH)
         {

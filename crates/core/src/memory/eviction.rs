@@ -11,6 +11,7 @@ use smol_str::SmolStr;
 use super::namespaces::Namespaces;
 use super::shard::SHARDS;
 use super::{Memory, Pacer};
+use crate::policy::first_name_of;
 use crate::table::{CHUNK, KeySpace, Sweep};
 
 /// How many keys one call may look through for some that are set aside: a few milliseconds' work.
@@ -120,7 +121,7 @@ impl Memory {
         // An override that ends sets usage aside with no change to the policies.
         self.eviction.count_again();
         for (namespace, keys) in std::mem::take(&mut self.eviction.search.lock().unlogged) {
-            let policy = namespace.split_once('~').map_or(&*namespace, |(_, name)| name);
+            let policy = first_name_of(&namespace);
             tracing::warn!(
                 policy,
                 keys,

@@ -12,12 +12,15 @@ use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smol_str::SmolStr;
 
 use super::Memory;
-use crate::policy::{CatalogEntry, CatalogSnapshot, Label, Salts, UsageAddress, changes};
+use crate::policy::{
+    CatalogEntry, CatalogSnapshot, Label, Salts, UsageAddress, changes, first_name_of, team_of,
+};
 use crate::table::{Holding, KeySpace};
 
 #[derive(Default)]
 pub(super) struct Namespaces {
     pub(super) by_name: HashMap<SmolStr, Namespace>,
+    teams: HashMap<SmolStr, Arc<Holding>>,
     salts: Salts,
 }
 
@@ -45,6 +48,14 @@ impl Namespace {
 }
 
 impl Namespaces {
+    /// The namespace of this `name`. A new one counts towards the team of `policy`.
+    fn open(&mut self, name: &SmolStr, policy: &str) -> &mut Namespace {
+        self.by_name.entry(name.clone()).or_insert_with(|| {
+            let team = team_of(policy).map(|it| self.teams.entry(it.into()).or_default().clone());
+            Namespace { holding: Holding::new(team).into(), ..Namespace::default() }
+        })
+    }
+
     pub(super) fn space(&self, namespace: &str, label: Label) -> Option<&KeySpace> {
         self.by_name.get(namespace)?.spaces.get(&label).map(Arc::as_ref)
     }
@@ -81,7 +92,7 @@ impl Memory {
         for address in addresses {
             if all.is_kept(&address.namespace) {
                 let Namespace { policies, spaces, holding, .. } =
-                    all.by_name.entry(address.namespace.clone()).or_default();
+                    all.open(&address.namespace, first_name_of(&address.namespace));
                 let has_max_keys = policies.iter().any(|it| it.settings().max_keys.is_some());
                 spaces.entry(address.label).or_insert_with(|| {
                     self.spaces.write().open(address, holding.clone(), has_max_keys)
@@ -109,7 +120,7 @@ impl Memory {
                 }
             }
             if let Some(after) = after {
-                let namespace = all.by_name.entry(after.namespace().clone()).or_default();
+                let namespace = all.open(after.namespace(), &after.name);
                 namespace.policies.extend(is_in_force.then(|| after.clone()));
             }
         }
@@ -128,7 +139,7 @@ impl Memory {
     ) {
         let mut all = self.namespaces.write();
         for name in namespaces {
-            all.by_name.entry(name.clone()).or_default().is_staged = is_staged;
+            all.open(name, first_name_of(name)).is_staged = is_staged;
         }
         self.close_lost(&mut all, snapshot);
     }
@@ -142,6 +153,7 @@ impl Memory {
             self.groups_with_dead_keys.fetch_or(groups, Release);
         }
         spaces.recycle();
+        all.teams.retain(|_, it| Arc::strong_count(it) > 1);
     }
 
     /// Closes the spaces that are empty, and that no key would use, so that their numbers can be used again.

@@ -1,5 +1,6 @@
 //! What an operator asks of the catalog.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::label::{namespace_for, new_salt};
 use super::{AccessRule, Catalog, Digest, Edit, Override, Policy, PolicyFile, PolicyRecord};
-use super::{PolicySettings, Salts};
+use super::{PolicySettings, Salts, Scope};
 use crate::rule::{Rule, Values};
 use crate::text::Quoted;
 
@@ -76,6 +77,9 @@ pub enum Change {
     ApplyFile(Arc<PolicyFile>),
     /// Replaces every policy, and all usage.
     Restore(Arc<Restored>),
+    /// A change for some teams alone, which must keep to their parts of the caps. A file that it applies retires
+    /// nothing outside the scope.
+    Scoped(Scope, Box<Change>),
 }
 
 /// What a switch does with the policy's usage.
@@ -96,6 +100,8 @@ pub struct FileLoad {
     pub file: Arc<PolicyFile>,
     /// Whether its text has just changed, which makes it the newest even if the fleet has had it before.
     pub is_edited: bool,
+    /// The same for each file of a folder.
+    pub edited_teams: BTreeSet<SmolStr>,
     /// The files of the other daemons that are running, unless it is too soon to be sure that those are all.
     pub others: Option<Vec<Digest>>,
 }
@@ -112,10 +118,31 @@ impl Change {
         Self::LoadFile(FileLoad::alone(file))
     }
 
+    /// The same change, made by someone who has only `scope`.
+    pub fn within(self, scope: &Scope) -> Self {
+        if scope.is_everything() { self } else { Self::Scoped(scope.clone(), self.into()) }
+    }
+
+    /// What it does, whatever its scope.
+    pub fn unscoped(&self) -> &Self {
+        if let Self::Scoped(_, change) = self { change } else { self }
+    }
+
+    /// The teams whose parts of the caps it must keep to.
+    pub(super) fn teams(&self) -> Scope {
+        match self {
+            Self::Scoped(scope, _) => scope.clone(),
+            Self::LoadFile(FileLoad { file, .. }) | Self::ApplyFile(file) => {
+                Scope::of_teams(file.teams())
+            }
+            _ => Scope::default(),
+        }
+    }
+
     /// Whether the usage that it drops must also leave the storage.
     pub fn erases(&self) -> bool {
         matches!(
-            self,
+            self.unscoped(),
             Self::UseStrategy { usage: OnSwitch::Erase, .. }
                 | Self::DeletePolicy { erase: true, .. }
         )
@@ -125,7 +152,7 @@ impl Change {
 impl FileLoad {
     /// A fleet fills in the `others` for itself.
     pub fn alone(file: Arc<PolicyFile>) -> Self {
-        Self { file, is_edited: false, others: Some(Vec::new()) }
+        Self { file, is_edited: false, edited_teams: BTreeSet::new(), others: Some(Vec::new()) }
     }
 }
 
@@ -203,6 +230,7 @@ impl fmt::Display for Change {
             Self::LoadFile(load) => write!(f, "load of {} policies", load.file.policies().len()),
             Self::ApplyFile(file) => write!(f, "ApplyConfig of {} policies", file.policies().len()),
             Self::Restore(it) => write!(f, "Restore of {} policies", it.catalog.policies.len()),
+            Self::Scoped(_, change) => change.fmt(f),
         }
     }
 }

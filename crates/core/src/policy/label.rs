@@ -107,12 +107,16 @@ pub(super) fn namespace_for(policy: &str, salt: u32) -> SmolStr {
     if salt == 0 { policy.into() } else { format_smolstr!("{salt:x}~{policy}") }
 }
 
+/// The name that a policy had when its `namespace` was made.
+pub(crate) fn first_name_of(namespace: &str) -> &str {
+    namespace.split_once('~').map_or(namespace, |(_, name)| name)
+}
+
 impl Salts {
     /// Whether `namespace` is that of an internal policy, whether or not this daemon has that policy now.
     pub(crate) fn is_internal(self, namespace: &str) -> bool {
         let Some((start, _)) = namespace.split_once('@') else { return false };
-        let name = start.split_once('~').map_or(start, |(_, name)| name);
-        namespace_for(name, self.internal) == start
+        namespace_for(first_name_of(start), self.internal) == start
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod access;
 mod address;
+mod caps;
 mod catalog;
 mod change;
 mod difference;
@@ -16,6 +17,7 @@ mod label;
 mod layered;
 mod overrides;
 mod plan;
+mod scope;
 mod settings;
 mod tier;
 
@@ -24,17 +26,20 @@ use std::fmt;
 pub(crate) use access::AccessMatch;
 pub use access::{Access, AccessEntry, AccessRule, EVERY_POLICY, MAX_ACCESS_ENTRIES};
 pub use address::IpRange;
+pub use caps::Counts;
 pub(crate) use catalog::changes;
 pub use catalog::{Catalog, CatalogSnapshot, Namespaces, Retired, entries_after};
 pub use change::{Change, FileLoad, OnSwitch, Restored};
 pub use difference::{Difference, Fate, Loss};
 pub use edit::{Edit, EntryId, EntryKind, Retirement};
 pub use entry::CatalogEntry;
-pub use file::{Digest, FileAccess, FilePolicy, FileSource, KnownFile, PolicyFile};
+pub use file::{Digest, FileAccess, FilePolicy, FileSource, KnownFile, KnownTeam, PolicyFile};
 pub use key_type::KeyType;
+pub(crate) use label::first_name_of;
 pub use label::{Label, Salts, Shape, ShapeLabels, UsageAddress};
 pub use layered::{Layer, Layered, Tenure};
 pub use overrides::{Override, OverrideTerms};
+pub use scope::{Scope, check_team, team_of};
 pub(crate) use settings::MAX_ID_TTL;
 pub use settings::{DEFAULT_ID_TTL, OnStoreError, Policy, PolicySettings, check_id_ttl};
 use smol_str::SmolStr;

@@ -2,7 +2,9 @@
 //!
 //! A policy may take more only while it holds less than some multiple of what is still free, as a network switch
 //! shares its buffers among ports. One policy can then have most of the cap, and a second most of the rest.
+//! A team's policies together have a like bound, or a flood under a few of them would leave nothing.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The bytes that all keys and request ids take, and the most that they may.
@@ -14,7 +16,11 @@ pub(crate) struct Budget {
 
 /// The bytes of one policy's keys and request ids, without their share of any spare room.
 #[derive(Debug, Default)]
-pub(crate) struct Holding(AtomicUsize);
+pub(crate) struct Holding {
+    bytes: AtomicUsize,
+    /// Those of all the policies of its team.
+    team: Option<Arc<Holding>>,
+}
 
 /// A policy may take a new key only while it holds less than this multiple of the free bytes.
 pub const NEW_KEY_MULTIPLE: usize = Purpose::NewKey as usize;
@@ -28,10 +34,21 @@ pub(crate) enum Purpose {
 }
 
 impl Holding {
+    pub(crate) fn new(team: Option<Arc<Self>>) -> Self {
+        Self { bytes: AtomicUsize::new(0), team }
+    }
+
+    /// A team gets twice the room, so that a flood under one of its policies leaves some for its others.
+    fn is_within(&self, most: usize) -> bool {
+        self.bytes.load(Relaxed) <= most
+            && self.team.as_ref().is_none_or(|it| it.is_within(most.saturating_mul(2)))
+    }
+
     /// Records that something which held `before` bytes now holds `after`.
     pub(crate) fn record(&self, before: usize, after: usize) {
         if before != after {
-            self.0.fetch_add(after.wrapping_sub(before), Relaxed);
+            self.bytes.fetch_add(after.wrapping_sub(before), Relaxed);
+            self.team.iter().for_each(|team| team.record(before, after));
         }
     }
 }
@@ -62,7 +79,7 @@ impl Budget {
         purpose: Purpose,
     ) -> Option<usize> {
         let free = self.cap.checked_sub(used)?.checked_sub(bytes)?;
-        (holding.0.load(Relaxed) <= free.saturating_mul(purpose as usize)).then_some(used + bytes)
+        holding.is_within(free.saturating_mul(purpose as usize)).then_some(used + bytes)
     }
 }
 

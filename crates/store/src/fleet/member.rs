@@ -43,6 +43,11 @@ impl Member {
         self.follower.cursor.version.is_some()
     }
 
+    /// Whether its file is a folder, of which a refusal is for only some of the teams.
+    pub(crate) fn has_folder(&self) -> bool {
+        self.file.is_folder()
+    }
+
     /// Whether a running daemon has a newer file than this one's.
     pub(crate) fn has_older_file(&self) -> bool {
         let files = self.follower.snapshot().catalog.files.clone();
@@ -77,7 +82,7 @@ impl Member {
         if self.polls_to_skip > 0 || self.is_up_to_date(list) {
             return Ok(());
         }
-        let loaded = self.load(list, self.file.clone(), false).await;
+        let loaded = self.load(list, &FileLoad::alone(self.file.clone())).await;
         if let Err(SyncError::Refused(_)) = loaded {
             self.polls_to_skip = POLLS_AFTER_REFUSAL;
         }
@@ -90,8 +95,8 @@ impl Member {
         change: &Change,
     ) -> Result<(), SyncError> {
         match change {
-            Change::LoadFile(FileLoad { file, is_edited, .. }) => {
-                let loaded = self.load(list, file.clone(), *is_edited).await;
+            Change::LoadFile(load) => {
+                let loaded = self.load(list, load).await;
                 _ = list.announce(vec![self.file.digest()]).await;
                 loaded
             }
@@ -103,7 +108,7 @@ impl Member {
         let Some(then) = &self.loaded_under else { return false };
         let (others, known) = (list.last_heard(), self.follower.snapshot().catalog.files.clone());
         let is_sure = others.is_some();
-        let load = FileLoad { file: self.file.clone(), is_edited: false, others };
+        let load = FileLoad { others, ..FileLoad::alone(self.file.clone()) };
         self.file.source() == FileSource::Default
             || then.times_replaced == self.follower.times_replaced
                 && (then.is_sure || !is_sure)
@@ -113,19 +118,15 @@ impl Member {
 
     /// A file is announced before it is written to the list. So of the files that the list holds, an announcement
     /// made after reading it tells of all that are in use.
-    async fn load(
-        &mut self,
-        list: &impl EditList,
-        file: Arc<PolicyFile>,
-        is_edited: bool,
-    ) -> Result<(), SyncError> {
+    async fn load(&mut self, list: &impl EditList, load: &FileLoad) -> Result<(), SyncError> {
+        let file = load.file.clone();
         let own = vec![self.file.digest(), file.digest()];
         let to_load = || async {
             let others = match file.source() {
                 FileSource::Default => None,
                 FileSource::Config | FileSource::Flags => list.announce(own.clone()).await?,
             };
-            Ok(Change::LoadFile(FileLoad { file: file.clone(), is_edited, others }))
+            Ok(Change::LoadFile(FileLoad { others, ..load.clone() }))
         };
         let made = self.follower.change(list, to_load).await?;
         let is_sure = matches!(made, Change::LoadFile(FileLoad { others: Some(_), .. }));

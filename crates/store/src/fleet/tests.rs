@@ -277,9 +277,8 @@ async fn a_large_change_that_is_cut_short_never_appears() {
     let store = Store::default();
     let mut fleet = [Daemon::join(&store, &[("api", 1)]).await, Daemon::join(&store, &[]).await];
     let large = Change::LoadFile(FileLoad {
-        file: file(&[("api", 2)], 3000).into(),
         is_edited: true,
-        others: None,
+        ..FileLoad::alone(file(&[("api", 2)], 3000).into())
     });
     *store.appends_left.lock() = Some(2);
     fleet[0].member.change(&store, &large).await.unwrap_err();

@@ -196,6 +196,19 @@ pub(crate) struct StoredFile {
     /// There are none once no daemon has the file.
     #[prost(string, repeated, tag = 3)]
     pub(crate) policies: Vec<String>,
+    /// The same holds for the teams of a folder.
+    #[prost(message, repeated, tag = 4)]
+    pub(crate) teams: Vec<StoredTeam>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredTeam {
+    #[prost(string, tag = 1)]
+    pub(crate) name: String,
+    #[prost(fixed64, optional, tag = 2)]
+    pub(crate) digest: Option<u64>,
+    #[prost(uint64, tag = 3)]
+    pub(crate) sequence: u64,
 }
 
 impl Record {
@@ -348,10 +361,16 @@ impl From<StoredTenure> for Tenure {
 }
 
 impl From<&KnownFile> for StoredFile {
-    fn from(KnownFile { digest, source, policies }: &KnownFile) -> Self {
+    fn from(KnownFile { digest, source, policies, teams }: &KnownFile) -> Self {
         let policies =
             policies.iter().flat_map(|it| it.iter().map(|name| name.to_string())).collect();
-        Self { digest: digest.0, is_flags: *source != FileSource::Config, policies }
+        let teams = teams.iter().map(|it| StoredTeam {
+            name: it.name.to_string(),
+            digest: it.digest.map(|it| it.0),
+            sequence: it.sequence,
+        });
+        let is_flags = *source != FileSource::Config;
+        Self { digest: digest.0, is_flags, policies, teams: teams.collect() }
     }
 }
 

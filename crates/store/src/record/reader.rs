@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{bail, ensure};
 use limiter_core::intern::Interner;
 use limiter_core::policy::{
-    Catalog, Digest, Edit, EntryId, EntryKind, FileSource, KnownFile, Override,
+    Catalog, Digest, Edit, EntryId, EntryKind, FileSource, KnownFile, KnownTeam, Override,
 };
 use limiter_core::policy::{OverrideTerms, PolicyRecord, Retirement, Salts, ShapeLabels};
 use limiter_core::strategy::TokenBucket;
@@ -160,11 +160,18 @@ impl RecordReader {
     }
 }
 
-fn known_file(StoredFile { digest, is_flags, policies }: StoredFile) -> KnownFile {
+fn known_file(StoredFile { digest, is_flags, policies, teams }: StoredFile) -> KnownFile {
+    let is_in_use = !(policies.is_empty() && teams.is_empty());
+    let teams = teams.into_iter().map(|it| KnownTeam {
+        name: it.name.into(),
+        digest: it.digest.map(Digest),
+        sequence: it.sequence,
+    });
     KnownFile {
         digest: Digest(digest),
         source: if is_flags { FileSource::Flags } else { FileSource::Config },
-        policies: (!policies.is_empty()).then(|| policies.into_iter().map(Into::into).collect()),
+        policies: is_in_use.then(|| policies.into_iter().map(Into::into).collect()),
+        teams: teams.collect(),
     }
 }
 

@@ -92,11 +92,13 @@ impl RedisFleet {
         let trouble = match fleet.poll(&mut member, "start").await {
             Err(SyncError::OldDaemonAtWork) => None,
             Err(SyncError::Down(Down(cause))) => opened.err().or_else(|| Some(anyhow!(cause))),
+            // The folder is loaded again at once, which finds the teams that are at fault.
+            Err(SyncError::Refused(_)) if member.has_folder() && member.has_joined() => None,
             Err(refusal) => return Err(Error::from(refusal).into()),
             Ok(()) => opened.err(),
         };
         match trouble {
-            None if member.has_older_file() => tracing::warn!(
+            None if member.has_older_file() && !member.has_folder() => tracing::warn!(
                 "a running daemon has a newer config file, which wins where the two differ; edit this one to make it the newest"
             ),
             None => {}

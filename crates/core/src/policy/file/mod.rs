@@ -1,17 +1,19 @@
 //! What a config file says, once it has been read.
 
 mod digest;
+mod known;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use digest::Digest;
 use itertools::chain;
+pub use known::{KnownFile, KnownTeam};
 use smol_str::SmolStr;
 
-use super::plan::check_counts;
 use super::{
-    Access, DEFAULT_POLICY, EVERY_POLICY, EntryId, EntryKind, Override, Policy, PolicySettings,
+    Access, Counts, DEFAULT_POLICY, EVERY_POLICY, EntryId, EntryKind, Override, Policy,
+    PolicySettings,
 };
 use crate::error::Error;
 use crate::rule::{Rule, Values};
@@ -19,9 +21,12 @@ use crate::rule::{Rule, Values};
 /// A file's `block` and `exempt`, by key.
 pub type FileAccess = BTreeMap<SmolStr, Access>;
 
+/// One file, or the files of a folder together.
 #[derive(Debug)]
 pub struct PolicyFile {
-    policies: BTreeMap<SmolStr, FilePolicy>,
+    policies: BTreeMap<SmolStr, Arc<FilePolicy>>,
+    /// For a folder, the digest of each team's file. One that has none is bad, and its policies stay as they are.
+    teams: BTreeMap<SmolStr, Option<Digest>>,
     for_every_policy: FileAccess,
     source: FileSource,
     digest: Digest,
@@ -46,15 +51,6 @@ pub struct FilePolicy {
     pub access: FileAccess,
 }
 
-/// What the catalog keeps of a file.
-#[derive(Clone, Debug, PartialEq)]
-pub struct KnownFile {
-    pub digest: Digest,
-    pub source: FileSource,
-    /// The names of its policies in order, while some running daemon has the file.
-    pub policies: Option<Arc<[SmolStr]>>,
-}
-
 /// What a file says under one [`EntryId`].
 #[derive(Clone, Copy)]
 pub(super) enum FileEntry<'a> {
@@ -71,22 +67,26 @@ impl FilePolicy {
     }
 }
 
-impl KnownFile {
-    pub(super) fn names(&self, policy: &SmolStr) -> bool {
-        self.policies.as_ref().is_some_and(|it| it.binary_search(policy).is_ok())
-    }
-}
-
 impl PolicyFile {
     pub fn new(
         policies: BTreeMap<SmolStr, FilePolicy>,
         for_every_policy: FileAccess,
     ) -> Result<Self, Error> {
-        let overrides = policies.values().map(|it| it.overrides.len()).sum();
-        let access =
-            for_every_policy.len() + policies.values().map(|it| it.access.len()).sum::<usize>();
-        check_counts(policies.len(), overrides, access)?;
-        Ok(Self::from_source(policies, for_every_policy, FileSource::Config))
+        let file = Self::from_source(policies, for_every_policy, FileSource::Config);
+        file.counts().check().map(|()| file)
+    }
+
+    /// A folder, from each team's file if that is good. Whether they fit the caps together shows when it is loaded.
+    pub fn of_teams<'a>(files: impl Iterator<Item = (&'a SmolStr, Option<&'a Self>)>) -> Self {
+        let (mut policies, mut teams) = (BTreeMap::new(), BTreeMap::new());
+        for (team, file) in files {
+            policies.extend(file.into_iter().flat_map(|it| it.policies.clone()));
+            teams.insert(team.clone(), file.map(Self::digest));
+        }
+        let (source, for_every_policy) = (FileSource::Config, FileAccess::new());
+        let each =
+            teams.iter().map(|(team, it)| (EntryId::of_policy(team), it.unwrap_or(Digest(0))));
+        Self { digest: Digest::of_file(source, each), policies, teams, for_every_policy, source }
     }
 
     /// What stands in for a file: the default policy, with this `rule`.
@@ -100,7 +100,9 @@ impl PolicyFile {
         for_every_policy: FileAccess,
         source: FileSource,
     ) -> Self {
-        let file = Self { policies, for_every_policy, source, digest: Digest(0) };
+        let policies = policies.into_iter().map(|(name, it)| (name, it.into())).collect();
+        let file =
+            Self { policies, teams: BTreeMap::new(), for_every_policy, source, digest: Digest(0) };
         let own = file
             .policies
             .iter()
@@ -117,8 +119,22 @@ impl PolicyFile {
         (policy == EVERY_POLICY).then_some(&self.for_every_policy).or_else(own)
     }
 
-    pub fn policies(&self) -> &BTreeMap<SmolStr, FilePolicy> {
+    pub fn policies(&self) -> &BTreeMap<SmolStr, Arc<FilePolicy>> {
         &self.policies
+    }
+
+    pub fn counts(&self) -> Counts {
+        let own = self.policies.values().map(|it| it.counts());
+        own.chain([Counts::of_access(self.for_every_policy.len())]).sum()
+    }
+
+    /// There are none unless it is a folder.
+    pub fn teams(&self) -> impl Iterator<Item = &str> {
+        self.teams.keys().map(SmolStr::as_str)
+    }
+
+    pub fn is_folder(&self) -> bool {
+        !self.teams.is_empty()
     }
 
     pub fn source(&self) -> FileSource {
@@ -127,11 +143,6 @@ impl PolicyFile {
 
     pub fn digest(&self) -> Digest {
         self.digest
-    }
-
-    pub(super) fn known_as(&self) -> KnownFile {
-        let policies = Some(self.policies.keys().cloned().collect());
-        KnownFile { digest: self.digest, source: self.source, policies }
     }
 
     /// The tiers, overrides and access entries of `policy`, which may be `*`.

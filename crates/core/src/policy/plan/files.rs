@@ -6,6 +6,9 @@
 //!
 //! An operator *applies* a file. That is an admin change, which makes every lasting entry what the file says.
 
+use std::cmp::Ordering;
+use std::sync::Arc;
+
 use foldhash::HashSet;
 use itertools::{Itertools, chain};
 use smol_str::SmolStr;
@@ -17,9 +20,6 @@ use crate::policy::{
     FilePolicy, FileSource, KnownFile, Policy, PolicyFile, PolicyRecord, ShapeLabels, Tenure,
     changes,
 };
-
-/// How many files that no daemon has any more keep their places in the order.
-const MOST_PAST_FILES: usize = 256;
 
 impl Planner<'_> {
     pub(super) fn load_file(&mut self, load: &FileLoad) {
@@ -34,21 +34,28 @@ impl Planner<'_> {
             return;
         }
         let files = load.order_among(&before.files);
-        let newer = files.iter().take_while(|it| it.digest != file.digest());
-        let newer = newer.filter(|it| it.policies.is_some()).collect_vec();
+        let running = files.iter().filter(|it| it.policies.is_some()).collect_vec();
+        let own_place = running.iter().take_while(|it| it.digest != file.digest()).count();
         for name in file.policies().keys() {
+            let is_newer = |place: &usize| {
+                let [other, own] = [*place, own_place].map(|at| running[at].team_file_of(name));
+                let by_team =
+                    other.zip(own).map_or(Ordering::Equal, |(a, b)| a.sequence.cmp(&b.sequence));
+                by_team.then(own_place.cmp(place)).is_gt()
+            };
+            let newer = (0..running.len()).filter(is_newer).map(|at| running[at]);
+            let naming = newer.filter(|it| it.names(name)).collect_vec();
             // Flags speak only for the rule, so they leave the rest to a config file.
-            let naming = newer.iter().filter(|it| it.names(name)).collect_vec();
             if naming.iter().all(|it| it.source != FileSource::Config) {
                 self.load_policy(name, file, naming.is_empty());
             }
         }
         if file.source() == FileSource::Config {
-            if newer.iter().all(|it| it.source != FileSource::Config) {
+            if running[..own_place].iter().all(|it| it.source != FileSource::Config) {
                 self.load_entries(EVERY_POLICY, file, false);
             }
             if load.others.is_some() {
-                self.retire_unnamed(&files);
+                self.retire_unnamed(&running);
             }
         }
         // With this among its edits, a change can be told from an admin call's.
@@ -92,13 +99,16 @@ impl Planner<'_> {
         }
     }
 
-    fn retire_unnamed(&mut self, files: &[KnownFile]) {
+    fn retire_unnamed(&mut self, files: &[&KnownFile]) {
         let named: HashSet<_> =
             files.iter().flat_map(|it| it.policies.as_deref()).flatten().collect();
         let loaded = self.catalog.file_entries.keys().filter(|id| id.kind == EntryKind::Policy);
-        for name in
-            loaded.map(|id| &id.policy).filter(|it| !named.contains(it)).cloned().collect_vec()
-        {
+        let has_bad_file = |name: &str| {
+            files.iter().filter_map(|it| it.team_file_of(name)).any(|it| it.digest.is_none())
+        };
+        let unnamed =
+            loaded.map(|id| &id.policy).filter(|it| !named.contains(it) && !has_bad_file(it));
+        for name in unnamed.cloned().collect_vec() {
             if self.catalog.policies.contains_key(&name) {
                 self.retire(&name, false);
             }
@@ -114,9 +124,13 @@ impl Planner<'_> {
             self.put_policy(name, policy, FileSource::Config);
             self.apply_entries(name, file);
         }
-        self.apply_entries(EVERY_POLICY, file);
-        let before = self.before;
-        for name in before.policies.keys().filter(|it| !file.policies().contains_key(*it)) {
+        let (before, scope) = (self.before, self.scope);
+        if scope.is_none() && !file.is_folder() {
+            self.apply_entries(EVERY_POLICY, file);
+        }
+        let covered =
+            before.policies.keys().filter(|name| scope.is_none_or(|it| it.contains(name)));
+        for name in covered.filter(|it| !file.policies().contains_key(*it)) {
             self.retire(name, true);
         }
         // What the daemons' own files last said must stay, or their next load would undo this.
@@ -167,7 +181,7 @@ impl Planner<'_> {
         }
         let Some(retired) = catalog.retired.get(name) else { return };
         // After a rename, the old name may be given to another policy, which must not share the usage.
-        let is_unrelated = |(other, it): (&SmolStr, &FilePolicy)| {
+        let is_unrelated = |(other, it): (&SmolStr, &Arc<FilePolicy>)| {
             other != name && it.renamed_from.as_ref() != Some(name) && old_name != Some(other)
         };
         let sharing =
@@ -218,25 +232,5 @@ impl Planner<'_> {
                 }),
         };
         edit.into_iter().for_each(|edit| self.edit(edit));
-    }
-}
-
-impl FileLoad {
-    /// The `known` files with this one among them, and without the names of those that no daemon has any more.
-    pub fn order_among(&self, known: &[KnownFile]) -> Vec<KnownFile> {
-        let (own, mut files) = (self.file.known_as(), known.to_vec());
-        for file in &mut files {
-            file.policies
-                .take_if(|_| self.others.as_ref().is_some_and(|it| !it.contains(&file.digest)));
-        }
-        let old_place = files.iter().position(|it| it.digest == own.digest);
-        old_place.into_iter().for_each(|place| _ = files.remove(place));
-        files.insert(old_place.filter(|_| !self.is_edited).unwrap_or(0), own);
-        let mut past = 0;
-        files.retain(|it| {
-            past += usize::from(it.policies.is_none());
-            it.policies.is_some() || past <= MOST_PAST_FILES
-        });
-        files
     }
 }

@@ -21,7 +21,7 @@ impl Planner<'_> {
         let (policy, key) = (policy.clone(), entry.settings().key_type.name_of(key)?);
         let all = before.policies.iter().map(|(name, it)| (name.as_str(), &it.overrides));
         let is_full = before.override_count() >= MAX_OVERRIDES;
-        self.clear_ended(all.filter(|it| is_full || it.0 == policy), EntryKind::TimedOverrides);
+        self.clear_ended(all, &policy, is_full, EntryKind::TimedOverrides);
         self.edit(match to.tenure().ends_at {
             None => Edit::Override { policy, key, to: Some(to.clone()) },
             Some(_) => {
@@ -42,7 +42,7 @@ impl Planner<'_> {
         let (policy, key) = (policy.clone(), before.access_key(policy, key)?);
         let all = before.access_lists().map(|(name, it)| (name, &it.entries));
         let is_full = before.access_count() >= MAX_ACCESS_ENTRIES;
-        self.clear_ended(all.filter(|it| is_full || it.0 == policy), EntryKind::TimedAccess);
+        self.clear_ended(all, &policy, is_full, EntryKind::TimedAccess);
         self.edit(match to.tenure.ends_at {
             None => Edit::Access { policy, key, to: Some(to.clone()) },
             Some(_) => {
@@ -104,13 +104,18 @@ impl Planner<'_> {
     }
 
     /// Entries that have ended go when others are set, so that no timer has to write to a store. A change
-    /// clears its own policy's, and one that meets the limit clears the others' too.
+    /// clears those of its `own` policy and of its scope, and all the others too if the catalog `is_full`.
     fn clear_ended<'a, T: Layer + 'a>(
         &mut self,
         lists: impl Iterator<Item = (&'a str, &'a Layered<T>)>,
+        own: &str,
+        is_full: bool,
         kind: EntryKind,
     ) {
-        let now = self.now.trusted_time();
+        let (now, scope) = (self.now.trusted_time(), self.scope);
+        let lists = lists.filter(|(name, _)| {
+            is_full || *name == own || scope.is_some_and(|it| it.contains(name))
+        });
         let ended = lists.flat_map(|(policy, it)| it.ended_keys(now).map(move |key| (policy, key)));
         ended.take(MOST_CLEARED).for_each(|(policy, key)| self.remove(policy, kind, key));
     }

@@ -8,8 +8,9 @@ use itertools::Itertools;
 use smol_str::SmolStr;
 
 use super::access::MAX_ACCESS_ENTRIES;
+use super::caps::TEAM_DIVISOR;
 use super::{Catalog, Change, EVERY_POLICY, Edit, EntryId, EntryKind, MAX_OVERRIDES};
-use super::{MAX_POLICIES, Restored};
+use super::{MAX_POLICIES, Restored, Retired, Scope, team_of};
 use crate::error::Error;
 use crate::step::Now;
 
@@ -19,6 +20,8 @@ struct Planner<'a> {
     /// With the edits so far.
     catalog: Catalog,
     now: Now,
+    /// That of whoever makes the change, unless they may touch everything.
+    scope: Option<&'a Scope>,
     record: &'a mut dyn FnMut(&Edit),
     has_edited: bool,
     with_tiers_to_check: Vec<SmolStr>,
@@ -37,6 +40,7 @@ impl Catalog {
             before: self,
             catalog: self.clone(),
             now,
+            scope: None,
             record: &mut record,
             has_edited: false,
             with_tiers_to_check: Vec::new(),
@@ -46,13 +50,16 @@ impl Catalog {
         let Planner { catalog: next, has_edited: true, with_tiers_to_check, .. } = planner else {
             return Ok(None);
         };
-        check_counts(next.policies.len(), next.override_count(), next.access_count())?;
+        for team in change.teams().widened_patterns() {
+            next.counts_of(&team).check_team(self.counts_of(&team))?;
+        }
+        next.counts().check()?;
         with_tiers_to_check.iter().try_for_each(|policy| self.check_tiers(policy, &next))?;
         Ok(Some(next))
     }
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     fn edit(&mut self, edit: Edit) {
         (self.record)(&edit);
         if let Edit::Policy { name: policy, .. } | Edit::Tier { policy, .. } = &edit
@@ -68,7 +75,7 @@ impl Planner<'_> {
         self.edit(Edit::remove(EntryId::new(policy, kind, key)));
     }
 
-    fn plan(&mut self, change: &Change) -> Result<(), Error> {
+    fn plan(&mut self, change: &'a Change) -> Result<(), Error> {
         match change {
             Change::UseStrategy { policy, rule, usage } => self.switch(policy, rule, *usage)?,
             Change::SetPolicy { policy, to } => self.set_policy(policy, to),
@@ -103,6 +110,10 @@ impl Planner<'_> {
             Change::LoadFile(load) => self.load_file(load),
             Change::ApplyFile(file) => self.apply_file(file),
             Change::Restore(restored) => self.restore(restored),
+            Change::Scoped(scope, change) => {
+                self.scope = Some(scope);
+                self.plan(change)?
+            }
         }
         Ok(())
     }
@@ -120,40 +131,33 @@ impl Planner<'_> {
         self.edit(Edit::Salts(restored.salts));
     }
 
-    /// Gives up the policies that were retired first, once the retired ones hold more than live ones may.
+    /// Gives up retired policies once they hold more than live ones may: the oldest first, and before all others
+    /// those of a team that has more than its part.
     fn limit_retired(&mut self) {
         let retired = self.catalog.retired.clone();
         if retired.ptr_eq(&self.before.retired) {
             return;
         }
-        let sizes = retired
-            .values()
-            .map(|it| it.entry.overrides.len() + it.entry.access.entries.len())
-            .collect_vec();
+        let size = |it: &Retired| it.entry.overrides.len() + it.entry.access.entries.len();
         let is_within = |count: usize, entries: usize| {
             count <= MAX_POLICIES && entries <= MAX_OVERRIDES + MAX_ACCESS_ENTRIES
         };
-        let (mut count, mut entries) = (retired.len(), sizes.iter().sum::<usize>());
+        let (mut count, mut entries) = (retired.len(), retired.values().map(size).sum::<usize>());
         if is_within(count, entries) {
             return;
         }
-        for (it, size) in retired.values().zip(sizes).sorted_by_key(|(it, _)| it.retirement.at) {
+        let by_team = retired.values().into_grouping_map_by(|it| team_of(&it.entry.name));
+        let by_team =
+            by_team.fold((0, 0), |(count, entries), _, it| (count + 1, entries + size(it)));
+        let is_modest = |it: &Retired| {
+            let (count, entries) = by_team[&team_of(&it.entry.name)];
+            is_within(count * TEAM_DIVISOR, entries * TEAM_DIVISOR)
+        };
+        for it in retired.values().sorted_by_cached_key(|it| (is_modest(it), it.retirement.at)) {
             if !is_within(count, entries) {
                 self.remove(&it.entry.name, EntryKind::Retired, "");
-                (count, entries) = (count - 1, entries - size);
+                (count, entries) = (count - 1, entries - size(it));
             }
         }
-    }
-}
-
-pub(super) fn check_counts(policies: usize, overrides: usize, access: usize) -> Result<(), Error> {
-    if policies > MAX_POLICIES {
-        Err(Error::TooMany(MAX_POLICIES, "policies"))
-    } else if overrides > MAX_OVERRIDES {
-        Err(Error::TooMany(MAX_OVERRIDES, "overrides"))
-    } else if access > MAX_ACCESS_ENTRIES {
-        Err(Error::TooMany(MAX_ACCESS_ENTRIES, "access entries"))
-    } else {
-        Ok(())
     }
 }
