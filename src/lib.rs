@@ -6,6 +6,7 @@
 //! - [`serve`] puts a [`Limiter`] that you made on a socket.
 //! - All else here is `limiter-core`'s. Depend on that alone for a limiter with no daemon, and no tokio.
 
+mod auth;
 mod check;
 mod cli;
 mod config;

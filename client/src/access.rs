@@ -116,8 +116,26 @@ impl Client {
 
     /// Every entry on the list of `policy`, in key order.
     pub async fn list_access(&self, policy: &str) -> Result<Vec<AccessEntry>, Error> {
+        self.list_entries(policy, false).await
+    }
+
+    /// The same, but a list that is outside the token's scope gives no entries, and no error.
+    pub async fn list_access_in_scope(&self, policy: &str) -> Result<Vec<AccessEntry>, Error> {
+        self.list_entries(policy, true).await
+    }
+
+    async fn list_entries(
+        &self,
+        policy: &str,
+        only_if_in_scope: bool,
+    ) -> Result<Vec<AccessEntry>, Error> {
         all_pages(|page_size, page_token| async move {
-            let request = proto::ListAccessRequest { policy: policy.into(), page_size, page_token };
+            let request = proto::ListAccessRequest {
+                policy: policy.into(),
+                page_size,
+                page_token,
+                only_if_in_scope,
+            };
             let page = self.call(request, async |mut stub, it| stub.list_access(it).await).await?;
             Ok((page.entries.into_iter().filter_map(AccessEntry::new), page.next_page_token))
         })

@@ -5,21 +5,43 @@ use tokio_stream::{Stream, StreamExt};
 use crate::pieces::PIECE_BYTES;
 use crate::{Client, Error, proto};
 
-/// The text of a config file, with that of each list which it names. The file's text alone converts into one.
+/// The text of a config file or of a folder's files, with that of each list which they name. A file's text alone
+/// converts into one.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ConfigText(Vec<(String, String)>);
+pub struct ConfigText(Vec<proto::DiffConfigRequest>);
 
 impl<T: Into<String>> From<T> for ConfigText {
     fn from(text: T) -> Self {
-        Self(vec![(String::new(), text.into())])
+        Self::of_team("", text)
     }
 }
 
 impl ConfigText {
+    /// One team's file, which speaks for that team alone.
+    pub fn of_team(team: impl Into<String>, text: impl Into<String>) -> Self {
+        Self(vec![proto::DiffConfigRequest {
+            team: team.into(),
+            text: text.into(),
+            ..Default::default()
+        }])
+    }
+
+    /// A whole folder: each team's name, with the text of its file.
+    pub fn of_folder(
+        files: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        let files = files.into_iter().flat_map(|(team, text)| Self::of_team(team, text).0);
+        Self(files.map(|it| proto::DiffConfigRequest { folder: true, ..it }).collect())
+    }
+
     /// Adds the list that `block_files` or `exempt_files` has this `name` for.
     pub fn with_list(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
-        self.0.push((name.into(), text.into()));
+        self.0.push(proto::DiffConfigRequest {
+            list: name.into(),
+            text: text.into(),
+            ..Default::default()
+        });
         self
     }
 }
@@ -79,7 +101,15 @@ impl Client {
     pub async fn export_config(
         &self,
     ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
-        let request = proto::ExportConfigRequest {};
+        self.export_team("").await
+    }
+
+    /// The same for the policies and checks of one `team`. The empty name means all.
+    pub async fn export_team(
+        &self,
+        team: &str,
+    ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
+        let request = proto::ExportConfigRequest { team: team.into() };
         let pieces =
             self.call_for_pieces(request, async |mut stub, it| stub.export_config(it).await);
         Ok(pieces.await?.map(|piece| Ok(piece?.text)))
@@ -109,20 +139,18 @@ impl Client {
 }
 
 fn in_pieces(mut name: String, texts: ConfigText) -> impl Stream<Item = proto::DiffConfigRequest> {
-    let pieces = texts.0.into_iter().flat_map(|(list, text)| {
+    let pieces = texts.0.into_iter().flat_map(|mut whole| {
         // Even an empty text gets a piece.
-        let mut next = Some(0);
+        let (text, mut next) = (std::mem::take(&mut whole.text), Some(0));
         std::iter::from_fn(move || {
             let (start, end) = (next?, text.floor_char_boundary(next? + PIECE_BYTES));
             next = (end < text.len()).then_some(end);
-            Some((list.clone(), text[start..end].to_owned()))
+            Some(proto::DiffConfigRequest { text: text[start..end].into(), ..whole.clone() })
         })
     });
-    tokio_stream::iter(pieces.map(move |(list, text)| proto::DiffConfigRequest {
-        text,
-        list,
-        name: std::mem::take(&mut name),
-    }))
+    tokio_stream::iter(
+        pieces.map(move |it| proto::DiffConfigRequest { name: std::mem::take(&mut name), ..it }),
+    )
 }
 
 async fn whole(

@@ -24,7 +24,7 @@ pub enum ErrorKind {
     ResourceExhausted,
     /// The token is missing or wrong.
     Unauthenticated,
-    /// The daemon takes no admin calls here.
+    /// The call is outside the token's role or scope, or the daemon takes no admin calls here.
     PermissionDenied,
     /// The daemon, or its store, could not be reached. The call may have counted.
     Unavailable,

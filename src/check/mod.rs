@@ -17,9 +17,11 @@ use itertools::Itertools;
 use limiter_core::Error;
 use limiter_core::pipeline::Mode;
 use limiter_core::pipeline::{Request, check_tier};
-use limiter_core::policy::IpRange;
+use limiter_core::policy::{IpRange, Scope};
 use limiter_core::strategy::Micros;
-pub(crate) use named::{Checks, ChecksByName, Question, differences, envoy_check_in};
+pub(crate) use named::{
+    Checks, ChecksByName, Question, differences, envoy_check_in, replaced_within, within,
+};
 pub(crate) use part::{FORWARDED_FOR, ForwardedRequest, Part, address_in, hops_in};
 use part::{Purpose, RequestParts};
 pub(crate) use path::{Paths, split_url};
@@ -27,11 +29,12 @@ pub(crate) use proxy::Proxy;
 use smol_str::SmolStr;
 pub(crate) use template::Template;
 
+use crate::auth::Caller;
 use crate::service::Service;
 
 pub(crate) const DEFAULT_DENY_STATUS: u16 = 429;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Check {
     pub(crate) deny_status: u16,
     /// Whose word is taken for the request. With none, it is counted by each account of it that has come.
@@ -43,7 +46,7 @@ pub(crate) struct Check {
     pub(crate) limits: Vec<Limit>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Limit {
     pub(crate) policy: SmolStr,
     pub(crate) key: Template,
@@ -93,6 +96,11 @@ impl Check {
         Self { deny_status: DEFAULT_DENY_STATUS, proxy, cors_origins, trusted_proxies, limits }
     }
 
+    /// Whether all of its policies are in `scope`.
+    pub(crate) fn is_within(&self, scope: &Scope) -> bool {
+        self.limits.iter().all(|it| scope.contains(&it.policy))
+    }
+
     /// The parts of a request that it may read. One can come more than once.
     pub(crate) fn parts(&self) -> impl Iterator<Item = Part> {
         let hops = (!self.trusted_proxies.is_empty()).then_some(Part::Header(FORWARDED_FOR));
@@ -122,11 +130,13 @@ impl Check {
     async fn decide(
         &self,
         service: &Service,
+        caller: &Caller,
         accounts: &[impl ForwardedRequest],
     ) -> Result<Verdict, Refusal> {
         let matched = self.matching(accounts)?;
         let requests: Vec<_> = matched.iter().map(MatchedLimit::request).collect();
-        let (batch, mut delay) = (service.run(&requests, Mode::AllOrNothing).await?, Micros::ZERO);
+        let (batch, mut delay) =
+            (service.run(caller, &requests, Mode::AllOrNothing).await?, Micros::ZERO);
         for answer in &batch.answers {
             delay = delay.max(answer.as_ref().map_err(Error::clone)?.delay);
         }

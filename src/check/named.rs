@@ -9,7 +9,8 @@ use arc_swap::ArcSwap;
 use itertools::Itertools;
 use limiter_core::Error;
 use limiter_core::limiter::Limiter;
-use limiter_core::policy::Difference;
+use limiter_core::policy::{Difference, Scope};
+use limiter_core::text::Quoted;
 use limiter_store::Author;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::{Check, ForwardedRequest, Proxy, Refusal, Template, Verdict};
+use crate::auth::Caller;
 use crate::observe::Output;
 use crate::service::Service;
 
@@ -54,43 +56,52 @@ impl Checks {
         self.in_force.load_full()
     }
 
-    /// Puts a file's `checks` in force, once `load_policies` has done so for its policies.
+    /// Puts in force what `change` makes of the checks, once `load_policies` has done so for their policies. Returns
+    /// its outcome, and the checks before and after.
     pub(crate) async fn replace<T>(
         &self,
-        checks: Arc<ChecksByName>,
+        change: impl FnOnce(&ChecksByName) -> ChecksByName,
         load_policies: impl Future<Output = Result<T, Error>>,
         by: &Author,
-    ) -> Result<T, Error> {
+    ) -> Result<(T, [Arc<ChecksByName>; 2]), Error> {
         let _replacing = self.replacing.lock().await;
         let loaded = load_policies.await?;
-        let before = self.in_force.swap(checks.clone());
-        if let Some(summary) = Difference::summary(differences(&before, &checks)) {
-            by.log(format_args!("load of {} checks: {summary}", checks.len()));
+        let after = Arc::new(change(&self.in_force()));
+        let before = self.in_force.swap(after.clone());
+        if let Some(summary) = Difference::summary(differences(&before, &after)) {
+            by.log(format_args!("load of {} checks: {summary}", after.len()));
         }
-        Ok(loaded)
+        Ok((loaded, [before, after]))
     }
 
     /// Decides by the check or else the policy that `question` names, if there is one.
     pub(crate) async fn decide<Q: Question>(
         &self,
         service: &Service,
+        caller: &Caller,
         question: &Q,
-    ) -> Option<Q::Response> {
+    ) -> Result<Option<Q::Response>, Error> {
         loop {
             let in_force = self.in_force.load();
             let (name, appended) = split_target(question.target(), &in_force);
             let name = &*percent_decode_str(name).decode_utf8_lossy();
-            let check = match in_force.get(name) {
+            let (check, scope) = (in_force.get(name), caller.policies());
+            // A request that no limit applies to never reaches the service, and would still tell of the check.
+            if !check.map_or_else(|| scope.contains(name), |it| it.is_within(scope)) {
+                return Err(caller.refuse(&format!("the check {}", Quoted(name))));
+            }
+            let check = match check {
                 Some(check) => check,
                 None if is_policy(&service.store.limiter, name) => {
                     &Check::of_policy(name, Template::ip())
                 }
                 None => {
                     self.unknown_names.fetch_add(1, Relaxed);
-                    return None;
+                    return Ok(None);
                 }
             };
-            let outcome = check.decide(service, &question.accounts(check.proxy, appended)).await;
+            let outcome =
+                check.decide(service, caller, &question.accounts(check.proxy, appended)).await;
             if let Err(refusal) = outcome {
                 // A file that renames a policy must deny nobody. Nothing was counted, so it is safe to go again.
                 if refusal == Refusal::UnknownPolicy {
@@ -101,7 +112,7 @@ impl Checks {
                 }
                 *self.refusals.lock().entry((name.into(), refusal)).or_default() += 1;
             }
-            return Some(question.respond(check, outcome));
+            return Ok(Some(question.respond(check, outcome)));
         }
     }
 
@@ -141,6 +152,24 @@ fn split_target<'a>(target: &'a str, checks: &ChecksByName) -> (&'a str, &'a str
 pub(crate) fn envoy_check_in<'a>(path: &'a str, checks: &ChecksByName) -> Option<&'a str> {
     let mut names = path.match_indices('/').map(|(at, _)| &path[..at]);
     names.find(|name| checks.get(*name).is_some_and(|it| it.proxy == Some(Proxy::Envoy)))
+}
+
+/// Those that belong to `scope`, by their names and by all their policies.
+pub(crate) fn within(checks: &ChecksByName, scope: &Scope) -> ChecksByName {
+    let own = checks.iter().filter(|(name, it)| scope.contains(name) && it.is_within(scope));
+    own.map(|(name, it)| (name.clone(), it.clone())).collect()
+}
+
+/// The `old` checks, with `new` ones in place of those that belong to `scope`.
+pub(crate) fn replaced_within(
+    old: &ChecksByName,
+    scope: &Scope,
+    new: ChecksByName,
+) -> ChecksByName {
+    let (mut all, replaced) = (old.clone(), within(old, scope));
+    all.retain(|name, _| !replaced.contains_key(name));
+    all.extend(new);
+    all
 }
 
 pub(crate) fn differences<'a>(

@@ -46,7 +46,7 @@ const STEPS: [(TakenBy, Step); 15] = [
 ];
 
 /// The paths that a limit is for.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Paths {
     /// `path` or `path_prefix`.
     pub(crate) setting: &'static str,

@@ -70,7 +70,11 @@ impl List {
         let client = self.remote.connect().await?;
         let (policy, list) =
             (self.remote.policy.as_deref(), async |name: &str| client.list_access(name).await);
-        let mut entries = if policy.is_none() { list(EVERY_POLICY).await? } else { Vec::new() };
+        let mut entries = if policy.is_none() {
+            client.list_access_in_scope(EVERY_POLICY).await?
+        } else {
+            Vec::new()
+        };
         entries.extend(of_each_policy(&client, policy, list).await?.into_iter().map(|(_, it)| it));
         Ok(self.remote.print_list("entries", entries.iter().map(row))?)
     }

@@ -13,8 +13,11 @@ use crate::envoy::{Loaded, is_for_envoy};
 
 #[derive(clap::Args)]
 pub(super) struct CheckFile {
-    /// A TOML policy file, or a file or folder of Envoy's YAML
+    /// A TOML policy file, a folder of teams' files, or a file or folder of Envoy's YAML
     file: PathBuf,
+    /// Read the file as this team's
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
     /// Fail on a warning too
     #[arg(long)]
     strict: bool,
@@ -30,7 +33,8 @@ impl CheckFile {
             ensure!(!self.strict || warnings.is_empty(), "--strict makes each warning an error");
             write!(out, "{domains}")?;
         } else {
-            let ConfigFile { policies: file, checks } = read_config(&self.file, registry)?;
+            let ConfigFile { policies: file, checks } =
+                read_config(&self.file, self.team.as_deref(), registry)?;
             for (name, policy) in file.policies() {
                 let renamed = policy.renamed_from.as_ref().map(|it| format!(" renamed_from={it}"));
                 writeln!(out, "{name}: {}{}", policy.policy, renamed.unwrap_or_default())?;

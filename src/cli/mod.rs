@@ -24,6 +24,7 @@ mod settings;
 mod simulate;
 mod tenure;
 mod tiers;
+mod token;
 mod top;
 mod usage;
 mod wait;
@@ -110,7 +111,7 @@ enum Command {
     Top(top::Top),
     /// List every key that has usage, as a table, JSON lines or CSV
     Keys(keys::Keys),
-    /// Print what is in force as a config file
+    /// Print what is in force as a config file, or write it to a folder
     Export(config::Export),
     /// Compare a config file with what is in force, or with another; exit 0 if alike, 1 if not and 2 on an error
     Diff(config::Diff),
@@ -122,6 +123,8 @@ enum Command {
     Restore(backup::Restore),
     /// Validate a config file and print what it means; exit 0 or 2
     Check(check::CheckFile),
+    /// Make a secret: print its table for --tokens on standard output, and the secret on standard error
+    Token(token::NewToken),
     /// Show which of Envoy's rules a descriptor matches; exit 0 if one does, 1 if none
     Explain(explain::Explain),
     /// Try limits on an access log, with no daemon: who would have been denied, and when?
@@ -213,6 +216,7 @@ impl Command {
             Self::Backup(command) => command.run().await?,
             Self::Restore(command) => command.run().await?,
             Self::Check(command) => command.run(&registry)?,
+            Self::Token(command) => command.run()?,
             Self::Simulate(command) => command.run(&registry)?,
             Self::Bench(flags) => bench::run(flags).await?,
             Self::Completions { shell } => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use limiter_core::Error;
-use limiter_core::policy::{Catalog, Change, Difference};
+use limiter_core::policy::{Catalog, Change, Difference, Scope};
 use limiter_core::step::Now;
 
 use super::ConfigFile;
@@ -24,11 +24,24 @@ impl Setup {
         Ok(Self { catalog: catalog.unwrap_or_default(), checks: file.checks.into() })
     }
 
-    /// What applying `file` would lead to. It is planned as the real thing is, so that the two cannot differ.
-    pub(crate) fn with(&self, file: ConfigFile, now: Now) -> Result<Self, Error> {
-        let catalog = self.catalog.apply(&Change::ApplyFile(file.policies.into()), now, |_| {})?;
-        let catalog = catalog.unwrap_or_else(|| self.catalog.clone());
-        Ok(Self { catalog, checks: file.checks.into() })
+    /// What applying `file` within `scope` would lead to. It is planned as the real thing is, so that the two cannot
+    /// differ.
+    pub(crate) fn with(&self, file: ConfigFile, scope: &Scope, now: Now) -> Result<Self, Error> {
+        let change = Change::ApplyFile(file.policies.into()).within(scope);
+        let catalog =
+            self.catalog.apply(&change, now, |_| {})?.unwrap_or_else(|| self.catalog.clone());
+        Ok(Self {
+            catalog,
+            checks: check::replaced_within(&self.checks, scope, file.checks).into(),
+        })
+    }
+
+    /// What someone who has only `scope` may see of it.
+    pub(crate) fn within(&self, scope: &Scope) -> Self {
+        Self {
+            catalog: self.catalog.within(scope),
+            checks: check::within(&self.checks, scope).into(),
+        }
     }
 
     /// By policy, and then the checks.

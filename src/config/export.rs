@@ -151,10 +151,10 @@ fn unless(can_hold: bool, reason: &str) -> String {
 }
 
 /// A string on one line. Unlike the `toml` crate's, it holds no character that a terminal would act on.
-struct Text<'a>(&'a str);
+pub(super) struct Text<'a>(pub(super) &'a str);
 
 /// The name of an entry, in quotes if it needs them.
-struct Name<'a>(&'a str);
+pub(super) struct Name<'a>(pub(super) &'a str);
 
 struct Number(f64);
 

@@ -3,7 +3,7 @@
 use limiter_core::text::unknown_name;
 use toml::de::DeValue;
 
-use crate::config::outline::{Fault, Item, fault};
+use super::outline::{Fault, Item, fault};
 
 /// The items called `names` in a table, which may hold nothing else.
 pub(super) fn fields<'a, const N: usize>(

@@ -30,9 +30,37 @@ pub(crate) struct Watch {
     named: NamedFiles,
     /// The files of `list`, and then the named ones.
     last_seen: Stamp,
+    writers: Writers,
+}
+
+/// Knows which files are being written. Clones share it, since each takes a thread and a descriptor.
+#[derive(Clone)]
+pub(crate) struct Writers {
     /// The files written to and not yet closed, with the time of the last write.
-    open_for_writing: Arc<Mutex<HashMap<PathBuf, Instant>>>,
-    events: Option<RecommendedWatcher>,
+    open_files: Arc<Mutex<HashMap<PathBuf, Instant>>>,
+    events: Option<Arc<Mutex<RecommendedWatcher>>>,
+}
+
+impl Writers {
+    pub(crate) fn new() -> Self {
+        let open_files = Arc::<Mutex<HashMap<_, _>>>::default();
+        let writers = open_files.clone();
+        let on_event = move |event: notify::Result<notify::Event>| {
+            let (Ok(event), mut writers) = (event, writers.lock()) else { return };
+            for path in event.paths {
+                match event.kind {
+                    EventKind::Modify(ModifyKind::Data(_)) => writers.insert(path, Instant::now()),
+                    EventKind::Access(AccessKind::Close(AccessMode::Write))
+                    | EventKind::Modify(ModifyKind::Name(_))
+                    | EventKind::Remove(_) => writers.remove(&path),
+                    _ => None,
+                };
+            }
+        };
+        // Only Linux reports that a file was closed.
+        let events = cfg!(target_os = "linux").then(|| notify::recommended_watcher(on_event).ok());
+        Self { open_files, events: events.flatten().map(|it| Mutex::new(it).into()) }
+    }
 }
 
 impl NamedFiles {
@@ -56,32 +84,16 @@ impl Watch {
 
     /// Watches the files that `list` names. Make it before first reading them, to miss no change.
     pub(crate) fn new(list: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static) -> Self {
-        let open_for_writing = Arc::<Mutex<HashMap<_, _>>>::default();
-        let writers = open_for_writing.clone();
-        let on_event = move |event: notify::Result<notify::Event>| {
-            let (Ok(event), mut writers) = (event, writers.lock()) else { return };
-            for path in event.paths {
-                match event.kind {
-                    EventKind::Modify(ModifyKind::Data(_)) => writers.insert(path, Instant::now()),
-                    EventKind::Access(AccessKind::Close(AccessMode::Write))
-                    | EventKind::Modify(ModifyKind::Name(_))
-                    | EventKind::Remove(_) => writers.remove(&path),
-                    _ => None,
-                };
-            }
-        };
-        // Only Linux reports that a file was closed.
-        let events = cfg!(target_os = "linux").then(|| notify::recommended_watcher(on_event).ok());
+        Self::sharing(Writers::new(), list)
+    }
+
+    pub(crate) fn sharing(
+        writers: Writers,
+        list: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static,
+    ) -> Self {
         let loaded = stamp(list());
-        let (list, last_seen, events) = (Box::new(list), loaded.clone(), events.flatten());
-        let mut watch = Self {
-            list,
-            loaded,
-            named: NamedFiles::default(),
-            last_seen,
-            open_for_writing,
-            events,
-        };
+        let (list, last_seen) = (Box::new(list), loaded.clone());
+        let watch = Self { list, loaded, named: NamedFiles::default(), last_seen, writers };
         watch.listen();
         watch
     }
@@ -93,18 +105,23 @@ impl Watch {
 
     /// Whether the files have changed since `mark_loaded`, and have settled.
     pub(crate) fn has_changed(&mut self) -> bool {
+        self.is_due(false)
+    }
+
+    /// The same, or whether they have only settled, if a load `is_asked` for anyway.
+    pub(crate) fn is_due(&mut self, is_asked: bool) -> bool {
         let paths = [(self.list)(), self.named.paths()].concat();
         let before = std::mem::replace(&mut self.last_seen, stamp(paths));
         if !self.last_seen.iter().map(|it| &it.0).eq(before.iter().map(|it| &it.0)) {
             self.listen();
         }
-        self.open_for_writing.lock().retain(|_, written| written.elapsed() < PATIENCE);
-        !self.is_as_loaded() && self.last_seen == before && !self.is_being_written()
+        self.writers.open_files.lock().retain(|_, written| written.elapsed() < PATIENCE);
+        (is_asked || !self.is_as_loaded()) && self.last_seen == before && !self.is_being_written()
     }
 
     pub(crate) fn is_being_written(&self) -> bool {
-        let writers = self.open_for_writing.lock();
-        self.real_paths().any(|path| writers.contains_key(&path))
+        let writers = self.writers.open_files.lock();
+        !writers.is_empty() && self.real_paths().any(|path| writers.contains_key(&path))
     }
 
     pub(crate) fn is_as_loaded(&self) -> bool {
@@ -123,12 +140,12 @@ impl Watch {
         self.last_seen.iter().filter_map(|(path, _)| path.canonicalize().ok())
     }
 
-    fn listen(&mut self) {
+    fn listen(&self) {
         let files: Vec<_> = self.real_paths().collect();
-        let Some(events) = &mut self.events else { return };
+        let Some(events) = &self.writers.events else { return };
         for folder in files.iter().filter_map(|file| file.parent()) {
             // Without events, a change still has to settle.
-            _ = events.watch(folder, RecursiveMode::NonRecursive);
+            _ = events.lock().watch(folder, RecursiveMode::NonRecursive);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use limiter_core::pipeline::Request;
+use limiter_core::policy::Scope;
 use limiter_core::rule::Rule;
 
 use super::Rules;
@@ -22,6 +23,7 @@ impl Rules {
         &self,
         domain: &str,
         entries: impl Iterator<Item = (&'a str, &'a str)>,
+        visible_domains: &Scope,
     ) -> Result<Counters, String> {
         let bytes = |text: &str| Bytes::copy_from_slice(text.as_bytes());
         let entries: Vec<_> =
@@ -29,7 +31,7 @@ impl Rules {
         let (domains, mut key) = (self.domains.load(), CounterKey::for_rule());
         let domain = domains
             .get(domain.as_bytes())
-            .ok_or_else(|| domains.describe_unknown(domain.as_bytes()))?;
+            .ok_or_else(|| domains.describe_unknown(domain.as_bytes(), visible_domains))?;
         let found = domain.find(&entries, |entry, node| key.push(entry, node));
         let node = found.map_err(|miss| format!("no rule: {}", miss.describe(&entries)))?;
         let limits = node.limits.iter().flat_map(|limits| &limits.list);

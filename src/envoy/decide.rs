@@ -11,6 +11,7 @@ use limiter_core::step::{Action, BatchRole, Reason};
 use super::Behaviour;
 use super::check::MatchedDescriptor;
 use super::limit::{CountDenied, Limit};
+use crate::auth::Caller;
 use crate::service::Service;
 
 /// Which requests are counted together or not at all. Groups start in this order.
@@ -26,6 +27,7 @@ enum Group {
 /// An answer for each of every descriptor's limits, in order.
 pub(super) async fn decide(
     service: &Service,
+    caller: &Caller,
     checks: &[Option<MatchedDescriptor<'_>>],
     behaviour: &Behaviour,
 ) -> Result<Answers, Error> {
@@ -45,7 +47,7 @@ pub(super) async fn decide(
                 (false, true) if quotas_can_deny => BatchRole::Alternative,
                 _ => BatchRole::Ignored,
             };
-            requests = in_role(service, requests, role).await?;
+            requests = in_role(service, caller, requests, role).await?;
         }
         let (places, members) = groups.entry(group).or_default();
         places.extend(count..count + requests.len());
@@ -53,8 +55,10 @@ pub(super) async fn decide(
         members.extend(requests);
     }
     let batches = groups.iter().map(async |(group, (_, requests))| match group {
-        Group::Alone => service.run(requests, Mode::Each).await,
-        Group::List(_) | Group::WholeCall => service.run(requests, Mode::AllOrNothing).await,
+        Group::Alone => service.run(caller, requests, Mode::Each).await,
+        Group::List(_) | Group::WholeCall => {
+            service.run(caller, requests, Mode::AllOrNothing).await
+        }
     });
     let answers = try_join_all(batches.collect::<Vec<_>>()).await?;
     let places = groups.values().flat_map(|(places, _)| places);
@@ -69,6 +73,7 @@ pub(super) async fn decide(
 /// still spend nothing. Batches do not nest, so the list is tried first.
 async fn in_role<'a>(
     service: &Service,
+    caller: &Caller,
     requests: Vec<Request<'a>>,
     role: BatchRole,
 ) -> Result<Vec<Request<'a>>, Error> {
@@ -76,7 +81,7 @@ async fn in_role<'a>(
         return Ok(requests.into_iter().map(|it| it.role(role)).collect());
     }
     let trial: Vec<_> = requests.iter().cloned().map(Request::dry_run).collect();
-    let tried = service.run(&trial, Mode::AllOrNothing).await?.answers;
+    let tried = service.run(caller, &trial, Mode::AllOrNothing).await?.answers;
     let requests = requests.into_iter().zip(tried).map(|(request, tried)| {
         match tried.is_ok_and(|it| it.reason == Some(Reason::BatchDenied)) {
             true if request.counts_if_denied() => request.role(BatchRole::Ignored),

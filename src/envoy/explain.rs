@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use limiter_core::policy::Scope;
 use limiter_core::text::did_you_mean;
 
 use super::key::CounterKey;
@@ -21,7 +22,8 @@ pub(crate) struct Explanation {
 impl Domains {
     pub(crate) fn explain(&self, domain: &[u8], entries: &[Entry]) -> Explanation {
         let Some(domain) = self.get(domain) else {
-            let lines = vec![format!("no rule: {}", self.describe_unknown(domain))];
+            let lines =
+                vec![format!("no rule: {}", self.describe_unknown(domain, &Scope::everything()))];
             return Explanation { lines, matches_a_rule: false };
         };
         let (mut lines, mut path, mut key) = (Vec::new(), String::new(), CounterKey::for_rule());
@@ -48,8 +50,9 @@ impl Domains {
         Explanation { lines, matches_a_rule: found.is_ok() }
     }
 
-    pub(super) fn describe_unknown(&self, name: &[u8]) -> String {
+    pub(super) fn describe_unknown(&self, name: &[u8], visible: &Scope) -> String {
         let known = self.0.keys().map(|it| &**it).sorted();
+        let known = known.filter(|it| visible.contains(&String::from_utf8_lossy(it)));
         format!("no file has the domain {}{}", quoted(name), choices(name, known, "domains"))
     }
 }

@@ -120,6 +120,13 @@ impl Limit {
     }
 }
 
+/// The domain that an internal `policy` is for, as [`Limit::with_strategy`] has named it.
+pub(crate) fn domain_of(policy: &str) -> Option<&str> {
+    let (start, last) = policy.strip_prefix("envoy@")?.rsplit_once('/')?;
+    let is_tag = last.split('#').next()?.bytes().all(|it| it.is_ascii_digit() || it == b'.');
+    if is_tag { start.rsplit_once('/').map(|(domain, _)| domain) } else { Some(start) }
+}
+
 /// As `check` and `explain` print it.
 impl fmt::Display for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

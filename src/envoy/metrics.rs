@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use limiter_core::policy::Scope;
 use limiter_store::plumbing::log_throttle::LogThrottle;
 use parking_lot::Mutex;
 
@@ -56,7 +57,8 @@ impl Metrics {
     pub(super) fn unknown_domain(&self, tally: &Mutex<Tally>, domains: &Domains, name: &[u8]) {
         tally.lock().unknown_domain += 1;
         if self.unknown_domain_log.is_due(LOG_EVERY) {
-            tracing::warn!("Envoy's request is not limited: {}", domains.describe_unknown(name));
+            let cause = domains.describe_unknown(name, &Scope::everything());
+            tracing::warn!("Envoy's request is not limited: {cause}");
         }
     }
 

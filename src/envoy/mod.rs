@@ -26,6 +26,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 pub(crate) use counters::Counters;
+pub(crate) use limit::domain_of;
 use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_core::policy::{OnStoreError, Policy};
@@ -37,6 +38,7 @@ use tree::Domains;
 use verdict::Outcome;
 pub(crate) use xds::{ControlPlane, ControlPlaneTls, Subscription};
 
+use crate::auth::Caller;
 use crate::service::Service;
 
 pub(crate) const SERVICE_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService";
@@ -141,8 +143,11 @@ impl EnvoyService {
 
     pub(crate) async fn should_rate_limit(
         &self,
+        caller: &Caller,
         message: &RateLimitRequest,
     ) -> Result<RateLimitResponse, Error> {
+        // A call that no rule limits never reaches the service, and would still tell which rules there are.
+        caller.check_domain(&String::from_utf8_lossy(&message.domain))?;
         let (domains, behaviour) = (self.rules.domains.load(), &self.rules.behaviour);
         if message.domain.is_empty() {
             return Err(Error::invalid("domain", "must not be empty"));
@@ -158,7 +163,7 @@ impl EnvoyService {
             check::checks(domain, message, &self.service.store.limiter, |entries, miss| {
                 metrics::unmatched(&self.tally, domain, entries, miss);
             })?;
-        let answers = decide::decide(&self.service, &checks, behaviour).await?;
+        let answers = decide::decide(&self.service, caller, &checks, behaviour).await?;
         let outcomes = verdict::outcomes(&checks, &answers, behaviour)?;
         self.tally.lock().add(&outcomes, behaviour);
         Ok(respond::respond(message, &outcomes, behaviour))

@@ -5,12 +5,13 @@ use limiter_core::pipeline::{check_policy, check_tier};
 use limiter_core::policy::{CatalogEntry, Change, OnSwitch, PolicySettings, entries_after};
 use limiter_core::rule::Values;
 use limiter_core::strategy::TextOption;
-use limiter_store::{Author, Changed, Store};
+use limiter_store::{Changed, Store};
 use prost::Message;
 use smol_str::SmolStr;
 use tonic::Request;
 
-use super::proto;
+use super::{open, proto};
+use crate::service::Service;
 
 const MAX_PAGE: u32 = 1000;
 /// Policies with many tiers could else pass the 4 MiB that most gRPC clients take.
@@ -33,10 +34,10 @@ pub(super) fn list_strategies(store: &Store) -> proto::ListStrategiesResponse {
 }
 
 pub(super) async fn use_strategy(
-    store: &Store,
+    service: &Service,
     request: Request<proto::UseStrategyRequest>,
 ) -> Result<proto::UseStrategyResponse, Error> {
-    let (by, request) = open(request);
+    let (caller, request) = open(request)?;
     let policy = SmolStr::from(check_policy(&request.policy)?);
     let usage = match (request.keep_usage, request.keep_usage_if_possible, request.erase) {
         (false, false, false) => OnSwitch::StartFresh,
@@ -49,7 +50,7 @@ pub(super) async fn use_strategy(
         }
     };
     let values = Values::of_maps(&request.config, &request.options);
-    let rule = match store.limiter.registry().rule_of(&request.strategy, &values) {
+    let rule = match service.store.limiter.registry().rule_of(&request.strategy, &values) {
         Err(unknown @ Error::UnknownStrategy { .. }) => {
             return Ok(proto::UseStrategyResponse {
                 switched: Some(false),
@@ -61,7 +62,7 @@ pub(super) async fn use_strategy(
     };
     let message = format!("policy {policy} now uses {rule}");
     let change = Change::UseStrategy { policy: policy.clone(), rule, usage };
-    let outcome = outcome_of_switch(&policy, &store.change(change, by).await?)?.into();
+    let outcome = outcome_of_switch(&policy, &service.change(&caller, change).await?)?.into();
     Ok(proto::UseStrategyResponse { switched: Some(true), message, outcome })
 }
 
@@ -83,20 +84,21 @@ fn outcome_of_switch(
 }
 
 pub(super) fn list_policies(
-    store: &Store,
-    request: &proto::ListPoliciesRequest,
-) -> proto::ListPoliciesResponse {
-    let snapshot = store.limiter.snapshot();
-    let rest = entries_after(&snapshot.catalog.policies, &request.page_token);
+    service: &Service,
+    request: Request<proto::ListPoliciesRequest>,
+) -> Result<proto::ListPoliciesResponse, Error> {
+    let (caller, request) = open(request)?;
+    let catalog = service.catalog(&caller);
+    let rest = entries_after(&catalog.policies, &request.page_token);
     let (policies, next_page_token) = page(rest, request.page_size, |name, it| to_policy(name, it));
-    proto::ListPoliciesResponse { policies, next_page_token }
+    Ok(proto::ListPoliciesResponse { policies, next_page_token })
 }
 
 pub(super) async fn update_policy(
-    store: &Store,
+    service: &Service,
     request: Request<proto::UpdatePolicyRequest>,
 ) -> Result<proto::Policy, Error> {
-    let (by, request) = open(request);
+    let (caller, request) = open(request)?;
     let name = check_policy(&request.policy)?;
     let values = Values::of_maps(&request.config, &request.options);
     let settings = PolicySettings {
@@ -109,55 +111,50 @@ pub(super) async fn update_policy(
         ipv6_prefix: request.ipv6_prefix.map(Into::into),
     };
     let change = Change::UpdatePolicy { policy: name.into(), settings, values };
-    Ok(to_policy(name, store.change(change, by).await?.after.get(name)?))
+    Ok(to_policy(name, service.change(&caller, change).await?.after.get(name)?))
 }
 
 pub(super) async fn delete_policy(
-    store: &Store,
+    service: &Service,
     request: Request<proto::DeletePolicyRequest>,
 ) -> Result<proto::DeletePolicyResponse, Error> {
-    let (by, request) = open(request);
+    let (caller, request) = open(request)?;
     let (policy, erase) = (check_policy(&request.policy)?.into(), request.erase);
-    store.change(Change::DeletePolicy { policy, erase }, by).await?;
+    service.change(&caller, Change::DeletePolicy { policy, erase }).await?;
     Ok(proto::DeletePolicyResponse {})
 }
 
 pub(super) async fn undo(
-    store: &Store,
+    service: &Service,
     request: Request<proto::UndoRequest>,
 ) -> Result<proto::Policy, Error> {
-    let (by, request) = open(request);
+    let (caller, request) = open(request)?;
     let name = check_policy(&request.policy)?;
     Ok(to_policy(
         name,
-        store.change(Change::Undo { policy: name.into() }, by).await?.after.get(name)?,
+        service.change(&caller, Change::Undo { policy: name.into() }).await?.after.get(name)?,
     ))
 }
 
 pub(super) async fn set_tier(
-    store: &Store,
+    service: &Service,
     request: Request<proto::SetTierRequest>,
 ) -> Result<proto::SetTierResponse, Error> {
-    let (by, request) = open(request);
+    let (caller, request) = open(request)?;
     let (policy, tier) = (check_policy(&request.policy)?.into(), check_tier(&request.tier)?.into());
     let values = Values::of_maps(&request.config, &request.options);
-    store.change(Change::SetTier { policy, tier, values }, by).await?;
+    service.change(&caller, Change::SetTier { policy, tier, values }).await?;
     Ok(proto::SetTierResponse {})
 }
 
 pub(super) async fn delete_tier(
-    store: &Store,
+    service: &Service,
     request: Request<proto::DeleteTierRequest>,
 ) -> Result<proto::DeleteTierResponse, Error> {
-    let (by, request) = open(request);
+    let (caller, request) = open(request)?;
     let (policy, tier) = (check_policy(&request.policy)?.into(), check_tier(&request.tier)?.into());
-    store.change(Change::DeleteTier { policy, tier }, by).await?;
+    service.change(&caller, Change::DeleteTier { policy, tier }).await?;
     Ok(proto::DeleteTierResponse {})
-}
-
-/// Who is asking, and what.
-pub(super) fn open<T>(request: Request<T>) -> (Author, T) {
-    (request.extensions().get().cloned().unwrap_or_default(), request.into_inner())
 }
 
 pub(super) fn size(asked: u32, default: u32) -> usize {

@@ -8,8 +8,7 @@ use limiter_store::plumbing::stream_sender::pieces_of;
 use limiter_store::{BackupPiece, RestoreError, RestoreTerms, Store};
 use tonic::{Request, Status, Streaming};
 
-use super::admin::open;
-use super::{proto, status};
+use super::{open, proto, status};
 
 pub(super) fn back_up(store: Store) -> impl Stream<Item = Result<proto::BackupResponse, Error>> {
     pieces_of(|sender| store.back_up(sender)).map_ok(|BackupPiece { bytes, policies, keys }| {
@@ -21,13 +20,15 @@ pub(super) async fn restore(
     store: &Store,
     request: Request<Streaming<proto::RestoreRequest>>,
 ) -> Result<proto::RestoreResponse, Status> {
-    let (by, mut messages) = open(request);
+    let (caller, mut messages) = open(request).map_err(status)?;
     let proto::RestoreRequest { data, replace, dry_run } =
         messages.message().await?.unwrap_or_default();
     let rest = messages.map_ok(|it| it.data).map_err(|it| Error::cut_short(it.message()));
     let pieces = pin!(stream::iter([Ok(data)]).chain(rest));
-    let totals =
-        store.restore(pieces, RestoreTerms { replace, dry_run }, by).await.map_err(refusal)?;
+    let totals = store
+        .restore(pieces, RestoreTerms { replace, dry_run }, caller.author())
+        .await
+        .map_err(refusal)?;
     Ok(proto::RestoreResponse {
         policies: totals.policies as u32,
         keys: totals.keys,

@@ -19,7 +19,10 @@ pub(crate) fn status(error: Error) -> Status {
         | Error::UnknownOverride(_)
         | Error::UnknownTier(_)
         | Error::UnknownAccess(_) => Status::not_found,
-        Error::MemoryFull | Error::TooMany(..) => Status::resource_exhausted,
+        Error::MemoryFull | Error::TooMany(..) | Error::TooManyInTeam(..) => {
+            Status::resource_exhausted
+        }
+        Error::NotPermitted(_) => Status::permission_denied,
         Error::Unavailable(_) => Status::unavailable,
         _ => Status::failed_precondition,
     };

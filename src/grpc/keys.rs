@@ -4,23 +4,24 @@ use limiter_core::Error;
 use limiter_core::limiter::check_list_name;
 use limiter_core::pipeline::Request;
 use limiter_core::policy::EVERY_POLICY;
-use limiter_store::{KeyRow, Store, blocking};
+use limiter_store::{KeyRow, blocking};
 
 use super::admin::size;
-use super::proto;
+use super::{open, proto};
 use crate::service::Service;
 
 pub(super) async fn list(
-    store: &Store,
-    request: proto::ListKeysRequest,
+    Service { store, .. }: &Service,
+    request: tonic::Request<proto::ListKeysRequest>,
 ) -> Result<proto::ListKeysResponse, Error> {
-    let proto::ListKeysRequest { policy, page_size, page_token, now_sec } = request;
+    let (caller, proto::ListKeysRequest { policy, page_size, page_token, now_sec }) =
+        open(request)?;
     let policy = Some(check_list_name(&policy)?).filter(|name| *name != EVERY_POLICY);
     // The time is checked as that of any key would be.
     let time =
         Request::new("key").at_secs(now_sec).checked_time(store.limiter.options().caller_time)?;
     let (rows, next_page_token) =
-        store.list_keys(policy, time, size(page_size, 100), &page_token).await?;
+        store.list_keys(caller.policies(), policy, time, size(page_size, 100), &page_token).await?;
     let convert = |KeyRow { policy, key, used, limit, remaining, reset_after }| proto::KeyUsage {
         policy: policy.into(),
         key: key.into(),
@@ -38,8 +39,9 @@ pub(super) async fn list(
 /// An outage is when this is most wanted, so it then answers for this daemon alone.
 pub(super) async fn list_denied(
     Service { store, recorder }: &Service,
-    proto::ListDeniedKeysRequest { policy, count, fleet }: proto::ListDeniedKeysRequest,
+    request: tonic::Request<proto::ListDeniedKeysRequest>,
 ) -> Result<proto::ListDeniedKeysResponse, Error> {
+    let (caller, proto::ListDeniedKeysRequest { policy, count, fleet }) = open(request)?;
     let reports = match store.upkeep.peers() {
         Some(peers) if fleet => peers.reports().await,
         _ => Ok(Vec::new()),
@@ -49,7 +51,8 @@ pub(super) async fn list_denied(
     let is_known = policy.as_ref().is_none_or(|name| store.limiter.snapshot().get(name).is_ok());
     let denied =
         blocking(move || observer.most_denied(policy.as_deref(), &reports.unwrap_or_default()));
-    let denied = denied.await?.into_iter().take(size(count, 10));
+    let denied =
+        denied.await?.into_iter().filter(|it| caller.has_policy(&it.policy)).take(size(count, 10));
     let keys: Vec<_> = denied
         .map(|it| proto::DeniedKey { policy: it.policy, key: it.key, denied: it.count })
         .collect();

@@ -10,19 +10,23 @@ mod counts;
 mod inspect;
 mod keys;
 mod overrides;
+mod permissions;
+mod sent_config;
 mod usage;
 
 use std::sync::Arc;
 
 pub(crate) use convert::status;
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt};
 use limiter_client::proto;
 use limiter_core::Error;
 use limiter_core::pipeline::Mode;
+pub(crate) use permissions::{open, roles};
 use stubs::limiter_server::{self, LimiterServer};
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::auth::Caller;
 use crate::check::Checks;
 use crate::envoy;
 use crate::service::Service;
@@ -34,23 +38,6 @@ mod stubs {
 
 pub(crate) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descriptor");
 pub(crate) const SERVICE_NAME: &str = limiter_server::SERVICE_NAME;
-
-/// The methods that callers are trusted with. Any other, a new one too, is an admin call.
-pub(crate) const USAGE_METHODS: [&str; 10] = [
-    "Allow",
-    "AllowStream",
-    "AllowBatch",
-    "Charge",
-    "Refund",
-    "Renew",
-    "Release",
-    "ResetKey",
-    "GetKey",
-    "ListStrategies",
-];
-
-/// The usage calls that are logged, as admin changes are.
-pub(crate) const LOGGED_USAGE_METHODS: [&str; 1] = ["ResetKey"];
 
 #[derive(Clone)]
 pub(crate) struct GrpcService {
@@ -68,22 +55,24 @@ impl GrpcService {
 
     pub(crate) async fn allow_one(
         &self,
+        caller: &Caller,
         message: proto::AllowRequest,
     ) -> Result<proto::AllowResponse, Error> {
         Ok(convert::response(
             &message,
-            &self.service.run_one(&usage::allow_request(&message)).await?,
+            &self.service.run_one(caller, &usage::allow_request(&message)).await?,
         ))
     }
 
     /// Decides each of the `messages` by itself, and hands their responses to `respond` in order.
     pub(crate) async fn allow_each(
         &self,
+        caller: &Caller,
         messages: &[proto::AllowRequest],
         mut respond: impl FnMut(&proto::AllowResponse),
     ) -> Result<(), Error> {
         let requests: Vec<_> = messages.iter().map(usage::allow_request).collect();
-        let answers = self.service.run(&requests, Mode::Each).await?.answers;
+        let answers = self.service.run(caller, &requests, Mode::Each).await?.answers;
         messages
             .iter()
             .zip(&answers)
@@ -100,8 +89,12 @@ fn reply<T>(result: Result<T, Error>) -> Reply<T> {
 
 type Pieces<T> = BoxStream<'static, Result<T, Status>>;
 
-fn in_pieces<T>(pieces: impl Stream<Item = Result<T, Error>> + Send + 'static) -> Reply<Pieces<T>> {
-    Ok(Response::new(pieces.map_err(status).boxed()))
+/// They stop when the token of `caller` is removed.
+fn in_pieces<T>(
+    caller: Caller,
+    pieces: impl Stream<Item = Result<T, Error>> + Send + 'static,
+) -> Reply<Pieces<T>> {
+    Ok(Response::new(pieces.map(move |it| caller.check_current().and(it.map_err(status))).boxed()))
 }
 
 #[tonic::async_trait]
@@ -112,33 +105,34 @@ impl limiter_server::Limiter for GrpcService {
     type BackupStream = Pieces<proto::BackupResponse>;
 
     async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
-        reply(self.allow_one(request.into_inner()).await)
+        let (caller, message) = open(request).map_err(status)?;
+        reply(self.allow_one(&caller, message).await)
     }
 
     async fn allow_batch(
         &self,
         request: Request<proto::AllowBatchRequest>,
     ) -> Reply<proto::AllowBatchResponse> {
-        reply(usage::allow_batch(&self.service, request.into_inner()).await)
+        reply(usage::allow_batch(&self.service, request).await)
     }
 
     async fn charge(&self, request: Request<proto::ChargeRequest>) -> Reply<proto::ChargeResponse> {
-        reply(usage::charge(&self.service, request.into_inner()).await)
+        reply(usage::charge(&self.service, request).await)
     }
 
     async fn refund(&self, request: Request<proto::RefundRequest>) -> Reply<proto::RefundResponse> {
-        reply(usage::refund(&self.service, request.into_inner()).await)
+        reply(usage::refund(&self.service, request).await)
     }
 
     async fn renew(&self, request: Request<proto::RenewRequest>) -> Reply<proto::RenewResponse> {
-        reply(usage::renew(&self.service, request.get_ref()).await)
+        reply(usage::renew(&self.service, request).await)
     }
 
     async fn release(
         &self,
         request: Request<proto::ReleaseRequest>,
     ) -> Reply<proto::ReleaseResponse> {
-        reply(usage::release(&self.service, request.get_ref()).await)
+        reply(usage::release(&self.service, request).await)
     }
 
     async fn reset_key(
@@ -152,7 +146,7 @@ impl limiter_server::Limiter for GrpcService {
         &self,
         request: Request<proto::GetKeyRequest>,
     ) -> Reply<proto::GetKeyResponse> {
-        reply(self.get(request.get_ref()).await)
+        reply(self.get(request).await)
     }
 
     async fn list_strategies(
@@ -166,109 +160,109 @@ impl limiter_server::Limiter for GrpcService {
         &self,
         request: Request<proto::UseStrategyRequest>,
     ) -> Reply<proto::UseStrategyResponse> {
-        reply(admin::use_strategy(&self.service.store, request).await)
+        reply(admin::use_strategy(&self.service, request).await)
     }
 
     async fn list_policies(
         &self,
         request: Request<proto::ListPoliciesRequest>,
     ) -> Reply<proto::ListPoliciesResponse> {
-        Ok(Response::new(admin::list_policies(&self.service.store, request.get_ref())))
+        reply(admin::list_policies(&self.service, request))
     }
 
     async fn update_policy(
         &self,
         request: Request<proto::UpdatePolicyRequest>,
     ) -> Reply<proto::Policy> {
-        reply(admin::update_policy(&self.service.store, request).await)
+        reply(admin::update_policy(&self.service, request).await)
     }
 
     async fn delete_policy(
         &self,
         request: Request<proto::DeletePolicyRequest>,
     ) -> Reply<proto::DeletePolicyResponse> {
-        reply(admin::delete_policy(&self.service.store, request).await)
+        reply(admin::delete_policy(&self.service, request).await)
     }
 
     async fn undo(&self, request: Request<proto::UndoRequest>) -> Reply<proto::Policy> {
-        reply(admin::undo(&self.service.store, request).await)
+        reply(admin::undo(&self.service, request).await)
     }
 
     async fn set_tier(
         &self,
         request: Request<proto::SetTierRequest>,
     ) -> Reply<proto::SetTierResponse> {
-        reply(admin::set_tier(&self.service.store, request).await)
+        reply(admin::set_tier(&self.service, request).await)
     }
 
     async fn delete_tier(
         &self,
         request: Request<proto::DeleteTierRequest>,
     ) -> Reply<proto::DeleteTierResponse> {
-        reply(admin::delete_tier(&self.service.store, request).await)
+        reply(admin::delete_tier(&self.service, request).await)
     }
 
     async fn set_override(
         &self,
         request: Request<proto::SetOverrideRequest>,
     ) -> Reply<proto::SetOverrideResponse> {
-        reply(overrides::set(&self.service.store, request).await)
+        reply(overrides::set(&self.service, request).await)
     }
 
     async fn delete_override(
         &self,
         request: Request<proto::DeleteOverrideRequest>,
     ) -> Reply<proto::DeleteOverrideResponse> {
-        reply(overrides::delete(&self.service.store, request).await)
+        reply(overrides::delete(&self.service, request).await)
     }
 
     async fn list_overrides(
         &self,
         request: Request<proto::ListOverridesRequest>,
     ) -> Reply<proto::ListOverridesResponse> {
-        reply(overrides::list(&self.service.store, request.into_inner()).await)
+        reply(overrides::list(&self.service, request).await)
     }
 
     async fn set_access(
         &self,
         request: Request<proto::SetAccessRequest>,
     ) -> Reply<proto::SetAccessResponse> {
-        reply(access::set(&self.service.store, request).await)
+        reply(access::set(&self.service, request).await)
     }
 
     async fn delete_access(
         &self,
         request: Request<proto::DeleteAccessRequest>,
     ) -> Reply<proto::DeleteAccessResponse> {
-        reply(access::delete(&self.service.store, request).await)
+        reply(access::delete(&self.service, request).await)
     }
 
     async fn list_access(
         &self,
         request: Request<proto::ListAccessRequest>,
     ) -> Reply<proto::ListAccessResponse> {
-        reply(access::list(&self.service.store, request.into_inner()).await)
+        reply(access::list(&self.service, request).await)
     }
 
     async fn list_denied_keys(
         &self,
         request: Request<proto::ListDeniedKeysRequest>,
     ) -> Reply<proto::ListDeniedKeysResponse> {
-        reply(keys::list_denied(&self.service, request.into_inner()).await)
+        reply(keys::list_denied(&self.service, request).await)
     }
 
     async fn inspect_key(
         &self,
         request: Request<proto::InspectKeyRequest>,
     ) -> Reply<proto::InspectKeyResponse> {
-        reply(self.get_everywhere(request.get_ref()).await)
+        reply(self.get_everywhere(request).await)
     }
 
     async fn inspect_descriptor(
         &self,
         request: Request<proto::InspectDescriptorRequest>,
     ) -> Reply<proto::InspectKeyResponse> {
-        self.get_descriptor(request.get_ref()).await.map(Response::new)
+        self.get_descriptor(request).await.map(Response::new)
     }
 
     async fn reset_descriptor(
@@ -282,32 +276,36 @@ impl limiter_server::Limiter for GrpcService {
         &self,
         request: Request<proto::ListKeysRequest>,
     ) -> Reply<proto::ListKeysResponse> {
-        reply(keys::list(&self.service.store, request.into_inner()).await)
+        reply(keys::list(&self.service, request).await)
     }
 
     async fn export_config(
         &self,
-        _: Request<proto::ExportConfigRequest>,
+        request: Request<proto::ExportConfigRequest>,
     ) -> Reply<Self::ExportConfigStream> {
-        in_pieces(self.export())
+        let (caller, message) = open(request).map_err(status)?;
+        in_pieces(caller.clone(), self.export(caller, message.team))
     }
 
     async fn diff_config(
         &self,
         request: Request<Streaming<proto::DiffConfigRequest>>,
     ) -> Reply<Self::DiffConfigStream> {
-        in_pieces(self.diff(request.into_inner()))
+        let (caller, pieces) = open(request).map_err(status)?;
+        in_pieces(caller.clone(), self.diff(caller, pieces))
     }
 
     async fn apply_config(
         &self,
         request: Request<Streaming<proto::DiffConfigRequest>>,
     ) -> Reply<Self::ApplyConfigStream> {
-        in_pieces(self.apply(request))
+        let (caller, pieces) = open(request).map_err(status)?;
+        in_pieces(caller.clone(), self.apply(caller, pieces))
     }
 
-    async fn backup(&self, _: Request<proto::BackupRequest>) -> Reply<Self::BackupStream> {
-        in_pieces(backup::back_up(self.service.store.clone()))
+    async fn backup(&self, request: Request<proto::BackupRequest>) -> Reply<Self::BackupStream> {
+        let (caller, _) = open(request).map_err(status)?;
+        in_pieces(caller, backup::back_up(self.service.store.clone()))
     }
 
     async fn restore(

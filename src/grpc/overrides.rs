@@ -4,46 +4,56 @@ use limiter_core::pipeline::check_policy;
 use limiter_core::policy::Layer;
 use limiter_core::rule::Values;
 use limiter_core::{Error, Limiter, Micros};
-use limiter_store::{Store, blocking};
+use limiter_store::blocking;
 use tonic::Request;
 
-use super::admin::{open, page};
+use super::admin::page;
 use super::convert::ending;
-use super::proto;
+use super::{open, proto};
+use crate::service::Service;
 
 pub(super) async fn set(
-    store: &Store,
+    service: &Service,
     request: Request<proto::SetOverrideRequest>,
 ) -> Result<proto::SetOverrideResponse, Error> {
-    let (by, proto::SetOverrideRequest { policy, key, strategy, config, options, ttl_sec, note }) =
-        open(request);
+    let (
+        caller,
+        proto::SetOverrideRequest { policy, key, strategy, config, options, ttl_sec, note },
+    ) = open(request)?;
     let (strategy, values) =
         (Some(&*strategy).filter(|it| !it.is_empty()), Values::of_maps(&config, &options));
-    store.catalog.catch_up().await?;
-    let change =
-        store.limiter.to_set_override((&policy, &key), strategy, &values, ttl_sec, &note)?;
-    let after = store.change(change, by).await?.after;
+    service.store.catalog.catch_up().await?;
+    let change = service.store.limiter.to_set_override(
+        (&policy, &key),
+        strategy,
+        &values,
+        ttl_sec,
+        &note,
+    )?;
+    let after = service.change(&caller, change).await?.after;
     let entry = after.get(check_policy(&policy)?)?;
     let key = entry.settings().key_type.name_of(&key)?;
-    let covered_for = entry.overrides.covered_for(&key, store.limiter.now(), |_| ttl_sec.is_none());
+    let covered_for =
+        entry.overrides.covered_for(&key, service.store.limiter.now(), |_| ttl_sec.is_none());
     Ok(proto::SetOverrideResponse { covered_for_sec: covered_for.map(Micros::as_secs_f64) })
 }
 
 pub(super) async fn delete(
-    store: &Store,
+    service: &Service,
     request: Request<proto::DeleteOverrideRequest>,
 ) -> Result<proto::DeleteOverrideResponse, Error> {
-    let (by, proto::DeleteOverrideRequest { policy, key, timed_only }) = open(request);
-    store.change(Limiter::to_delete_override(&policy, &key, timed_only)?, by).await?;
+    let (caller, proto::DeleteOverrideRequest { policy, key, timed_only }) = open(request)?;
+    service.change(&caller, Limiter::to_delete_override(&policy, &key, timed_only)?).await?;
     Ok(proto::DeleteOverrideResponse {})
 }
 
 /// A page may pass over very many that have ended, so this keeps off the threads that decide.
 pub(super) async fn list(
-    store: &Store,
-    request: proto::ListOverridesRequest,
+    service: &Service,
+    request: Request<proto::ListOverridesRequest>,
 ) -> Result<proto::ListOverridesResponse, Error> {
-    let (snapshot, now) = (store.limiter.snapshot(), store.limiter.now());
+    let (_, request) = open(request)?;
+    let (snapshot, now) = (service.store.limiter.snapshot(), service.store.limiter.now());
     let list = move || {
         let entry = snapshot.catalog.get(check_policy(&request.policy)?)?;
         let rest = entry.overrides.keys_after(&request.page_token);

@@ -6,8 +6,7 @@ use limiter_core::pipeline::{Mode, check_key, check_policy};
 use limiter_core::step::Action;
 use limiter_core::{Error, Micros, Request};
 
-use super::admin::open;
-use super::{convert, proto};
+use super::{convert, open, proto};
 use crate::service::Service;
 
 /// The response to a charge or a refund, which have the same fields.
@@ -28,28 +27,35 @@ macro_rules! balance {
 
 pub(super) async fn allow_batch(
     service: &Service,
-    message: proto::AllowBatchRequest,
+    call: tonic::Request<proto::AllowBatchRequest>,
 ) -> Result<proto::AllowBatchResponse, Error> {
+    let (caller, message) = open(call)?;
     let requests: Vec<_> = message.requests.iter().map(allow_request).collect();
     let mode = if message.all_or_nothing { Mode::AllOrNothing } else { Mode::Each };
-    Ok(convert::batch_response(&message, &requests, &service.run(&requests, mode).await?))
+    Ok(convert::batch_response(&message, &requests, &service.run(&caller, &requests, mode).await?))
 }
 
 pub(super) async fn charge(
     service: &Service,
-    message: proto::ChargeRequest,
+    call: tonic::Request<proto::ChargeRequest>,
 ) -> Result<proto::ChargeResponse, Error> {
+    let (caller, message) = open(call)?;
     let proto::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id } = &message;
     let charge = request(policy, key, tier, options, *now_sec)
         .cost(cost.unwrap_or(1))
         .request_id(request_id);
-    Ok(balance!(ChargeResponse, service.run_one(&charge.action(Action::Charge)).await?, tier))
+    Ok(balance!(
+        ChargeResponse,
+        service.run_one(&caller, &charge.action(Action::Charge)).await?,
+        tier
+    ))
 }
 
 pub(super) async fn refund(
     service: &Service,
-    message: proto::RefundRequest,
+    call: tonic::Request<proto::RefundRequest>,
 ) -> Result<proto::RefundResponse, Error> {
+    let (caller, message) = open(call)?;
     let proto::RefundRequest { key, now_sec, policy, cost, tier, options, request_id, .. } =
         &message;
     let charged_at = message.charged_at_sec.map(Micros::try_from_secs).transpose();
@@ -59,29 +65,33 @@ pub(super) async fn refund(
         .request_id(request_id);
     Ok(balance!(
         RefundResponse,
-        service.run_one(&refund.action(Action::Refund { charged_at })).await?,
+        service.run_one(&caller, &refund.action(Action::Refund { charged_at })).await?,
         tier
     ))
 }
 
 pub(super) async fn renew(
     service: &Service,
-    message: &proto::RenewRequest,
+    call: tonic::Request<proto::RenewRequest>,
 ) -> Result<proto::RenewResponse, Error> {
-    let proto::RenewRequest { policy, key, lease_id, now_sec, tier } = message;
+    let (caller, message) = open(call)?;
+    let proto::RenewRequest { policy, key, lease_id, now_sec, tier } = &message;
     let renewal = Request::new(key).policy(policy).tier(tier).at_secs(*now_sec);
-    let answer = service.run_one(&renewal.on_lease(Action::Renew, lease_id.parse().ok())).await?;
+    let answer =
+        service.run_one(&caller, &renewal.on_lease(Action::Renew, lease_id.parse().ok())).await?;
     let lease_sec = answer.lease.map_or(0.0, |_| answer.window.as_secs_f64());
     Ok(proto::RenewResponse { renewed: Some(answer.lease.is_some()), lease_sec })
 }
 
 pub(super) async fn release(
     service: &Service,
-    message: &proto::ReleaseRequest,
+    call: tonic::Request<proto::ReleaseRequest>,
 ) -> Result<proto::ReleaseResponse, Error> {
-    let proto::ReleaseRequest { policy, key, lease_id, now_sec } = message;
+    let (caller, message) = open(call)?;
+    let proto::ReleaseRequest { policy, key, lease_id, now_sec } = &message;
     let release = Request::new(key).policy(policy).at_secs(*now_sec);
-    let answer = service.run_one(&release.on_lease(Action::Release, lease_id.parse().ok())).await?;
+    let answer =
+        service.run_one(&caller, &release.on_lease(Action::Release, lease_id.parse().ok())).await?;
     Ok(proto::ReleaseResponse { released: Some(answer.lease.is_some()) })
 }
 
@@ -89,10 +99,10 @@ pub(super) async fn reset_key(
     service: &Service,
     request: tonic::Request<proto::ResetKeyRequest>,
 ) -> Result<proto::ResetKeyResponse, Error> {
-    let (by, proto::ResetKeyRequest { key, policy }) = open(request);
+    let (caller, proto::ResetKeyRequest { key, policy }) = open(request)?;
     let reset = Request::new(&key).policy(&policy).action(Action::Reset);
     let change = format!("ResetKey {} {:?}", check_policy(&policy)?, check_key(&key)?);
-    by.attempt(change, service.run_one(&reset)).await?;
+    caller.author().attempt(change, service.run_one(&caller, &reset)).await?;
     Ok(proto::ResetKeyResponse {})
 }
 

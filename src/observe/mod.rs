@@ -94,6 +94,11 @@ impl Observer {
         reloads.failing = !succeeded;
     }
 
+    /// For a folder, where one team's file can still be bad after another's has been reloaded.
+    pub(crate) fn set_failing(&self, what: &'static str, is_failing: bool) {
+        self.reloads.lock().entry(what).or_default().failing = is_failing;
+    }
+
     /// Starts the next second of `--log-denials`.
     pub(crate) fn next_second(&self) {
         self.denial_log.iter().for_each(|log| log.next_second(self.unlogged_denials()));
@@ -134,6 +139,10 @@ impl Recorder {
                 // These have no verdict to count.
                 (Some(Action::Charge | Action::Refund { .. }), Ok(answer)) if started.is_some() => {
                     tally.policies.entry(policy.into()).or_default().add_call(answer);
+                    continue;
+                }
+                (Some(_), Err(Error::UnknownPolicy(_))) => {
+                    tally.unknown_policy += 1;
                     continue;
                 }
                 _ => continue,

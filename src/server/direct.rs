@@ -10,25 +10,40 @@ use tonic::server::Grpc;
 
 use super::router::Handler;
 use super::wire::framing::frame;
+use crate::auth::Caller;
 use crate::envoy::EnvoyService;
 use crate::grpc::codec::{Codec, decode};
-use crate::grpc::{GrpcService, status};
+use crate::grpc::{GrpcService, open, status};
 
 pub(super) trait Direct: Send + Sync {
     /// From an encoded request to its framed answer.
-    fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>>;
+    fn answer<'a>(
+        &'a self,
+        caller: &'a Caller,
+        message: Bytes,
+    ) -> BoxFuture<'a, Result<Bytes, Status>>;
 }
 
 impl Direct for GrpcService {
-    fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>> {
-        Box::pin(async move { Ok(frame(&self.allow_one(decode(message)?).await.map_err(status)?)) })
+    fn answer<'a>(
+        &'a self,
+        caller: &'a Caller,
+        message: Bytes,
+    ) -> BoxFuture<'a, Result<Bytes, Status>> {
+        Box::pin(async move {
+            Ok(frame(&self.allow_one(caller, decode(message)?).await.map_err(status)?))
+        })
     }
 }
 
 impl Direct for EnvoyService {
-    fn answer(&self, message: Bytes) -> BoxFuture<'_, Result<Bytes, Status>> {
+    fn answer<'a>(
+        &'a self,
+        caller: &'a Caller,
+        message: Bytes,
+    ) -> BoxFuture<'a, Result<Bytes, Status>> {
         Box::pin(async move {
-            Ok(frame(&self.should_rate_limit(&decode(message)?).await.map_err(status)?))
+            Ok(frame(&self.should_rate_limit(caller, &decode(message)?).await.map_err(status)?))
         })
     }
 }
@@ -38,13 +53,13 @@ pub(super) fn envoy_by_tonic(envoy: EnvoyService) -> Handler {
     Arc::new(move |request| {
         let envoy = envoy.clone();
         Box::pin(async move {
-            let method = tower::service_fn(|request: tonic::Request<_>| {
-                let (envoy, request) = (&envoy, request.into_inner());
-                async move {
-                    Ok(tonic::Response::new(
-                        envoy.should_rate_limit(&request).await.map_err(status)?,
-                    ))
-                }
+            let method = tower::service_fn(|request| async {
+                let (caller, message) = open(request).map_err(status)?;
+                envoy
+                    .should_rate_limit(&caller, &message)
+                    .await
+                    .map(tonic::Response::new)
+                    .map_err(status)
             });
             Ok(Grpc::new(Codec::default()).unary(method, request).await)
         })

@@ -30,11 +30,15 @@ impl Ending {
     /// Completes when streams must stop taking requests, with the status to end on.
     pub(super) async fn of_streams(&self) -> Status {
         self.streams.cancelled().await;
-        let mut status = Status::unavailable(match self.draining.is_cancelled() {
+        resumable(Status::unavailable(match self.draining.is_cancelled() {
             true => "the daemon is shutting down",
             false => "the connection has reached --max-connection-age",
-        });
-        status.metadata_mut().insert(RESUMABLE, MetadataValue::from_static("true"));
-        status
+        }))
     }
+}
+
+/// For a stream that stops taking requests, and answers all that it has counted.
+pub(super) fn resumable(mut status: Status) -> Status {
+    status.metadata_mut().insert(RESUMABLE, MetadataValue::from_static("true"));
+    status
 }

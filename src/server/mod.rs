@@ -1,6 +1,5 @@
-//! The running daemon: listeners, threads, TLS, tokens, metrics and shutdown.
+//! The running daemon: listeners, threads, TLS, metrics and shutdown.
 
-mod auth;
 mod budget;
 mod chores;
 mod client_names;
@@ -25,7 +24,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-pub(crate) use auth::{Access, Tokens};
 pub(crate) use budget::Budget;
 pub(crate) use client_names::ClientName;
 pub(crate) use descriptors::raise_descriptor_limit;
@@ -33,13 +31,14 @@ use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_store::{Store, blocking};
 pub(crate) use listener::{Listener, Listeners};
-pub(crate) use reload::{NotApplied, Occasion, PartlyApplied, Reloader};
+pub(crate) use reload::{NotApplied, Occasion, PartlyApplied, RETRY_EVERY, Reloader, keep_looking};
 pub(crate) use tls::{Tls, TlsFiles};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use workers::{Refusals, Workers};
 
+use crate::auth::Authenticator;
 use crate::check::Checks;
 use crate::envoy;
 use crate::observe::Observer;
@@ -64,7 +63,7 @@ pub async fn serve(
 pub(crate) struct Server {
     pub(crate) store: Store,
     pub(crate) observer: Arc<Observer>,
-    pub(crate) access: Access,
+    pub(crate) auth: Arc<Authenticator>,
     pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) envoy: Option<Arc<envoy::Rules>>,
     pub(crate) checks: Arc<Checks>,
@@ -124,7 +123,7 @@ impl Server {
         Self {
             observer: Observer::new(limiter.clone(), false, 0),
             store: Store::in_memory(limiter),
-            access: Access { callers: None, admins: None, local },
+            auth: Authenticator::new(Vec::new(), local).into(),
             tls: None,
             envoy: None,
             checks: Arc::default(),

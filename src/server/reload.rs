@@ -12,7 +12,7 @@ use crate::config::Watch;
 use crate::observe::Observer;
 
 /// A load can fail for a reason outside the file, such as a store that is down.
-const RETRY_EVERY: Duration = Duration::from_secs(3);
+pub(crate) const RETRY_EVERY: Duration = Duration::from_secs(3);
 
 /// Looks after one kind of file.
 pub(crate) struct Reloader {
@@ -92,6 +92,20 @@ impl Reloader {
             }
         });
     }
+}
+
+/// For what keeps its own watch. `look` is run again and again, on a thread that may block, and is told whether
+/// SIGHUP has come since.
+pub(crate) fn keep_looking(look: impl FnMut(bool) + Send + 'static) -> io::Result<()> {
+    let (mut hangups, look) = (signal(SignalKind::hangup())?, Arc::new(Mutex::new(look)));
+    tokio::spawn(async move {
+        loop {
+            let (has_hangup, look) =
+                (timeout(Watch::EVERY, hangups.recv()).await.is_ok(), look.clone());
+            _ = tokio::task::spawn_blocking(move || look.lock()(has_hangup)).await;
+        }
+    });
+    Ok(())
 }
 
 fn how_to_retry(error: &anyhow::Error) -> Option<Occasion> {

@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use anyhow::Context;
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, Request, Response, Uri};
-use limiter_store::{Author, Fingerprint};
+use limiter_store::Author;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::Status;
@@ -17,7 +18,8 @@ use tonic_reflection::server::Builder;
 
 use super::direct::{self, Direct};
 use super::health::{self, Health, HealthServer};
-use super::{Access, Apis, Server, stream};
+use super::{Apis, Server, stream};
+use crate::auth::{Caller, Role, bearer};
 use crate::envoy::{self, EnvoyService};
 use crate::grpc::{self, GrpcService};
 use crate::service::Service;
@@ -37,9 +39,9 @@ pub(super) struct Router {
 
 pub(super) struct Method {
     pub(super) path: Uri,
-    open_to: Audience,
-    /// Whether the log may have to say who called it.
-    is_logged: bool,
+    name: String,
+    /// Those besides `admin` that may call it. With no list, it needs no token.
+    roles: Option<&'static [Role]>,
     /// Whether the client sends any number of messages, and not just one.
     pub(super) takes_stream: bool,
     pub(super) handler: Handler,
@@ -48,35 +50,33 @@ pub(super) struct Method {
 
 impl Method {
     /// A request for its `handler`.
-    pub(super) fn request(
-        &self,
-        body: Body,
-        peer: &Author,
-        token: Option<Fingerprint>,
-    ) -> Request<Body> {
+    pub(super) fn request(&self, body: Body, caller: Caller) -> Request<Body> {
         let mut request = Request::new(body);
         *request.uri_mut() = self.path.clone();
-        if self.is_logged {
-            request.extensions_mut().insert(Author { token, ..peer.clone() });
-        }
+        request.extensions_mut().insert(caller);
         request
     }
 
-    /// The token to name in the log, for a call with these `headers`.
-    pub(super) fn token(&self, access: &Access, headers: &HeaderMap) -> Option<Fingerprint> {
-        self.is_logged.then(|| access.fingerprint(headers))?
+    /// Its caller, if the token in these `headers` may call it.
+    pub(super) fn admit(
+        &self,
+        server: &Server,
+        headers: &HeaderMap,
+        peer: &Author,
+    ) -> Result<Caller, Status> {
+        match self.roles {
+            Some(roles) => server.auth.admit((&self.name, roles), bearer(headers), peer),
+            None => Ok(server.auth.anyone(peer)),
+        }
+    }
+
+    fn is_usage(&self) -> bool {
+        self.roles.is_some_and(|it| it.contains(&Role::Use))
     }
 
     pub(super) fn is_admin(&self) -> bool {
-        matches!(self.open_to, Audience::Admins)
+        self.roles.is_some() && !self.is_usage()
     }
-}
-
-#[derive(Clone, Copy)]
-enum Audience {
-    Anyone,
-    Callers,
-    Admins,
 }
 
 /// Generated services are always ready.
@@ -95,8 +95,8 @@ fn declared(descriptor: &[u8], handler: Handler) -> anyhow::Result<Vec<Method>> 
                 let path = format!("/{}.{}/{}", file.package(), service.name(), method.name());
                 methods.push(Method {
                     path: path.parse()?,
-                    open_to: Audience::Anyone,
-                    is_logged: false,
+                    name: method.name().into(),
+                    roles: None,
                     takes_stream: method.client_streaming(),
                     handler: handler.clone(),
                     direct: None,
@@ -110,10 +110,8 @@ fn declared(descriptor: &[u8], handler: Handler) -> anyhow::Result<Vec<Method>> 
 fn limiter_methods(api: GrpcService) -> anyhow::Result<Vec<Method>> {
     let mut methods = declared(grpc::DESCRIPTOR, handler(api.clone().into_server()))?;
     for method in &mut methods {
-        let name = method.path.path().rsplit('/').next().unwrap_or_default();
-        let is_usage = grpc::USAGE_METHODS.contains(&name);
-        method.open_to = if is_usage { Audience::Callers } else { Audience::Admins };
-        method.is_logged = !is_usage || grpc::LOGGED_USAGE_METHODS.contains(&name);
+        let name = &*method.name;
+        method.roles = Some(grpc::roles(name).with_context(|| format!("{name} has no roles"))?);
         match name {
             "Allow" => method.direct = Some(Box::new(api.clone())),
             "AllowStream" => method.handler = stream::handler(api.clone()),
@@ -126,7 +124,7 @@ fn limiter_methods(api: GrpcService) -> anyhow::Result<Vec<Method>> {
 fn envoy_methods(api: EnvoyService) -> anyhow::Result<Vec<Method>> {
     let mut methods = declared(envoy::proto::DESCRIPTOR, direct::envoy_by_tonic(api.clone()))?;
     for method in &mut methods {
-        method.open_to = Audience::Callers;
+        method.roles = Some(&[Role::Use]);
         method.direct = Some(Box::new(api.clone()));
     }
     Ok(methods)
@@ -175,21 +173,20 @@ impl Router {
 
     /// The method at `path`, if it is a usage call that takes one message.
     pub(super) fn unary_usage(&self, path: &str) -> Option<&Arc<Method>> {
-        self.methods
-            .get(path)
-            .filter(|it| matches!(it.open_to, Audience::Callers) && !it.takes_stream)
+        self.methods.get(path).filter(|it| it.is_usage() && !it.takes_stream)
     }
 
-    pub(super) fn route(&self, path: &str, headers: &HeaderMap) -> Result<&Arc<Method>, Status> {
+    pub(super) fn route(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        peer: &Author,
+    ) -> Result<(&Arc<Method>, Caller), Status> {
         let method = self.methods.get(path).ok_or_else(|| self.unknown(path))?;
-        match method.open_to {
-            Audience::Anyone => {}
-            Audience::Callers => self.server.access.check_caller(headers)?,
-            Audience::Admins => self.server.access.check_admin(headers)?,
-        }
+        let caller = method.admit(&self.server, headers, peer)?;
         match headers.get(ENCODING) {
             Some(encoding) if encoding != "identity" => Err(compressed()),
-            _ => Ok(method),
+            _ => Ok((method, caller)),
         }
     }
 

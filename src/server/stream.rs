@@ -22,10 +22,12 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 
+use super::ending::resumable;
 use super::router::Handler;
 use super::wire::framing::{add_frame, first_message, trailers};
+use crate::auth::Caller;
 use crate::grpc::codec::decode_onto;
-use crate::grpc::{GrpcService, status};
+use crate::grpc::{GrpcService, open, status};
 
 /// The most requests that are decided at a time. Other connections then get a turn.
 const CHUNK: usize = 768;
@@ -38,9 +40,13 @@ const ANSWER_BYTES: usize = 64;
 pub(super) fn handler(api: GrpcService) -> Handler {
     let api = Arc::new(api);
     Arc::new(move |request| {
-        let (api, inbound) = (api.clone(), Inbound::Open(request.into_body(), Bytes::new()));
-        let answers =
-            Answers { api, inbound, deciding: VecDeque::new(), unanswered: 0, must_yield: false };
+        let (caller, body) = match open(tonic::Request::from_http(request)) {
+            Ok((caller, body)) => (Arc::new(caller), body),
+            Err(refusal) => return Box::pin(ready(Ok(status(refusal).into_http()))),
+        };
+        let (api, inbound, deciding) =
+            (api.clone(), Inbound::Open(body, Bytes::new()), VecDeque::new());
+        let answers = Answers { api, caller, inbound, deciding, unanswered: 0, must_yield: false };
         let mut response = Response::new(Body::new(answers));
         response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
         Box::pin(ready(Ok(response)))
@@ -52,6 +58,7 @@ type FramedAnswers = MaybeDone<BoxFuture<'static, Result<Bytes, Error>>>;
 
 struct Answers {
     api: Arc<GrpcService>,
+    caller: Arc<Caller>,
     inbound: Inbound,
     /// Each chunk's number of requests, and its answers.
     deciding: VecDeque<(usize, FramedAnswers)>,
@@ -96,6 +103,16 @@ impl Inbound {
 }
 
 impl Answers {
+    /// The service would refuse a whole chunk for one request outside the scope. Cutting the chunk there gets those
+    /// before it answered, however the bytes happened to arrive.
+    fn keep_permitted(&self, requests: &mut Vec<AllowRequest>) -> Result<(), Status> {
+        self.caller.check_current().inspect_err(|_| requests.clear()).map_err(resumable)?;
+        let Some(at) = requests.iter().position(|it| !self.caller.has_policy(&it.policy)) else {
+            return Ok(());
+        };
+        self.caller.check_policy(&requests.split_off(at)[0].policy).map_err(status)
+    }
+
     /// Starts on the requests that have arrived. Returns whether there were any.
     fn start_chunk(&mut self, cx: &mut Context) -> bool {
         let mut requests = Vec::new();
@@ -104,13 +121,16 @@ impl Answers {
         {
             self.inbound = Inbound::Closed(end);
         }
-        let (api, count) = (self.api.clone(), requests.len());
+        if let Err(end) = self.keep_permitted(&mut requests) {
+            self.inbound = Inbound::Closed(end);
+        }
+        let (api, caller, count) = (self.api.clone(), self.caller.clone(), requests.len());
         if count == 0 {
             return false;
         }
         let deciding = async move {
             let mut framed = Vec::with_capacity(count * ANSWER_BYTES);
-            api.allow_each(&requests, |response| add_frame(response, &mut framed)).await?;
+            api.allow_each(&caller, &requests, |response| add_frame(response, &mut framed)).await?;
             Ok(framed.into())
         };
         // The first poll puts the requests in the store's queue, behind those of earlier chunks.

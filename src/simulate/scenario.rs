@@ -33,7 +33,7 @@ impl Scenario {
         self.check
             .limits
             .iter()
-            .filter_map(|it| Some((it, self.policies.policies().get(&it.policy)?)))
+            .filter_map(|it| Some((it, &**self.policies.policies().get(&it.policy)?)))
     }
 
     /// The same scenario with another `rule`, for one that flags have made.

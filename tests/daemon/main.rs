@@ -30,5 +30,6 @@ mod security;
 mod simulate;
 mod state_folder;
 mod support;
+mod teams;
 mod web;
 mod wire;

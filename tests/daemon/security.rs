@@ -44,7 +44,9 @@ pub(crate) async fn call(
 
 async fn gets_in(daemon: &Daemon, method: &str, token: Option<&str>) -> bool {
     let answer = call(daemon, &format!("/limiter.v1.Limiter/{method}"), token).await;
-    !answer.is_err_and(|status| status.code() == Code::Unauthenticated)
+    !answer.is_err_and(|status| {
+        matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+    })
 }
 
 #[tokio::test]
@@ -91,7 +93,7 @@ async fn each_method_needs_its_token() {
 
 #[tokio::test]
 async fn admin_calls_are_closed_beyond_loopback() {
-    let daemon = Daemon::start(&["--listen", "0.0.0.0:0"]);
+    let daemon = Daemon::start(&["--listen", "0.0.0.0:0", "--no-auth"]);
     for method in methods().iter().filter(|method| !USAGE.contains(&method.as_str())) {
         let answer = call(&daemon, &format!("/limiter.v1.Limiter/{method}"), Some("any")).await;
         assert_refused(answer, Code::PermissionDenied, "--admin-token-file");

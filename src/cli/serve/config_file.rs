@@ -16,7 +16,7 @@ use super::Flags;
 use crate::check::{Checks, ChecksByName};
 use crate::cli::settings;
 use crate::config::{
-    AddressList, ConfigFile, MAX_FILE_BYTES, NamedFiles, Watch, list_path, parse_config,
+    AddressList, ConfigFile, MAX_FILE_BYTES, NamedFiles, Watch, Writers, list_path, parse_config,
     parse_list, read_list_text,
 };
 use crate::server::{NotApplied, Occasion, PartlyApplied};
@@ -27,19 +27,19 @@ pub(super) struct TextHistory {
     /// The last good version of each list.
     lists: BTreeMap<PathBuf, AddressList>,
     /// Why some of those are not the latest.
-    list_faults: Vec<String>,
+    pub(super) list_faults: Vec<String>,
     /// The lists that the file named last, good or not.
     named_lists: NamedFiles,
     /// This tells an edit from a SIGHUP or a `touch`.
     hash: Option<u64>,
     /// Whether the text has changed since it was last in force.
-    is_edited: bool,
+    pub(super) is_edited: bool,
 }
 
 impl TextHistory {
     /// Watches the file at `path`, and whichever lists it comes to name.
-    pub(super) fn watch(&self, path: PathBuf) -> Watch {
-        Watch::new(move || vec![path.clone()]).and(self.named_lists.clone())
+    pub(super) fn watch(&self, path: PathBuf, writers: Writers) -> Watch {
+        Watch::sharing(writers, move || vec![path.clone()]).and(self.named_lists.clone())
     }
 
     pub(super) fn read_first(
@@ -48,7 +48,7 @@ impl TextHistory {
         registry: &Registry,
     ) -> anyhow::Result<ConfigFile> {
         if let Some(path) = &flags.config {
-            return self.read(path, registry);
+            return self.read(path, None, registry);
         }
         let is_given = flags.strategy.is_some() || !flags.set.is_empty();
         let source = if is_given { FileSource::Flags } else { FileSource::Default };
@@ -56,12 +56,17 @@ impl TextHistory {
         Ok(ConfigFile { policies: PolicyFile::of_one(rule, source), checks: ChecksByName::new() })
     }
 
-    fn read(&mut self, path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
+    pub(super) fn read(
+        &mut self,
+        path: &Path,
+        team: Option<&str>,
+        registry: &Registry,
+    ) -> anyhow::Result<ConfigFile> {
         let (text, mut hasher) = (files::read(path, MAX_FILE_BYTES)?, DefaultHasher::new());
         hasher.write(text.as_bytes());
         self.named_lists.clear();
         self.list_faults.clear();
-        let file = parse_config(path.display(), &text, registry, &mut |name| {
+        let file = parse_config(path.display(), &text, team, registry, &mut |name| {
             let list = self.list(&list_path(path, name))?;
             list.hash(&mut hasher);
             Ok(list)
@@ -90,22 +95,49 @@ impl TextHistory {
     }
 }
 
-/// Puts each new version of the file in force.
-pub(super) struct ConfigLoader {
-    pub(super) path: PathBuf,
-    pub(super) history: TextHistory,
+/// Puts a config in force.
+pub(super) struct Installer {
     pub(super) store: Store,
     pub(super) checks: Arc<Checks>,
     pub(super) runtime: Handle,
     /// The digest of the policies that this daemon last loaded.
-    pub(super) loaded: Digest,
+    pub(super) loaded: Option<Digest>,
+}
+
+impl Installer {
+    /// `checks` makes the new checks from those in force.
+    pub(super) async fn install(
+        &mut self,
+        load: FileLoad,
+        checks: impl FnOnce(&ChecksByName) -> ChecksByName,
+        by: &Author,
+    ) -> Result<(), Error> {
+        let digest = Some(load.file.digest());
+        let load_policies = async {
+            match self.store.change(Change::LoadFile(load), by.clone()).await {
+                // Checks are this daemon's own, so an edit to them alone needs no store.
+                Err(Error::Unavailable(_)) if digest == self.loaded => Ok(()),
+                changed => changed.map(drop),
+            }
+        };
+        self.checks.replace(checks, load_policies, by).await?;
+        self.loaded = digest;
+        Ok(())
+    }
+}
+
+/// Puts each new version of the file in force.
+pub(super) struct ConfigLoader {
+    pub(super) path: PathBuf,
+    pub(super) history: TextHistory,
+    pub(super) installer: Installer,
     /// A file that was read and could not be put in force.
     pub(super) refused: Option<Refused>,
 }
 
 pub(super) struct Refused {
     policies: Arc<PolicyFile>,
-    checks: Arc<ChecksByName>,
+    checks: ChecksByName,
     cause: Error,
     /// The policies that were in force then.
     under: Arc<CatalogSnapshot>,
@@ -113,7 +145,8 @@ pub(super) struct Refused {
 
 impl ConfigLoader {
     pub(super) fn load(&mut self, occasion: Occasion) -> anyhow::Result<()> {
-        let (limiter, under) = (&self.store.limiter, self.store.limiter.snapshot());
+        let (limiter, runtime) = (&self.installer.store.limiter, self.installer.runtime.clone());
+        let under = limiter.snapshot();
         let (policies, checks) = match self.refused.take().filter(|_| occasion == Occasion::Retry) {
             // A refusal for what is in force, such as a tier that would no longer fit, holds until that changes.
             Some(it) if Arc::ptr_eq(&it.under, &under) && !is_passing(&it.cause) => {
@@ -121,36 +154,27 @@ impl ConfigLoader {
             }
             Some(it) => (it.policies, it.checks),
             None => {
-                let file = self.history.read(&self.path, limiter.registry())?;
-                (Arc::new(file.policies), Arc::new(file.checks))
+                let file = self.history.read(&self.path, None, limiter.registry())?;
+                (Arc::new(file.policies), file.checks)
             }
         };
+        let load =
+            FileLoad { is_edited: self.history.is_edited, ..FileLoad::alone(policies.clone()) };
         let by = Author::new("reload");
-        let loading =
-            self.checks.replace(checks.clone(), self.load_policies(policies.clone(), &by), &by);
-        if let Err(cause) = self.runtime.block_on(loading) {
+        if let Err(cause) = runtime.block_on(self.installer.install(load, |_| checks.clone(), &by))
+        {
             self.refused = Some(Refused { policies, checks, cause: cause.clone(), under });
             return Err(NotApplied(cause).into());
         }
-        (self.loaded, self.history.is_edited) = (policies.digest(), false);
+        self.history.is_edited = false;
         match &*self.history.list_faults {
             [] => Ok(()),
             faults => Err(PartlyApplied(faults.join("; ")).into()),
         }
     }
-
-    async fn load_policies(&self, file: Arc<PolicyFile>, by: &Author) -> Result<(), Error> {
-        let is_as_loaded = file.digest() == self.loaded;
-        let load = FileLoad { is_edited: self.history.is_edited, ..FileLoad::alone(file) };
-        match self.store.change(Change::LoadFile(load), by.clone()).await {
-            // Checks are this daemon's own, so an edit to them alone needs no store.
-            Err(Error::Unavailable(_)) if is_as_loaded => Ok(()),
-            changed => changed.map(drop),
-        }
-    }
 }
 
 /// Whether it may go away with no change to the file or the policies.
-fn is_passing(cause: &Error) -> bool {
+pub(super) fn is_passing(cause: &Error) -> bool {
     matches!(cause, Error::Unavailable(_) | Error::NotReadByFleet(_))
 }

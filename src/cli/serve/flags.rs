@@ -29,8 +29,8 @@ pub(in crate::cli) struct Flags {
     #[arg(long, env = "LIMITERD_THREADS", value_name = "N", value_parser = threads)]
     pub(super) threads: Option<NonZeroUsize>,
 
-    /// A TOML file of policies, reloaded when it changes
-    #[arg(long, env = "LIMITERD_CONFIG", value_name = "FILE", conflicts_with_all = ["strategy", "set"], help_heading = "Policies")]
+    /// A TOML file of policies, or a folder with a NAME.toml for each team, reloaded when it changes
+    #[arg(long, env = "LIMITERD_CONFIG", value_name = "PATH", conflicts_with_all = ["strategy", "set"], help_heading = "Policies")]
     pub(super) config: Option<PathBuf>,
     /// The strategy of the default policy [default: token-bucket, capacity=10, refillPerSec=1]
     #[arg(long, env = "LIMITERD_STRATEGY", value_name = "NAME", help_heading = "Policies")]
@@ -176,12 +176,18 @@ pub(in crate::cli) struct Flags {
         help_heading = "Security"
     )]
     pub(super) tls_client_san: Vec<ClientName>,
+    /// Require one of the tokens in this TOML file, each with its role and policies
+    #[arg(long, env = "LIMITERD_TOKENS", value_name = "FILE", help_heading = "Security")]
+    pub(super) tokens: Option<PathBuf>,
     /// Require one of these tokens, one a line, for usage
     #[arg(long, env = "LIMITERD_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
     pub(super) token_file: Option<PathBuf>,
     /// Require one of these tokens, one a line, for admin calls
     #[arg(long, env = "LIMITERD_ADMIN_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
     pub(super) admin_token_file: Option<PathBuf>,
+    /// Start even if other machines can make usage calls with no token and no certificate
+    #[arg(long, env = "LIMITERD_NO_AUTH", value_parser = BoolishValueParser::new(), help_heading = "Security")]
+    pub(super) no_auth: bool,
 
     /// Where HTTP answers /metrics, /healthz and /readyz
     #[arg(long, env = "LIMITERD_METRICS_LISTEN", value_name = "ADDRESS", help_heading = "Running")]

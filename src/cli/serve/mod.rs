@@ -1,13 +1,14 @@
 //! `serve`: from flags to a running server.
 
 mod config_file;
+mod config_folder;
 mod envoy;
 mod flags;
 pub(super) mod stand_in;
 mod store;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(super) use flags::Flags;
@@ -17,11 +18,11 @@ use limiter_core::rule::Registry;
 use limiter_store::StoreClock;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::auth::{Authenticator, Role, TokenFile};
 use crate::config::Watch;
 use crate::observe::Observer;
 use crate::server::{
-    Access, Apis, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, Tokens,
-    raise_descriptor_limit,
+    Apis, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, raise_descriptor_limit,
 };
 
 pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
@@ -49,18 +50,25 @@ async fn serve(flags: Flags, apis: Apis, registry: Registry) -> anyhow::Result<(
 
     // All that can refuse the start comes before anything is written to a store.
     let tls = tls(&flags, &observer)?;
-    let callers = tokens("tokens", flags.token_file.as_deref(), &observer)?;
-    let admins = tokens("admin_tokens", flags.admin_token_file.as_deref(), &observer)?;
     let envoy = flags.envoy.start(&limiter, &observer)?;
     let listener = Listener::bind(&flags.listen).await?;
     let (http, metrics) = (bind(&flags.http_listen).await?, bind(&flags.metrics_listen).await?);
+    let auth = authenticator(&flags, listener.is_local(), &observer)?;
+    let exposed = [Some(&listener), http.as_ref()].into_iter().flatten().find(|it| !it.is_local());
+    if let Some(address) =
+        exposed.filter(|_| !(auth.guards_usage() || flags.tls_client_ca.is_some() || flags.no_auth))
+    {
+        anyhow::bail!(
+            "anyone who can reach {address} could spend or reset any key. Require a token with --tokens or \
+             --token-file, or a certificate with --tls-client-ca. Or give --no-auth, if you trust the whole network"
+        );
+    }
     let (store, checks) = store::open(&flags, limiter, store_clock, &observer).await?;
     if http.is_none() && !checks.in_force().is_empty() {
         tracing::warn!("the config file has checks, but nothing serves them without --http-listen");
     }
 
     let server = Server {
-        access: Access { callers, admins, local: listener.is_local() },
         limits: Limits {
             threads: flags.threads.unwrap_or(Limits::default().threads),
             connections: flags.max_connections,
@@ -73,6 +81,7 @@ async fn serve(flags: Flags, apis: Apis, registry: Registry) -> anyhow::Result<(
         refusals: Arc::default(),
         is_stopping: false.into(),
         apis,
+        auth,
         store,
         observer,
         tls,
@@ -128,17 +137,29 @@ fn tls(flags: &Flags, observer: &Arc<Observer>) -> anyhow::Result<Option<Arc<Tls
     Ok(Some(tls))
 }
 
-fn tokens(
-    what: &'static str,
-    path: Option<&Path>,
+fn authenticator(
+    flags: &Flags,
+    is_local: bool,
     observer: &Arc<Observer>,
-) -> anyhow::Result<Option<Arc<Tokens>>> {
-    let Some(path) = path else { return Ok(None) };
-    let (reloader, tokens) = (reloader(what, vec![path.into()])?, Arc::new(Tokens::new(path)));
-    tokens.load()?;
-    let reloaded = tokens.clone();
-    reloader.start(observer.clone(), move |_| reloaded.load());
-    Ok(Some(tokens))
+) -> anyhow::Result<Arc<Authenticator>> {
+    let files = [
+        flags.admin_token_file.clone().map(|path| TokenFile::Plain(path, Role::Admin)),
+        flags.tokens.clone().map(TokenFile::Scoped),
+        flags.token_file.clone().map(|path| TokenFile::Plain(path, Role::Use)),
+    ];
+    let auth = Arc::new(Authenticator::new(files.into_iter().flatten().collect(), is_local));
+    for (what, for_admins) in [("tokens", false), ("admin_tokens", true)] {
+        let is_wanted =
+            move |it: &TokenFile| matches!(it, TokenFile::Plain(_, Role::Admin)) == for_admins;
+        let paths: Vec<_> =
+            auth.files().filter(|it| is_wanted(it)).map(|it| it.path().into()).collect();
+        if !paths.is_empty() {
+            let (reloader, reloaded) = (reloader(what, paths)?, auth.clone());
+            auth.load(is_wanted)?;
+            reloader.start(observer.clone(), move |_| reloaded.load(is_wanted));
+        }
+    }
+    Ok(auth)
 }
 
 #[cfg(test)]

@@ -83,7 +83,7 @@ impl Limits {
                 "{name}: simulate takes a TOML policy file; a log does not hold Envoy's descriptors"
             );
         }
-        let mut file = read_config(path, registry)?;
+        let mut file = read_config(path, None, registry)?;
         let check = self.pick(&mut file);
         check.and_then(|check| Scenario::new(name.clone(), file.policies, check)).context(name)
     }

@@ -9,6 +9,7 @@ mod parser;
 mod tests;
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use limiter_core::text::Quoted;
 use toml::de::DeValue;
@@ -23,6 +24,14 @@ const ROOT: u32 = 0;
 /// What is wrong, and the byte at which.
 #[derive(Debug)]
 pub(super) struct Fault(pub(super) usize, pub(super) String);
+
+impl Fault {
+    /// The error for people, given the `name` and the `text` of its file.
+    pub(super) fn in_file(self, name: impl Display, text: &str) -> anyhow::Error {
+        let line = text.bytes().take(self.0).filter(|byte| *byte == b'\n').count() + 1;
+        anyhow::anyhow!("{name}:{line}: {}", self.1)
+    }
+}
 
 pub(super) fn fault(at: usize, problem: impl ToString) -> Fault {
     Fault(at, problem.to_string())

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use limiter_core::Error;
-use limiter_core::pipeline::{check_name, check_policy};
+use limiter_core::pipeline::check_name;
 use limiter_core::policy::{FilePolicy, IpRange};
 use limiter_core::text::{Quoted, did_you_mean};
 use smol_str::SmolStr;
 use toml::de::DeValue;
 
-use super::fields::{expect, fields, integer, string, table};
+use super::policy_name;
+use super::team::full_name;
 use crate::check::{
     Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Paths, Proxy, Template, envoy_check_in,
 };
+use crate::config::fields::{expect, fields, integer, string, table};
 use crate::config::outline::{Fault, Item, fault};
 
 const MAX_CHECKS: usize = 1000;
@@ -22,7 +24,11 @@ const MAX_LISTED: usize = 1000;
 
 type Policies = BTreeMap<SmolStr, FilePolicy>;
 
-pub(super) fn checks(checks: Option<Item>, policies: &Policies) -> Result<ChecksByName, Fault> {
+pub(super) fn checks(
+    checks: Option<Item>,
+    team: Option<&str>,
+    policies: &Policies,
+) -> Result<ChecksByName, Fault> {
     let mut read = ChecksByName::new();
     let items = table("checks", checks)?;
     for &item in &items {
@@ -31,11 +37,14 @@ pub(super) fn checks(checks: Option<Item>, policies: &Policies) -> Result<Checks
         if name.is_empty() {
             return Err(fault(item.at(), "a check's name must not be empty"));
         }
-        read.insert(name.into(), check(item, policies)?);
+        let name = full_name(team, &name, item.at())?;
+        if read.insert(name.clone(), check(item, team, policies)?).is_some() {
+            return Err(fault(item.at(), format!("an earlier check is {name} too")));
+        }
         Error::at_most("checks", MAX_CHECKS, read.len()).map_err(|it| fault(item.at(), it))?;
     }
     for item in items {
-        let name = item.name();
+        let name = full_name(team, &item.name(), item.at())?;
         if let Some(other) = envoy_check_in(&name, &read) {
             let problem = format!(
                 "{name} could never be asked: Envoy's check {other} takes the rest of it for a path"
@@ -46,7 +55,7 @@ pub(super) fn checks(checks: Option<Item>, policies: &Policies) -> Result<Checks
     Ok(read)
 }
 
-fn check(item: Item, policies: &Policies) -> Result<Check, Fault> {
+fn check(item: Item, team: Option<&str>, policies: &Policies) -> Result<Check, Fault> {
     let [deny_status, proxy, cors_origins, trusted_proxies, limits] = fields(
         "a check",
         item,
@@ -66,7 +75,7 @@ fn check(item: Item, policies: &Policies) -> Result<Check, Fault> {
             .transpose()?,
         cors_origins: list(cors_origins, "* or an origin, such as https://example.com", origin)?,
         trusted_proxies: list(trusted_proxies, "an address or a range", IpRange::parse)?,
-        limits: limits.into_iter().map(|it| limit(it, policies)).collect::<Result<_, _>>()?,
+        limits: limits.into_iter().map(|it| limit(it, team, policies)).collect::<Result<_, _>>()?,
     })
 }
 
@@ -83,13 +92,13 @@ fn origin(text: &str) -> Option<String> {
     (url.path() == "/").then(|| format!("{scheme}://{host}{port}"))
 }
 
-fn limit(item: Item, policies: &Policies) -> Result<Limit, Fault> {
+fn limit(item: Item, team: Option<&str>, policies: &Policies) -> Result<Limit, Fault> {
     let names =
         ["policy", "key", "tier", "cost", "methods", "path", "path_prefix", "hash", "when_missing"];
     let [policy, key, tier, cost, methods, path, path_prefix, hash, when_missing] =
         fields("a limit", item, names)?;
     let missing = |name| fault(item.at(), format!("{name} is missing"));
-    let policy = policy_name(policy.ok_or_else(|| missing("policy"))?, policies)?;
+    let policy = policy_of(policy.ok_or_else(|| missing("policy"))?, team, policies)?;
     let mut limit = Limit::new(policy, template(key.ok_or_else(|| missing("key"))?)?);
     limit.tier = tier.map(template).transpose()?;
     if let Some(cost) = cost {
@@ -123,9 +132,9 @@ fn limit(item: Item, policies: &Policies) -> Result<Limit, Fault> {
     Ok(limit)
 }
 
-fn policy_name(item: Item, policies: &Policies) -> Result<SmolStr, Fault> {
+fn policy_of(item: Item, team: Option<&str>, policies: &Policies) -> Result<SmolStr, Fault> {
     let name = expect("policy", "a string", item, string)?;
-    let name = check_policy(&name).map_err(|it| fault(item.at(), it))?;
+    let name = &*policy_name(team, &name, item.at())?;
     let problem = match policies.get(name).map(|it| &it.policy.rule) {
         Some(rule) if !rule.leases() => return Ok(name.into()),
         Some(rule) => {

@@ -2,29 +2,27 @@
 
 mod access;
 mod checks;
-mod fields;
 mod settings;
+mod team;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::path::Path;
 
-use anyhow::anyhow;
-use fields::{expect, fields, fields_and_others, number, string, table};
+use anyhow::Context;
 use limiter_core::Error;
 use limiter_core::intern::Interner;
 use limiter_core::pipeline::{check_key, check_policy, check_tier};
 use limiter_core::policy::{
-    FilePolicy, Override, Policy, PolicyFile, PolicySettings, Tenure, check_tier_count,
+    FilePolicy, Override, Policy, PolicyFile, PolicySettings, Tenure, check_team, check_tier_count,
 };
 use limiter_core::rule::{Registry, Rule, Values};
 use limiter_core::strategy::ConfigError;
 use limiter_core::text::Quoted;
-use limiter_store::plumbing::files;
 use smol_str::SmolStr;
 use toml::de::DeValue;
 
-use super::address_list::{FindList, list_path, read_list};
+use super::address_list::FindList;
+use super::fields::{expect, fields, fields_and_others, number, string, table};
 use super::outline::{Fault, Item, Outline, fault};
 use crate::check::ChecksByName;
 
@@ -38,23 +36,31 @@ pub(crate) struct ConfigFile {
     pub(crate) checks: ChecksByName,
 }
 
-pub(crate) fn read_config(path: &Path, registry: &Registry) -> anyhow::Result<ConfigFile> {
-    let text = files::read(path, MAX_FILE_BYTES)?;
-    parse_config(path.display(), &text, registry, &mut |name| read_list(&list_path(path, name)))
-}
-
-/// A fault is given under the file's `name`.
+/// A fault is given under the file's `name`. It may be the file of one `team`.
 pub(crate) fn parse_config(
     name: impl Display,
     text: &str,
+    team: Option<&str>,
     registry: &Registry,
     find_list: &mut FindList,
 ) -> anyhow::Result<ConfigFile> {
-    let mut reader = PolicyFileReader { registry, find_list, renames: Vec::new() };
-    reader.file(text).map_err(|Fault(at, problem)| {
-        let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
-        anyhow!("{name}:{line}: {problem}")
-    })
+    team.map(check_team).transpose().with_context(|| name.to_string())?;
+    let find_list = &mut |list: &str| {
+        find_list(if team.is_some() { team::check_list_name(list)? } else { list })
+    };
+    let mut reader = PolicyFileReader { team, registry, find_list, renames: Vec::new() };
+    reader.file(text).map_err(|it| it.in_file(name, text))
+}
+
+/// The policies of a file, as it writes their names. This checks nothing.
+pub(crate) fn policy_names(text: &str) -> Vec<String> {
+    let Ok(outline) = Outline::parse(text) else { return Vec::new() };
+    policies_in(&outline).map(|it| it.name().into()).collect()
+}
+
+fn policies_in<'a>(outline: &'a Outline) -> impl Iterator<Item = Item<'a>> {
+    let top = outline.root().children().into_iter().flatten();
+    top.filter(|it| it.name() == "policies").filter_map(Item::children).flatten()
 }
 
 /// The lists that a file names. This checks nothing, so that it needs no strategies.
@@ -62,10 +68,7 @@ pub(crate) fn list_names(text: &str) -> BTreeSet<String> {
     let (Ok(outline), mut names) = (Outline::parse(text), BTreeSet::new()) else {
         return BTreeSet::new();
     };
-    let top = outline.root().children().unwrap_or_default();
-    let policies =
-        top.iter().filter(|it| it.name() == "policies").filter_map(|it| it.children()).flatten();
-    let fields = policies.filter_map(Item::children).flatten().chain(top.iter().copied());
+    let fields = policies_in(&outline).chain([outline.root()]).filter_map(Item::children).flatten();
     for field in fields.filter(|it| matches!(&*it.name(), "block_files" | "exempt_files")) {
         _ = field.for_each_string(|_, name| {
             names.insert(name.into());
@@ -76,6 +79,7 @@ pub(crate) fn list_names(text: &str) -> BTreeSet<String> {
 }
 
 struct PolicyFileReader<'a, 'b> {
+    team: Option<&'a str>,
     find_list: &'a mut FindList<'b>,
     registry: &'a Registry,
     /// Each `renamed_from`, and where it is.
@@ -92,9 +96,9 @@ impl PolicyFileReader<'_, '_> {
         )?;
         let mut read = BTreeMap::new();
         for policy in table("policies", policies)? {
-            let name = check_policy(&policy.name()).map_err(|it| fault(policy.at(), it))?.into();
-            if read.insert(name, self.policy(policy)?).is_some() {
-                return Err(fault(policy.at(), "the empty name and \"default\" are one policy"));
+            let name = policy_name(self.team, &policy.name(), policy.at())?;
+            if read.insert(name.clone(), self.policy(policy)?).is_some() {
+                return Err(fault(policy.at(), format!("an earlier policy is {name} too")));
             }
         }
         if read.is_empty() {
@@ -106,8 +110,13 @@ impl PolicyFileReader<'_, '_> {
                 return Err(fault(*at, problem));
             }
         }
-        let checks = checks::checks(checks, &read)?;
-        let policies = PolicyFile::new(read, access::lists(lists, None, self.find_list)?);
+        let checks = checks::checks(checks, self.team, &read)?;
+        let mut for_every_policy = access::lists(lists, None, self.find_list)?;
+        if self.team.is_some() {
+            team::spread_list(std::mem::take(&mut for_every_policy), &mut read)
+                .map_err(|it| fault(0, it))?;
+        }
+        let policies = PolicyFile::new(read, for_every_policy);
         Ok(ConfigFile { policies: policies.map_err(|too_many| fault(0, too_many))?, checks })
     }
 
@@ -145,7 +154,7 @@ impl PolicyFileReader<'_, '_> {
 
     fn old_name(&mut self, item: Item) -> Result<SmolStr, Fault> {
         let name = expect("renamed_from", "a string", item, string)?;
-        let name = SmolStr::from(check_policy(&name).map_err(|it| fault(item.at(), it))?);
+        let name = policy_name(self.team, &name, item.at())?;
         self.renames.push((item.at(), name.clone()));
         Ok(name)
     }
@@ -226,6 +235,11 @@ impl PolicyFileReader<'_, '_> {
         }
         Ok(values)
     }
+}
+
+/// The policy that the file of `team` means by the `name` at the byte `at`.
+fn policy_name(team: Option<&str>, name: &str, at: usize) -> Result<SmolStr, Fault> {
+    team::full_name(team, check_policy(name).map_err(|it| fault(at, it))?, at)
 }
 
 /// Places `error` at the value that it is about, or else as near as there is.

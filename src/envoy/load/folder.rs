@@ -12,6 +12,7 @@ use foldhash::HashSet;
 use walkdir::{DirEntry, WalkDir};
 
 use super::yaml;
+use crate::config::team_files;
 
 /// How much of a file is read to tell whether it holds rules.
 const LOOK_BYTES: u64 = 64 << 10;
@@ -101,7 +102,11 @@ fn holds_rules(path: &Path) -> io::Result<bool> {
     Ok(yaml::has_top_name(&encoding_rs::UTF_8.decode(&start).0, &["domain", "descriptors"]))
 }
 
-/// Whether `limiterd check` should take this for Envoy's rules, and not for a policy file.
+/// Whether `limiterd check` should take this for Envoy's rules, and not for a policy file or a folder of those.
 pub(crate) fn is_for_envoy(path: &Path) -> bool {
-    path.is_dir() || is_yaml(path) || holds_rules(path).unwrap_or(false)
+    let has_rules = |path: &Path| holds_rules(path).unwrap_or(false);
+    match path.is_dir() {
+        true => team_files(path).is_err() || find(path, false).iter().any(|it| has_rules(&it.path)),
+        false => is_yaml(path) || has_rules(path),
+    }
 }

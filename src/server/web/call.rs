@@ -58,7 +58,7 @@ impl Unary {
         body: Body,
         format: Format,
     ) -> Result<Bytes, Status> {
-        connection.server.access.check_caller(headers)?;
+        let caller = self.method.admit(&connection.server, headers, &connection.peer)?;
         if headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
             return Err(Status::unimplemented(
                 "compressed messages are not accepted; the only encoding is identity",
@@ -73,11 +73,7 @@ impl Unary {
             Format::Proto => frame_encoded(&body),
         };
         drop(body);
-        let (body, token) = (
-            tonic::body::Body::new(Full::new(framed)),
-            self.method.token(&connection.server.access, headers),
-        );
-        let request = self.method.request(body, &connection.peer, token);
+        let request = self.method.request(tonic::body::Body::new(Full::new(framed)), caller);
         let Ok(response) = (self.method.handler)(request).await;
         let (head, body) = response.into_parts();
         let body = body.collect().await?;

@@ -7,10 +7,13 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use limiter_core::strategy::Micros;
 use limiter_core::text::Quoted;
+use limiter_store::Author;
 use smallvec::SmallVec;
+use tonic::Code;
 
 use super::forwarded::Forwarded;
 use super::plain;
+use crate::auth::Role;
 use crate::check::{Check, ForwardedRequest, Proxy, Question, Refusal, Verdict};
 use crate::server::router::Router;
 
@@ -64,14 +67,23 @@ impl Question for HttpQuestion<'_> {
     }
 }
 
-pub(super) async fn answer(router: &Router, peer: &str, head: &Parts) -> Response {
-    let server = &router.server;
-    if !server.access.admits_caller(|| head.headers.get(TOKEN)?.to_str().ok()) {
-        return plain(StatusCode::UNAUTHORIZED, "a check needs a token in X-Limiterd-Token");
-    }
-    let Some((response, delay)) =
-        server.checks.decide(&router.service, &HttpQuestion { head, peer }).await
-    else {
+pub(super) async fn answer(router: &Router, peer: &Author, head: &Parts) -> Response {
+    let (server, secret) =
+        (&router.server, head.headers.get(TOKEN).and_then(|it| it.to_str().ok()));
+    let forbidden =
+        || plain(StatusCode::FORBIDDEN, "the token in X-Limiterd-Token is not for this check");
+    let caller = match server.auth.admit(("a check", &[Role::Use]), secret, peer) {
+        Ok(caller) => caller,
+        Err(it) if it.code() == Code::PermissionDenied => return forbidden(),
+        Err(_) => {
+            return plain(StatusCode::UNAUTHORIZED, "a check needs a token in X-Limiterd-Token");
+        }
+    };
+    let question = HttpQuestion { head, peer: &peer.from };
+    let Ok(decided) = server.checks.decide(&router.service, &caller, &question).await else {
+        return forbidden();
+    };
+    let Some((response, delay)) = decided else {
         let name = head.uri.path().strip_prefix(PATH).unwrap_or_default();
         let hint = if name.contains('/') {
             "; a check that Envoy asks needs proxy = \"envoy\""

@@ -64,6 +64,7 @@ fn failure(error: Status) -> Response {
         Code::InvalidArgument => ("invalid_argument", StatusCode::BAD_REQUEST),
         Code::FailedPrecondition => ("failed_precondition", StatusCode::BAD_REQUEST),
         Code::Unauthenticated => ("unauthenticated", StatusCode::UNAUTHORIZED),
+        Code::PermissionDenied => ("permission_denied", StatusCode::FORBIDDEN),
         Code::NotFound => ("not_found", StatusCode::NOT_FOUND),
         Code::ResourceExhausted => ("resource_exhausted", StatusCode::TOO_MANY_REQUESTS),
         Code::Unimplemented => ("unimplemented", StatusCode::NOT_IMPLEMENTED),

@@ -138,7 +138,7 @@ impl Connection {
             plain(StatusCode::SERVICE_UNAVAILABLE, full.message())
         } else if self.server.apis == Apis::All && head.uri.path().starts_with(checks::PATH) {
             drop(body);
-            checks::answer(&self.routes.router, &self.peer.from, &head).await
+            checks::answer(&self.routes.router, &self.peer, &head).await
         } else {
             head.extensions.insert(self.clone());
             let answering = self.routes.others.clone().call(Request::from_parts(head, body));

@@ -35,6 +35,7 @@ pub(super) async fn answer(
 fn failure(error: Status) -> Response {
     let (status, text) = match error.code() {
         Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "Unauthorized"),
+        Code::PermissionDenied => (StatusCode::FORBIDDEN, "Forbidden"),
         _ => (StatusCode::BAD_REQUEST, "Bad Request"),
     };
     let cause = error.message().chars().map(|it| if matches!(it, ' '..='~') { it } else { '?' });

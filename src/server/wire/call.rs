@@ -9,7 +9,6 @@ use h2::RecvStream;
 use http::{Request, Response};
 use http_body_util::{Full, StreamBody};
 use hyper::body::Frame;
-use limiter_store::Fingerprint;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -20,7 +19,9 @@ use super::framing::sole_message;
 use super::input::Input;
 use super::output::{self, Respond};
 use super::{Shared, not_grpc};
+use crate::auth::Caller;
 use crate::server::budget::Chunk;
+use crate::server::ending::resumable;
 use crate::server::router::{ENCODING, Method};
 use crate::service::DEADLINE;
 
@@ -30,7 +31,7 @@ struct Call {
     /// A call that names its encoding is left to tonic, even if that is `identity`. That lets tests and
     /// benchmarks compare the two ways in one daemon.
     is_direct: bool,
-    token: Option<Fingerprint>,
+    caller: Caller,
     deadline: Deadline,
     respond: Respond,
 }
@@ -55,18 +56,14 @@ pub(super) fn start(
     }
     let headers = request.headers();
     let is_plain = !headers.contains_key(ENCODING);
-    let routed = shared.router.route(request.uri().path(), headers);
-    let admitted = routed.and_then(|method| {
-        Ok((
-            method.clone(),
-            method.token(&shared.router.server.access, headers),
-            Deadline::of(headers)?,
-        ))
-    });
+    let routed = shared.router.route(request.uri().path(), headers, &shared.peer);
+    let admitted =
+        routed.and_then(|(method, caller)| Ok((method.clone(), caller, Deadline::of(headers)?)));
     match admitted.and_then(|it| Ok((it, Input::open(request.into_body(), shared)?))) {
-        Ok(((method, token, deadline), input)) => {
+        Ok(((method, caller, deadline), input)) => {
             let is_direct = is_plain && method.direct.is_some();
-            let call = Call { shared: shared.clone(), method, is_direct, token, deadline, respond };
+            let call =
+                Call { shared: shared.clone(), method, is_direct, caller, deadline, respond };
             match (is_direct, call.method.takes_stream) {
                 (true, _) => return Some(Box::pin(call.answer_message(input))),
                 (false, false) => tokio::spawn(call.answer_message(input)),
@@ -80,18 +77,18 @@ pub(super) fn start(
 
 impl Call {
     async fn answer_message(mut self, input: Input) -> Result<(), h2::Error> {
-        let (shared, method) = (&self.shared, &self.method);
+        let (shared, method, caller) = (&self.shared, &self.method, &self.caller);
         let work = async {
             let (body, _held) = input.into_body().await?;
             // A body that is anything but one plain message is tonic's to refuse.
             let body = match method.direct.as_ref().filter(|_| self.is_direct) {
                 Some(direct) => match sole_message(body.freeze()) {
-                    Ok(message) => return direct.answer(message).await.map(Answer::Direct),
+                    Ok(message) => return direct.answer(caller, message).await.map(Answer::Direct),
                     Err(body) => body,
                 },
                 None => body.freeze(),
             };
-            Ok(ask_handler(shared, method, self.token, Body::new(Full::new(body))).await)
+            Ok(ask_handler(shared, method, caller, Body::new(Full::new(body))).await)
         };
         let work = DEADLINE.scope(self.deadline.moment(), work);
         let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
@@ -101,12 +98,13 @@ impl Call {
     async fn answer_stream(mut self, input: Input) -> Result<(), h2::Error> {
         let (shared, (messages, taken)) = (self.shared.clone(), mpsc::channel(1));
         // An admin call sends a file, which has an end of its own to wait for.
-        let is_endless = !self.method.is_admin();
+        let (is_endless, caller) = (!self.method.is_admin(), self.caller.clone());
         let read = async {
             let mut input = input;
             let outcome = tokio::select! {
                 biased;
                 end = shared.ending.of_streams(), if is_endless => Err(end),
+                end = caller.revoked() => Err(resumable(end)),
                 outcome = input.forward(&messages) => outcome,
             };
             drop(input);
@@ -118,7 +116,7 @@ impl Call {
         };
         let answer = async {
             let body = Body::new(StreamBody::new(ReceiverStream::new(taken).map_ok(Frame::data)));
-            let answer = ask_handler(&self.shared, &self.method, self.token, body).await;
+            let answer = ask_handler(&self.shared, &self.method, &self.caller, body).await;
             self.send(Ok(answer)).await
         };
         let mut answer = std::pin::pin!(answer);
@@ -146,10 +144,10 @@ impl Call {
 fn ask_handler(
     shared: &Shared,
     method: &Method,
-    token: Option<Fingerprint>,
+    caller: &Caller,
     body: Body,
 ) -> impl Future<Output = Answer> {
-    let mut request = method.request(body, &shared.peer, token);
+    let mut request = method.request(body, caller.clone());
     request.extensions_mut().insert(shared.ending.clone());
     (method.handler)(request).map(|Ok(response)| Answer::FromHandler(Box::new(response)))
 }

@@ -76,7 +76,7 @@ pub(in crate::cli) async fn run(registry: Registry) -> anyhow::Result<()> {
     })?;
     start_log(flags.log_format);
     variables.unread().for_each(|name| tracing::warn!("{name} has no effect here"));
-    if flags.token_file.is_none() && flags.tls_client_ca.is_none() {
+    if flags.tokens.is_none() && flags.token_file.is_none() && flags.tls_client_ca.is_none() {
         tracing::warn!(
             "as in the original, anyone who can reach the ports may call; GRPC_CLIENT_TLS_CACERT restricts that"
         );
@@ -112,6 +112,8 @@ impl Translation {
             None => self.address("GRPC_HOST", "GRPC_PORT", "8081")?,
         };
         let http = self.address("HOST", "PORT", "8080")?;
+        // What starts the original has no way to give it a token.
+        self.arguments.push("--no-auth".into());
         self.set("listen", &grpc);
         self.set("http-listen", &http);
         if self.variables.is_on("GRPC_SERVER_USE_TLS")? {

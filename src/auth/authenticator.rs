@@ -1,0 +1,122 @@
+//! From the secret that a call brings to its caller, if its role may make the call.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use itertools::Itertools;
+use limiter_store::Author;
+use tonic::Status;
+
+use super::failures::{Cause, Failures};
+use super::table::TokenTable;
+use super::{Caller, Role, SecretHash, TokenFile};
+use crate::observe::Output;
+
+pub(crate) struct Authenticator {
+    /// A secret that is in several means what the first says.
+    tables: Vec<TokenTable>,
+    /// Whether some file gives tokens for usage calls, and whether some gives them for admin calls.
+    guards_usage: bool,
+    guards_admin: bool,
+    /// Whether only this machine can reach the admin calls.
+    is_local: bool,
+    failures: Arc<Failures>,
+}
+
+impl Authenticator {
+    /// It knows no token until its files are loaded.
+    pub(crate) fn new(files: Vec<TokenFile>, is_local: bool) -> Self {
+        let gives =
+            |role| files.iter().any(|it| !matches!(it, TokenFile::Plain(_, only) if *only != role));
+        let (guards_usage, guards_admin) = (gives(Role::Use), gives(Role::Admin));
+        let tables = files.into_iter().map(TokenTable::new).collect();
+        Self { tables, guards_usage, guards_admin, is_local, failures: Arc::default() }
+    }
+
+    pub(crate) fn guards_usage(&self) -> bool {
+        self.guards_usage
+    }
+
+    pub(crate) fn files(&self) -> impl Iterator<Item = &TokenFile> {
+        self.tables.iter().map(TokenTable::file)
+    }
+
+    /// Reads the files that are `wanted`. A bad one keeps its last good version, and holds up no other.
+    pub(crate) fn load(&self, wanted: impl Fn(&TokenFile) -> bool) -> anyhow::Result<()> {
+        let tables = self.tables.iter().filter(|it| wanted(it.file()));
+        tables.map(|it| it.load(&self.failures)).collect_vec().into_iter().collect()
+    }
+
+    /// The caller of a method that is open to anyone.
+    pub(crate) fn anyone(&self, peer: &Author) -> Caller {
+        Caller { peer: peer.clone(), token: None }
+    }
+
+    /// The caller of a `method` that is for admins and for these other `roles`.
+    pub(crate) fn admit(
+        &self,
+        (method, roles): (&str, &[Role]),
+        secret: Option<&str>,
+        peer: &Author,
+    ) -> Result<Caller, Status> {
+        let refuse = |cause, status: fn(String) -> Status, problem: String| {
+            self.failures.add(cause, peer, &problem);
+            Err(status(problem))
+        };
+        let is_usage = roles.contains(&Role::Use);
+        if !(is_usage || self.guards_admin || self.is_local) {
+            let problem = "admin calls need --tokens or --admin-token-file when the daemon listens beyond loopback";
+            return refuse(Cause::Role, Status::permission_denied, problem.into());
+        }
+        let hash = secret.filter(|_| !self.tables.is_empty()).map(SecretHash::of);
+        let token = hash.and_then(|hash| self.tables.iter().find_map(|it| it.find(&hash)));
+        let wanted = || match roles {
+            _ if is_usage && token.is_none() => "a token".into(),
+            [] => "an admin token".into(),
+            _ => format!(
+                "an admin token, or one with the role {}",
+                roles.iter().map(|it| it.name()).format(" or ")
+            ),
+        };
+        match token.as_ref().map(|it| &it.token) {
+            // With no admin tokens, admin calls are as open to this machine as usage calls are.
+            Some(it)
+                if self.guards_admin && it.role != Role::Admin && !roles.contains(&it.role) =>
+            {
+                let (name, role) = (&it.name, it.role.name());
+                let problem = format!(
+                    "{method} needs {}, and the token {name} has the role {role}",
+                    wanted()
+                );
+                refuse(Cause::Role, Status::permission_denied, problem)
+            }
+            None if self.guards_usage || self.guards_admin && !is_usage => {
+                let (cause, remark) = match secret {
+                    Some(_) => (Cause::UnknownToken, "the one that came is not known"),
+                    None => (
+                        Cause::NoToken,
+                        "none came in authorization: Bearer TOKEN, or for a check in X-Limiterd-Token",
+                    ),
+                };
+                refuse(
+                    cause,
+                    Status::unauthenticated,
+                    format!("{method} needs {}, and {remark}", wanted()),
+                )
+            }
+            _ => Ok(Caller { peer: peer.clone(), token }),
+        }
+    }
+
+    pub(crate) fn export(&self, out: &mut Output) -> fmt::Result {
+        self.failures.export(out)
+    }
+}
+
+/// The secret in `authorization: Bearer SECRET`.
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, secret) =
+        headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(secret.trim())
+}
