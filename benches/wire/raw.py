@@ -24,6 +24,7 @@ class Call:
     server: Server
     path: str
     message: bytes
+    secret: str = ""
 
     def body(self) -> Path:
         return write("body", b"\0" + len(self.message).to_bytes(4) + self.message)
@@ -31,7 +32,8 @@ class Call:
     def h2load(self) -> float:
         """Calls a second, with 8 connections of 16 streams."""
         headers = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
-
+        if self.secret:
+            headers += ["-H", f"authorization: Bearer {self.secret}"]
         shape = f"-n {CALLS} -c 8 -m 16 -d {self.body()} http://{self.server.address}{self.path}"
         report = load(["h2load", *headers, *shape.split()])
         assert int(find(r"(\d+) succeeded", report)) == CALLS, report

@@ -83,9 +83,10 @@ def listens(port: int) -> bool:
 
 
 @contextmanager
-def limiterd(flags: str, cores: str = SERVER_CORE) -> Iterator[Server]:
+def limiterd(flags: str, cores: str = SERVER_CORE, asking: str = "") -> Iterator[Server]:
+    """`asking` has any flags that a command needs to reach it."""
     with server(f"{LIMITERD} serve --listen 127.0.0.1:PORT {flags}", cores) as daemon:
-        ask(daemon, "list-strategies --timeout 60s")
+        ask(daemon, f"list-strategies --timeout 60s {asking}")
         yield daemon
 
 

@@ -35,6 +35,7 @@ spec:
             - --http-listen=:8080
             - --metrics-listen=:9464
             - --config=/etc/limiterd/limits.toml
+            - --tokens=/etc/limiterd/tokens.toml
             - --admin-token-file=/etc/limiterd-admin/token
             # Callers look up the service's name again when they reconnect, and so find new pods.
             - --max-connection-age=1m

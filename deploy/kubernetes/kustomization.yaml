@@ -16,7 +16,7 @@ images:
 
 configMapGenerator:
   - name: limiterd
-    files: [limits.toml]
+    files: [limits.toml, tokens.toml]
     # The name stays the same, so running daemons reload an edit and nothing restarts.
     options:
       disableNameSuffixHash: true

@@ -176,12 +176,34 @@ tests:
       - { expr: *firing, eval_time: 5m, exp_samples: [{ labels: '{alertname="LimiterdStateDamaged"}', value: 1 }] }
       - { expr: *firing, eval_time: 15m, exp_samples: [] }
 
-  - name: refused requests, for 15 minutes
+  - name: refused tokens, for 15 minutes
     interval: 1m
     input_series:
       - *up
-      - { series: 'limiterd_refused_requests_total{instance="a"}', values: 0x4 1+1x14 15x20 }
-      - { series: 'limiterd_refused_requests_total{instance="b"}', values: 0x4 1+1x14 15x20 }
+      - { series: 'limiterd_auth_failures_total{reason="no_token", instance="a"}', values: 0x4 1+1x14 15x20 }
+      - { series: 'limiterd_auth_failures_total{reason="no_token", instance="b"}', values: 0x4 1+1x14 15x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 14m, exp_samples: [] }
+      - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="LimiterdRefusingTokens"}', value: 1 }] }
+      - { expr: *firing, eval_time: 26m, exp_samples: [] }
+
+  - name: an unknown policy, for 15 minutes
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'limiterd_refused_requests_total{reason="unknown_policy", instance="a"}', values: 0x4 1+1x14 15x20 }
+      - { series: 'limiterd_refused_requests_total{reason="unknown_policy", instance="b"}', values: 0x4 1+1x14 15x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 14m, exp_samples: [] }
+      - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="LimiterdUnknownPolicy"}', value: 1 }] }
+      - { expr: *firing, eval_time: 26m, exp_samples: [] }
+
+  - name: invalid requests, for 15 minutes
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'limiterd_refused_requests_total{reason="invalid", instance="a"}', values: 0x4 1+1x14 15x20 }
+      - { series: 'limiterd_refused_requests_total{reason="invalid", instance="b"}', values: 0x4 1+1x14 15x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 14m, exp_samples: [] }
       - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="LimiterdRefusingRequests"}', value: 1 }] }

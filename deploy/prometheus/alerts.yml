@@ -139,13 +139,29 @@ groups:
   # These are about the callers, so each is one alert for the whole fleet.
   - name: limiterd-callers
     rules:
+      - alert: LimiterdRefusingTokens
+        expr: sum by (job, reason) (rate(limiterd_auth_failures_total[5m])) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Some caller is refused for its token, and may not be limited at all: {{ $labels.reason }}"
+          runbook: docs/alerts.md#limiterdrefusingtokens
+      - alert: LimiterdUnknownPolicy
+        expr: sum by (job) (rate(limiterd_refused_requests_total{reason="unknown_policy"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Some caller names a policy that does not exist, and may not be limited at all"
+          runbook: docs/alerts.md#limiterdunknownpolicy
       - alert: LimiterdRefusingRequests
-        expr: sum by (job, reason) (rate(limiterd_refused_requests_total[5m])) > 0
+        expr: sum by (job) (rate(limiterd_refused_requests_total{reason="invalid"}[5m])) > 0
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "Some caller gets no verdicts: {{ $labels.reason }}"
+          summary: "Some caller sends invalid requests, and gets no verdicts"
           runbook: docs/alerts.md#limiterdrefusingrequests
       - alert: LimiterdUnknownTier
         expr: sum by (job, policy) (rate(limiterd_unknown_tier_requests_total[5m])) > 0

@@ -32,6 +32,8 @@ static_resources:
                         transport_api_version: V3
                         grpc_service:
                           envoy_grpc: { cluster_name: limiterd }
+                          # The secret of a token, if limiterd asks for one.
+                          initial_metadata: [{ key: authorization, value: Bearer your-secret }]
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

@@ -32,6 +32,9 @@ static_resources:
                         path_prefix: /check/site-envoy
                         # If a policy paces requests, the timeout must be longer than its longest delay.
                         server_uri: { uri: "http://limiterd", cluster: limiterd, timeout: 5s }
+                        # The secret of a token, if limiterd asks for one.
+                        authorization_request:
+                          headers_to_add: [{ key: x-limiterd-token, value: your-secret }]
                       # All headers go to limiterd, so that it sees whichever spelling the application might read.
                       allowed_headers:
                         patterns: [{ safe_regex: { regex: ".*" } }]

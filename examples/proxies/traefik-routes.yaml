@@ -6,7 +6,7 @@ http:
   routers:
     site:
       rule: PathPrefix(`/`)
-      middlewares: [no-plan, limiterd]
+      middlewares: [no-plan, token, limiterd, no-token]
       service: application
 
   middlewares:
@@ -15,6 +15,15 @@ http:
       headers:
         customRequestHeaders:
           X-Plan: ""
+    # The secret of a token, if limiterd asks for one. It is taken off again, so that the application never sees it.
+    token:
+      headers:
+        customRequestHeaders:
+          X-Limiterd-Token: your-secret
+    no-token:
+      headers:
+        customRequestHeaders:
+          X-Limiterd-Token: ""
     limiterd:
       forwardAuth:
         address: http://127.0.0.1:8080/check/site

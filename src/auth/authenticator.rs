@@ -9,13 +9,24 @@ use limiter_store::Author;
 use tonic::Status;
 
 use super::failures::{Cause, Failures};
-use super::table::TokenTable;
-use super::{Caller, Role, SecretHash, TokenFile};
+use super::table::{LastToken, TokenTable};
+use super::{Caller, Role, TokenFile};
 use crate::observe::Output;
 
+/// The other end of a connection.
+pub(crate) struct Peer {
+    pub(crate) author: Author,
+    last_token: LastToken,
+}
+
+impl From<Author> for Peer {
+    fn from(author: Author) -> Self {
+        Self { author, last_token: LastToken::default() }
+    }
+}
+
 pub(crate) struct Authenticator {
-    /// A secret that is in several means what the first says.
-    tables: Vec<TokenTable>,
+    table: TokenTable,
     /// Whether some file gives tokens for usage calls, and whether some gives them for admin calls.
     guards_usage: bool,
     guards_admin: bool,
@@ -30,8 +41,13 @@ impl Authenticator {
         let gives =
             |role| files.iter().any(|it| !matches!(it, TokenFile::Plain(_, only) if *only != role));
         let (guards_usage, guards_admin) = (gives(Role::Use), gives(Role::Admin));
-        let tables = files.into_iter().map(TokenTable::new).collect();
-        Self { tables, guards_usage, guards_admin, is_local, failures: Arc::default() }
+        Self {
+            table: TokenTable::new(files),
+            guards_usage,
+            guards_admin,
+            is_local,
+            failures: Arc::default(),
+        }
     }
 
     pub(crate) fn guards_usage(&self) -> bool {
@@ -39,18 +55,16 @@ impl Authenticator {
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = &TokenFile> {
-        self.tables.iter().map(TokenTable::file)
+        self.table.files.iter()
     }
 
-    /// Reads the files that are `wanted`. A bad one keeps its last good version, and holds up no other.
     pub(crate) fn load(&self, wanted: impl Fn(&TokenFile) -> bool) -> anyhow::Result<()> {
-        let tables = self.tables.iter().filter(|it| wanted(it.file()));
-        tables.map(|it| it.load(&self.failures)).collect_vec().into_iter().collect()
+        self.table.load(wanted, &self.failures)
     }
 
     /// The caller of a method that is open to anyone.
-    pub(crate) fn anyone(&self, peer: &Author) -> Caller {
-        Caller { peer: peer.clone(), token: None }
+    pub(crate) fn anyone(&self, peer: &Peer) -> Caller {
+        Caller { peer: peer.author.clone(), token: None }
     }
 
     /// The caller of a `method` that is for admins and for these other `roles`.
@@ -58,10 +72,10 @@ impl Authenticator {
         &self,
         (method, roles): (&str, &[Role]),
         secret: Option<&str>,
-        peer: &Author,
+        peer: &Peer,
     ) -> Result<Caller, Status> {
         let refuse = |cause, status: fn(String) -> Status, problem: String| {
-            self.failures.add(cause, peer, &problem);
+            self.failures.add(cause, &peer.author, &problem);
             Err(status(problem))
         };
         let is_usage = roles.contains(&Role::Use);
@@ -69,8 +83,9 @@ impl Authenticator {
             let problem = "admin calls need --tokens or --admin-token-file when the daemon listens beyond loopback";
             return refuse(Cause::Role, Status::permission_denied, problem.into());
         }
-        let hash = secret.filter(|_| !self.tables.is_empty()).map(SecretHash::of);
-        let token = hash.and_then(|hash| self.tables.iter().find_map(|it| it.find(&hash)));
+        let token = secret
+            .filter(|_| self.guards_usage || self.guards_admin)
+            .and_then(|it| self.table.find(it, &peer.last_token));
         let wanted = || match roles {
             _ if is_usage && token.is_none() => "a token".into(),
             [] => "an admin token".into(),
@@ -105,7 +120,7 @@ impl Authenticator {
                     format!("{method} needs {}, and {remark}", wanted()),
                 )
             }
-            _ => Ok(Caller { peer: peer.clone(), token }),
+            _ => Ok(Caller { peer: peer.author.clone(), token }),
         }
     }
 

@@ -10,7 +10,7 @@ mod table;
 
 use std::sync::Arc;
 
-pub(crate) use authenticator::{Authenticator, bearer};
+pub(crate) use authenticator::{Authenticator, Peer, bearer};
 pub(crate) use caller::Caller;
 use limiter_core::policy::Scope;
 pub(crate) use table::{SecretHash, TokenFile};
@@ -28,7 +28,7 @@ pub(crate) enum Role {
 }
 
 /// What a secret stands for.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Token {
     /// What the log calls it.
     pub(crate) name: Arc<str>,

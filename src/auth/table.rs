@@ -1,14 +1,16 @@
-//! The tokens of one file, by the hashes of their secrets.
+//! The tokens in force, by the hashes of their secrets.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
+use foldhash::HashMap;
+use itertools::Itertools;
 use limiter_core::policy::Scope;
 use limiter_store::plumbing::files;
+use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +20,7 @@ use super::failures::Failures;
 use super::{Role, Token};
 use crate::config::read_tokens;
 
-/// A secret's SHA-256. Only these are looked up and compared, so the time that takes tells nothing of any secret.
+/// A secret's SHA-256. Tokens are looked up by these, so the time that takes tells nothing of any secret.
 #[derive(Clone, Copy, Default, Eq)]
 pub(crate) struct SecretHash([u8; 32]);
 
@@ -40,9 +42,16 @@ pub(super) struct LiveToken {
 }
 
 pub(super) struct TokenTable {
-    file: TokenFile,
-    by_hash: ArcSwap<HashMap<SecretHash, Arc<LiveToken>, foldhash::fast::RandomState>>,
+    /// A secret that is in several means what the last says.
+    pub(super) files: Vec<TokenFile>,
+    /// The last good version of each.
+    read: Mutex<Vec<Vec<(SecretHash, Token)>>>,
+    by_hash: ArcSwap<HashMap<SecretHash, Arc<LiveToken>>>,
 }
+
+/// The token of one connection's last call, which spares the next the hashing. That takes a fiftieth of a unary call.
+#[derive(Default)]
+pub(super) struct LastToken(Mutex<Option<(Box<str>, Arc<LiveToken>)>>);
 
 impl SecretHash {
     pub(crate) fn of(secret: &str) -> Self {
@@ -58,15 +67,11 @@ impl SecretHash {
     pub(crate) fn to_hex(self) -> String {
         HEXLOWER.encode(&self.0)
     }
-
-    fn words(&self) -> [u64; 4] {
-        std::array::from_fn(|at| u64::from_le_bytes(self.0.as_chunks().0[at]))
-    }
 }
 
 impl PartialEq for SecretHash {
     fn eq(&self, other: &Self) -> bool {
-        self.words().ct_eq(&other.words()).into()
+        are_equal(&self.0, &other.0)
     }
 }
 
@@ -97,35 +102,60 @@ impl TokenFile {
 
 impl TokenTable {
     /// It holds no token until it is loaded.
-    pub(super) fn new(file: TokenFile) -> Self {
-        Self { file, by_hash: ArcSwap::default() }
+    pub(super) fn new(files: Vec<TokenFile>) -> Self {
+        Self { read: vec![Vec::new(); files.len()].into(), files, by_hash: ArcSwap::default() }
     }
 
-    pub(super) fn file(&self) -> &TokenFile {
-        &self.file
+    pub(super) fn find(&self, secret: &str, LastToken(last): &LastToken) -> Option<Arc<LiveToken>> {
+        let mut last = last.lock();
+        // A proxy may send many callers' calls over one connection, so this too must take a constant time.
+        if !last.as_ref().is_some_and(|(it, live)| {
+            are_equal(it.as_bytes(), secret.as_bytes()) && live.end.get().is_none()
+        }) {
+            *last = self
+                .by_hash
+                .load()
+                .get(&SecretHash::of(secret))
+                .map(|it| (secret.into(), it.clone()));
+        }
+        last.as_ref().map(|(_, live)| live.clone())
     }
 
-    pub(super) fn find(&self, hash: &SecretHash) -> Option<Arc<LiveToken>> {
-        self.by_hash.load().get(hash).cloned()
-    }
+    /// Reads the files that are `wanted`, and ends the streams of each token that has gone or changed. A bad file keeps
+    /// its last good version, and holds up no other.
+    pub(super) fn load(
+        &self,
+        wanted: impl Fn(&TokenFile) -> bool,
+        failures: &Arc<Failures>,
+    ) -> anyhow::Result<()> {
+        let mut read = self.read.lock();
+        let files = self.files.iter().zip(&mut *read).filter(|(file, _)| wanted(file));
+        let outcomes = files.map(|(file, tokens)| file.read().map(|it| *tokens = it)).collect_vec();
 
-    /// Reads its file, and ends the streams of each token that has gone or changed.
-    pub(super) fn load(&self, failures: &Arc<Failures>) -> anyhow::Result<()> {
-        let tokens = self.file.read()?.into_iter().map(|(hash, token)| {
-            let unchanged = self.find(&hash).filter(|it| it.token == token);
-            let (failures, end, ended) =
-                (failures.clone(), OnceLock::new(), CancellationToken::new());
-            (hash, unchanged.unwrap_or_else(|| LiveToken { token, failures, end, ended }.into()))
-        });
-        for (hash, old) in &*self.by_hash.swap(Arc::new(tokens.collect())) {
-            let end = match self.find(hash) {
-                Some(new) if Arc::ptr_eq(&new, old) => continue,
+        let old = self.by_hash.load_full();
+        let live = |(hash, token): &(SecretHash, Token)| {
+            let (token, failures, (end, ended)) =
+                (token.clone(), failures.clone(), Default::default());
+            let unchanged = old.get(hash).filter(|it| it.token == token).cloned();
+            (*hash, unchanged.unwrap_or_else(|| LiveToken { token, failures, end, ended }.into()))
+        };
+        let new = Arc::new(read.iter().flatten().map(live).collect::<HashMap<_, _>>());
+        self.by_hash.store(new.clone());
+        for (hash, old) in &*old {
+            let end = match new.get(hash) {
+                Some(new) if Arc::ptr_eq(new, old) => continue,
                 Some(_) => Status::unavailable("the token's role or scope has changed; call again"),
                 None => Status::unauthenticated("the token has been removed"),
             };
             _ = old.end.set(end);
             old.ended.cancel();
         }
-        Ok(())
+        outcomes.into_iter().collect()
     }
+}
+
+/// It takes as long wherever they differ. `subtle` goes a byte at a time, which would cost more than hashing.
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    let difference = a.iter().zip(b).fold(0, |all, (a, b)| all | (a ^ b));
+    (difference.ct_eq(&0) & a.len().ct_eq(&b.len())).into()
 }

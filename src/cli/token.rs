@@ -32,7 +32,7 @@ impl NewToken {
     /// The secret goes to standard error, so that adding the output to the tokens file never puts it there.
     pub(super) fn run(self) -> anyhow::Result<()> {
         let Self { name, role, policies, envoy_domains } = self;
-        let random = generate::<[u8; 20]>(&SystemRandom::new());
+        let random = generate::<[u8; 16]>(&SystemRandom::new());
         let random = random.map_err(|_| anyhow!("the system gave no random bytes"))?.expose();
         let secret = format!("{PREFIX}{}", HEXLOWER.encode(&random));
         let table = token_table(&name, SecretHash::of(&secret), role, [&policies, &envoy_domains]);

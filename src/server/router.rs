@@ -7,7 +7,6 @@ use anyhow::Context;
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, Request, Response, Uri};
-use limiter_store::Author;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use tonic::Status;
@@ -19,7 +18,7 @@ use tonic_reflection::server::Builder;
 use super::direct::{self, Direct};
 use super::health::{self, Health, HealthServer};
 use super::{Apis, Server, stream};
-use crate::auth::{Caller, Role, bearer};
+use crate::auth::{Caller, Peer, Role, bearer};
 use crate::envoy::{self, EnvoyService};
 use crate::grpc::{self, GrpcService};
 use crate::service::Service;
@@ -62,7 +61,7 @@ impl Method {
         &self,
         server: &Server,
         headers: &HeaderMap,
-        peer: &Author,
+        peer: &Peer,
     ) -> Result<Caller, Status> {
         match self.roles {
             Some(roles) => server.auth.admit((&self.name, roles), bearer(headers), peer),
@@ -180,7 +179,7 @@ impl Router {
         &self,
         path: &str,
         headers: &HeaderMap,
-        peer: &Author,
+        peer: &Peer,
     ) -> Result<(&Arc<Method>, Caller), Status> {
         let method = self.methods.get(path).ok_or_else(|| self.unknown(path))?;
         let caller = method.admit(&self.server, headers, peer)?;

@@ -46,9 +46,8 @@ def check_unit(scratch: Path) -> None:
     settings, metrics = dict(re.findall(r"^(\w+)=(.*)$", unit, re.M)), free_address()
     start = settings["ExecStart"].replace("/etc/limiterd", "examples/recipes")
     env = os.environ | {"STATE_DIRECTORY": f"{scratch}/state", "LIMITERD_LISTEN": "127.0.0.1:0"}
-    for name in re.findall(r"^LoadCredential=(.*?):", unit, re.M):
-        (scratch / name).write_text(f"secret-of-{name}")
-    env |= re.findall(r"^Environment=(\w+)=(.*)", unit.replace("%d", str(scratch)), re.M)
+    shell(f"limiterd token a --role use --policies daily >{scratch}/tokens.toml 2>{scratch}/token")
+    env |= re.findall(r"^Environment=(\w+)=(.*)", unit.replace("/etc/limiterd", str(scratch)), re.M)
     ask = f"allow ann --policy daily --now 0 --token-file {scratch}/token"
     for left in (999, 998):
         with running(f"exec {start.replace('127.0.0.1:9464', metrics)}", env) as process:
@@ -96,14 +95,16 @@ def api_server(scratch: Path) -> Iterator[str]:
         yield kubectl
 
 
-def apply(kubectl: str) -> dict[str, Any]:
-    """Runs the manual's commands. Gives the objects as the server stored them, by kind and name."""
+def apply(kubectl: str, root: Path) -> dict[str, Any]:
+    """Runs the manual's commands in `root`. Gives what the server stored, by kind and name."""
     shell(f"{kubectl} create namespace test")
     shell(f"{kubectl} label namespace test pod-security.kubernetes.io/warn=restricted")
     kubectl += " --namespace test --warnings-as-errors"
-    commands = re.findall(r"^kubectl (.*)", (ROOT / "docs/deploying.md").read_text(), re.M)
-    for command in commands:
-        shell(f"{kubectl} {command} --validate=strict")
+    shutil.copytree(ROOT / "deploy", root / "deploy")
+    manual = (ROOT / "docs/deploying.md").read_text()
+    for program, rest in re.findall(r"^(limiterd|kubectl) (.*)", manual, re.M):
+        line = f"{kubectl} {rest} --validate=strict" if program == "kubectl" else f"limiterd {rest}"
+        shell(f"cd {root} && {line}")
     stored = json.loads(shell(f"{kubectl} get deployments,services,configmaps,secrets,pvc -o json"))
     return {f"{it['kind']}/{it['metadata']['name']}": it for it in stored["items"]}
 
@@ -174,7 +175,8 @@ def run_pods(objects: dict[str, Any], root: Path) -> None:
             url = stack.enter_context(store(command))
             for left in lefts:
                 daemon = stack.enter_context(started(limiterd, root, {variable["name"]: url}))
-                assert f"{left} of 100" in daemon.command("allow ann --now 0")
+                ask = f"allow ann --now 0 --token-file {root}/services.secret"
+                assert f"{left} of 100" in daemon.command(ask)
                 assert "default" in daemon.command(
                     f"list-policies --token-file {root}/etc/limiterd-admin/token"
                 )
@@ -183,7 +185,7 @@ def run_pods(objects: dict[str, Any], root: Path) -> None:
 with tempfile.TemporaryDirectory() as folder:
     check_unit(Path(folder))
     with api_server(Path(folder)) as kubectl_command:
-        stored = apply(kubectl_command)
+        stored = apply(kubectl_command, Path(folder))
     check_services(stored)
     run_pods(stored, Path(folder))
     print("Kubernetes accepts the manifests, and their commands make one limiter of three daemons")

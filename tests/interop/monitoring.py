@@ -112,7 +112,8 @@ def load(alone: Daemon, in_fleet: Daemon, http: str) -> None:
 
 def make_trouble(alone: Daemon, in_fleet: Daemon, http: str, scratch: Path, url: str) -> None:
     alone.command("allow ann --tier unknown")
-    shell(f"! limiterd allow ann --policy unknown --addr {alone.address}")
+    for refused in ("allow ann --policy unknown", "allow ''", "list-policies"):
+        shell(f"! limiterd {refused} --addr {alone.address}")
     call(f"{http}/check/unknown")
     call(f"{http}/check/site")
     ask_as_envoy(http, "unknown", "user")
@@ -168,10 +169,12 @@ with ExitStack() as stack:
     scratch, http = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_address()
     for name in ("limits.toml", "fleet.toml"):
         (scratch / name).write_text(LIMITS)
+    (scratch / "secret").write_text("secret")
     url = stack.enter_context(store())
     flags = (
         f"--config {scratch}/limits.toml --state-dir {scratch}/state --http-listen {http} "
-        "--envoy-config examples/envoy/rules.yaml --max-memory 1MiB --max-connections 20"
+        "--envoy-config examples/envoy/rules.yaml --max-memory 1MiB --max-connections 20 "
+        f"--admin-token-file {scratch}/secret"
     )
     alone = stack.enter_context(daemon(flags))
     in_fleet = stack.enter_context(daemon(f"--config {scratch}/fleet.toml --store {url}"))

@@ -143,9 +143,9 @@ fn authenticator(
     observer: &Arc<Observer>,
 ) -> anyhow::Result<Arc<Authenticator>> {
     let files = [
+        flags.token_file.clone().map(|path| TokenFile::Plain(path, Role::Use)),
         flags.admin_token_file.clone().map(|path| TokenFile::Plain(path, Role::Admin)),
         flags.tokens.clone().map(TokenFile::Scoped),
-        flags.token_file.clone().map(|path| TokenFile::Plain(path, Role::Use)),
     ];
     let auth = Arc::new(Authenticator::new(files.into_iter().flatten().collect(), is_local));
     for (what, for_admins) in [("tokens", false), ("admin_tokens", true)] {

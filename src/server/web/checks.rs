@@ -7,13 +7,12 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use limiter_core::strategy::Micros;
 use limiter_core::text::Quoted;
-use limiter_store::Author;
 use smallvec::SmallVec;
 use tonic::Code;
 
 use super::forwarded::Forwarded;
 use super::plain;
-use crate::auth::Role;
+use crate::auth::{Peer, Role};
 use crate::check::{Check, ForwardedRequest, Proxy, Question, Refusal, Verdict};
 use crate::server::router::Router;
 
@@ -67,7 +66,7 @@ impl Question for HttpQuestion<'_> {
     }
 }
 
-pub(super) async fn answer(router: &Router, peer: &Author, head: &Parts) -> Response {
+pub(super) async fn answer(router: &Router, peer: &Peer, head: &Parts) -> Response {
     let (server, secret) =
         (&router.server, head.headers.get(TOKEN).and_then(|it| it.to_str().ok()));
     let forbidden =
@@ -79,7 +78,7 @@ pub(super) async fn answer(router: &Router, peer: &Author, head: &Parts) -> Resp
             return plain(StatusCode::UNAUTHORIZED, "a check needs a token in X-Limiterd-Token");
         }
     };
-    let question = HttpQuestion { head, peer: &peer.from };
+    let question = HttpQuestion { head, peer: &peer.author.from };
     let Ok(decided) = server.checks.decide(&router.service, &caller, &question).await else {
         return forbidden();
     };

@@ -20,6 +20,7 @@ use tower::Service;
 
 use super::lingering::Lingering;
 use super::{Routes, checks, plain};
+use crate::auth::Peer;
 use crate::server::budget::{Account, CALL_BYTES};
 use crate::server::listener::{Io, Port};
 use crate::server::newcomers::Newcomer;
@@ -38,7 +39,7 @@ const GRACE: Duration = Duration::from_secs(1);
 pub(super) struct Connection {
     pub(super) server: Arc<Server>,
     routes: Routes,
-    pub(super) peer: Author,
+    pub(super) peer: Peer,
     pub(super) account: Arc<Account>,
     /// Whether the latest request has a body that has not been read to its end.
     pub(super) has_unread_body: AtomicBool,
@@ -78,7 +79,7 @@ pub(in crate::server) async fn serve(
         activity: Mutex::new(Activity { calls: 0, last_ended: now }),
         server,
         routes,
-        peer,
+        peer: peer.into(),
         closing,
     });
     let service = service_fn(|request| {

@@ -30,6 +30,7 @@ use super::listener::{Io, Port};
 use super::newcomers::Newcomer;
 use super::router::Router;
 use super::tls::subject;
+use crate::auth::Peer;
 
 pub(super) const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
@@ -48,7 +49,7 @@ const LINGER: Duration = Duration::from_secs(1);
 /// What the calls of one connection share.
 struct Shared {
     router: Arc<Router>,
-    peer: Author,
+    peer: Peer,
     account: Arc<Account>,
     ending: Ending,
 }
@@ -80,7 +81,8 @@ pub(super) async fn serve(
     newcomer.has_spoken();
 
     let account = Account::open(router.server.budget.clone());
-    let shared = Arc::new(Shared { router, peer, account, ending: Ending::new(draining) });
+    let shared =
+        Arc::new(Shared { router, peer: peer.into(), account, ending: Ending::new(draining) });
     let pings = connection.ping_pong().ok_or_else(|| anyhow::anyhow!("cannot ping"))?;
     tokio::select! {
         // An answer to a ping that has arrived must be read before the ping counts as lost.

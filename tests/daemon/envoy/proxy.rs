@@ -14,6 +14,17 @@ async fn a_real_envoy_limits_each_user_and_follows_a_reload() {
 
 #[tokio::test]
 #[ignore = "needs envoy"]
+async fn the_example_sends_its_token() {
+    let scratch = Scratch::new();
+    let made = run(&["token", "envoy", "--role", "use", "--envoy-domains", "edge"]);
+    let (tokens, secret) =
+        (scratch.write("tokens.toml", made.out), made.err.lines().last().unwrap());
+    limits_and_reloads(&["--tokens", &tokens], |config| config.replace("your-secret", secret))
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs envoy"]
 async fn a_cluster_may_be_named_as_istio_names_it() {
     limits_and_reloads(&[], named_by_istio).await;
 }

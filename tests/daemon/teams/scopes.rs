@@ -142,3 +142,34 @@ async fn what_a_shared_file_ties_to_another_team_stays_hidden() {
     platform.scratch.write("ml.toml", policy("api", 6) + &check("both", "api"));
     assert_has(&platform.run("ml-admin", "apply ~/ml.toml").err, "not for the check \"ml/both\"");
 }
+
+#[tokio::test]
+async fn a_policy_that_was_handed_to_another_team_cannot_be_taken_back() {
+    for (line, text) in [
+        ("undo --policy ml/old", String::new()),
+        ("use-strategy fixed-window limit=5 windowSec=315360000 --policy ml/old", String::new()),
+        ("apply ~/ml.toml", policy("old", 5)),
+        ("apply ~/ml.toml", policy("new", 5) + "renamed_from = 'old'"),
+    ] {
+        let scratch = Scratch::new();
+        let (config, tokens) = (
+            scratch.write("all.toml", policy("ml/old", 5)),
+            scratch.write("tokens.toml", Platform::tokens()),
+        );
+        let platform = Platform {
+            daemon: Daemon::start(&["--config", &config, "--tokens", &tokens]),
+            scratch,
+        };
+        let handed_over = policy("rival/api", 5) + "renamed_from = 'ml/old'";
+        platform.daemon.reload("config", true, || fs::write(&config, handed_over).unwrap()).await;
+        platform.scratch.write("ml.toml", text);
+        for line in [line, "allow key --policy ml/old", "allow key --policy ml/new"] {
+            platform.run("ml-admin", line);
+        }
+        assert_eq!(
+            platform.says("all-use", "allow key --policy rival/api"),
+            "allowed: 4 of 5 left\n",
+            "{line}"
+        );
+    }
+}

@@ -9,7 +9,7 @@ async fn a_new_token_works_and_its_secret_is_in_no_file_and_no_log() {
     let platform = Platform::start(&[]);
     let made = run(&["token", "ci.bot", "--role", "OPERATE", "--policies", "ml/*,other"]);
     let secret = made.err.lines().last().unwrap();
-    assert!(secret.len() > 40 && !made.out.contains(secret), "{}", made.out);
+    assert!(secret.len() > 32 && !made.out.contains(secret), "{}", made.out);
     assert_ne!(run(&["token", "ci.bot", "--role", "use", "--policies", "a"]).err, made.err);
 
     let text =
@@ -104,6 +104,27 @@ async fn an_open_stream_ends_when_its_token_goes_or_changes_and_only_then() {
 
     platform.daemon.reload("tokens", true, || write("# nobody".into())).await;
     assert_has(&platform.run("ml-admin", "list-strategies").err, "is not known");
+}
+
+#[tokio::test]
+async fn each_call_on_one_connection_goes_by_its_own_token() {
+    let platform = Platform::start(&[]);
+    let (raw, body) = (Raw::to(&platform.daemon).await, framed(&ask("rival/api", "key")));
+    let code = async |token: &str| {
+        let outcome = raw
+            .call(ALLOW, &[("authorization", &format!("Bearer secret-of-{token}"))], &body)
+            .await;
+        outcome.status().err().map(|it| it.code())
+    };
+    for wrong in ["all-us", "all-usee", "all-usa"] {
+        assert_eq!([code("all-use").await, code(wrong).await], [None, Some(Code::Unauthenticated)]);
+    }
+    assert_eq!([code("ml-use").await, code("all-use").await], [Some(Code::PermissionDenied), None]);
+    platform
+        .daemon
+        .reload("tokens", true, || _ = platform.scratch.write("tokens.toml", "# none"))
+        .await;
+    assert_eq!(code("all-use").await, Some(Code::Unauthenticated));
 }
 
 #[tokio::test]

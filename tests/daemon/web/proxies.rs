@@ -63,7 +63,11 @@ impl Site {
         let (application, port, scratch) =
             (listener.local_addr().unwrap(), free_port(), Scratch::new());
         let count = reached.clone();
-        let answer = async move |uri: Uri, body: Body| {
+        let answer = async move |uri: Uri, headers: http::HeaderMap, body: Body| {
+            assert!(
+                !format!("{headers:?}").contains("your-secret"),
+                "the application got the token"
+            );
             count.fetch_add(1, Relaxed);
             let status = uri
                 .path()
@@ -215,6 +219,9 @@ async fn only_an_outage_lets_requests_pass(proxy: &Proxy) {
         Site::start(proxy, &["--token-file", &tokens.write("tokens", "secret")], |it| it).await;
     assert_eq!(without_token.send("GET /", "", "").await.status, 401);
     assert_eq!(without_token.reached.load(Relaxed), 0);
+    let with_token =
+        Site::start(proxy, &["--token-file", &tokens.write("own", "your-secret")], |it| it).await;
+    assert_eq!(with_token.send("GET /", "x-limiterd-token: theirs", "").await.status, 200);
 
     if proxy.fail_open.is_some() {
         let mut open = Site::start(proxy, &[], |config| config).await;
