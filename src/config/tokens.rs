@@ -69,8 +69,10 @@ pub(crate) fn check_domain_pattern(pattern: &str) -> Result<String, String> {
 
 fn tokens(text: &str) -> Result<Vec<(SecretHash, Token)>, Fault> {
     let hint = "each token is a table, [tokens.NAME], as `limiterd token` prints it";
-    let outline = Outline::parse(text)
-        .map_err(instead(format!("this is not valid TOML, or repeats a name; {hint}")))?;
+    let outline = Outline::parse(text).map_err(|Fault(at, problem)| {
+        let problem = if problem.contains('"') { "this is not valid TOML" } else { &problem };
+        fault(at, format!("{problem}; {hint}"))
+    })?;
     let [tokens] = fields("the file", outline.root(), ["tokens"]).map_err(instead(hint))?;
     let (mut read, mut hashes) = (Vec::new(), HashSet::new());
     for item in table("tokens", tokens).map_err(instead(hint))? {

@@ -2,9 +2,11 @@
 //!
 //! A key can live in one of a few slots. When others hold them all, its denial wears down the
 //! weakest of those instead, so keys that are denied often outlast a flood of keys denied once.
+//! A team wears down its own slots first, so that its flood does not hide another team's keys.
 
 use std::hash::BuildHasher;
 
+use limiter_core::policy::team_of;
 use limiter_core::strategy::Micros;
 
 const SETS: usize = 256;
@@ -51,7 +53,7 @@ impl Sketch {
         let set = &mut self.sets[hash as usize % SETS];
         if let Some(slot) = set.iter_mut().find(|slot| slot.hash == hash) {
             slot.current += 1;
-        } else if let Some(weakest) = set.iter_mut().min_by_key(|it| it.previous + it.current) {
+        } else if let Some(weakest) = weakest(set, team_of(policy)) {
             match (weakest.previous, weakest.current) {
                 (0, 0) => {
                     (weakest.hash, weakest.current) = (hash, 1);
@@ -87,9 +89,38 @@ impl Sketch {
     }
 }
 
+/// The slot that a new key of `team` takes if it is empty, and else wears down.
+fn weakest<'a>(set: &'a mut [Slot; WAYS], team: Option<&str>) -> Option<&'a mut Slot> {
+    let (teams, counts) = (
+        set.each_ref().map(|it| team_of(&it.policy)),
+        set.each_ref().map(|it| it.previous + it.current),
+    );
+    let slots_of = |team| teams.iter().filter(|it| **it == team).count();
+    // A team that has two slots more than this one gives one up at once.
+    let gives_way = |at: usize| counts[at] > 0 && slots_of(teams[at]) > slots_of(team) + 1;
+    let at = (0..WAYS)
+        .min_by_key(|&at| (counts[at] > 0, !gives_way(at), teams[at] != team, counts[at]))?;
+    if gives_way(at) {
+        (set[at].previous, set[at].current) = (0, 0);
+    }
+    Some(&mut set[at])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_flood_under_one_team_does_not_hide_the_key_of_another() {
+        let mut sketch = Sketch::default();
+        for number in 0..200_000 {
+            sketch.add("web/api", &(number / 10).to_string(), Micros::ZERO);
+            if number == 100_000 {
+                sketch.add("ml/api", "ann", Micros::ZERO);
+            }
+        }
+        assert!(sketch.recent(PERIOD).any(|it| it.key == "ann"));
+    }
 
     #[test]
     fn an_abuser_stands_out_of_a_flood_and_then_ages_away() {

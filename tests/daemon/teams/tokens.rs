@@ -41,7 +41,8 @@ fn a_bad_tokens_file_is_refused_by_its_line_and_never_quoted() {
     let (scratch, good) = (Scratch::new(), token("a", "use", "ml/*"));
     let hash = good.split('\'').nth(1).unwrap();
     for (text, problem) in [
-        ("hunter2\n".into(), ":1: this is not valid TOML"),
+        ("hunter2\n".into(), "each token is a table"),
+        (good.replace('\n', "\r"), ":1: carriage return must be followed by newline"),
         ("# old\n'x' hunter2\n".into(), ":2: this is not valid TOML"),
         ("hunter2 = 1\n".into(), ":1: each token is a table"),
         (format!("{good}hunter2 = 1\n"), ":6: a token is a table that has only sha256"),

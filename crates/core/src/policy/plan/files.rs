@@ -166,7 +166,7 @@ impl Planner<'_> {
     /// If it `is_newly_named`, that goes before a policy which an admin call has made in its place meanwhile.
     fn find_usage(&mut self, name: &SmolStr, file: &PolicyFile, is_newly_named: bool) {
         let catalog = &self.catalog;
-        let retired_as = |name| catalog.retired.get(name).map(|it| &it.entry);
+        let retired_as = |name| self.revivable(name).map(|it| &it.entry);
         let (live, retired) = (catalog.policies.get(name), retired_as(name));
         let old_name = file.policies().get(name).and_then(|it| it.renamed_from.as_ref());
         if let Some(old_name) = old_name
@@ -179,7 +179,7 @@ impl Planner<'_> {
                 return self.adopt(name, old_name);
             }
         }
-        let Some(retired) = catalog.retired.get(name) else { return };
+        let Some(retired) = self.revivable(name) else { return };
         // After a rename, the old name may be given to another policy, which must not share the usage.
         let is_unrelated = |(other, it): (&SmolStr, &Arc<FilePolicy>)| {
             other != name && it.renamed_from.as_ref() != Some(name) && old_name != Some(other)

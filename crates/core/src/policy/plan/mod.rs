@@ -22,6 +22,8 @@ struct Planner<'a> {
     now: Now,
     /// That of whoever makes the change, unless they may touch everything.
     scope: Option<&'a Scope>,
+    /// The teams that the change is for. There are none if it speaks for the whole daemon.
+    teams: Scope,
     record: &'a mut dyn FnMut(&Edit),
     has_edited: bool,
     with_tiers_to_check: Vec<SmolStr>,
@@ -41,16 +43,18 @@ impl Catalog {
             catalog: self.clone(),
             now,
             scope: None,
+            teams: change.teams(),
             record: &mut record,
             has_edited: false,
             with_tiers_to_check: Vec::new(),
         };
         planner.plan(change)?;
         planner.limit_retired();
-        let Planner { catalog: next, has_edited: true, with_tiers_to_check, .. } = planner else {
+        let Planner { catalog: next, has_edited: true, with_tiers_to_check, teams, .. } = planner
+        else {
             return Ok(None);
         };
-        for team in change.teams().widened_patterns() {
+        for team in teams.widened_patterns() {
             next.counts_of(&team).check_team(self.counts_of(&team))?;
         }
         next.counts().check()?;

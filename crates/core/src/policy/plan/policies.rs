@@ -7,7 +7,7 @@ use super::Planner;
 use crate::error::Error;
 use crate::policy::label::{namespace_for, new_salt};
 use crate::policy::{Edit, EntryId, EntryKind, OnSwitch, Policy, PolicyRecord, PolicySettings};
-use crate::policy::{Retirement, Salts, Shape, ShapeLabels};
+use crate::policy::{Retired, Retirement, Salts, Shape, ShapeLabels, team_of};
 use crate::rule::{Rule, Values};
 
 impl PolicyRecord {
@@ -52,6 +52,16 @@ impl Planner<'_> {
         self.edit(Edit::Retire { name: name.clone(), to });
     }
 
+    /// The retired policy of this `name`. To its own team it is gone, if a rename has given its usage to another.
+    pub(super) fn revivable(&self, name: &str) -> Option<&Retired> {
+        let retired = self.catalog.retired.get(name)?;
+        let is_foreign =
+            |other: &str| !self.teams.contains(other) || team_of(other) != team_of(name);
+        let mut sharing =
+            self.catalog.policies.values().filter(|it| it.namespace() == retired.entry.namespace());
+        (self.teams.is_empty() || !sharing.any(|it| is_foreign(&it.name))).then_some(retired)
+    }
+
     /// The record is written again, so that a daemon which could not read the retired one still has the policy.
     pub(super) fn adopt(&mut self, name: &SmolStr, from: &SmolStr) {
         self.edit(Edit::Adopt { name: name.clone(), from: from.clone(), at: self.now.time });
@@ -69,7 +79,7 @@ impl Planner<'_> {
 
     /// A call that wants to keep usage brings back a policy which only left the file, if that has its shape.
     fn revive_to_keep_usage(&mut self, name: &SmolStr, rule: &Rule) {
-        let Some(retired) = self.before.retired.get(name) else { return };
+        let Some(retired) = self.revivable(name) else { return };
         if !self.before.policies.contains_key(name)
             && !retired.retirement.is_deleted
             && retired.entry.settings().rule.carries_over_to(rule)
@@ -160,7 +170,10 @@ impl Planner<'_> {
     fn erase_retired(&mut self, name: &str) {
         let before = self.before;
         let own = [before.policies.get(name), before.retired.get(name).map(|it| &it.entry)];
-        for (other, retired) in &before.retired {
+        let scope = self.scope;
+        for (other, retired) in
+            before.retired.iter().filter(|(name, _)| scope.is_none_or(|it| it.contains(name)))
+        {
             if own.iter().flatten().any(|it| it.namespace() == retired.entry.namespace()) {
                 self.remove(other, EntryKind::Retired, "");
             }
@@ -177,7 +190,7 @@ impl Planner<'_> {
                 let previous = Some((now.policy.rule.clone(), now.labels.clone()));
                 self.put_record(name, PolicyRecord { policy, labels, previous, ..now });
             }
-            _ if self.before.retired.contains_key(name) => self.revive_by_hand(name),
+            _ if self.revivable(name).is_some() => self.revive_by_hand(name),
             Some(_) => return Err(Error::NothingToUndo(name.to_string())),
             None => return Err(Error::UnknownPolicy(name.to_string())),
         }

@@ -32,6 +32,9 @@ const (
 // is a named strategy and config; an empty policy name means "default". A key is whoever is being
 // limited.
 //
+// A token has a role and a scope. A call outside either is PERMISSION_DENIED, whether or not its policy
+// exists. One such item refuses a whole batch, and ends a stream. Lists show only what is in the scope.
+//
 // A call that got no answer may have counted. So resend Allow, AllowBatch, AllowStream, Charge and
 // Refund only if they have a request_id, and never UseStrategy.
 type LimiterClient interface {
@@ -67,6 +70,9 @@ func (c *limiterClient) Allow(ctx context.Context, in *AllowRequest, opts ...grp
 // A strategy is an algorithm, picked by name, with a config of numbers and options of text. A policy
 // is a named strategy and config; an empty policy name means "default". A key is whoever is being
 // limited.
+//
+// A token has a role and a scope. A call outside either is PERMISSION_DENIED, whether or not its policy
+// exists. One such item refuses a whole batch, and ends a stream. Lists show only what is in the scope.
 //
 // A call that got no answer may have counted. So resend Allow, AllowBatch, AllowStream, Charge and
 // Refund only if they have a request_id, and never UseStrategy.
