@@ -16,7 +16,7 @@ const CAPS: [(usize, &str); 3] = [
     (MAX_ACCESS_ENTRIES, "access entries"),
 ];
 
-/// How many there are of each thing in [`CAPS`].
+/// How many policies, overrides and access entries there are.
 #[derive(Clone, Copy, Default)]
 pub struct Counts([usize; 3]);
 
