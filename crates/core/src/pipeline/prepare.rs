@@ -12,7 +12,7 @@ use crate::policy::{
     Access, AccessRule, CatalogEntry, CatalogSnapshot, IpRange, Label, UsageAddress,
 };
 use crate::rule::Rule;
-use crate::step::{Action, Answer, Ask, BatchRole, IdDigest, IdUse, Op, Reason, Source};
+use crate::step::{Action, Answer, Ask, BatchRole, IdDigest, IdUse, Reason, Source};
 use crate::strategy::Micros;
 
 /// A call with all that a storage needs to decide it.
@@ -213,11 +213,6 @@ impl<'a> Prepared<'a> {
             has_override: false,
             ask: Ask { op: Ask::allow(0).op.look(), ..Ask::allow(0) },
         }
-    }
-
-    /// The same key and rule with another `op`, which stands alone and has no request id.
-    pub fn with_op(&self, op: Op) -> Self {
-        Self { ask: Ask { op, ..Ask::allow(0) }, ..self.clone() }
     }
 
     /// A copy that can outlive its request.
