@@ -60,7 +60,7 @@ impl Service {
         in_flight.finish_inspection(decided.await)
     }
 
-    /// The policies that `caller` may see. Every list is made from these.
+    /// The policies that `caller` may see.
     pub(crate) fn catalog(&self, caller: &Caller) -> Catalog {
         self.store.limiter.snapshot().catalog.within(caller.policies())
     }

@@ -19,6 +19,13 @@ pub(crate) struct Peer {
     last_token: LastToken,
 }
 
+impl Peer {
+    /// The caller of a method that is open to anyone.
+    pub(crate) fn without_token(&self) -> Caller {
+        Caller { peer: self.author.clone(), token: None }
+    }
+}
+
 impl From<Author> for Peer {
     fn from(author: Author) -> Self {
         Self { author, last_token: LastToken::default() }
@@ -50,21 +57,12 @@ impl Authenticator {
         }
     }
 
-    pub(crate) fn guards_usage(&self) -> bool {
-        self.guards_usage
-    }
-
     pub(crate) fn files(&self) -> impl Iterator<Item = &TokenFile> {
         self.table.files.iter()
     }
 
     pub(crate) fn load(&self, wanted: impl Fn(&TokenFile) -> bool) -> anyhow::Result<()> {
         self.table.load(wanted, &self.failures)
-    }
-
-    /// The caller of a method that is open to anyone.
-    pub(crate) fn anyone(&self, peer: &Peer) -> Caller {
-        Caller { peer: peer.author.clone(), token: None }
     }
 
     /// The caller of a `method` that is for admins and for these other `roles`.

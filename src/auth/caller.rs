@@ -89,12 +89,9 @@ impl Caller {
 
     /// Completes with that status.
     pub(crate) async fn revoked(&self) -> Status {
-        if let Some(live) = &self.token {
-            live.ended.cancelled().await;
-        }
-        match self.check_current() {
-            Ok(()) => pending().await,
-            Err(end) => end,
+        match &self.token {
+            Some(live) => live.end.wait().await.clone(),
+            None => pending().await,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
@@ -13,7 +13,7 @@ use limiter_store::plumbing::files;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::SetOnce;
 use tonic::Status;
 
 use super::failures::Failures;
@@ -37,8 +37,7 @@ pub(super) struct LiveToken {
     pub(super) token: Token,
     pub(super) failures: Arc<Failures>,
     /// Once its file has it no longer, the status that its streams end on.
-    pub(super) end: OnceLock<Status>,
-    pub(super) ended: CancellationToken,
+    pub(super) end: SetOnce<Status>,
 }
 
 pub(super) struct TokenTable {
@@ -134,10 +133,9 @@ impl TokenTable {
 
         let old = self.by_hash.load_full();
         let live = |(hash, token): &(SecretHash, Token)| {
-            let (token, failures, (end, ended)) =
-                (token.clone(), failures.clone(), Default::default());
+            let (token, failures, end) = (token.clone(), failures.clone(), SetOnce::new());
             let unchanged = old.get(hash).filter(|it| it.token == token).cloned();
-            (*hash, unchanged.unwrap_or_else(|| LiveToken { token, failures, end, ended }.into()))
+            (*hash, unchanged.unwrap_or_else(|| LiveToken { token, failures, end }.into()))
         };
         let new = Arc::new(read.iter().flatten().map(live).collect::<HashMap<_, _>>());
         self.by_hash.store(new.clone());
@@ -148,7 +146,6 @@ impl TokenTable {
                 None => Status::unauthenticated("the token has been removed"),
             };
             _ = old.end.set(end);
-            old.ended.cancel();
         }
         outcomes.into_iter().collect()
     }

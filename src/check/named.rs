@@ -154,9 +154,13 @@ pub(crate) fn envoy_check_in<'a>(path: &'a str, checks: &ChecksByName) -> Option
     names.find(|name| checks.get(*name).is_some_and(|it| it.proxy == Some(Proxy::Envoy)))
 }
 
+fn belongs_to(scope: &Scope, name: &str, check: &Check) -> bool {
+    scope.contains(name) && check.is_within(scope)
+}
+
 /// Those that belong to `scope`, by their names and by all their policies.
 pub(crate) fn within(checks: &ChecksByName, scope: &Scope) -> ChecksByName {
-    let own = checks.iter().filter(|(name, it)| scope.contains(name) && it.is_within(scope));
+    let own = checks.iter().filter(|(name, it)| belongs_to(scope, name, it));
     own.map(|(name, it)| (name.clone(), it.clone())).collect()
 }
 
@@ -166,10 +170,8 @@ pub(crate) fn replaced_within(
     scope: &Scope,
     new: ChecksByName,
 ) -> ChecksByName {
-    let (mut all, replaced) = (old.clone(), within(old, scope));
-    all.retain(|name, _| !replaced.contains_key(name));
-    all.extend(new);
-    all
+    let kept = old.iter().filter(|(name, it)| !belongs_to(scope, name, it));
+    kept.map(|(name, it)| (name.clone(), it.clone())).chain(new).collect()
 }
 
 pub(crate) fn differences<'a>(

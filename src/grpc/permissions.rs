@@ -63,12 +63,14 @@ guard!([crate::envoy::proto::RateLimitRequest, tonic::body::Body], |_, _| Ok(())
 // These show only what is in the scope. A file's names are checked once it has been read.
 guard!([ListPoliciesRequest, InspectKeyRequest, ExportConfigRequest, Streaming<DiffConfigRequest>], |_, _| Ok(()));
 
-guard!([UseStrategyRequest, UpdatePolicyRequest, DeletePolicyRequest, UndoRequest], |it, by| by
-    .check_policy(&it.policy));
-guard!([SetTierRequest, DeleteTierRequest, ResetKeyRequest], |it, by| by.check_policy(&it.policy));
-guard!([SetOverrideRequest, DeleteOverrideRequest, ListOverridesRequest], |it, by| by
-    .check_policy(&it.policy));
-guard!([SetAccessRequest, DeleteAccessRequest], |it, by| by.check_policy(&it.policy));
+guard! {
+    [
+        UseStrategyRequest, UpdatePolicyRequest, DeletePolicyRequest, UndoRequest, SetTierRequest, DeleteTierRequest,
+        SetOverrideRequest, DeleteOverrideRequest, ListOverridesRequest, SetAccessRequest, DeleteAccessRequest,
+        ResetKeyRequest
+    ],
+    |it, by| by.check_policy(&it.policy)
+}
 guard!([ListAccessRequest], |it, by| check_unless(it.only_if_in_scope, &it.policy, by));
 guard!([ListKeysRequest], |it, by| check_unless(it.policy == EVERY_POLICY, &it.policy, by));
 guard!([ListDeniedKeysRequest], |it, by| check_unless(it.policy.is_empty(), &it.policy, by));

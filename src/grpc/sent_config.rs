@@ -60,7 +60,7 @@ impl SentConfig {
         (catalog, checks): (&Catalog, &ChecksByName),
         registry: &Registry,
     ) -> Result<(ConfigFile, Scope), Error> {
-        let parse = |name: &str, team, text: &str| {
+        let parse = |name: &str, team: Option<&str>, text: &str| {
             let mut find_list = |list: &str| {
                 let missing = || format!("the list {} was not sent", Quoted(list));
                 config::parse_list(list, self.lists.get(list).with_context(missing)?)
@@ -72,7 +72,7 @@ impl SentConfig {
         let (file, scope) = match self.files.iter().at_most_one() {
             _ if self.is_folder && !self.files.is_empty() => {
                 let teams = self.files.iter().map(|(team, text)| {
-                    scope_of(Some(check_team(team)?), caller)?;
+                    scope_of(Some(team), caller)?;
                     let name = Path::new(&self.name).join(format!("{team}.toml"));
                     Ok((SmolStr::from(team), parse(&name.to_string_lossy(), Some(team), text)?))
                 });
@@ -82,12 +82,13 @@ impl SentConfig {
                 )
             }
             Ok(file) => {
-                let (team, text) = file.map_or(("", ""), |(team, text)| (team, without_mark(text)));
-                let implied =
-                    team.is_empty().then(|| self.implied_team(text, caller.policies(), catalog));
-                let team = implied.as_ref().map_or(Some(team), Option::as_deref);
-                let scope = scope_of(team, caller)?;
-                (parse(&self.name, team, text)?, scope)
+                let (team, text) = file.map_or(("", ""), |(team, text)| (team, text));
+                let team = match team {
+                    "" => self.implied_team(without_mark(text), caller.policies(), catalog),
+                    given => Some(given.into()),
+                };
+                let scope = scope_of(team.as_deref(), caller)?;
+                (parse(&self.name, team.as_deref(), text)?, scope)
             }
             Err(_) => {
                 return Err(Error::invalid("folder", "must be set to send several teams' files"));

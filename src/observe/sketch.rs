@@ -97,7 +97,8 @@ fn weakest<'a>(set: &'a mut [Slot; WAYS], team: Option<&str>) -> Option<&'a mut 
     );
     let slots_of = |team| teams.iter().filter(|it| **it == team).count();
     // A team that has two slots more than this one gives one up at once.
-    let gives_way = |at: usize| counts[at] > 0 && slots_of(teams[at]) > slots_of(team) + 1;
+    let gives_way =
+        |at: usize| teams[at] != team && counts[at] > 0 && slots_of(teams[at]) > slots_of(team) + 1;
     let at = (0..WAYS)
         .min_by_key(|&at| (counts[at] > 0, !gives_way(at), teams[at] != team, counts[at]))?;
     if gives_way(at) {

@@ -31,7 +31,9 @@ use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_store::{Store, blocking};
 pub(crate) use listener::{Listener, Listeners};
-pub(crate) use reload::{NotApplied, Occasion, PartlyApplied, RETRY_EVERY, Reloader, keep_looking};
+pub(crate) use reload::{
+    NotApplied, Occasion, PartlyApplied, RETRY_EVERY, Reloader, is_read_failure, keep_looking,
+};
 pub(crate) use tls::{Tls, TlsFiles};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;

@@ -108,9 +108,14 @@ pub(crate) fn keep_looking(look: impl FnMut(bool) + Send + 'static) -> io::Resul
     Ok(())
 }
 
+/// Whether the system failed to read a file, which may pass with no change to it.
+pub(crate) fn is_read_failure(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.is::<io::Error>())
+}
+
 fn how_to_retry(error: &anyhow::Error) -> Option<Occasion> {
     match error.is::<NotApplied>() {
         true => Some(Occasion::Retry),
-        false => error.chain().any(|cause| cause.is::<io::Error>()).then_some(Occasion::Read),
+        false => is_read_failure(error).then_some(Occasion::Read),
     }
 }

@@ -65,7 +65,7 @@ impl Method {
     ) -> Result<Caller, Status> {
         match self.roles {
             Some(roles) => server.auth.admit((&self.name, roles), bearer(headers), peer),
-            None => Ok(server.auth.anyone(peer)),
+            None => Ok(peer.without_token()),
         }
     }
 

@@ -104,6 +104,22 @@ pub(super) struct Installer {
     pub(super) loaded: Option<Digest>,
 }
 
+/// Why a config that was read could not be put in force.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    pub(super) cause: Error,
+    /// The policies that were in force then.
+    under: Arc<CatalogSnapshot>,
+}
+
+impl Refusal {
+    /// A refusal for what is in force, such as a tier that would no longer fit, holds until that changes.
+    pub(super) fn holds(&self, in_force: &Arc<CatalogSnapshot>) -> bool {
+        let is_passing = matches!(self.cause, Error::Unavailable(_) | Error::NotReadByFleet(_));
+        !is_passing && Arc::ptr_eq(&self.under, in_force)
+    }
+}
+
 impl Installer {
     /// `checks` makes the new checks from those in force.
     pub(super) async fn install(
@@ -111,8 +127,8 @@ impl Installer {
         load: FileLoad,
         checks: impl FnOnce(&ChecksByName) -> ChecksByName,
         by: &Author,
-    ) -> Result<(), Error> {
-        let digest = Some(load.file.digest());
+    ) -> Result<(), Refusal> {
+        let (digest, under) = (Some(load.file.digest()), self.store.limiter.snapshot());
         let load_policies = async {
             match self.store.change(Change::LoadFile(load), by.clone()).await {
                 // Checks are this daemon's own, so an edit to them alone needs no store.
@@ -120,7 +136,10 @@ impl Installer {
                 changed => changed.map(drop),
             }
         };
-        self.checks.replace(checks, load_policies, by).await?;
+        self.checks
+            .replace(checks, load_policies, by)
+            .await
+            .map_err(|cause| Refusal { cause, under })?;
         self.loaded = digest;
         Ok(())
     }
@@ -138,19 +157,15 @@ pub(super) struct ConfigLoader {
 pub(super) struct Refused {
     policies: Arc<PolicyFile>,
     checks: ChecksByName,
-    cause: Error,
-    /// The policies that were in force then.
-    under: Arc<CatalogSnapshot>,
+    refusal: Refusal,
 }
 
 impl ConfigLoader {
     pub(super) fn load(&mut self, occasion: Occasion) -> anyhow::Result<()> {
         let (limiter, runtime) = (&self.installer.store.limiter, self.installer.runtime.clone());
-        let under = limiter.snapshot();
         let (policies, checks) = match self.refused.take().filter(|_| occasion == Occasion::Retry) {
-            // A refusal for what is in force, such as a tier that would no longer fit, holds until that changes.
-            Some(it) if Arc::ptr_eq(&it.under, &under) && !is_passing(&it.cause) => {
-                return Err(NotApplied(self.refused.insert(it).cause.clone()).into());
+            Some(it) if it.refusal.holds(&limiter.snapshot()) => {
+                return Err(NotApplied(self.refused.insert(it).refusal.cause.clone()).into());
             }
             Some(it) => (it.policies, it.checks),
             None => {
@@ -161,9 +176,10 @@ impl ConfigLoader {
         let load =
             FileLoad { is_edited: self.history.is_edited, ..FileLoad::alone(policies.clone()) };
         let by = Author::new("reload");
-        if let Err(cause) = runtime.block_on(self.installer.install(load, |_| checks.clone(), &by))
-        {
-            self.refused = Some(Refused { policies, checks, cause: cause.clone(), under });
+        let installing = self.installer.install(load, |_| checks.clone(), &by);
+        if let Err(refusal) = runtime.block_on(installing) {
+            let cause = refusal.cause.clone();
+            self.refused = Some(Refused { policies, checks, refusal });
             return Err(NotApplied(cause).into());
         }
         self.history.is_edited = false;
@@ -172,9 +188,4 @@ impl ConfigLoader {
             faults => Err(PartlyApplied(faults.join("; ")).into()),
         }
     }
-}
-
-/// Whether it may go away with no change to the file or the policies.
-pub(super) fn is_passing(cause: &Error) -> bool {
-    matches!(cause, Error::Unavailable(_) | Error::NotReadByFleet(_))
 }

@@ -2,22 +2,21 @@
 //! one that is still being written, holds up no other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use itertools::Itertools;
-use limiter_core::policy::{CatalogSnapshot, Counts, FileLoad, PolicyFile, check_team, team_of};
+use limiter_core::policy::{Counts, FileLoad, PolicyFile, check_team, team_of};
 use limiter_core::{Error, Registry};
 use limiter_store::Author;
 use smol_str::SmolStr;
 
-use super::config_file::{Installer, TextHistory, is_passing};
+use super::config_file::{Installer, Refusal, TextHistory};
 use crate::check::ChecksByName;
 use crate::config::{ConfigFile, Watch, Writers, team_files};
 use crate::observe::Observer;
-use crate::server::RETRY_EVERY;
+use crate::server::{RETRY_EVERY, is_read_failure};
 
 /// What the metrics call it.
 const WHAT: &str = "config";
@@ -55,10 +54,7 @@ enum Retry {
     Nothing,
     /// The system failed to read it.
     Read,
-    /// It was refused for a cause that passes.
-    Load,
-    /// It did not fit these policies.
-    LoadUnlessUnder(Arc<CatalogSnapshot>),
+    Load(Refusal),
 }
 
 impl Team {
@@ -87,7 +83,7 @@ impl Team {
             Ok(_) if self.in_force.is_some() && !self.history.is_edited => self.note_in_force(),
             Ok(file) => self.pending = Some(file),
             Err(fault) => {
-                if fault.chain().any(|it| it.is::<io::Error>()) {
+                if is_read_failure(&fault) {
                     self.retry = Retry::Read;
                 }
                 self.fail(format!("config was not loaded: {fault:#}"));
@@ -134,7 +130,7 @@ impl ConfigFolder {
     pub(super) fn first_file(&self) -> PolicyFile {
         let mut total = Counts::default();
         let fitting = self.teams.iter().filter_map(|(name, team)| {
-            let sum: Counts = [total, team.pending.as_ref()?.policies.counts()].into_iter().sum();
+            let sum = total + team.pending.as_ref()?.policies.counts();
             total = sum.check().ok().map(|()| sum)?;
             Some(name.clone())
         });
@@ -149,7 +145,7 @@ impl ConfigFolder {
         match self.teams.values().any(|it| it.in_force.is_some()) {
             true => Ok(()),
             // The storage must still learn which teams there are.
-            false => self.install(&[], installer, &by).await,
+            false => self.install(&[], installer, &by).await.map_err(|it| it.cause),
         }
     }
 
@@ -176,8 +172,8 @@ impl ConfigFolder {
                 _ if is_due => read.push(name.clone()),
                 _ if !is_retry || !team.watch.is_as_loaded() => continue,
                 Retry::Nothing => continue,
-                Retry::LoadUnlessUnder(then) if Arc::ptr_eq(then, &under) => continue,
-                Retry::Read | Retry::Load | Retry::LoadUnlessUnder(_) => retried.push(name.clone()),
+                Retry::Load(refusal) if refusal.holds(&under) => continue,
+                Retry::Read | Retry::Load(_) => retried.push(name.clone()),
             }
             if is_due || team.pending.is_none() {
                 team.fault.take_if(|_| is_due);
@@ -190,12 +186,12 @@ impl ConfigFolder {
         installer.runtime.clone().block_on(async {
             self.admit(&read, installer, &by).await;
             self.admit(&retried, installer, &by).await;
-            if !self.removed.is_empty() && (has_lost_any || is_retry) {
-                let removing = self.install(&[], installer, &by).await;
-                removing
-                    .err()
-                    .filter(|_| has_lost_any)
-                    .inspect(|it| tracing::error!("{WHAT} was not reloaded: {it}"));
+            if !self.removed.is_empty()
+                && (has_lost_any || is_retry)
+                && let Err(refusal) = self.install(&[], installer, &by).await
+                && has_lost_any
+            {
+                tracing::error!("{WHAT} was not reloaded: {}", refusal.cause);
             }
         });
         if is_retry {
@@ -235,10 +231,9 @@ impl ConfigFolder {
         let names = names.iter().filter(is_pending).cloned().collect_vec();
         let mut batches = Vec::from_iter((!names.is_empty()).then_some(&*names));
         while let Some(batch) = batches.pop() {
-            let under = installer.store.limiter.snapshot();
             let outcome = self.install(batch, installer, by).await;
             if batch.len() > 1
-                && outcome.as_ref().is_err_and(|it| !matches!(it, Error::Unavailable(_)))
+                && outcome.as_ref().is_err_and(|it| !matches!(it.cause, Error::Unavailable(_)))
             {
                 let (first, second) = batch.split_at(batch.len() / 2);
                 batches.extend([second, first]);
@@ -246,17 +241,17 @@ impl ConfigFolder {
             }
             for name in batch {
                 let Some(team) = self.teams.get_mut(name) else { continue };
-                let Err(cause) = &outcome else {
+                let Err(refusal) = &outcome else {
                     team.in_force = team.pending.take();
                     team.note_in_force();
                     continue;
                 };
-                team.retry = if is_passing(cause) {
-                    Retry::Load
-                } else {
-                    Retry::LoadUnlessUnder(under.clone())
-                };
-                team.fail(format!("config was not loaded: {}: {cause}", team.path.display()));
+                team.retry = Retry::Load(refusal.clone());
+                team.fail(format!(
+                    "config was not loaded: {}: {}",
+                    team.path.display(),
+                    refusal.cause
+                ));
             }
         }
     }
@@ -267,7 +262,7 @@ impl ConfigFolder {
         batch: &[SmolStr],
         installer: &mut Installer,
         by: &Author,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Refusal> {
         let teams = || batch.iter().filter_map(|name| self.teams.get_key_value(name));
         let edited_teams: BTreeSet<_> =
             teams().filter(|(_, it)| it.history.is_edited).map(|it| it.0.clone()).collect();

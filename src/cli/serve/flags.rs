@@ -231,6 +231,13 @@ pub(in crate::cli) struct Flags {
     pub(super) envoy: EnvoyFlags,
 }
 
+impl Flags {
+    /// Whether a usage call needs a token or a client certificate.
+    pub(super) fn checks_callers(&self) -> bool {
+        self.tokens.is_some() || self.token_file.is_some() || self.tls_client_ca.is_some()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum WhenFull {
     Deny,

@@ -55,9 +55,7 @@ async fn serve(flags: Flags, apis: Apis, registry: Registry) -> anyhow::Result<(
     let (http, metrics) = (bind(&flags.http_listen).await?, bind(&flags.metrics_listen).await?);
     let auth = authenticator(&flags, listener.is_local(), &observer)?;
     let exposed = [Some(&listener), http.as_ref()].into_iter().flatten().find(|it| !it.is_local());
-    if let Some(address) =
-        exposed.filter(|_| !(auth.guards_usage() || flags.tls_client_ca.is_some() || flags.no_auth))
-    {
+    if let Some(address) = exposed.filter(|_| !(flags.checks_callers() || flags.no_auth)) {
         anyhow::bail!(
             "anyone who can reach {address} could spend or reset any key. Require a token with --tokens or \
              --token-file, or a certificate with --tls-client-ca. Or give --no-auth, if you trust the whole network"

@@ -55,7 +55,7 @@ pub(super) fn spread_list(
         {
             policy.access.entry(key.clone()).or_insert(*access);
         }
-        counts = [counts, policy.counts()].into_iter().sum();
+        counts = counts + policy.counts();
         counts.check_team(Counts::default())?;
     }
     Ok(())

@@ -105,8 +105,9 @@ fn holds_rules(path: &Path) -> io::Result<bool> {
 /// Whether `limiterd check` should take this for Envoy's rules, and not for a policy file or a folder of those.
 pub(crate) fn is_for_envoy(path: &Path) -> bool {
     let has_rules = |path: &Path| holds_rules(path).unwrap_or(false);
+    let is_rules = |it: &Found| !matches!(it.kind, Kind::Stray(_)) && has_rules(&it.path);
     match path.is_dir() {
-        true => team_files(path).is_err() || find(path, false).iter().any(|it| has_rules(&it.path)),
+        true => team_files(path).is_err() || find(path, false).iter().any(is_rules),
         false => is_yaml(path) || has_rules(path),
     }
 }

@@ -1,9 +1,12 @@
 //! The caps on policies, overrides and access entries, and the part of each that one team may have.
 
 use std::iter::Sum;
+use std::ops::Add;
 
 use super::scope::matching;
-use super::{Catalog, CatalogEntry, FilePolicy, MAX_ACCESS_ENTRIES, MAX_OVERRIDES, MAX_POLICIES};
+use super::{
+    Catalog, CatalogEntry, FileAccess, FilePolicy, MAX_ACCESS_ENTRIES, MAX_OVERRIDES, MAX_POLICIES,
+};
 use crate::error::Error;
 
 /// One team may have a quarter of each cap. A share of what is free would suit more cases, but whether a file loads
@@ -21,8 +24,12 @@ const CAPS: [(usize, &str); 3] = [
 pub struct Counts([usize; 3]);
 
 impl Counts {
-    pub fn of_access(entries: usize) -> Self {
-        Self([0, 0, entries])
+    /// Those of a file's `policies`, and of its list for `*`.
+    pub(super) fn of_file<'a>(
+        policies: impl Iterator<Item = &'a FilePolicy>,
+        for_every_policy: &FileAccess,
+    ) -> Self {
+        policies.map(FilePolicy::counts).sum::<Self>() + Self([0, 0, for_every_policy.len()])
     }
 
     pub fn check(self) -> Result<(), Error> {
@@ -41,9 +48,17 @@ impl Counts {
     }
 }
 
+impl Add for Counts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|at| self.0[at] + other.0[at]))
+    }
+}
+
 impl Sum for Counts {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |sum, it| Self(std::array::from_fn(|at| sum.0[at] + it.0[at])))
+        all.fold(Self::default(), Add::add)
     }
 }
 

@@ -76,7 +76,7 @@ pub(in crate::cli) async fn run(registry: Registry) -> anyhow::Result<()> {
     })?;
     start_log(flags.log_format);
     variables.unread().for_each(|name| tracing::warn!("{name} has no effect here"));
-    if flags.tokens.is_none() && flags.token_file.is_none() && flags.tls_client_ca.is_none() {
+    if !flags.checks_callers() {
         tracing::warn!(
             "as in the original, anyone who can reach the ports may call; GRPC_CLIENT_TLS_CACERT restricts that"
         );

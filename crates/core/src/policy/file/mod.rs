@@ -72,8 +72,8 @@ impl PolicyFile {
         policies: BTreeMap<SmolStr, FilePolicy>,
         for_every_policy: FileAccess,
     ) -> Result<Self, Error> {
-        let file = Self::from_source(policies, for_every_policy, FileSource::Config);
-        file.counts().check().map(|()| file)
+        Counts::of_file(policies.values(), &for_every_policy).check()?;
+        Ok(Self::from_source(policies, for_every_policy, FileSource::Config))
     }
 
     /// A folder, from each team's file if that is good. Whether they fit the caps together shows when it is loaded.
@@ -124,8 +124,7 @@ impl PolicyFile {
     }
 
     pub fn counts(&self) -> Counts {
-        let own = self.policies.values().map(|it| it.counts());
-        own.chain([Counts::of_access(self.for_every_policy.len())]).sum()
+        Counts::of_file(self.policies.values().map(Arc::as_ref), &self.for_every_policy)
     }
 
     /// There are none unless it is a folder.

@@ -124,14 +124,14 @@ impl Planner<'_> {
             self.put_policy(name, policy, FileSource::Config);
             self.apply_entries(name, file);
         }
-        let (before, scope) = (self.before, self.scope);
-        if scope.is_none() && !file.is_folder() {
+        if self.scope.is_none() && !file.is_folder() {
             self.apply_entries(EVERY_POLICY, file);
         }
-        let covered =
-            before.policies.keys().filter(|name| scope.is_none_or(|it| it.contains(name)));
-        for name in covered.filter(|it| !file.policies().contains_key(*it)) {
-            self.retire(name, true);
+        let before = self.before;
+        for name in before.policies.keys() {
+            if self.is_in_scope(name) && !file.policies().contains_key(name) {
+                self.retire(name, true);
+            }
         }
         // What the daemons' own files last said must stay, or their next load would undo this.
         for (id, was, _) in changes(&before.file_entries, &self.catalog.file_entries.clone()) {

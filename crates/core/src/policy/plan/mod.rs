@@ -79,6 +79,10 @@ impl<'a> Planner<'a> {
         self.edit(Edit::remove(EntryId::new(policy, kind, key)));
     }
 
+    fn is_in_scope(&self, policy: &str) -> bool {
+        self.scope.is_none_or(|it| it.contains(policy))
+    }
+
     fn plan(&mut self, change: &'a Change) -> Result<(), Error> {
         match change {
             Change::UseStrategy { policy, rule, usage } => self.switch(policy, rule, *usage)?,

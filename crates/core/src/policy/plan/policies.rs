@@ -170,11 +170,10 @@ impl Planner<'_> {
     fn erase_retired(&mut self, name: &str) {
         let before = self.before;
         let own = [before.policies.get(name), before.retired.get(name).map(|it| &it.entry)];
-        let scope = self.scope;
-        for (other, retired) in
-            before.retired.iter().filter(|(name, _)| scope.is_none_or(|it| it.contains(name)))
-        {
-            if own.iter().flatten().any(|it| it.namespace() == retired.entry.namespace()) {
+        for (other, retired) in &before.retired {
+            let is_shared =
+                own.iter().flatten().any(|it| it.namespace() == retired.entry.namespace());
+            if is_shared && self.is_in_scope(other) {
                 self.remove(other, EntryKind::Retired, "");
             }
         }
