@@ -16,10 +16,12 @@ mod observe;
 mod server;
 mod service;
 mod simulate;
+mod waiting;
 
 pub use cli::run_cli;
 pub use limiter_core::{
     Access, AccessEntry, Answer, Batch, Clock, ConfigValue, Error, KeyType, KeyView, Lease,
-    LeaseId, Limiter, Micros, Options, Policy, Reason, Registry, Request, Rule, Source, strategy,
+    LeaseId, Limiter, Micros, Options, Policy, Priorities, Reason, Registry, Request, Rule, Source,
+    strategy,
 };
 pub use server::serve;

@@ -4,25 +4,33 @@
 //! and counts the answers in the metrics.
 
 use std::slice;
+use std::sync::Arc;
 use std::time::Instant;
 
-use limiter_core::pipeline::{InFlight, Mode, PendingAnswers};
+use limiter_core::pipeline::{InFlight, Mode, Prepared, check_policy};
 use limiter_core::policy::{Catalog, Change};
-use limiter_core::{Answer, Batch, Error, KeyView, Request};
+use limiter_core::waiting::check_max_wait;
+use limiter_core::{Answer, Batch, Error, KeyView, Micros, Request};
 use limiter_store::{Changed, Store};
 
 use crate::auth::Caller;
 use crate::observe::Recorder;
+use crate::server::Account;
+use crate::waiting::{Waiter, Waiting};
 
+// These are set where a call comes in, so that no API has to hand them on.
 tokio::task_local! {
-    /// When the caller of the call in hand gives up. It is set where a call comes in, so that no API has to hand it on.
+    /// When the caller of the call in hand gives up.
     pub(crate) static DEADLINE: Option<Instant>;
+    /// That of the connection which it came by.
+    pub(crate) static ACCOUNT: Arc<Account>;
 }
 
 /// Each thread has its own, so that threads share no counter.
 #[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) store: Store,
+    pub(crate) waiting: Arc<Waiting>,
     pub(crate) recorder: Recorder,
 }
 
@@ -36,10 +44,30 @@ impl Service {
         mode: Mode,
     ) -> Result<Batch, Error> {
         let started = self.recorder.start();
-        let (in_flight, decided) = self.start(caller, requests, mode)?;
+        let (in_flight, decided) = self.start(caller, requests, mode, |calls, mode| {
+            self.waiting.execute(calls, mode, deadline())
+        })?;
         let batch = in_flight.finish(decided.await);
         self.recorder.record(started, requests, &batch.answers);
         Ok(batch)
+    }
+
+    /// The same for a caller that will wait up to `max_wait_sec` for all of the requests to fit.
+    pub(crate) async fn run_within(
+        &self,
+        caller: &Caller,
+        requests: &[Request<'_>],
+        mode: Mode,
+        max_wait_sec: f64,
+    ) -> Result<Batch, Error> {
+        let Some(max_wait) = check_max_wait(max_wait_sec, requests)? else {
+            return self.run(caller, requests, mode).await;
+        };
+        if mode == Mode::Each {
+            return Err(Error::invalid("max_wait_sec", "needs all_or_nothing"));
+        }
+        // Boxed, or its size would slow the calls that do not wait.
+        Box::pin(self.wait(caller, requests, max_wait)).await
     }
 
     pub(crate) async fn run_one(
@@ -55,9 +83,26 @@ impl Service {
         caller: &Caller,
         request: &Request<'_>,
     ) -> Result<KeyView, Error> {
+        let execute = |calls: &[Prepared], mode| self.waiting.execute(calls, mode, deadline());
         let (in_flight, decided) =
-            self.start(caller, &[request.clone().inspection()], Mode::Each)?;
+            self.start(caller, &[request.clone().inspection()], Mode::Each, execute)?;
         in_flight.finish_inspection(decided.await)
+    }
+
+    /// Returns whether the back-off is stored. It holds at this daemon either way.
+    pub(crate) async fn back_off(
+        &self,
+        caller: &Caller,
+        policy: &str,
+        key: &str,
+        for_sec: f64,
+    ) -> Result<bool, Error> {
+        caller.check_policy(policy)?;
+        self.store.catalog.check_ready()?;
+        let back_off = self.store.limiter.back_off_for(policy, key, for_sec)?;
+        self.recorder.record_back_off(check_policy(policy)?);
+        let Some(back_off) = back_off else { return Ok(true) };
+        self.store.back_off(back_off, deadline()).await
     }
 
     /// The policies that `caller` may see.
@@ -69,16 +114,60 @@ impl Service {
         self.store.change(change.within(caller.policies()), caller.author()).await
     }
 
-    fn start(
+    /// Each attempt is prepared anew, so a waiter follows any change to its policies. Only the last is in the metrics.
+    async fn wait(
+        &self,
+        caller: &Caller,
+        requests: &[Request<'_>],
+        max_wait: Micros,
+    ) -> Result<Batch, Error> {
+        let mut waiter = Waiter::new(&self.waiting, max_wait, deadline());
+        let mut answer = loop {
+            let (started, attempted) =
+                (self.recorder.start(), self.attempt(caller, requests, &waiter).await);
+            let Ok(mut batch) = attempted else { break attempted };
+            let retry_at = (!batch.allowed()).then(|| {
+                let (wants, seat) =
+                    (self.store.limiter.wants(requests, &batch), |it: &Arc<Account>| {
+                        it.seat(requests.len())
+                    });
+                waiter.queue_up(&mut batch, &wants, || ACCOUNT.try_with(seat).ok().flatten())
+            });
+            let Some(retry_at) = retry_at.flatten() else {
+                self.recorder.record(started, requests, &batch.answers);
+                break Ok(batch);
+            };
+            drop(batch);
+            waiter.sleep(retry_at, caller).await?;
+        };
+        waiter.finish(answer.as_mut().ok());
+        answer
+    }
+
+    async fn attempt(
+        &self,
+        caller: &Caller,
+        requests: &[Request<'_>],
+        waiter: &Waiter<'_>,
+    ) -> Result<Batch, Error> {
+        let execute = |calls: &[Prepared], mode| waiter.attempt(calls, mode, deadline());
+        let (in_flight, attempt) = self.start(caller, requests, Mode::AllOrNothing, execute)?;
+        Ok(in_flight.finish(attempt.answers().await))
+    }
+
+    fn start<T>(
         &self,
         caller: &Caller,
         requests: &[Request],
         mode: Mode,
-    ) -> Result<(InFlight, PendingAnswers), Error> {
+        execute: impl FnOnce(&[Prepared], Mode) -> T,
+    ) -> Result<(InFlight, T), Error> {
         requests.iter().try_for_each(|it| caller.check_policy(it.policy_and_key().0))?;
         self.store.catalog.check_ready()?;
-        let (Store { limiter, usage, .. }, deadline) =
-            (&self.store, DEADLINE.try_get().ok().flatten());
-        limiter.start(requests, mode, |calls, mode| usage.execute(calls, mode, deadline))
+        self.store.limiter.start(requests, mode, execute)
     }
+}
+
+fn deadline() -> Option<Instant> {
+    DEADLINE.try_get().ok().flatten()
 }

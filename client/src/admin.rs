@@ -144,8 +144,15 @@ impl Client {
         policy: &str,
         update: PolicyUpdate,
     ) -> Result<Policy, Error> {
-        let PolicyUpdate { shadow, on_store_error, id_ttl, key_type, ipv4_prefix, ipv6_prefix } =
-            update;
+        let PolicyUpdate {
+            shadow,
+            on_store_error,
+            id_ttl,
+            key_type,
+            ipv4_prefix,
+            ipv6_prefix,
+            priorities,
+        } = update;
         let on_store_error = on_store_error.map(|choice| match choice {
             OnStoreError::Local => "local".into(),
             OnStoreError::Allow => "allow".into(),
@@ -163,6 +170,8 @@ impl Client {
             }),
             ipv4_prefix,
             ipv6_prefix,
+            clear_priorities: priorities.is_some(),
+            priorities: priorities.unwrap_or_default(),
             ..Default::default()
         };
         self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(Policy::new)

@@ -5,6 +5,7 @@ use tonic::metadata::AsciiMetadataValue;
 
 use crate::daemons::Daemons;
 use crate::decision::{balance, decision, duration, pairs};
+use crate::proto::limiter_client::LimiterClient;
 use crate::{Balance, Batch, Builder, Decision, Error, ErrorKind, Request, proto};
 
 /// A connection to a daemon, or to one of several. Clones share it, and it reconnects by itself.
@@ -30,7 +31,16 @@ impl Client {
     /// Decides one request, and counts it if it is allowed.
     pub async fn allow(&self, request: impl Into<Request>) -> Result<Decision, Error> {
         let request = *self.identified(request.into()).0;
-        self.repeatable_call(request, async |mut stub, it| stub.allow(it).await).await.map(decision)
+        let method = async |mut stub: LimiterClient<_>, it| stub.allow(it).await;
+        if request.max_wait_sec == 0.0 {
+            return self.repeatable_call(request, method).await.map(decision);
+        }
+        let message = |max_wait_sec| proto::AllowRequest { max_wait_sec, ..request.clone() };
+        // Boxed, or its size would slow the calls that do not wait.
+        let (response, before) =
+            Box::pin(self.waiting_call(request.max_wait_sec, message, method)).await?;
+        let decision = decision(response);
+        Ok(Decision { waited: decision.waited + before, ..decision })
     }
 
     /// Decides up to 1,000 requests in order, each by itself.
@@ -41,7 +51,8 @@ impl Client {
         self.batch(requests.into_iter().map(|it| *self.identified(it).0).collect(), false).await
     }
 
-    /// Decides up to 1,000 requests as one: all are counted, or none.
+    /// Decides up to 1,000 requests as one: all are counted, or none. It waits for the longest
+    /// [`max_wait`](Request::max_wait) among them.
     pub async fn allow_all(
         &self,
         requests: impl IntoIterator<Item = Request>,
@@ -98,13 +109,29 @@ impl Client {
     ) -> Result<Batch, Error> {
         let asked = requests.iter_mut().map(|request| std::mem::take(&mut request.with_headers));
         let with_headers = asked.filter(|asked| *asked).count() > 0;
-        let request = proto::AllowBatchRequest { requests, all_or_nothing, with_headers };
-        let response =
-            self.repeatable_call(request, async |mut stub, it| stub.allow_batch(it).await).await?;
+        let waits = requests.iter_mut().map(|request| std::mem::take(&mut request.max_wait_sec));
+        let max_wait_sec = waits.fold(0.0, f64::max);
+        let request =
+            proto::AllowBatchRequest { requests, all_or_nothing, with_headers, max_wait_sec };
+        let method = async |mut stub: LimiterClient<_>, it| stub.allow_batch(it).await;
+        let (response, before) = if max_wait_sec == 0.0 {
+            (self.repeatable_call(request, method).await?, Duration::ZERO)
+        } else {
+            let message =
+                |max_wait_sec| proto::AllowBatchRequest { max_wait_sec, ..request.clone() };
+            Box::pin(self.waiting_call(max_wait_sec, message, method)).await?
+        };
+        let waited = duration(response.waited_sec) + before;
         Ok(Batch {
             allowed: response.allowed(),
             retry_after: response.retry_after_sec.map(duration),
-            decisions: response.responses.into_iter().map(decision).collect(),
+            delay: duration(response.delay_sec),
+            waited,
+            decisions: response
+                .responses
+                .into_iter()
+                .map(|it| Decision { waited, ..decision(it) })
+                .collect(),
             http_headers: pairs(response.headers),
         })
     }

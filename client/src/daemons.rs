@@ -201,7 +201,7 @@ impl Client {
 }
 
 /// 128 bits that tell this process from any other, and a count.
-fn new_id() -> String {
+pub(crate) fn new_id() -> String {
     static PROCESS: LazyLock<String> = LazyLock::new(|| {
         // The standard library keys this from the system's randomness.
         let random = RandomState::new();

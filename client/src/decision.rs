@@ -41,13 +41,15 @@ pub struct Decision {
     pub lease_id: String,
     /// An access list exempts the key, so nothing was counted.
     pub exempt: bool,
+    /// How long it waited, under [`max_wait`](crate::Request::max_wait).
+    pub waited: Duration,
 }
 
 /// Why a request was denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
-    /// The key has used its budget for now.
+    /// The key has used its budget for now, or requests that are waiting come first.
     OverLimit,
     /// The cost is above the limit, so waiting never helps.
     CostExceedsLimit,
@@ -65,8 +67,10 @@ pub enum Reason {
     Other,
     /// Too many calls were waiting on the shared store. Nothing was counted.
     Overloaded,
-    /// An access list blocks the key.
+    /// An access list or a back-off blocks the key.
     Blocked,
+    /// It would have had to wait, and too many calls are waiting already.
+    QueueFull,
 }
 
 /// The answers to a batch.
@@ -82,6 +86,10 @@ pub struct Batch {
     /// What to add to an HTTP response, with an item for each policy, if any request was
     /// [`with_headers`](crate::Request::with_headers).
     pub http_headers: Vec<(String, String)>,
+    /// Under pacing strategies, how long to wait before going ahead: the longest of the delays.
+    pub delay: Duration,
+    /// As in [`Decision`].
+    pub waited: Duration,
 }
 
 /// A key after a charge or a refund.
@@ -144,6 +152,7 @@ pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
         Ok(proto::Reason::Invalid) => Some(Reason::Invalid),
         Ok(proto::Reason::Overloaded) => Some(Reason::Overloaded),
         Ok(proto::Reason::Blocked) => Some(Reason::Blocked),
+        Ok(proto::Reason::QueueFull) => Some(Reason::QueueFull),
         Err(_) => Some(Reason::Other),
     };
     Decision {
@@ -164,6 +173,7 @@ pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
         http_headers: pairs(response.headers),
         lease_id: response.lease_id,
         exempt: response.exempt,
+        waited: duration(response.waited_sec),
     }
 }
 

@@ -6,6 +6,8 @@ use tonic::{Code, Status};
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Whether the daemon has promised that it counted nothing which it did not answer.
+    pub(crate) is_resumable: bool,
 }
 
 /// What went wrong.
@@ -41,7 +43,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_resumable: false }
     }
 
     /// A transport error says only "transport error"; its innermost cause is what helps.
@@ -66,6 +68,10 @@ impl Error {
             Code::DeadlineExceeded => ErrorKind::DeadlineExceeded,
             other => return Self::new(ErrorKind::Other, format!("{other}: {}", status.message())),
         };
-        Self::new(kind, status.message())
+        Self { is_resumable: is_resumable(status), ..Self::new(kind, status.message()) }
     }
+}
+
+pub(crate) fn is_resumable(status: &Status) -> bool {
+    status.metadata().contains_key("limiterd-resumable")
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::daemons::PAUSES;
+use crate::daemons::{PAUSES, new_id};
 use crate::decision::duration;
 use crate::{Client, Decision, Error, ErrorKind, Request, proto};
 
@@ -57,26 +57,37 @@ struct Keeper {
 }
 
 impl Client {
-    /// Asks for a place under a `concurrency` policy. Gives the lease, or else the denial.
-    /// It must be called inside a tokio runtime.
+    /// Asks for a place under a `concurrency` policy, and waits for it if the request has a
+    /// [`max_wait`](Request::max_wait). Gives the lease, or else the denial. It must be called inside a tokio runtime.
     pub async fn acquire(
         &self,
         request: impl Into<Request>,
     ) -> Result<Result<Lease, Decision>, Error> {
-        let (client, request) = (self.clone(), request.into());
+        let (client, mut request, (mut reply, outcome)) =
+            (self.clone(), request.into(), oneshot::channel());
+        let may_wait = request.0.max_wait_sec > 0.0;
+        if may_wait && request.0.request_id.is_empty() {
+            request = request.request_id(new_id());
+        }
         // In a task of its own, a lease that arrives after its caller has gone is released too.
-        let acquiring = tokio::spawn(async move {
+        tokio::spawn(async move {
             let asked_at = Instant::now();
-            let decision = client.allow(request.clone()).await?;
-            // A repeat's lease dates from the first call.
-            let began = Some(asked_at).filter(|_| !decision.duplicate);
-            Ok(if decision.allowed {
-                Ok(client.hold(request, decision, began))
-            } else {
-                Err(decision)
-            })
+            let answer = tokio::select! {
+                biased;
+                answer = client.allow(request.clone()) => Some(answer),
+                () = reply.closed(), if may_wait => None,
+            };
+            let Some(answer) = answer else { return client.release_if_granted(request).await };
+            _ = reply.send(match answer {
+                Ok(decision) if decision.allowed => {
+                    // A repeat's lease dates from the first call.
+                    let began = Some(asked_at + decision.waited).filter(|_| !decision.duplicate);
+                    Ok(Ok(client.hold(request, decision, began)))
+                }
+                denial => denial.map(Err),
+            });
         });
-        acquiring.await.unwrap_or_else(|_| Err(stopped()))
+        outcome.await.unwrap_or_else(|_| Err(stopped()))
     }
 
     /// Keeps the lease that `request` has just got in some other way, such as in a batch.
@@ -111,6 +122,15 @@ impl Client {
             .repeatable_call(request, async |mut stub, it| stub.release(it).await)
             .await?
             .released())
+    }
+
+    /// A grant may have been on its way when its call was dropped. The request's id finds it.
+    async fn release_if_granted(&self, request: Request) {
+        if let Ok(decision) = self.allow(request.clone().max_wait(Duration::ZERO).dry_run()).await
+            && !decision.lease_id.is_empty()
+        {
+            _ = self.release(request, &decision.lease_id).await;
+        }
     }
 
     /// The lease cannot be older than `began`. If that is not known, it is renewed at once.

@@ -45,6 +45,7 @@ mod pipeline;
 mod policies;
 mod request;
 mod stream;
+mod waiting;
 
 pub use access::{Access, AccessEntry, Listed};
 pub use backup::{BackupPiece, RestoreOptions, Restored};

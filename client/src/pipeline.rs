@@ -39,10 +39,14 @@ impl Client {
 
 impl Pipeline {
     /// As [`Client::allow`]. Time spent waiting for room in the queue counts towards the deadline.
-    /// A request that is dropped or late before it is sent is never sent.
+    /// A request that is dropped or late before it is sent is never sent. One that may
+    /// [wait](Request::max_wait) gets a call of its own.
     pub async fn allow(&self, request: impl Into<Request>) -> Result<Decision, Error> {
         let (client, request) = (&self.client, self.client.identified(request.into()));
         check_size(&request)?;
+        if request.0.max_wait_sec > 0.0 {
+            return Box::pin(client.allow(request)).await;
+        }
         let decision = match client.retries {
             true => client.persist(WhenSlow::AskAnother, || self.exchange(request.clone())).await?,
             false => client.in_time(self.exchange(request)).await?,
@@ -65,7 +69,7 @@ fn check_size(Request(request): &Request) -> Result<(), Error> {
     if request.encoded_len() <= MAX_TEXT_BYTES && request.options.len() <= MAX_OPTIONS {
         return Ok(());
     }
-    let message = "key must be 1 to 1024 bytes; policy, tier and request_id up to 128; and options at \
+    let message = "key must be 1 to 1024 bytes; policy, tier, priority and request_id up to 128; and options at \
                    most 16 of up to 256 bytes";
     Err(Error::new(ErrorKind::InvalidArgument, message))
 }

@@ -67,6 +67,8 @@ pub struct Policy {
     pub ipv4_prefix: Option<u32>,
     /// The same for IPv6.
     pub ipv6_prefix: Option<u32>,
+    /// The part of a key's limit that a request with each priority may fill.
+    pub priorities: BTreeMap<String, f64>,
 }
 
 /// What a policy's config becomes for the requests that name this.
@@ -82,7 +84,7 @@ pub struct Tier {
 }
 
 /// Changes to a policy's settings. Start from the default, which changes none.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct PolicyUpdate {
     /// As in [`Policy`].
@@ -97,7 +99,12 @@ pub struct PolicyUpdate {
     pub ipv4_prefix: Option<u32>,
     /// As in [`Policy`].
     pub ipv6_prefix: Option<u32>,
+    /// As in [`Policy`]. They replace all that it has.
+    pub priorities: Option<BTreeMap<String, f64>>,
 }
+
+// A daemon refuses a priority that is NaN.
+impl Eq for PolicyUpdate {}
 
 /// What a policy's keys are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,6 +184,7 @@ impl Policy {
             key_type: policy.key_type,
             ipv4_prefix: policy.ipv4_prefix,
             ipv6_prefix: policy.ipv6_prefix,
+            priorities: policy.priorities,
         }
     }
 }

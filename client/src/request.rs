@@ -37,6 +37,20 @@ impl Request {
         self
     }
 
+    /// Asks with one of the policy's priorities, which says how far it may fill the key, and who waits behind
+    /// whom. An unknown one means the lowest.
+    pub fn priority(mut self, name: impl Into<String>) -> Self {
+        self.0.priority = name.into();
+        self
+    }
+
+    /// Waits up to `time` for its turn, which may be ten minutes at most, and is added to the client's deadline.
+    /// Nothing is counted until the answer, so to give up, drop the call. A stream cannot wait.
+    pub fn max_wait(mut self, time: Duration) -> Self {
+        self.0.max_wait_sec = time.as_secs_f64();
+        self
+    }
+
     /// Brings an option that wins over the configured one: `timeZone` or `anchor`. Take it from your
     /// own records, since an end user who can change it has a way round the limit.
     pub fn option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {

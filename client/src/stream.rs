@@ -16,12 +16,10 @@ use tonic::{Status, Streaming};
 
 use crate::daemons::{PAUSES, WhenSlow};
 use crate::decision::decision;
+use crate::error::is_resumable;
 use crate::proto::limiter_client::LimiterClient;
 use crate::proto::{AllowRequest, AllowResponse};
 use crate::{Client, Decision, Error, ErrorKind, Request};
-
-/// The trailer that makes that promise.
-const RESUMABLE: &str = "limiterd-resumable";
 
 impl Client {
     /// Answers a stream of requests in order. The deadline is for opening it.
@@ -132,7 +130,7 @@ impl Answers {
     /// What comes after the stream with the daemon of this `turn` has ended in `status`.
     fn after(&mut self, turn: usize, status: &Status) -> Result<State, Error> {
         let reopening = open(self.client.clone(), self.requests.clone());
-        if status.metadata().contains_key(RESUMABLE) {
+        if is_resumable(status) {
             return Ok(State::Reopening(Box::pin(reopening)));
         }
         let error = self.client.failed(turn, status);

@@ -43,6 +43,8 @@ pub(crate) struct Check {
     pub(crate) cors_origins: Vec<String>,
     /// The hops in front of the proxy that asks.
     pub(crate) trusted_proxies: Vec<IpRange>,
+    /// How long a request that does not fit is held for its turn.
+    pub(crate) max_wait: Micros,
     pub(crate) limits: Vec<Limit>,
 }
 
@@ -51,6 +53,8 @@ pub(crate) struct Limit {
     pub(crate) policy: SmolStr,
     pub(crate) key: Template,
     pub(crate) tier: Option<Template>,
+    /// It is empty for none.
+    pub(crate) priority: SmolStr,
     pub(crate) cost: u64,
     /// The methods that it is for, in upper case. With none, it is for every method.
     pub(crate) methods: Vec<String>,
@@ -92,8 +96,15 @@ impl Check {
     /// What a policy's name means as a check's, with [`Template::ip`] as the `key`.
     pub(crate) fn of_policy(policy: &str, key: Template) -> Self {
         let limits = vec![Limit::new(policy.into(), key)];
-        let (proxy, cors_origins, trusted_proxies) = Default::default();
-        Self { deny_status: DEFAULT_DENY_STATUS, proxy, cors_origins, trusted_proxies, limits }
+        let (proxy, cors_origins, trusted_proxies, max_wait) = Default::default();
+        Self {
+            deny_status: DEFAULT_DENY_STATUS,
+            proxy,
+            cors_origins,
+            trusted_proxies,
+            max_wait,
+            limits,
+        }
     }
 
     /// Whether all of its policies are in `scope`.
@@ -135,12 +146,20 @@ impl Check {
     ) -> Result<Verdict, Refusal> {
         let matched = self.matching(accounts)?;
         let requests: Vec<_> = matched.iter().map(MatchedLimit::request).collect();
-        let (batch, mut delay) =
-            (service.run(caller, &requests, Mode::AllOrNothing).await?, Micros::ZERO);
-        for answer in &batch.answers {
-            delay = delay.max(answer.as_ref().map_err(Error::clone)?.delay);
-        }
-        Ok(Verdict { allowed: batch.allowed(), delay, headers: batch.headers(&requests) })
+        let run = |max_wait: Micros| {
+            service.run_within(caller, &requests, Mode::AllOrNothing, max_wait.as_secs_f64())
+        };
+        let batch = match run(self.max_wait).await {
+            // A proxy would not send it again, so it gets the verdict of this moment.
+            Err(Error::Interrupted(_)) => run(Micros::ZERO).await?,
+            outcome => outcome?,
+        };
+        batch.answers.iter().try_for_each(|it| it.as_ref().map(drop).map_err(Error::clone))?;
+        Ok(Verdict {
+            allowed: batch.allowed(),
+            delay: batch.delay(),
+            headers: batch.headers(&requests),
+        })
     }
 }
 
@@ -151,6 +170,7 @@ impl Limit {
             policy,
             key,
             tier: None,
+            priority: SmolStr::default(),
             cost: 1,
             methods: Vec::new(),
             paths: None,
@@ -217,7 +237,12 @@ impl MatchedLimit<'_> {
 
     pub(crate) fn request(&self) -> Request<'_> {
         let Self { limit, key, tier, .. } = self;
-        Request::new(key).policy(&limit.policy).tier(tier).cost(limit.cost).without_lease()
+        Request::new(key)
+            .policy(&limit.policy)
+            .tier(tier)
+            .priority(&limit.priority)
+            .cost(limit.cost)
+            .without_lease()
     }
 }
 
@@ -267,6 +292,9 @@ impl fmt::Display for Check {
         if !self.trusted_proxies.is_empty() {
             write!(f, " trusted_proxies={}", self.trusted_proxies.iter().format(","))?;
         }
+        if self.max_wait > Micros::ZERO {
+            write!(f, " max_wait={}s", self.max_wait.as_secs_f64())?;
+        }
         self.limits.iter().try_for_each(|limit| write!(f, "\n  {limit}"))
     }
 }
@@ -275,6 +303,7 @@ impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let settings = [
             self.tier.as_ref().map(|tier| format!("tier={:?}", tier.text())),
+            (!self.priority.is_empty()).then(|| format!("priority={}", self.priority)),
             (self.cost != 1).then(|| format!("cost={}", self.cost)),
             (!self.methods.is_empty()).then(|| format!("methods={}", self.methods.join(","))),
             self.paths.as_ref().map(|it| format!("{}={:?}", it.setting, it.text)),

@@ -26,6 +26,7 @@ mod tenure;
 mod tiers;
 mod token;
 mod top;
+mod turn;
 mod usage;
 mod wait;
 
@@ -65,6 +66,8 @@ enum Command {
     Charge(usage::Charge),
     /// Give a cost back
     Refund(usage::Refund),
+    /// Block a key for a time, as when the service that it stands for has answered 429
+    BackOff(usage::BackOff),
     /// Wait for a lease, and hold it while a command runs; exit as the command does
     Run(run::Run),
     /// Give a lease its whole time again; exit 0, or 1 if it has ended
@@ -191,6 +194,7 @@ impl Command {
             Self::AllowStream(command) => command.run().await?,
             Self::Charge(command) => command.run().await?,
             Self::Refund(command) => command.run().await?,
+            Self::BackOff(command) => command.run().await?,
             Self::Inspect(command) => command.run().await?,
             Self::ResetKey(command) => command.run().await?,
             Self::ListStrategies(command) => command.run().await?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use limiter_client::{KeyType, OnStoreError, OnSwitch, Policy, PolicyUpdate, Strategy, Switched};
-use limiter_core::policy::{DEFAULT_ID_TTL, check_id_ttl};
+use limiter_core::policy::{DEFAULT_ID_TTL, PriorityFractions, check_id_ttl};
 use limiter_core::rule::notation;
 use serde_json::{Value, json};
 
@@ -80,6 +80,9 @@ pub(super) struct Update {
     /// IPv6 addresses share a budget if they have this many bits in common
     #[arg(long, value_name = "BITS")]
     ipv6_prefix: Option<u32>,
+    /// The part of a limit that each priority may fill, such as batch=0.7,bulk=0.3; give no value for none
+    #[arg(long, value_name = "NAME=PART", value_parser = priority, value_delimiter = ',', num_args = 0..)]
+    priorities: Option<Vec<(String, f64)>>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -177,6 +180,7 @@ impl Update {
             Choice::Deny => OnStoreError::Deny,
         });
         (update.ipv4_prefix, update.ipv6_prefix) = (self.ipv4_prefix, self.ipv6_prefix);
+        update.priorities = self.priorities.map(FromIterator::from_iter);
         update.key_type = self.key_type.map(|keys| match keys {
             Keys::Text => KeyType::Text,
             Keys::Ip => KeyType::Ip,
@@ -205,6 +209,12 @@ impl Delete {
 
 fn id_ttl(time: &str) -> anyhow::Result<Duration> {
     Ok(check_id_ttl(notation::time("it", time)?)?.into())
+}
+
+fn priority(text: &str) -> Result<(String, f64), &'static str> {
+    let pair =
+        text.split_once('=').and_then(|(name, part)| Some((name.into(), notation::number(part)?)));
+    pair.ok_or("it must be a name and a number, such as batch=0.7")
 }
 
 fn strategy_row(strategy: &Strategy) -> (String, Value) {
@@ -243,6 +253,8 @@ fn row(policy: &Policy) -> (String, Value) {
             format!("key_type={} ipv4_prefix={v4} ipv6_prefix={v6}", policy.key_type)
         }),
     );
+    let priorities = PriorityFractions { by_name: policy.priorities.clone() };
+    words.extend((!policy.priorities.is_empty()).then(|| format!("priorities={priorities}")));
     let (tier_lines, tiers): (String, Vec<_>) = policy
         .tiers
         .iter()
@@ -261,6 +273,7 @@ fn row(policy: &Policy) -> (String, Value) {
         "key_type": policy.key_type,
         "ipv4_prefix": policy.ipv4_prefix,
         "ipv6_prefix": policy.ipv6_prefix,
+        "priorities": policy.priorities,
         "shadow": shadow,
         "on_store_error": on_store_error,
         "max_keys": max_keys,

@@ -1,4 +1,4 @@
-//! `charge` and `refund`.
+//! `charge`, `refund` and `back-off`.
 
 use std::time::Duration;
 
@@ -26,6 +26,31 @@ pub(super) struct Refund {
     charged_at: Option<Duration>,
     #[command(flatten)]
     charge: Charge,
+}
+
+#[derive(clap::Args)]
+pub(super) struct BackOff {
+    /// Whoever is being limited
+    key: String,
+    /// How long, such as 30s, or a number of seconds as in Retry-After; at most 1h
+    #[arg(long = "for", value_name = "TIME", value_parser = seconds_or_time)]
+    time: Duration,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl BackOff {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let Self { key, time, remote } = self;
+        let degraded = !remote.connect().await?.back_off(remote.policy(), &key, time).await?;
+        let said =
+            format_args!("backing off {key:?} for {}{}", Wait(time), remarks("", false, degraded));
+        Ok(remote.print(said, json!({ "degraded": degraded }))?)
+    }
+}
+
+fn seconds_or_time(text: &str) -> anyhow::Result<Duration> {
+    remote::time(text).or_else(|_| Ok(humantime::parse_duration(text)?))
 }
 
 impl Charge {

@@ -41,6 +41,10 @@ fn settings(entry: &CatalogEntry, out: &mut dyn Write) -> fmt::Result {
         match &given[name] {
             Value::Null => {}
             Value::String(text) => writeln!(out, "{name} = {}", Text(text))?,
+            Value::Object(table) => {
+                let numbers = table.iter().filter_map(|(name, it)| Some((&**name, it.as_f64()?)));
+                writeln!(out, "{name} = {}", Config(&Values::new(numbers, [])))?
+            }
             value if value.is_f64() => {
                 writeln!(out, "{name} = {}", Number(value.as_f64().unwrap_or_default()))?
             }
@@ -114,6 +118,8 @@ fn check(name: &str, check: &Check, catalog: &Catalog, out: &mut dyn Write) -> f
     lines.extend(check.proxy.map(|it| format!("proxy = {}", Text(it.name()))));
     lines.extend(list("cors_origins", &check.cors_origins));
     lines.extend(list("trusted_proxies", &check.trusted_proxies));
+    let max_wait = check.max_wait.as_secs_f64();
+    lines.extend((max_wait > 0.0).then(|| format!("max_wait = {}", Number(max_wait))));
     lines.push("limits = [".into());
     lines.extend(check.limits.iter().map(|it| format!("  {{ {} }},", limit(it))));
     lines.push("]".into());
@@ -129,6 +135,7 @@ fn limit(limit: &Limit) -> String {
     let fields = [
         Some(format!("policy = {}, key = {}", Text(&limit.policy), Text(limit.key.text()))),
         limit.tier.as_ref().map(|tier| format!("tier = {}", Text(tier.text()))),
+        (!limit.priority.is_empty()).then(|| format!("priority = {}", Text(&limit.priority))),
         (limit.cost != 1).then(|| format!("cost = {}", limit.cost)),
         list("methods", &limit.methods),
         limit.paths.as_ref().map(|it| format!("{} = {}", it.setting, Text(&it.text))),

@@ -2,7 +2,9 @@
 
 use limiter_core::Error;
 use limiter_core::pipeline::{check_policy, check_tier};
-use limiter_core::policy::{CatalogEntry, Change, OnSwitch, PolicySettings, entries_after};
+use limiter_core::policy::{
+    CatalogEntry, Change, OnSwitch, PolicySettings, PriorityFractions, entries_after,
+};
 use limiter_core::rule::Values;
 use limiter_core::strategy::TextOption;
 use limiter_store::{Changed, Store};
@@ -109,6 +111,8 @@ pub(super) async fn update_policy(
         key_type: request.key_type,
         ipv4_prefix: request.ipv4_prefix.map(Into::into),
         ipv6_prefix: request.ipv6_prefix.map(Into::into),
+        priorities: (request.clear_priorities || !request.priorities.is_empty())
+            .then_some(PriorityFractions { by_name: request.priorities }),
     };
     let change = Change::UpdatePolicy { policy: name.into(), settings, values };
     Ok(to_policy(name, service.change(&caller, change).await?.after.get(name)?))
@@ -208,5 +212,6 @@ fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
         key_type: policy.key_type.name().into(),
         ipv4_prefix: policy.key_type.prefixes().map(|prefixes| prefixes.v4.into()),
         ipv6_prefix: policy.key_type.prefixes().map(|prefixes| prefixes.v6.into()),
+        priorities: policy.priorities.to_fractions().unwrap_or_default().by_name,
     }
 }

@@ -9,6 +9,7 @@ use tonic::Status;
 
 use super::proto;
 use super::usage::allow_request;
+use crate::server::resumable;
 
 pub(crate) fn status(error: Error) -> Status {
     let status = match error {
@@ -24,6 +25,8 @@ pub(crate) fn status(error: Error) -> Status {
         }
         Error::NotPermitted(_) => Status::permission_denied,
         Error::Unavailable(_) => Status::unavailable,
+        Error::Unauthenticated(_) => |it| resumable(Status::unauthenticated(it)),
+        Error::Interrupted(_) => |it| resumable(Status::unavailable(it)),
         _ => Status::failed_precondition,
     };
     status(error.to_string())
@@ -38,6 +41,7 @@ pub(super) fn response(message: &proto::AllowRequest, answer: &Answer) -> proto:
         Some(Reason::StoreDown) => proto::Reason::StoreDown,
         Some(Reason::Overloaded) => proto::Reason::Overloaded,
         Some(Reason::Blocked) => proto::Reason::Blocked,
+        Some(Reason::QueueFull) => proto::Reason::QueueFull,
         _ => proto::Reason::Unspecified,
     };
     let headers = message.with_headers.then(|| entries(answer.headers(&allow_request(message))));
@@ -59,6 +63,7 @@ pub(super) fn response(message: &proto::AllowRequest, answer: &Answer) -> proto:
         lease_id: answer.lease.map(|id| id.to_string()).unwrap_or_default(),
         exempt: answer.exempt,
         message: String::new(),
+        waited_sec: 0.0,
     }
 }
 
@@ -123,12 +128,17 @@ pub(super) fn batch_response(
     batch: &Batch,
 ) -> proto::AllowBatchResponse {
     let headers = if message.with_headers { entries(batch.headers(requests)) } else { Vec::new() };
-    let items = message.requests.iter().zip(&batch.answers);
+    let (items, waited_sec) =
+        (message.requests.iter().zip(&batch.answers), batch.waited.as_secs_f64());
     proto::AllowBatchResponse {
-        responses: items.map(|(message, answer)| item_response(message, answer)).collect(),
+        responses: items
+            .map(|(message, it)| proto::AllowResponse { waited_sec, ..item_response(message, it) })
+            .collect(),
         allowed: Some(batch.allowed()),
         retry_after_sec: batch.retry_after().map(Micros::as_secs_f64),
         headers,
+        delay_sec: batch.delay().as_secs_f64(),
+        waited_sec,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use limiter_core::Error;
 use limiter_core::pipeline::{MAX_BATCH, check_batch_size};
+use limiter_core::policy::MAX_PRIORITIES;
 use limiter_core::rule::MAX_OWN_OPTIONS;
 use tonic::Status;
 
@@ -35,12 +36,13 @@ with_lists!(RefundRequest { options = 7, at most MAX_OWN_OPTIONS });
 with_lists!(GetKeyRequest { options = 4, at most MAX_OWN_OPTIONS });
 with_lists!(InspectKeyRequest { options = 3, at most MAX_OWN_OPTIONS });
 with_lists!(UseStrategyRequest { config = 2, at most MAX_NAMES; options = 5, at most MAX_NAMES });
-with_lists!(UpdatePolicyRequest { config = 8, at most MAX_NAMES; options = 9, at most MAX_NAMES });
+with_lists!(UpdatePolicyRequest { config = 8, at most MAX_NAMES; options = 9, at most MAX_NAMES; priorities = 10, at most MAX_PRIORITIES });
 with_lists!(SetTierRequest { config = 3, at most MAX_NAMES; options = 4, at most MAX_NAMES });
 with_lists!(SetOverrideRequest { config = 4, at most MAX_NAMES; options = 5, at most MAX_NAMES });
 with_lists!(InspectDescriptorRequest { entries = 2, at most MAX_NAMES });
 with_lists!(ResetDescriptorRequest { entries = 2, at most MAX_NAMES });
 
+impl Counted for proto::BackOffRequest {}
 impl Counted for proto::RenewRequest {}
 impl Counted for proto::ReleaseRequest {}
 impl Counted for proto::ResetKeyRequest {}

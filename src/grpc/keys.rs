@@ -38,7 +38,7 @@ pub(super) async fn list(
 
 /// An outage is when this is most wanted, so it then answers for this daemon alone.
 pub(super) async fn list_denied(
-    Service { store, recorder }: &Service,
+    Service { store, recorder, .. }: &Service,
     request: tonic::Request<proto::ListDeniedKeysRequest>,
 ) -> Result<proto::ListDeniedKeysResponse, Error> {
     let (caller, proto::ListDeniedKeysRequest { policy, count, fleet }) = open(request)?;

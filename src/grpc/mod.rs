@@ -58,10 +58,11 @@ impl GrpcService {
         caller: &Caller,
         message: proto::AllowRequest,
     ) -> Result<proto::AllowResponse, Error> {
-        Ok(convert::response(
-            &message,
-            &self.service.run_one(caller, &usage::allow_request(&message)).await?,
-        ))
+        let request = [usage::allow_request(&message).without_wait(false)];
+        let mode = if message.max_wait_sec == 0.0 { Mode::Each } else { Mode::AllOrNothing };
+        let batch = self.service.run_within(caller, &request, mode, message.max_wait_sec).await?;
+        let waited_sec = batch.waited.as_secs_f64();
+        Ok(proto::AllowResponse { waited_sec, ..convert::response(&message, &batch.into_only()?) })
     }
 
     /// Decides each of the `messages` by itself, and hands their responses to `respond` in order.
@@ -122,6 +123,13 @@ impl limiter_server::Limiter for GrpcService {
 
     async fn refund(&self, request: Request<proto::RefundRequest>) -> Reply<proto::RefundResponse> {
         reply(usage::refund(&self.service, request).await)
+    }
+
+    async fn back_off(
+        &self,
+        request: Request<proto::BackOffRequest>,
+    ) -> Reply<proto::BackOffResponse> {
+        reply(usage::back_off(&self.service, request).await)
     }
 
     async fn renew(&self, request: Request<proto::RenewRequest>) -> Reply<proto::RenewResponse> {

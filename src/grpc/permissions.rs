@@ -14,9 +14,8 @@ use crate::auth::{Caller, Role};
 pub(crate) fn roles(method: &str) -> Option<&'static [Role]> {
     use Role::*;
     Some(match method {
-        "Allow" | "AllowBatch" | "AllowStream" | "Charge" | "Refund" | "Renew" | "Release" => {
-            &[Use]
-        }
+        "Allow" | "AllowBatch" | "AllowStream" | "Charge" | "Refund" => &[Use],
+        "BackOff" | "Renew" | "Release" => &[Use],
         "ResetKey" => &[Use, Operate],
         "GetKey" | "ListStrategies" => &[Use, Read, Operate],
         "ListPolicies" | "ListOverrides" | "ListAccess" | "ListKeys" | "ListDeniedKeys" => {
@@ -57,7 +56,7 @@ macro_rules! guard {
 
 // The service checks each request that it is handed, whichever API that came by.
 guard!([AllowRequest, AllowBatchRequest, ChargeRequest, RefundRequest], |_, _| Ok(()));
-guard!([RenewRequest, ReleaseRequest, GetKeyRequest], |_, _| Ok(()));
+guard!([BackOffRequest, RenewRequest, ReleaseRequest, GetKeyRequest], |_, _| Ok(()));
 guard!([crate::envoy::proto::RateLimitRequest, tonic::body::Body], |_, _| Ok(()));
 
 // These show only what is in the scope. A file's names are checked once it has been read.

@@ -32,7 +32,8 @@ pub(super) async fn allow_batch(
     let (caller, message) = open(call)?;
     let requests: Vec<_> = message.requests.iter().map(allow_request).collect();
     let mode = if message.all_or_nothing { Mode::AllOrNothing } else { Mode::Each };
-    Ok(convert::batch_response(&message, &requests, &service.run(&caller, &requests, mode).await?))
+    let batch = service.run_within(&caller, &requests, mode, message.max_wait_sec).await?;
+    Ok(convert::batch_response(&message, &requests, &batch))
 }
 
 pub(super) async fn charge(
@@ -68,6 +69,16 @@ pub(super) async fn refund(
         service.run_one(&caller, &refund.action(Action::Refund { charged_at })).await?,
         tier
     ))
+}
+
+pub(super) async fn back_off(
+    service: &Service,
+    call: tonic::Request<proto::BackOffRequest>,
+) -> Result<proto::BackOffResponse, Error> {
+    let (caller, proto::BackOffRequest { policy, key, for_sec }) = open(call)?;
+    Ok(proto::BackOffResponse {
+        degraded: !service.back_off(&caller, &policy, &key, for_sec).await?,
+    })
 }
 
 pub(super) async fn renew(
@@ -117,11 +128,15 @@ pub(super) fn allow_request(message: &proto::AllowRequest) -> Request<'_> {
         options,
         request_id,
         with_headers: _,
+        max_wait_sec,
+        priority,
     } = message;
     request(policy, key, tier, options, *now_sec)
         .cost(cost.unwrap_or(1))
         .request_id(request_id)
+        .priority(priority)
         .dry_run_if(*dry_run)
+        .without_wait(*max_wait_sec != 0.0)
 }
 
 pub(super) fn request<'a>(

@@ -12,6 +12,7 @@ pub(super) struct Counts {
     pub(super) exempt: u64,
     pub(super) duplicates: u64,
     pub(super) unknown_tiers: u64,
+    pub(super) back_offs: u64,
 }
 
 pub(super) fn reason_label(reason: Option<Reason>) -> &'static str {
@@ -19,7 +20,7 @@ pub(super) fn reason_label(reason: Option<Reason>) -> &'static str {
 }
 
 impl Counts {
-    /// The two usual outcomes at zero, so that the first of each shows as a rise. All outcomes would be 32
+    /// The two usual outcomes at zero, so that the first of each shows as a rise. All outcomes would be 36
     /// series for each policy.
     pub(super) fn starting(is_shadow: bool) -> Self {
         let usual = [(is_shadow, true, None), (is_shadow, is_shadow, Some(Reason::OverLimit))];
@@ -48,6 +49,7 @@ impl Counts {
         self.exempt += other.exempt;
         self.duplicates += other.duplicates;
         self.unknown_tiers += other.unknown_tiers;
+        self.back_offs += other.back_offs;
     }
 
     /// The `allowed` label, the `reason` label and the count, of the shadow decisions or the others.

@@ -100,6 +100,7 @@ impl Scrape {
         out.counters("duplicate_requests", help, by_policy(|it| it.duplicates))?;
         let help = "Calls that named a tier which their policy does not have.";
         out.counters("unknown_tier_requests", help, by_policy(|it| it.unknown_tiers))?;
+        out.counters("back_offs", "Calls of BackOff.", by_policy(|it| it.back_offs))?;
         let refused = [("unknown_policy", unknown), ("invalid", invalid)];
         let refused = refused.map(|(reason, count)| (vec![("reason", reason)], count));
         out.counters("refused_requests", "Requests that got no decision.", refused)?;
@@ -110,10 +111,7 @@ impl Scrape {
         )?;
 
         let help = "Time from reading a request to having its answer.";
-        let count = latency.iter().map(|(_, count)| count).sum();
-        out.0
-            .encode_descriptor("decision_duration_seconds", help, None, MetricType::Histogram)?
-            .encode_histogram::<NoLabelSet>(nanos as f64 / 1e9, count, &latency, None)
+        out.histogram("decision_duration_seconds", help, nanos as f64 / 1e9, &latency)
     }
 
     fn memory(&self, out: &mut Output) -> fmt::Result {
@@ -170,7 +168,24 @@ impl Output<'_> {
         metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
     }
 
-    fn gauge(&mut self, name: &str, help: &str, value: f64) -> fmt::Result {
+    /// Each of the `buckets` is an upper bound, and the count that lies between that and the one before.
+    pub(crate) fn histogram(
+        &mut self,
+        name: &str,
+        help: &str,
+        sum: f64,
+        buckets: &[(f64, u64)],
+    ) -> fmt::Result {
+        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        metric.encode_histogram::<NoLabelSet>(
+            sum,
+            buckets.iter().map(|(_, count)| count).sum(),
+            buckets,
+            None,
+        )
+    }
+
+    pub(crate) fn gauge(&mut self, name: &str, help: &str, value: f64) -> fmt::Result {
         self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
     }
 
@@ -186,7 +201,7 @@ impl Output<'_> {
         })
     }
 
-    fn gauges<'a>(
+    pub(crate) fn gauges<'a>(
         &mut self,
         name: &str,
         help: &str,

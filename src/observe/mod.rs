@@ -124,6 +124,10 @@ impl Recorder {
         self.observer.counting.then(Instant::now)
     }
 
+    pub(crate) fn record_back_off(&self, policy: &str) {
+        self.tally.lock().policies.entry(policy.into()).or_default().back_offs += 1;
+    }
+
     /// Records answers that were decided together.
     pub(crate) fn record(
         &self,

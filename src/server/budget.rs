@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::{Buf, Bytes};
 use limiter_store::Faults;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
-/// Room for a full batch on each of a connection's streams.
+/// Room for a thousand full batches.
 const CONNECTION_MIB: usize = 32;
 const DAEMON_MIB: usize = 256;
 /// What a connection may hold whatever the others do, so that they cannot shut out ordinary calls.
@@ -19,6 +20,8 @@ const DAEMON_MIB: usize = 256;
 const ALLOWANCE: usize = 64 << 10;
 /// About what an open call holds before it has sent anything.
 pub(super) const CALL_BYTES: usize = 4 << 10;
+/// About what each request of a waiting call holds, besides its text.
+const WAITING_REQUEST_BYTES: usize = 1 << 10;
 
 /// What all connections hold beyond their allowances.
 #[derive(Default)]
@@ -28,9 +31,17 @@ pub(crate) struct Budget {
 }
 
 /// What one connection holds.
-pub(super) struct Account {
+pub(crate) struct Account {
     budget: Arc<Budget>,
     held: AtomicUsize,
+    /// One for each of its calls that may wait. They are fewer than the calls that it can carry.
+    seats: Arc<Semaphore>,
+}
+
+/// A waiting call's share of its connection.
+pub(crate) struct Seat {
+    _permit: OwnedSemaphorePermit,
+    _held: Held,
 }
 
 /// One buffer's part of that. It is given back on drop.
@@ -40,8 +51,15 @@ pub(super) struct Held {
 }
 
 impl Account {
-    pub(super) fn open(budget: Arc<Budget>) -> Arc<Self> {
-        Arc::new(Self { budget, held: AtomicUsize::new(0) })
+    pub(super) fn open(budget: Arc<Budget>, seats: Arc<Semaphore>) -> Arc<Self> {
+        Arc::new(Self { budget, held: AtomicUsize::new(0), seats })
+    }
+
+    /// For a call of this many `requests`. Waiters must leave half of each bound to the calls that do not wait.
+    pub(crate) fn seat(self: &Arc<Self>, requests: usize) -> Option<Seat> {
+        let _permit = self.seats.clone().try_acquire_owned().ok()?;
+        let _held = self.hold(requests * WAITING_REQUEST_BYTES);
+        self.passed_bound(2).is_none().then_some(Seat { _permit, _held })
     }
 
     /// This never fails, since an answer that has been decided must be sent. While the account is
@@ -52,15 +70,20 @@ impl Account {
         held
     }
 
-    fn check(&self) -> Result<(), Status> {
+    /// Whose bound is passed, and its size, if all that is held counts this many `times`.
+    fn passed_bound(&self, times: usize) -> Option<(&'static str, usize)> {
         let held = self.held.load(Relaxed);
-        let (whose, limit) = if held > CONNECTION_MIB << 20 {
-            ("connection", CONNECTION_MIB)
-        } else if held > ALLOWANCE && self.budget.drawn.load(Relaxed) > DAEMON_MIB << 20 {
-            ("daemon", DAEMON_MIB)
+        if held * times > CONNECTION_MIB << 20 {
+            Some(("connection", CONNECTION_MIB))
+        } else if held > ALLOWANCE && self.budget.drawn.load(Relaxed) * times > DAEMON_MIB << 20 {
+            Some(("daemon", DAEMON_MIB))
         } else {
-            return Ok(());
-        };
+            None
+        }
+    }
+
+    fn check(&self) -> Result<(), Status> {
+        let Some((whose, limit)) = self.passed_bound(1) else { return Ok(()) };
         let cause = format!("the calls in progress on this {whose} hold over {limit} MiB");
         self.budget.refusals.report(format_args!("refused a call: {cause}"));
         Err(Status::resource_exhausted(cause))

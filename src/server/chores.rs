@@ -27,6 +27,14 @@ pub(super) fn start(server: &Server) -> JoinSet<()> {
             tokio::time::sleep(Duration::from_secs(3600)).await;
         }
     });
+    let store = server.store.clone();
+    chores.spawn(async move {
+        let mut ticks = ticks();
+        loop {
+            ticks.tick().await;
+            store.store_back_offs().await;
+        }
+    });
     let upkeep = server.store.upkeep.clone();
     chores.spawn(async move {
         let (Some(peers), mut ticks) = (upkeep.peers(), ticks()) else { return };

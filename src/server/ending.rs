@@ -5,7 +5,7 @@ use tonic::Status;
 use tonic::metadata::MetadataValue;
 
 /// A trailer that promises that nothing was counted for the requests that got no answer.
-const RESUMABLE: &str = "limiterd-resumable";
+pub(super) const RESUMABLE: &str = "limiterd-resumable";
 
 #[derive(Clone)]
 pub(super) struct Ending {
@@ -37,8 +37,8 @@ impl Ending {
     }
 }
 
-/// For a stream that stops taking requests, and answers all that it has counted.
-pub(super) fn resumable(mut status: Status) -> Status {
+/// For a call that has answered all that it has counted: a stream that stops taking requests, or a waiter.
+pub(crate) fn resumable(mut status: Status) -> Status {
     status.metadata_mut().insert(RESUMABLE, MetadataValue::from_static("true"));
     status
 }

@@ -24,9 +24,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-pub(crate) use budget::Budget;
+pub(crate) use budget::{Account, Budget, Seat};
 pub(crate) use client_names::ClientName;
 pub(crate) use descriptors::raise_descriptor_limit;
+pub(crate) use ending::resumable;
 use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_store::{Store, blocking};
@@ -44,6 +45,7 @@ use crate::auth::Authenticator;
 use crate::check::Checks;
 use crate::envoy;
 use crate::observe::Observer;
+use crate::waiting::{DEFAULT_MAX_WAITERS, Waiting};
 
 /// Serves `limiter` over gRPC until `shutdown` completes, with the daemon's default settings.
 ///
@@ -64,6 +66,7 @@ pub async fn serve(
 
 pub(crate) struct Server {
     pub(crate) store: Store,
+    pub(crate) waiting: Arc<Waiting>,
     pub(crate) observer: Arc<Observer>,
     pub(crate) auth: Arc<Authenticator>,
     pub(crate) tls: Option<Arc<Tls>>,
@@ -122,9 +125,12 @@ impl Limits {
 impl Server {
     /// With the default settings. `local` says whether only this machine can connect.
     fn plain(limiter: Arc<Limiter>, local: bool) -> Self {
+        let store = Store::in_memory(limiter.clone());
         Self {
-            observer: Observer::new(limiter.clone(), false, 0),
-            store: Store::in_memory(limiter),
+            observer: Observer::new(limiter, false, 0),
+            // The program that made the limiter may be using it too.
+            waiting: Waiting::new(&store, DEFAULT_MAX_WAITERS, true),
+            store,
             auth: Authenticator::new(Vec::new(), local).into(),
             tls: None,
             envoy: None,
@@ -173,8 +179,10 @@ impl Server {
         server.is_stopping.store(true, Relaxed);
         drop((grpc, http));
         draining.cancel();
+        server.waiting.close();
         let drained = async {
             workers.drained().await;
+            server.waiting.drain().await;
             server.store.upkeep.drain().await;
         };
         if timeout(server.limits.drain, drained).await.is_err() {

@@ -77,6 +77,7 @@ async fn answer(path: String, probes: Arc<Probes>) -> Result<Response<String>, I
             let (scraped, has_http) = (server.clone(), probes.has_http);
             let more = Box::new(move |out: &mut Output| {
                 scraped.refusals.export(out)?;
+                scraped.waiting.export(&scraped.store.limiter, out)?;
                 scraped.auth.export(out)?;
                 scraped.checks.export(&scraped.store.limiter, has_http, out)?;
                 scraped.envoy.iter().try_for_each(|it| it.export(out))

@@ -147,7 +147,8 @@ fn standard_methods(health: Health, descriptors: &[&[u8]]) -> anyhow::Result<Vec
 
 impl Router {
     pub(super) fn new(server: Arc<Server>) -> anyhow::Result<Self> {
-        let service = Service { store: server.store.clone(), recorder: server.observer.recorder() };
+        let (store, waiting) = (server.store.clone(), server.waiting.clone());
+        let service = Service { store, waiting, recorder: server.observer.recorder() };
         let (mut methods, mut services, mut descriptors) = (Vec::new(), vec![""], Vec::new());
         if server.apis == Apis::All {
             let (envoy, checks) = (server.envoy.clone(), server.checks.clone());

@@ -71,9 +71,11 @@ impl Workers {
         has_http: bool,
         draining: &CancellationToken,
     ) -> anyhow::Result<Self> {
+        let http_seats = web::seats(server.limits);
         let start = |number| {
             let router = Arc::new(Router::new(server.clone())?);
-            let routes = has_http.then(|| web::routes(router.clone())).transpose()?;
+            let routes =
+                has_http.then(|| web::routes(router.clone(), http_seats.clone())).transpose()?;
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let (inbox, mut admitted) = mpsc::unbounded_channel();
             let (draining, keep_alive) = (draining.clone(), server.limits.keep_alive);

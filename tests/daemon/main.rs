@@ -31,5 +31,6 @@ mod simulate;
 mod state_folder;
 mod support;
 mod teams;
+mod waiting;
 mod web;
 mod wire;

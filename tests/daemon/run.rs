@@ -56,14 +56,14 @@ async fn it_waits_its_turn_and_passes_on_signals_and_the_exit_code() {
     assert_has(&errors, "limiterd: denied (over_limit)");
 
     let mut second = start("key", "echo second; kill -INT $$");
-    eventually("it waits", async || daemon.rpc().most_denied("").await[0].2 == 2).await;
+    eventually("it waits", async || daemon.waiters("default").await == 1).await;
     first.0.signal("HUP");
     assert_eq!(first.line(), "hup");
     first.0.signal("TERM");
     assert_eq!(first.finish().0, 7);
     assert_eq!(second.line(), "second");
     assert_eq!(second.finish(), (130, String::new()));
-    assert_eq!(daemon.rpc().most_denied("").await[0].2, 2);
+    assert_eq!(daemon.rpc().most_denied("").await[0].2, 1);
 
     assert_eq!(start("key --cost 2", "echo never").finish().0, 1);
     let missing = run(&["run", "key", "--addr", &daemon.address, "--", "/no/such/program"]);

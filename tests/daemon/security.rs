@@ -6,12 +6,13 @@ use tonic::Code;
 
 use crate::support::*;
 
-const USAGE: [&str; 10] = [
+const USAGE: [&str; 11] = [
     "Allow",
     "AllowBatch",
     "AllowStream",
     "Charge",
     "Refund",
+    "BackOff",
     "ResetKey",
     "GetKey",
     "Renew",

@@ -96,6 +96,12 @@ pub enum Error {
     /// The caller's token does not reach this far. Only a daemon gives this.
     #[error("{0}")]
     NotPermitted(String),
+    /// The caller's token was removed while its call waited. Only a daemon gives this.
+    #[error("{0}")]
+    Unauthenticated(String),
+    /// A daemon has stopped holding a call that waited, as at a shutdown. It is safe to resend.
+    #[error("{0}")]
+    Interrupted(String),
 }
 
 #[doc(hidden)]

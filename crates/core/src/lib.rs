@@ -27,6 +27,8 @@ pub mod rule;
 pub mod step;
 #[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
+pub mod waiting;
 
 mod error;
 mod table;
@@ -35,7 +37,7 @@ pub use clock::Clock;
 pub use error::Error;
 pub use limiter::{Limiter, Options};
 pub use pipeline::{Batch, KeyView, Request};
-pub use policy::{Access, AccessEntry, KeyType, Policy};
+pub use policy::{Access, AccessEntry, KeyType, Policy, Priorities};
 pub use rule::{ConfigValue, Registry, Rule};
 pub use step::{Answer, Reason, Source};
 pub use strategy::{Lease, LeaseId, Micros};

@@ -83,7 +83,7 @@ impl Applied {
         }
     }
 
-    /// A load that has only noted which files are in use is left out.
+    /// A load that has only noted which files are in use is left out. So are back-offs, which are usage calls.
     pub(super) fn log(&self, by: &Author) {
         let Self { change, before, after } = self;
         let summary = || Difference::summary(before.catalog.differences(after));
@@ -97,6 +97,7 @@ impl Applied {
                     summary().as_deref().unwrap_or("they are as they were")
                 ));
             }
+            Change::BackOff(_) => {}
             _ => by.log(change),
         }
     }

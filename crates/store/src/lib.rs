@@ -6,6 +6,7 @@
 #![allow(missing_docs, reason = "it has no public interface of its own")]
 
 mod audit;
+mod back_offs;
 mod backup;
 mod changes;
 mod fleet;
@@ -48,12 +49,20 @@ pub struct Store {
     pub catalog: Arc<dyn CatalogStore>,
     pub upkeep: Arc<dyn Upkeep>,
     keys: Arc<dyn KeyStore>,
+    storing_back_offs: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Store {
     pub fn in_memory(limiter: Arc<Limiter>) -> Self {
         let (usage, memory) = (limiter.memory().clone(), Arc::new(InMemory(limiter.clone())));
-        Self { limiter, usage, catalog: memory.clone(), upkeep: memory.clone(), keys: memory }
+        Self {
+            limiter,
+            usage,
+            catalog: memory.clone(),
+            upkeep: memory.clone(),
+            keys: memory,
+            storing_back_offs: Arc::default(),
+        }
     }
 
     /// Takes the folder at `path` for this daemon, and loads its policies and usage into `limiter`.
@@ -66,7 +75,14 @@ impl Store {
     pub async fn in_redis(options: FleetOptions, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
         let fleet = Arc::new(RedisFleet::join(options, limiter.clone()).await?);
         let (usage, keys) = (fleet.usage.clone(), fleet.redis.clone());
-        Ok(Self { limiter, usage, keys, catalog: fleet.clone(), upkeep: fleet })
+        Ok(Self {
+            limiter,
+            usage,
+            keys,
+            catalog: fleet.clone(),
+            upkeep: fleet,
+            storing_back_offs: Arc::default(),
+        })
     }
 
     /// The usage that a change from the policies `before`, which are in force, would set aside.

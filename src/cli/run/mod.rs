@@ -3,19 +3,16 @@
 mod child;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use child::Child;
-use limiter_client::{Client, Decision, Error, Lease, Request};
-use tokio::time::{Instant, sleep};
+use limiter_client::Lease;
+use tokio::time::sleep;
 
 use super::remote::{Remote, RuleFlags, hidden};
-use super::{EXIT_DENIED, allow, period};
-
-/// A place is mostly freed by a release, which comes at no time that the daemon can foretell.
-const ASK_AGAIN_MILLIS: std::ops::Range<u64> = 100..300;
+use super::{EXIT_DENIED, allow, period, turn};
 
 #[derive(clap::Args)]
 #[command(mut_arg("json", hidden))]
@@ -28,6 +25,9 @@ pub(super) struct Run {
     /// How much of the limit it takes
     #[arg(long, default_value_t = 1)]
     cost: u64,
+    /// One of the policy's priorities; without this, it may fill the whole limit
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    priority: String,
     /// Exit 1 if there is no place after this long; 0s asks only once
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_wait: Option<Duration>,
@@ -44,7 +44,9 @@ impl Run {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.remote.builder()?.retry().connect().await?;
         let request = self.rule_flags.request(self.remote.policy(), &self.key).cost(self.cost);
-        let lease = match self.wait_for_lease(&client, request).await? {
+        let request = request.priority(&self.priority);
+        let ask = async |time| client.acquire(request.clone().max_wait(time)).await;
+        let lease = match turn::wait_for(self.max_wait.unwrap_or(Duration::MAX), ask).await? {
             Ok(lease) => lease,
             Err(denial) => {
                 say(allow::line(&denial));
@@ -60,33 +62,6 @@ impl Run {
             say(format_args!("the lease was not released: {error}"));
         }
         code
-    }
-
-    async fn wait_for_lease(
-        &self,
-        client: &Client,
-        request: Request,
-    ) -> Result<Result<Lease, Decision>, Error> {
-        let (started, mut has_said) = (Instant::now(), !io::stderr().is_terminal());
-        loop {
-            let mut decision = match client.acquire(request.clone()).await? {
-                Err(denial) => denial,
-                lease => return Ok(lease),
-            };
-            // A dry run is not counted as a denial, so waiting does not make the key look like an abuser.
-            while !decision.allowed {
-                let left = self.max_wait.unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
-                let Some(wait) = decision.retry_after.filter(|_| !left.is_zero()) else {
-                    return Ok(Err(decision));
-                };
-                if !std::mem::replace(&mut has_said, true) {
-                    say(format_args!("waiting for a place for {:?}", self.key));
-                }
-                sleep(wait.min(left).min(Duration::from_millis(fastrand::u64(ASK_AGAIN_MILLIS))))
-                    .await;
-                decision = client.allow(request.clone().dry_run()).await?;
-            }
-        }
     }
 
     async fn supervise(&self, lease: &Lease) -> anyhow::Result<ExitCode> {

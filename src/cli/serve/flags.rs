@@ -11,6 +11,7 @@ use super::envoy::EnvoyFlags;
 use crate::cli::period;
 use crate::cli::settings::{Setting, setting};
 use crate::server::{ClientName, Limits};
+use crate::waiting::DEFAULT_MAX_WAITERS;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Flags {
@@ -214,6 +215,9 @@ pub(in crate::cli) struct Flags {
     /// Connections beyond this many on one port are closed at once
     #[arg(long, env = "LIMITERD_MAX_CONNECTIONS", value_name = "N", default_value_t = Limits::default().connections, help_heading = "Running")]
     pub(super) max_connections: usize,
+    /// The calls that may wait for their turn at once; one policy may have 7/8 of these places
+    #[arg(long, env = "LIMITERD_MAX_WAITERS", value_name = "N", default_value_t = DEFAULT_MAX_WAITERS, help_heading = "Running")]
+    pub(super) max_waiters: usize,
     /// Ask a connection to move on after about this long, so that new daemons get their share
     #[arg(long, env = "LIMITERD_MAX_CONNECTION_AGE", value_name = "TIME", value_parser = period, help_heading = "Running")]
     pub(super) max_connection_age: Option<Duration>,

@@ -24,6 +24,7 @@ use crate::observe::Observer;
 use crate::server::{
     Apis, Limits, Listener, Listeners, Reloader, Server, Tls, TlsFiles, raise_descriptor_limit,
 };
+use crate::waiting::Waiting;
 
 pub(super) async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     start_log(flags.log_format);
@@ -80,6 +81,7 @@ async fn serve(flags: Flags, apis: Apis, registry: Registry) -> anyhow::Result<(
         is_stopping: false.into(),
         apis,
         auth,
+        waiting: Waiting::new(&store, flags.max_waiters, store.upkeep.peers().is_some()),
         store,
         observer,
         tls,

@@ -108,7 +108,10 @@ fn about(Trial { scenario, tally, .. }: &Trial) -> impl Iterator<Item = String> 
             Wait(tally.longest_delay.into())
         )
     });
-    refusals.chain(shadows).chain(delays)
+    let waits = (scenario.check.max_wait > Micros::ZERO).then(|| {
+        "The check has a max_wait. Requests that would have waited are shown as denied.".to_owned()
+    });
+    refusals.chain(shadows).chain(delays).chain(waits)
 }
 
 /// Whether its verdicts depend much on where in its second a request falls. They do if its window is short, and a

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use limiter_core::Error;
 use limiter_core::pipeline::check_name;
 use limiter_core::policy::{FilePolicy, IpRange};
+use limiter_core::rule::notation;
 use limiter_core::text::{Quoted, did_you_mean};
+use limiter_core::waiting::MAX_WAIT;
+use limiter_core::{Error, Micros};
 use smol_str::SmolStr;
 use toml::de::DeValue;
 
@@ -14,7 +16,7 @@ use super::team::full_name;
 use crate::check::{
     Check, ChecksByName, DEFAULT_DENY_STATUS, Limit, Paths, Proxy, Template, envoy_check_in,
 };
-use crate::config::fields::{expect, fields, integer, string, table};
+use crate::config::fields::{expect, fields, integer, number, string, table};
 use crate::config::outline::{Fault, Item, fault};
 
 const MAX_CHECKS: usize = 1000;
@@ -56,10 +58,10 @@ pub(super) fn checks(
 }
 
 fn check(item: Item, team: Option<&str>, policies: &Policies) -> Result<Check, Fault> {
-    let [deny_status, proxy, cors_origins, trusted_proxies, limits] = fields(
+    let [deny_status, proxy, cors_origins, trusted_proxies, max_wait, limits] = fields(
         "a check",
         item,
-        ["deny_status", "proxy", "cors_origins", "trusted_proxies", "limits"],
+        ["deny_status", "proxy", "cors_origins", "trusted_proxies", "max_wait", "limits"],
     )?;
     let status = |it: &DeValue| integer(it)?.try_into().ok().filter(|it| (400..600).contains(it));
     let deny_status = deny_status.map(|it| expect("deny_status", "from 400 to 599", it, status));
@@ -75,7 +77,20 @@ fn check(item: Item, team: Option<&str>, policies: &Policies) -> Result<Check, F
             .transpose()?,
         cors_origins: list(cors_origins, "* or an origin, such as https://example.com", origin)?,
         trusted_proxies: list(trusted_proxies, "an address or a range", IpRange::parse)?,
+        max_wait: max_wait.map(wait).transpose()?.unwrap_or_default(),
         limits: limits.into_iter().map(|it| limit(it, team, policies)).collect::<Result<_, _>>()?,
+    })
+}
+
+/// Seconds, or a time such as `"500ms"`.
+fn wait(item: Item) -> Result<Micros, Fault> {
+    let secs = match item.value()?.as_str() {
+        Some(text) => notation::time("max_wait", text).map_err(|it| fault(item.at(), it))?,
+        None => expect("max_wait", "a time", item, number)?,
+    };
+    let wait = Micros::try_from_secs(secs).ok().filter(|it| *it <= MAX_WAIT);
+    wait.ok_or_else(|| {
+        fault(item.at(), format!("max_wait must be from 0 to ten minutes, got {secs:?} s"))
     })
 }
 
@@ -93,13 +108,29 @@ fn origin(text: &str) -> Option<String> {
 }
 
 fn limit(item: Item, team: Option<&str>, policies: &Policies) -> Result<Limit, Fault> {
-    let names =
-        ["policy", "key", "tier", "cost", "methods", "path", "path_prefix", "hash", "when_missing"];
-    let [policy, key, tier, cost, methods, path, path_prefix, hash, when_missing] =
+    let names = [
+        "policy",
+        "key",
+        "tier",
+        "priority",
+        "cost",
+        "methods",
+        "path",
+        "path_prefix",
+        "hash",
+        "when_missing",
+    ];
+    let [policy, key, tier, priority, cost, methods, path, path_prefix, hash, when_missing] =
         fields("a limit", item, names)?;
     let missing = |name| fault(item.at(), format!("{name} is missing"));
     let policy = policy_of(policy.ok_or_else(|| missing("policy"))?, team, policies)?;
+    let has_priority =
+        |name: &str| policies.get(&policy).is_some_and(|it| it.policy.priorities.has(name));
+    let accepted = format!("one of the priorities of {policy}");
+    let priority =
+        priority.map(|it| text(it, &accepted, |name| has_priority(name).then(|| name.into())));
     let mut limit = Limit::new(policy, template(key.ok_or_else(|| missing("key"))?)?);
+    limit.priority = priority.transpose()?.unwrap_or_default();
     limit.tier = tier.map(template).transpose()?;
     if let Some(cost) = cost {
         let count = |it: &DeValue| integer(it)?.try_into().ok();

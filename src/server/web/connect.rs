@@ -13,6 +13,7 @@ use tonic::{Code, Status};
 
 use super::call::{Format, Unary};
 use super::connection::Connection;
+use crate::server::ending::RESUMABLE;
 use crate::server::wire::deadline::passed;
 use crate::service::DEADLINE;
 
@@ -74,5 +75,6 @@ fn failure(error: Status) -> Response {
         _ => ("internal", StatusCode::INTERNAL_SERVER_ERROR),
     };
     let body = serde_json::json!({ "code": code, "message": error.message() }).to_string();
-    (status, [(header::CONTENT_TYPE, Format::Json.content_type())], body).into_response()
+    let resumable = error.metadata().contains_key(RESUMABLE).then_some([(RESUMABLE, "true")]);
+    (status, [(header::CONTENT_TYPE, Format::Json.content_type())], resumable, body).into_response()
 }

@@ -26,6 +26,7 @@ use crate::server::listener::{Io, Port};
 use crate::server::newcomers::Newcomer;
 use crate::server::tls::subject;
 use crate::server::{Apis, Limits, Server, wire};
+use crate::service::ACCOUNT;
 
 /// A proxy passes on all of an end user's headers, cookies too.
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -73,7 +74,7 @@ pub(in crate::server) async fn serve(
         (peer.subject, stream) = (subject(&secured), Box::new(secured) as _);
     }
     let connection = Arc::new(Connection {
-        account: Account::open(server.budget.clone()),
+        account: Account::open(server.budget.clone(), routes.seats.clone()),
         has_unread_body: AtomicBool::new(false),
         is_old_at: limits.pick_age().map(|age| now + age),
         activity: Mutex::new(Activity { calls: 0, last_ended: now }),
@@ -84,7 +85,7 @@ pub(in crate::server) async fn serve(
     });
     let service = service_fn(|request| {
         newcomer.has_spoken();
-        connection.clone().answer(request)
+        ACCOUNT.scope(connection.account.clone(), connection.clone().answer(request))
     });
     let settings = settings(limits);
     let mut serving =

@@ -18,9 +18,10 @@ pub(super) use checks::PATH as CHECKS_PATH;
 pub(super) use connection::serve;
 use http::StatusCode;
 use prost_reflect::DescriptorPool;
+use tokio::sync::Semaphore;
 
-use super::Apis;
 use super::router::Router;
+use super::{Apis, Limits, descriptors, wire};
 use crate::{envoy, grpc};
 
 /// One worker's routes.
@@ -29,9 +30,18 @@ pub(super) struct Routes {
     /// Checks go straight to this, since axum's routing costs as much as deciding one.
     router: Arc<Router>,
     others: axum::Router,
+    seats: Arc<Semaphore>,
 }
 
-pub(super) fn routes(router: Arc<Router>) -> anyhow::Result<Routes> {
+/// One for each call that may wait on the whole port. Under HTTP/1 a waiter takes a connection, and a proxy that
+/// cannot get one lets requests pass. So waiters may have only half of them.
+pub(super) fn seats(limits: Limits) -> Arc<Semaphore> {
+    let connections =
+        limits.connections.min((descriptors::limit() / 2).try_into().unwrap_or(usize::MAX));
+    Semaphore::new(wire::MAX_WAITING_STREAMS.min(connections / 2)).into()
+}
+
+pub(super) fn routes(router: Arc<Router>, seats: Arc<Semaphore>) -> anyhow::Result<Routes> {
     let unary_methods = |descriptor: &[u8]| {
         let pool = DescriptorPool::decode(descriptor)?;
         let methods = pool.services().flat_map(|it| it.methods().collect::<Vec<_>>());
@@ -63,7 +73,11 @@ pub(super) fn routes(router: Arc<Router>) -> anyhow::Result<Routes> {
         };
         routes = routes.route("/healthcheck", get(health));
     }
-    Ok(Routes { router, others: routes.fallback(async move || plain(StatusCode::NOT_FOUND, hint)) })
+    Ok(Routes {
+        router,
+        seats,
+        others: routes.fallback(async move || plain(StatusCode::NOT_FOUND, hint)),
+    })
 }
 
 fn plain(status: StatusCode, text: &str) -> Response {

@@ -23,7 +23,7 @@ use crate::auth::Caller;
 use crate::server::budget::Chunk;
 use crate::server::ending::resumable;
 use crate::server::router::{ENCODING, Method};
-use crate::service::DEADLINE;
+use crate::service::{ACCOUNT, DEADLINE};
 
 struct Call {
     shared: Arc<Shared>,
@@ -90,7 +90,8 @@ impl Call {
             };
             Ok(ask_handler(shared, method, caller, Body::new(Full::new(body))).await)
         };
-        let work = DEADLINE.scope(self.deadline.moment(), work);
+        let work =
+            DEADLINE.scope(self.deadline.moment(), ACCOUNT.scope(shared.account.clone(), work));
         let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
         self.send(answer.flatten()).await
     }

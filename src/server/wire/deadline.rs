@@ -31,11 +31,14 @@ impl Deadline {
         work: impl Future<Output = T>,
         mut poll_reset: impl FnMut(&mut Context<'_>) -> Poll<R>,
     ) -> Result<T, Status> {
-        let mut work = pin!(work);
+        let (mut work, mut has_waited) = (pin!(work), false);
         poll_fn(|cx| {
-            if let Poll::Ready(done) = work.as_mut().poll(cx) {
+            // A waiter that is woken just as its caller hangs up must not be granted.
+            if has_waited && poll_reset(cx).is_ready() {
+                Poll::Ready(Err(hung_up()))
+            } else if let Poll::Ready(done) = work.as_mut().poll(cx) {
                 Poll::Ready(Ok(done))
-            } else if poll_reset(cx).is_ready() {
+            } else if !std::mem::replace(&mut has_waited, true) && poll_reset(cx).is_ready() {
                 Poll::Ready(Err(hung_up()))
             } else {
                 let timer = self.0.as_mut().map_or(Poll::Pending, |it| it.as_mut().poll(cx));

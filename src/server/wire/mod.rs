@@ -20,6 +20,7 @@ use h2::server::{Builder, Connection};
 use h2::{Ping, PingPong};
 use limiter_store::Author;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -32,7 +33,9 @@ use super::router::Router;
 use super::tls::subject;
 use crate::auth::Peer;
 
-pub(super) const MAX_STREAMS: u32 = 1024;
+pub(super) const MAX_STREAMS: u32 = 4096;
+/// A client holds back its calls while it has no stream for them, so waiters must not take them all.
+pub(super) const MAX_WAITING_STREAMS: usize = MAX_STREAMS as usize - 1024;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// What a client may send ahead on one stream, and on all of them together. A stream that is not
 /// being read holds one window, so it takes sixteen of them to stall their connection.
@@ -80,7 +83,8 @@ pub(super) async fn serve(
     let mut connection = connection?;
     newcomer.has_spoken();
 
-    let account = Account::open(router.server.budget.clone());
+    let account =
+        Account::open(router.server.budget.clone(), Semaphore::new(MAX_WAITING_STREAMS).into());
     let shared =
         Arc::new(Shared { router, peer: peer.into(), account, ending: Ending::new(draining) });
     let pings = connection.ping_pong().ok_or_else(|| anyhow::anyhow!("cannot ping"))?;

@@ -56,6 +56,7 @@ pub(super) async fn bad_items_deny_their_batch(store: &Deployment) {
         requests: vec![group.clone(), route.clone().dry()],
         all_or_nothing: true,
         with_headers: false,
+        max_wait_sec: 0.0,
     };
     assert_refused(rpc.stub().allow_batch(mixed).await, Code::InvalidArgument, "dry_run");
     let dry = rpc.batch(&[group.clone().dry(), route.dry()], true).await;

@@ -2,6 +2,7 @@
 
 mod access;
 mod addresses;
+mod back_offs;
 mod backups;
 mod batches;
 mod calendar;
@@ -12,6 +13,7 @@ mod leases;
 mod lockout;
 mod model;
 mod policies;
+mod priorities;
 mod races;
 mod reference;
 mod refusals;
@@ -20,6 +22,7 @@ mod seeing;
 mod tiers;
 mod timelines;
 mod usage;
+mod waiting;
 
 use crate::support::Deployment;
 
@@ -67,5 +70,10 @@ suite! {
     keys: every_live_key_is_listed_once, hostile_keys_stay_text, top_covers_the_fleet;
     edits: an_export_loads_as_it_was, diff_foretells_a_load_and_the_load_warns;
     backups: usage_moves_in_and_out_of_any_storage, a_restore_spares_usage_unless_told;
+    waiting: a_call_can_wait_under_every_strategy, waiters_go_by_priority_and_then_by_arrival,
+        a_wait_that_ends_unserved_spends_nothing, whatever_makes_room_wakes_a_waiter,
+        a_waiting_batch_is_counted_at_one_moment;
+    priorities: a_priority_leaves_the_rest_for_others, priorities_are_kept_with_their_policy;
+    back_offs: the_latest_end_wins_and_outlives_a_restart, waiters_keep_their_places_through_a_back_off;
     model: every_operation_agrees_with_the_reference;
 }

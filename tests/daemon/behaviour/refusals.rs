@@ -32,6 +32,7 @@ pub(super) async fn bad_requests_are_refused(store: &Deployment) {
         requests: vec![ask("", "k"); 1001],
         all_or_nothing: false,
         with_headers: false,
+        max_wait_sec: 0.0,
     };
     assert_refused(rpc.stub().allow_batch(too_many).await, Code::InvalidArgument, "at most 1000");
     assert_eq!(rpc.left(ask("", "k")).await, 10);

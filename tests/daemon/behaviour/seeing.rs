@@ -81,6 +81,7 @@ pub(super) async fn headers_tell_when_to_come_back(store: &Deployment) {
             requests: requests.into(),
             all_or_nothing: true,
             with_headers: true,
+            max_wait_sec: 0.0,
         };
         let batch = fleet.next().stub().allow_batch(request).await.unwrap().into_inner();
         assert!(batch.responses.iter().all(|it| it.headers.is_empty()));

@@ -7,6 +7,7 @@ mod raw;
 mod redis;
 mod relay;
 mod rpc;
+mod waiting;
 mod web;
 
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ pub(crate) use raw::*;
 pub(crate) use relay::Relay;
 pub(crate) use rpc::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+pub(crate) use waiting::*;
 pub(crate) use web::*;
 
 pub(crate) use self::redis::{Deployment, Redis};

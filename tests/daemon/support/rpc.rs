@@ -113,7 +113,7 @@ impl Rpc {
         let request = pb::AllowBatchRequest {
             requests: requests.into(),
             all_or_nothing,
-            with_headers: false,
+            ..Default::default()
         };
         self.stub().allow_batch(request).await.unwrap().into_inner()
     }

@@ -26,7 +26,7 @@ fn rule(method: &str) -> (&'static str, Reach) {
         "Allow" | "AllowBatch" | "AllowStream" | "Charge" | "Refund" | "Renew" | "Release" => {
             ("use", Named)
         }
-        "ShouldRateLimit" => ("use", Named),
+        "BackOff" | "ShouldRateLimit" => ("use", Named),
         "ResetKey" => ("use operate", Named),
         "GetKey" => ("use read operate", Named),
         "ListStrategies" => ("use read operate", Filtered),

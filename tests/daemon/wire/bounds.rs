@@ -65,6 +65,7 @@ async fn answers_that_are_not_taken_count_too() {
         requests: vec![AllowRequest::default(); 1000],
         all_or_nothing: false,
         with_headers: false,
+        max_wait_sec: 0.0,
     });
     let mut unread = Vec::new();
     let refusal = loop {
@@ -80,7 +81,7 @@ async fn answers_that_are_not_taken_count_too() {
 }
 
 #[tokio::test]
-async fn a_full_batch_fits_on_every_stream_at_once() {
+async fn a_thousand_full_batches_fit_on_one_connection() {
     let daemon = Daemon::start(&[]);
     let raw = Raw::to(&daemon).await;
     // The size of 1,000 requests for keys of 16 bytes, in one that is quick to decide.
@@ -88,6 +89,7 @@ async fn a_full_batch_fits_on_every_stream_at_once() {
         requests: vec![ask("", &"k".repeat(1000)).costing(0); 20],
         all_or_nothing: false,
         with_headers: false,
+        max_wait_sec: 0.0,
     };
     let (batch, mut calls) = (Bytes::from(framed(&batch)), Vec::new());
     for _ in 0..1024 {

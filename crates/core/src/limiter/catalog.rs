@@ -1,7 +1,7 @@
 //! Putting changed policies in force: whole, and at one moment for all threads.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::RwLockReadGuard;
 use smol_str::SmolStr;
@@ -9,6 +9,12 @@ use smol_str::SmolStr;
 use super::Limiter;
 use crate::error::Error;
 use crate::policy::{Catalog, CatalogSnapshot, Change, Restored};
+use crate::strategy::Micros;
+
+/// Something that hears of each change to the policies, just after it is in force.
+pub trait CatalogWatcher: Send + Sync {
+    fn changed(&self, before: &Catalog, after: &Catalog, now: Micros);
+}
 
 /// The namespaces that a restore is filling. Unless they are in force when this is dropped, they are freed.
 pub struct Staged {
@@ -75,9 +81,20 @@ impl Limiter {
         Staged { limiter: self.clone(), namespaces }
     }
 
-    fn publish(&self, old: &CatalogSnapshot, new: CatalogSnapshot) {
-        let mut in_force = self.catalog.write();
+    pub fn watch_catalog(&self, watcher: Weak<dyn CatalogWatcher>) {
+        let mut watchers = self.watchers.lock();
+        watchers.retain(|it| it.strong_count() > 0);
+        watchers.push(watcher);
+    }
+
+    fn publish(&self, old: &CatalogSnapshot, mut new: CatalogSnapshot) {
+        let (after, mut in_force) = (new.catalog.clone(), self.catalog.write());
         self.memory.follow_catalog(old, &new);
+        new.unsaved_back_offs = in_force.unsaved_back_offs.clone();
         *in_force = Arc::new(new);
+        drop(in_force);
+        for watcher in self.watchers.lock().iter().filter_map(Weak::upgrade) {
+            watcher.changed(&old.catalog, &after, self.now());
+        }
     }
 }

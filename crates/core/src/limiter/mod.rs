@@ -4,13 +4,15 @@
 
 mod access;
 mod admin;
+mod back_off;
 mod catalog;
 mod usage;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use access::check_list_name;
-pub use catalog::Staged;
+pub use back_off::BackOff;
+pub use catalog::{CatalogWatcher, Staged};
 use parking_lot::{Mutex, RwLock};
 
 use crate::clock::{Clock, Timekeeper};
@@ -59,6 +61,7 @@ pub struct Limiter {
     catalog: RwLock<Arc<CatalogSnapshot>>,
     /// Held for the whole of a change to the catalog.
     changing: Mutex<()>,
+    watchers: Mutex<Vec<Weak<dyn CatalogWatcher>>>,
     clock: Arc<Timekeeper>,
     memory: Arc<Memory>,
     known_options: KnownOptions,
@@ -137,6 +140,7 @@ impl Limiter {
         Self {
             catalog: RwLock::default(),
             changing: Mutex::default(),
+            watchers: Mutex::default(),
             memory: Arc::new(Memory::new(&options, clock.clone())),
             clock,
             known_options: KnownOptions::of(&options.registry),

@@ -25,7 +25,7 @@ impl Limiter {
 
     /// Counts up to 1,000 requests if all of them are allowed, and else none.
     ///
-    /// Requests for one policy and key must share a time, a tier and options, and are decided as one
+    /// Requests for one policy and key must share a time, a tier, a priority and options, and are decided as one
     /// summed cost. Those that fitted in a denied batch get
     /// [`Reason::BatchDenied`](crate::Reason::BatchDenied).
     pub fn decide_all_or_nothing(&self, requests: &[Request]) -> Result<Batch, Error> {

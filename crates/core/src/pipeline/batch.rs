@@ -29,6 +29,9 @@ pub(super) fn check(requests: &[Request], mode: Mode) -> Result<(), Error> {
 pub struct Batch {
     /// One for each request, in order. A bad request gets an error, and the others go on.
     pub answers: Vec<Result<Answer, Error>>,
+    /// How long a daemon held it before it was decided.
+    #[doc(hidden)]
+    pub waited: Micros,
 }
 
 impl Batch {
@@ -41,6 +44,11 @@ impl Batch {
     /// Whether every request was allowed.
     pub fn allowed(&self) -> bool {
         self.answers.iter().all(|it| it.as_ref().is_ok_and(|answer| answer.allowed))
+    }
+
+    /// How long to wait before going ahead, under pacing strategies: the longest of its requests' delays.
+    pub fn delay(&self) -> Micros {
+        self.answers.iter().flatten().map(|it| it.delay).max().unwrap_or_default()
     }
 
     /// The longest wait of the denied requests, if there are any and waiting would help them all.

@@ -68,6 +68,7 @@ fn clash(one: &Request, other: &Request) -> Option<&'static str> {
     let agreed = [
         ("now_sec", one.ask.op.caller_time == other.ask.op.caller_time),
         ("tier", one.tier == other.tier),
+        ("priority", one.priority == other.priority),
         ("options", one.options.agrees_with(other.options)),
     ];
     agreed.into_iter().find(|(_, agrees)| !agrees).map(|(field, _)| field)

@@ -17,7 +17,7 @@ mod prepare;
 mod request;
 
 use std::pin::Pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use batch::{Batch, MAX_BATCH, check_batch_size};
 pub use inspect::KeyView;
@@ -56,6 +56,11 @@ pub trait UsageStore: Send + Sync {
     /// Outside [`Mode::Each`], no two calls have the same policy, key and request id. Their caller gives up
     /// at the `deadline`, if there is one.
     fn execute(&self, calls: &[Prepared], mode: Mode, deadline: Option<Instant>) -> PendingAnswers;
+}
+
+/// When to answer a caller that gives up at `deadline`. Some time is kept back for the answer's way to it.
+pub fn answer_by(deadline: Instant, now: Instant) -> Instant {
+    deadline - Duration::from_millis(50).min(deadline.saturating_duration_since(now) / 4)
 }
 
 /// Requests that have been handed to a storage, and what it takes to make a [`Batch`] of its answers.
@@ -134,7 +139,7 @@ impl InFlight {
         for (item, answer) in self.items.iter().zip(&mut answers) {
             answer.iter_mut().for_each(|answer| item.finish(answer, is_denied));
         }
-        Batch { answers }
+        Batch { answers, waited: Micros::ZERO }
     }
 }
 

@@ -9,10 +9,10 @@ use super::{Item, Request, Route, check_policy};
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::policy::{
-    Access, AccessRule, CatalogEntry, CatalogSnapshot, IpRange, Label, UsageAddress,
+    Access, AccessRule, CatalogEntry, CatalogSnapshot, IpRange, Label, Priority, UsageAddress,
 };
 use crate::rule::Rule;
-use crate::step::{Action, Answer, Ask, BatchRole, IdDigest, IdUse, Reason, Source};
+use crate::step::{Action, Answer, Ask, BatchRole, IdDigest, IdUse, Op, Reason, Source};
 use crate::strategy::Micros;
 
 /// A call with all that a storage needs to decide it.
@@ -26,6 +26,8 @@ pub struct Prepared<'a> {
     pub label: Label,
     /// Whether the key has an override, which keeps it a place in memory.
     pub has_override: bool,
+    /// The rule's limit has been lowered to its ceiling.
+    pub priority: Priority,
     pub ask: Ask,
 }
 
@@ -97,6 +99,12 @@ impl<'a> Preparer<'a> {
             Some(address) => catalog.access_by_range(Some(policy), address, self.now()),
             None => catalog.access_by_text(policy, request.key, self.now()),
         };
+        let listed = match self.snapshot.unsaved_back_offs.is_empty() {
+            true => listed,
+            false => {
+                self.snapshot.with_unsaved_back_off((&policy.name, &call.key), listed, self.now())
+            }
+        };
         let subject =
             (action == Action::Inspect).then(|| Subject::new(&call, listed, self.now()).into());
         let route = match listed.filter(|_| is_subject_to_access) {
@@ -124,7 +132,7 @@ impl<'a> Preparer<'a> {
     }
 
     /// Takes the request's own rule, or else its tier's or the policy's. Any override of `key` is laid over that,
-    /// and then the request's options.
+    /// then the request's options, and last the ceiling of its priority.
     fn pick_rule(
         &self,
         request: &Request<'a>,
@@ -142,6 +150,9 @@ impl<'a> Preparer<'a> {
             None => (policy.own_label(&key), Cow::Borrowed(base), source),
         };
         let rule = self.limiter.known_options().apply(request.options, rule)?;
+        let priority = policy.settings().priorities.of(request.priority);
+        let rule =
+            if priority == Priority::FULL { rule } else { Cow::Owned(lowered(&rule, priority)?) };
         check_rule_takes(request, &rule)?;
 
         let (mut ask, is_shadow) = (request.ask, policy.settings().shadow);
@@ -164,10 +175,27 @@ impl<'a> Preparer<'a> {
         };
         let has_override = source == Source::Override;
         Ok((
-            Prepared { policy: Cow::Borrowed(policy), key, rule, label, has_override, ask },
+            Prepared {
+                policy: Cow::Borrowed(policy),
+                key,
+                rule,
+                label,
+                has_override,
+                priority,
+                ask,
+            },
             labels,
         ))
     }
+}
+
+fn lowered(rule: &Rule, priority: Priority) -> Result<Rule, Error> {
+    rule.with_ceiling(priority.ceiling(rule.limit())).ok_or_else(|| {
+        Error::invalid(
+            "priority",
+            format!("cannot be used with {}, which has no limit to lower", rule.name()),
+        )
+    })
 }
 
 /// Refuses a request that `rule` has no meaning for.
@@ -211,6 +239,7 @@ impl<'a> Prepared<'a> {
             label: policy.label_under(&rule, key),
             rule,
             has_override: false,
+            priority: Priority::FULL,
             ask: Ask { op: Ask::allow(0).op.look(), ..Ask::allow(0) },
         }
     }
@@ -223,8 +252,26 @@ impl<'a> Prepared<'a> {
             rule: Cow::Owned(Rule::clone(&self.rule)),
             label: self.label,
             has_override: self.has_override,
+            priority: self.priority,
             ask: self.ask,
         }
+    }
+
+    /// The call that gives back what this one has counted, and forgets its id, if its `answer` counted anything.
+    pub fn undoing(&self, answer: &Answer) -> Option<Self> {
+        // An outage may allow a call that has a reason, and that is counted too.
+        let has_counted =
+            answer.fits() || answer.allowed && answer.reason == Some(Reason::StoreDown);
+        let action = match answer.lease {
+            _ if !has_counted || answer.duplicate || self.ask.op.cost == 0 => return None,
+            Some(_) => Action::Release,
+            None => Action::Refund { charged_at: Some(answer.decided_at) },
+        };
+        let (op, id) = (Op { action, lease: answer.lease, ..self.ask.op }, self.ask.id.digest());
+        Some(Self {
+            ask: Ask { op, id: id.map_or(IdUse::None, IdUse::Undo), ..self.ask },
+            ..self.clone()
+        })
     }
 
     /// Where its key's usage is kept.

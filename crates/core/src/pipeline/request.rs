@@ -24,8 +24,9 @@ const MAX_ID_BYTES: usize = 128;
 pub struct Request<'a> {
     pub(super) policy: &'a str,
     pub(super) key: &'a str,
-    /// The tier and the request id are empty for none.
+    /// The tier, the priority and the request id are empty for none.
     pub(super) tier: &'a str,
+    pub(super) priority: &'a str,
     pub(super) id: &'a str,
     pub(super) options: OwnOptions<'a>,
     /// Numbers to use in place of the policy's, as Envoy's rules bring. Usage must carry over to them.
@@ -37,6 +38,7 @@ pub struct Request<'a> {
     pub(super) refuses_lease: bool,
     /// Set if the caller's time came as a number of seconds that is no time.
     bad_time: Option<TimeError>,
+    has_misplaced_wait: bool,
 }
 
 impl<'a> Request<'a> {
@@ -46,6 +48,7 @@ impl<'a> Request<'a> {
             policy: DEFAULT_POLICY,
             key,
             tier: "",
+            priority: "",
             id: "",
             options: OwnOptions::NONE,
             own_rule: None,
@@ -54,6 +57,7 @@ impl<'a> Request<'a> {
             shadow: false,
             refuses_lease: false,
             bad_time: None,
+            has_misplaced_wait: false,
         }
     }
 
@@ -88,6 +92,13 @@ impl<'a> Request<'a> {
         self
     }
 
+    /// The [priority](crate::Priorities) of its policy that says how far it may fill its key. An empty name
+    /// means the whole limit, and an unknown one the policy's lowest priority.
+    pub fn priority(mut self, name: &'a str) -> Self {
+        self.priority = name;
+        self
+    }
+
     /// Options that win over the configured ones, such as a customer's `timeZone` and `anchor`. Take
     /// them from your own records: an end user who can change them has a way round the limit.
     pub fn options(mut self, options: &'a [(&'a str, &'a str)]) -> Self {
@@ -99,7 +110,6 @@ impl<'a> Request<'a> {
     /// bytes, and an empty one is none. An end user who can choose it has a way round the limit.
     pub fn request_id(mut self, id: &'a str) -> Self {
         self.id = id;
-
         self
     }
 }
@@ -119,6 +129,18 @@ impl<'a> Request<'a> {
             Err(problem) => self.bad_time = Some(problem),
         }
         self
+    }
+
+    /// Makes it an error if it `asks_to_wait`, which a part of a stream or a batch cannot do by itself.
+    pub fn without_wait(mut self, asks_to_wait: bool) -> Self {
+        self.has_misplaced_wait = asks_to_wait;
+        self
+    }
+
+    /// The field that keeps it from waiting, if it has one.
+    pub(crate) fn obstacle_to_waiting(&self) -> Option<&'static str> {
+        let has_time = self.ask.op.caller_time.is_some() || self.bad_time.is_some();
+        has_time.then_some("now_sec").or(self.ask.dry_run.then_some("dry_run"))
     }
 
     pub fn dry_run_if(mut self, is_dry_run: bool) -> Self {
@@ -211,7 +233,12 @@ impl<'a> Request<'a> {
                 "cannot be used with a refund, a renewal or a release",
             ));
         }
+        if self.has_misplaced_wait {
+            let problem = "cannot be used in a stream or on one item; give it to Allow, or to an all_or_nothing batch";
+            return Err(Error::invalid("max_wait_sec", problem));
+        }
         check_name("tier", self.tier)?;
+        check_name("priority", self.priority)?;
         self.options.check_size()?;
         match self.id.len() {
             0..=MAX_ID_BYTES => Ok(()),

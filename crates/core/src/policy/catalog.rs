@@ -12,7 +12,9 @@ use smol_str::SmolStr;
 
 use super::access::AccessList;
 use super::label::namespace_for;
-use super::{CatalogEntry, Digest, Edit, EntryId, KnownFile, Label, Policy, PolicyRecord};
+use super::{
+    AccessRule, CatalogEntry, Digest, Edit, EntryId, KnownFile, Label, Policy, PolicyRecord,
+};
 use super::{Retirement, Salts, ShapeLabels, UsageAddress};
 use crate::error::Error;
 use crate::rule::Rule;
@@ -29,6 +31,8 @@ pub struct CatalogSnapshot {
     /// The policies that Envoy's rules count under. They belong to one daemon, so they are neither listed
     /// nor stored, and their names hold an `@`, which no caller's name can.
     pub internal: Catalog,
+    /// By policy and key, the back-offs that hold at this daemon and are not in the catalog yet.
+    pub unsaved_back_offs: OrdMap<(SmolStr, SmolStr), AccessRule>,
 }
 
 /// A copy shares nearly all of its memory with the original.
@@ -96,7 +100,7 @@ impl CatalogSnapshot {
 
     /// These policies with another `catalog`, whose salt the internal ones then have.
     pub fn with_catalog(&self, catalog: Catalog) -> Self {
-        let mut next = Self { catalog, internal: self.internal.clone() };
+        let mut next = Self { catalog, ..self.clone() };
         if next.catalog.salts.internal != self.catalog.salts.internal {
             for (name, entry) in &self.internal.policies {
                 next.set_internal(name, Some(entry.settings().clone()));

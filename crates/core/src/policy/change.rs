@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::label::{namespace_for, new_salt};
 use super::{AccessRule, Catalog, Digest, Edit, Override, Policy, PolicyFile, PolicyRecord};
-use super::{PolicySettings, Salts, Scope};
+use super::{PolicySettings, Salts, Scope, team_of};
 use crate::rule::{Rule, Values};
 use crate::text::Quoted;
 
@@ -71,6 +71,8 @@ pub enum Change {
         key: SmolStr,
         timed_only: bool,
     },
+    /// The one change that callers make, and not operators.
+    BackOff(BackOffs),
     /// Takes in a daemon's own file, as far as that has changed since it was last loaded.
     LoadFile(FileLoad),
     /// Makes what is in force equal to a file.
@@ -80,6 +82,13 @@ pub enum Change {
     /// A change for some teams alone, which must keep to their parts of the caps. A file that it applies retires
     /// nothing outside the scope.
     Scoped(Scope, Box<Change>),
+}
+
+/// Timed blocks for some keys of one policy, in their usual spelling.
+#[derive(Clone, Debug)]
+pub struct BackOffs {
+    pub policy: SmolStr,
+    pub blocks: Vec<(SmolStr, AccessRule)>,
 }
 
 /// What a switch does with the policy's usage.
@@ -135,6 +144,7 @@ impl Change {
             Self::LoadFile(FileLoad { file, .. }) | Self::ApplyFile(file) => {
                 Scope::of_teams(file.teams())
             }
+            Self::BackOff(it) => Scope::of_teams(team_of(&it.policy)),
             _ => Scope::default(),
         }
     }
@@ -227,6 +237,7 @@ impl fmt::Display for Change {
                     flag(timed_only, " timed_only")
                 )
             }
+            Self::BackOff(it) => write!(f, "BackOff {}: {} keys", it.policy, it.blocks.len()),
             Self::LoadFile(load) => write!(f, "load of {} policies", load.file.policies().len()),
             Self::ApplyFile(file) => write!(f, "ApplyConfig of {} policies", file.policies().len()),
             Self::Restore(it) => write!(f, "Restore of {} policies", it.catalog.policies.len()),

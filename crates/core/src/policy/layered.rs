@@ -55,7 +55,7 @@ impl Tenure {
         Ok(Self { ends_at, note: (!note.is_empty()).then(|| note.into()) })
     }
 
-    fn end(&self) -> Micros {
+    pub(super) fn end(&self) -> Micros {
         self.ends_at.unwrap_or(Micros::NEVER)
     }
 }
@@ -115,7 +115,7 @@ impl<T: Layer> Layered<T> {
     }
 
     /// The keys whose entries differ in `next`, in order.
-    pub(super) fn changed_keys<'a>(&'a self, next: &'a Self) -> impl Iterator<Item = &'a SmolStr> {
+    pub(crate) fn changed_keys<'a>(&'a self, next: &'a Self) -> impl Iterator<Item = &'a SmolStr> {
         let timed = changes(&self.timed, &next.timed).map(|(key, ..)| key);
         changes(&self.lasting, &next.lasting).map(|(key, ..)| key).merge(timed).dedup()
     }

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::KeyType;
+use super::{KeyType, Priorities, PriorityFractions};
 use crate::error::Error;
 use crate::rule::{Rule, notation};
 use crate::strategy::Micros;
@@ -30,6 +30,8 @@ pub struct Policy {
     pub id_ttl: Micros,
     /// Whether its keys are text or addresses. To change this sets their usage aside.
     pub key_type: KeyType,
+    /// How much of a key's limit a request may fill, by the priority that it names.
+    pub priorities: Priorities,
     /// What a daemon answers when its shared store fails.
     #[doc(hidden)]
     pub on_store_error: OnStoreError,
@@ -56,11 +58,14 @@ pub struct PolicySettings {
     pub ipv4_prefix: Option<i64>,
     #[prost(int64, optional, tag = 7)]
     pub ipv6_prefix: Option<i64>,
+    /// They replace all that the policy has.
+    #[prost(message, optional, tag = 8)]
+    pub priorities: Option<PriorityFractions>,
 }
 
 impl PolicySettings {
     /// Each setting's name and what a file may give for it, in the order that they are read and written.
-    pub const FIELDS: [(&str, &str); 7] = [
+    pub const FIELDS: [(&str, &str); 8] = [
         ("shadow", "true or false"),
         ("on_store_error", "a string"),
         ("max_keys", "a whole number from 0 up"),
@@ -68,12 +73,21 @@ impl PolicySettings {
         ("key_type", "a string"),
         ("ipv4_prefix", "a whole number"),
         ("ipv6_prefix", "a whole number"),
+        ("priorities", "a table of numbers, such as { batch = 0.7 }"),
     ];
 
     /// Checks these settings, and lays them over `policy`.
     pub fn applied_to(&self, policy: &Policy) -> Result<Policy, Error> {
-        let Self { shadow, on_store_error, max_keys, id_ttl, key_type, ipv4_prefix, ipv6_prefix } =
-            self;
+        let Self {
+            shadow,
+            on_store_error,
+            max_keys,
+            id_ttl,
+            key_type,
+            ipv4_prefix,
+            ipv6_prefix,
+            priorities,
+        } = self;
         Ok(Policy {
             rule: policy.rule.clone(),
             shadow: shadow.unwrap_or(policy.shadow),
@@ -83,6 +97,9 @@ impl PolicySettings {
             max_keys: max_keys.or(policy.max_keys),
             id_ttl: id_ttl.map_or(Ok(policy.id_ttl), check_id_ttl)?,
             key_type: policy.key_type.changed(key_type.as_deref(), *ipv4_prefix, *ipv6_prefix)?,
+            priorities: priorities
+                .as_ref()
+                .map_or_else(|| Ok(policy.priorities.clone()), |it| it.check())?,
         })
     }
 }
@@ -96,6 +113,7 @@ impl Policy {
             max_keys: None,
             id_ttl: DEFAULT_ID_TTL,
             key_type: KeyType::TEXT,
+            priorities: Priorities::default(),
             on_store_error: OnStoreError::Local,
         }
     }
@@ -103,7 +121,8 @@ impl Policy {
     /// The settings that differ from a new policy's.
     #[doc(hidden)]
     pub fn to_settings(&self) -> PolicySettings {
-        let Self { rule: _, shadow, on_store_error, max_keys, id_ttl, key_type } = *self;
+        let Self { rule: _, shadow, on_store_error, max_keys, id_ttl, key_type, ref priorities } =
+            *self;
         PolicySettings {
             shadow: shadow.then_some(true),
             on_store_error: (on_store_error != OnStoreError::Local)
@@ -113,6 +132,7 @@ impl Policy {
             key_type: (key_type != KeyType::TEXT).then(|| key_type.name().into()),
             ipv4_prefix: key_type.prefixes().map(|it| it.v4.into()),
             ipv6_prefix: key_type.prefixes().map(|it| it.v6.into()),
+            priorities: priorities.to_fractions(),
         }
     }
 }
@@ -126,8 +146,16 @@ impl fmt::Display for Policy {
 /// For the log and for `diff`, each after a space.
 impl fmt::Display for PolicySettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { shadow, on_store_error, max_keys, id_ttl, key_type, ipv4_prefix, ipv6_prefix } =
-            self;
+        let Self {
+            shadow,
+            on_store_error,
+            max_keys,
+            id_ttl,
+            key_type,
+            ipv4_prefix,
+            ipv6_prefix,
+            priorities,
+        } = self;
         let given = [
             shadow.map(|is_on| if is_on { "shadow" } else { "shadow=false" }.into()),
             on_store_error.as_ref().map(|it| format!("on_store_error={it}")),
@@ -136,6 +164,7 @@ impl fmt::Display for PolicySettings {
             key_type.as_ref().map(|it| format!("key_type={it}")),
             ipv4_prefix.map(|it| format!("ipv4_prefix={it}")),
             ipv6_prefix.map(|it| format!("ipv6_prefix={it}")),
+            priorities.as_ref().map(|it| format!("priorities={it}")),
         ];
         given.into_iter().flatten().try_for_each(|it: String| write!(f, " {it}"))
     }

@@ -45,6 +45,7 @@ trait AnyAlgorithm: Any + Send + Sync {
     fn leases(&self) -> bool;
     fn limit_and_window(&self) -> (u64, Micros);
     fn usage_kind(&self) -> UsageKind;
+    fn lowered(&self, ceiling: u64) -> Option<Rule>;
     fn script_numbers(&self, time: Micros) -> Option<Vec<f64>>;
     fn decode(
         self: Arc<Self>,
@@ -85,8 +86,14 @@ impl<A: Algorithm> AnyAlgorithm for A {
         (A::NAME, self.usage_tag())
     }
 
+    fn lowered(&self, ceiling: u64) -> Option<Rule> {
+        self.with_ceiling(ceiling).map(Rule::new)
+    }
+
     fn script_numbers(&self, time: Micros) -> Option<Vec<f64>> {
-        A::SCRIPT.map(|script| (script.numbers)(self, time))
+        // A script starts a block for any try that lacks room.
+        let is_scripted = self.blocking().is_none_or(|it| it.blocks_when_full());
+        A::SCRIPT.filter(|_| is_scripted).map(|script| (script.numbers)(self, time))
     }
 
     fn decode(
@@ -156,6 +163,12 @@ impl Rule {
         let culprit = each.find(|(_, one)| with(one).is_ok_and(|it| !self.carries_over_to(&it)));
         let problem = "must be the same as the policy's, so that usage carries over between them";
         Err(ConfigError::new(culprit.map_or("the window", |(name, _)| name), problem))
+    }
+
+    /// See [`Algorithm::with_ceiling`].
+    pub(crate) fn with_ceiling(&self, ceiling: u64) -> Option<Rule> {
+        let describe = |key: &mut Vec<u8>| key.extend(ceiling.to_ne_bytes());
+        self.cached(&self.algorithm, describe, || self.algorithm.lowered(ceiling).ok_or(())).ok()
     }
 
     /// `changes` to this rule in one spelling and order, if they make a rule.

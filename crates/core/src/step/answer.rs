@@ -44,6 +44,8 @@ pub struct Answer {
     pub counted_within_limit: u64,
     /// Zero stands for none.
     pub(crate) available_after: Micros,
+    /// Set if waiters come first: the part of `retry_after` that is a guess at how long they will take.
+    pub(crate) behind_waiters: Option<Micros>,
     /// The prefix length of its address's group, if the key that was given is not that group's name.
     pub(crate) group_prefix: Option<u8>,
     /// The amount used and the leases held, which only an inspection works out.
@@ -65,7 +67,7 @@ pub(crate) struct Inspected {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Reason {
-    /// The key has used its budget for now.
+    /// The key has used its budget for now, or calls that are waiting come first.
     OverLimit,
     /// The cost is above the limit, so waiting never helps.
     CostExceedsLimit,
@@ -77,8 +79,10 @@ pub enum Reason {
     StoreDown,
     /// Too many calls were waiting on the shared store.
     Overloaded,
-    /// An access list blocks the key.
+    /// An access list or a back-off blocks the key.
     Blocked,
+    /// It would have had to wait at a daemon, where too many calls are waiting already.
+    QueueFull,
 }
 
 /// Whose config a key is decided by.
@@ -105,6 +109,7 @@ impl Reason {
             Self::StoreDown => "store_down",
             Self::Overloaded => "overloaded",
             Self::Blocked => "blocked",
+            Self::QueueFull => "queue_full",
         }
     }
 }

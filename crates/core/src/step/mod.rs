@@ -149,11 +149,12 @@ pub fn step<A: Algorithm>(
 
     // Costs that never add up to the limit exactly would else never be blocked.
     let lacks_room = reason == Some(Reason::OverLimit) && blocked_for.is_none() && counted == 0;
-    let blocked = blocking.filter(|_| lacks_room && op.cost > 0).map(|it| {
-        let blocked = it.blocked(state, at);
-        retry_after = it.blocked_for(&blocked, at);
-        blocked
-    });
+    let blocked =
+        blocking.filter(|it| lacks_room && op.cost > 0 && it.blocks_when_full()).map(|it| {
+            let blocked = it.blocked(state, at);
+            retry_after = it.blocked_for(&blocked, at);
+            blocked
+        });
     let state = blocked.as_ref().unwrap_or(state);
 
     let standing = rule.standing(state, at, counted);

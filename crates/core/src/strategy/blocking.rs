@@ -8,6 +8,9 @@ pub trait Blocking<State> {
     /// and nothing is counted, not even a charge.
     fn blocked_for(&self, state: &State, at: Moment) -> Option<Micros>;
 
+    /// Whether a try that lacks room starts a block. One that has only met its priority's ceiling must not.
+    fn blocks_when_full(&self) -> bool;
+
     /// The state of a key that is not in a block, once one has started at this moment.
     fn blocked(&self, state: &State, at: Moment) -> State;
 }

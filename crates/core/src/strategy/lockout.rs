@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::window::Window;
+use super::window::{Window, admit};
 use super::{
     Algorithm, Blocking, Config, ConfigError, Fit, Micros, Moment, Script, Standing, config,
     next_fit_on,
@@ -20,6 +20,8 @@ pub struct Lockout {
     /// The longest block, if the config gives it. Otherwise it follows `first_block`, which a tier may
     /// change.
     given_max_block: Option<Micros>,
+    /// A priority's lower limit. Only the window's own starts a block, since that shuts out every priority.
+    ceiling: Option<u64>,
 }
 
 /// The key's latest window, and the blocks before that one.
@@ -42,6 +44,7 @@ impl Lockout {
             first_block: config::duration("blockSec", block.as_secs_f64())?,
             factor: 1,
             given_max_block: None,
+            ceiling: None,
         })
     }
 
@@ -103,6 +106,10 @@ impl Blocking<Tries> for Lockout {
         (at.now < tries.blocked_until).then(|| tries.blocked_until - at.now)
     }
 
+    fn blocks_when_full(&self) -> bool {
+        self.ceiling.is_none()
+    }
+
     fn blocked(&self, tries: &Tries, at: Moment) -> Tries {
         let tries = self.as_of(*tries, at.now);
         let growth = self.factor.saturating_pow(tries.earlier_blocks);
@@ -134,6 +141,7 @@ impl Algorithm for Lockout {
             first_block: config.duration("blockSec")?,
             factor: check_factor(config.number("factor")?)?,
             given_max_block: max_block.transpose()?,
+            ceiling: None,
         })
     }
 
@@ -147,7 +155,11 @@ impl Algorithm for Lockout {
     }
 
     fn limit(&self) -> u64 {
-        self.window.limit
+        self.ceiling.unwrap_or(self.window.limit)
+    }
+
+    fn with_ceiling(&self, ceiling: u64) -> Option<Self> {
+        Some(Self { ceiling: Some(ceiling), ..self.clone() })
     }
 
     fn window(&self) -> Micros {
@@ -163,7 +175,7 @@ impl Algorithm for Lockout {
         match self.blocked_for(&tries, at) {
             Some(rest) => Fit::After(rest),
             None => {
-                self.window.admit(tries.count.into(), cost, || self.window_end(&tries) - at.now)
+                admit(self.limit(), tries.count.into(), cost, || self.window_end(&tries) - at.now)
             }
         }
     }
@@ -175,7 +187,7 @@ impl Algorithm for Lockout {
         }
         let remaining = match self.blocked_for(&tries, at) {
             Some(_) => 0,
-            None => self.window.remaining(tries.count.into(), 0),
+            None => self.limit().saturating_sub(tries.count),
         };
         Standing::new(remaining, self.new_at(&tries) - at.now)
     }

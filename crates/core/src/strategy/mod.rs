@@ -127,6 +127,19 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
         0
     }
 
+    /// Itself for a request that may fill a key only up to `ceiling`, which is at most [`limit`](Self::limit).
+    /// Priorities need this. The default lowers the first of the [`PARAMETERS`](Self::PARAMETERS), and gives
+    /// nothing unless that turns out to be the limit.
+    fn with_ceiling(&self, ceiling: u64) -> Option<Self> {
+        let (names, mut numbers, options) =
+            (ConfigNames::of::<Self>(), self.config(), self.options());
+        *numbers.first_mut()? = ceiling as f64;
+        let options = names.options.iter().zip(&options).map(|(it, value)| (it.name, &**value));
+        let numbers = names.numbers().zip(numbers).map(|(name, it)| (name as &str, it));
+        let lowered = Self::from_config(&names.parse(numbers, options).ok()?);
+        lowered.ok().filter(|it| it.limit() == ceiling && it.usage_tag() == self.usage_tag())
+    }
+
     /// Itself, if it blocks keys. Only built-in algorithms can.
     #[doc(hidden)]
     fn blocking(&self) -> Option<&dyn Blocking<Self::State>> {

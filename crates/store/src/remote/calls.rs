@@ -1,18 +1,15 @@
 //! A call's way to the engine and back: finding room in the queue, and the time by which it must be answered.
 
 use std::future::ready;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use limiter_core::Error;
-use limiter_core::pipeline::{Answers, Mode, PendingAnswers, Prepared, UsageStore};
+use limiter_core::pipeline::{Answers, Mode, PendingAnswers, Prepared, UsageStore, answer_by};
 
 use super::job::{Caller, Calls, Room, Wishes};
 use super::outage::Failure;
 use super::task::Message;
 use super::{RemoteUsage, in_parts};
-
-/// The most that is kept back from a caller's deadline, for the answer's way to it.
-const MOST_KEPT_BACK: Duration = Duration::from_millis(50);
 
 /// A caller that has room in the queue, for as many trips to the store as its calls need.
 pub(super) struct Admitted {
@@ -29,8 +26,7 @@ impl UsageStore for RemoteUsage {
             let answers = calls.iter().map(|call| Failure::Overloaded.answer(call, now));
             return Box::pin(ready(answers.collect()));
         };
-        let answer_by = deadline
-            .map(|it| it - MOST_KEPT_BACK.min(it.saturating_duration_since(Instant::now()) / 4));
+        let answer_by = deadline.map(|it| answer_by(it, Instant::now()));
         let admitted = Admitted { usage: self.clone(), room: room.into(), answer_by };
         let calls: Calls = calls.iter().map(Prepared::to_static).collect();
         let spans_partitions = mode != Mode::Each

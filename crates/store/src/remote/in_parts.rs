@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use futures_util::future::join_all;
 use itertools::Itertools;
 use limiter_core::pipeline::{Answers, Mode, Prepared};
-use limiter_core::step::{self, Action, Ask, BatchRole, IdUse, Op};
-use limiter_core::{Answer, Error, Reason};
+use limiter_core::step::{self, Ask, BatchRole, IdUse};
+use limiter_core::{Error, Reason};
 
 use super::calls::Admitted;
 use super::job::{Calls, Wishes};
@@ -60,12 +60,7 @@ impl BatchInParts {
                 let roles = part.iter().map(|place| within_part(calls[*place].ask).role);
                 let part_passed = step::passes(roles.zip(&counts));
                 for (&place, answer) in part.iter().zip(counts) {
-                    // An outage may allow a call that has a reason, and that is counted too.
-                    let counts = |it: &Answer| {
-                        it.fits() || it.allowed && it.reason == Some(Reason::StoreDown)
-                    };
-                    counted[place] =
-                        part_passed && answer.as_ref().is_ok_and(|it| counts(it) && !it.duplicate);
+                    counted[place] = part_passed;
                     answers[place] = answer;
                 }
             }
@@ -109,19 +104,20 @@ impl BatchInParts {
         placed.sorted_by_key(|(place, _)| **place).map(|(_, answer)| answer).collect()
     }
 
-    /// Gives back what was `counted` and forgets its ids. A refund also lifts any block that its try started.
+    /// Gives back what the calls whose parts were `counted` have counted, and forgets its ids. A refund also lifts any block that its try started.
     /// Each item that fitted reports its key as it then stands.
     async fn undo(&self, counted: &[bool], answers: &mut Answers) {
         let undoing = itertools::izip!(&*self.calls, &*answers, counted).filter_map(
             |(call, answer, counted)| {
-                let (&Answer { decided_at, lease, .. }, op) = (answer.as_ref().ok()?, call.ask.op);
-                let op = match lease {
-                    _ if !counted || op.cost == 0 || call.rule.paces() => op.look(),
-                    Some(_) => Op { action: Action::Release, lease, ..op },
-                    None => Op { action: Action::Refund { charged_at: Some(decided_at) }, ..op },
-                };
-                let id = call.ask.id.digest().filter(|_| *counted).map_or(IdUse::None, IdUse::Undo);
-                Some(Prepared { ask: Ask { op, id, ..call.ask }, ..call.clone() })
+                let answer = answer.as_ref().ok()?;
+                let mut undoing = call.undoing(answer).filter(|_| *counted);
+                // A paced slot stays booked, and only its id is forgotten.
+                undoing
+                    .iter_mut()
+                    .filter(|it| it.rule.paces())
+                    .for_each(|it| it.ask.op = it.ask.op.look());
+                let look = Ask { op: call.ask.op.look(), id: IdUse::None, ..call.ask };
+                Some(undoing.unwrap_or_else(|| Prepared { ask: look, ..call.clone() }))
             },
         );
         let undoing: Calls = undoing.collect();

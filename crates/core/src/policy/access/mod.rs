@@ -5,11 +5,11 @@ mod list;
 use std::fmt;
 
 use itertools::Itertools;
-pub(super) use list::AccessList;
+pub(crate) use list::AccessList;
 use smol_str::SmolStr;
 
 use super::address::lookalike::{is_never_text, resembles_address};
-use super::{Catalog, CatalogEntry, IpRange, KeyType, Layer, Tenure};
+use super::{Catalog, CatalogEntry, CatalogSnapshot, IpRange, KeyType, Layer, Tenure};
 use crate::error::Error;
 use crate::strategy::Micros;
 use crate::text::Quoted;
@@ -17,6 +17,8 @@ use crate::text::Quoted;
 /// The name of the list that holds for every policy.
 pub const EVERY_POLICY: &str = "*";
 pub const MAX_ACCESS_ENTRIES: usize = 1_000_000;
+/// Callers cannot add to a list that has this many timed entries, so that the operator still can.
+pub(crate) const MAX_BACK_OFFS: usize = 100_000;
 
 /// What an access entry does to the keys that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +93,18 @@ impl Layer for AccessRule {
 }
 
 impl AccessRule {
+    pub(crate) fn back_off(end: Micros) -> Self {
+        Self {
+            access: Access::Block,
+            tenure: Tenure { ends_at: Some(end), note: Some("back-off".into()) },
+        }
+    }
+
+    /// Whether it is a block that ends no sooner than `other` does.
+    pub(crate) fn blocks_as_long_as(&self, other: &Self) -> bool {
+        self.access == Access::Block && self.tenure.end() >= other.tenure.end()
+    }
+
     pub fn to_entry(&self, policy: &str, key: &str) -> AccessEntry {
         let Self { access, tenure: Tenure { ends_at, note } } = self;
         let (policy, key, note) =
@@ -111,6 +125,22 @@ impl AccessMatch<'_> {
     pub(crate) fn to_entry(self, policy: &str, key: &str) -> AccessEntry {
         let policy = if self.is_for_every_policy { EVERY_POLICY } else { policy };
         self.rule.to_entry(policy, self.range.map(|it| it.to_string()).as_deref().unwrap_or(key))
+    }
+}
+
+impl CatalogSnapshot {
+    /// The entry that is `listed` for a key, unless a back-off that is not stored yet lies over it.
+    pub(crate) fn with_unsaved_back_off<'a>(
+        &'a self,
+        (policy, key): (&SmolStr, &str),
+        listed: Option<AccessMatch<'a>>,
+        now: Micros,
+    ) -> Option<AccessMatch<'a>> {
+        let held = self.unsaved_back_offs.get(&(policy.clone(), key.into()));
+        held.filter(|it| now < it.tenure.end())
+            .filter(|held| !listed.is_some_and(|it| it.rule.blocks_as_long_as(held)))
+            .map(|rule| AccessMatch { rule, range: None, is_for_every_policy: false })
+            .or(listed)
     }
 }
 

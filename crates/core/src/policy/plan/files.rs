@@ -197,7 +197,7 @@ impl Planner<'_> {
         let (old, mut policy) = (self.record_of(name), from_file.policy.clone());
         let mut renamed_from = from_file.renamed_from.clone();
         if let Some(old) = old.as_ref().filter(|_| source != FileSource::Config) {
-            policy = Policy { rule: policy.rule, ..old.policy };
+            policy = Policy { rule: policy.rule, ..old.policy.clone() };
             renamed_from.clone_from(&old.renamed_from);
         }
         let record = match &old {

@@ -5,10 +5,10 @@ use smol_str::SmolStr;
 use super::Planner;
 use crate::error::Error;
 use crate::policy::{AccessRule, Edit, EntryKind, Layer, Layered, MAX_ACCESS_ENTRIES};
-use crate::policy::{MAX_OVERRIDES, Override};
+use crate::policy::{BackOffs, MAX_BACK_OFFS, MAX_OVERRIDES, Override};
 
 /// How many entries that have ended one change removes. It keeps a change small.
-const MOST_CLEARED: usize = 1000;
+pub(crate) const MOST_CLEARED: usize = 1000;
 
 impl Planner<'_> {
     pub(super) fn set_override(
@@ -38,11 +38,9 @@ impl Planner<'_> {
         key: &str,
         to: &AccessRule,
     ) -> Result<(), Error> {
-        let (before, list) = (self.before, self.before.access_list(policy)?);
-        let (policy, key) = (policy.clone(), before.access_key(policy, key)?);
-        let all = before.access_lists().map(|(name, it)| (name, &it.entries));
-        let is_full = before.access_count() >= MAX_ACCESS_ENTRIES;
-        self.clear_ended(all, &policy, is_full, EntryKind::TimedAccess);
+        let list = self.before.access_list(policy)?;
+        let (policy, key) = (policy.clone(), self.before.access_key(policy, key)?);
+        self.clear_ended_access(&policy);
         self.edit(match to.tenure.ends_at {
             None => Edit::Access { policy, key, to: Some(to.clone()) },
             Some(_) => {
@@ -51,6 +49,22 @@ impl Planner<'_> {
             }
         });
         Ok(())
+    }
+
+    pub(super) fn back_off(&mut self, BackOffs { policy, blocks }: &BackOffs) -> Result<(), Error> {
+        let (list, now) = (self.before.access_list(policy)?, self.now.time);
+        self.clear_ended_access(policy);
+        for (key, block) in blocks {
+            if !list.get(key, now).is_some_and(|it| it.blocks_as_long_as(block)) {
+                let to = list.entries.with_timed(key, block.clone());
+                self.edit(Edit::TimedAccess { policy: policy.clone(), key: key.clone(), to });
+            }
+        }
+        let count = self.catalog.access_list(policy)?.entries.timed.len();
+        match count <= MAX_BACK_OFFS.max(list.entries.timed.len()) {
+            true => Ok(()),
+            false => Err(Error::TooMany(MAX_BACK_OFFS, "back-offs under one policy")),
+        }
     }
 
     pub(super) fn delete_override(
@@ -101,6 +115,12 @@ impl Planner<'_> {
         let has = |key: &str| entries.layers(key, self.now.time).any(is_meant);
         let key = if has(key) { key.into() } else { usual()? };
         if has(&key) { Ok(key) } else { Err(unknown(key.into())) }
+    }
+
+    fn clear_ended_access(&mut self, policy: &str) {
+        let all = self.before.access_lists().map(|(name, it)| (name, &it.entries));
+        let is_full = self.before.access_count() >= MAX_ACCESS_ENTRIES;
+        self.clear_ended(all, policy, is_full, EntryKind::TimedAccess);
     }
 
     /// Entries that have ended go when others are set, so that no timer has to write to a store. A change

@@ -5,6 +5,7 @@ mod layers;
 mod policies;
 
 use itertools::Itertools;
+pub(crate) use layers::MOST_CLEARED;
 use smol_str::SmolStr;
 
 use super::access::MAX_ACCESS_ENTRIES;
@@ -105,6 +106,7 @@ impl<'a> Planner<'a> {
             Change::DeleteAccess { policy, key, timed_only } => {
                 self.delete_access(policy, key, *timed_only)?
             }
+            Change::BackOff(back_offs) => self.back_off(back_offs)?,
             Change::SetTier { policy, tier, values } => {
                 let to = Some(self.before.get(policy)?.settings().rule.tidy(values)?.into());
                 self.edit(Edit::Tier { policy: policy.clone(), name: tier.clone(), to });

@@ -128,7 +128,7 @@ impl Planner<'_> {
             self.put_record(name, record);
             return Ok(());
         };
-        let mut new = old.with_policy(Policy { rule: rule.clone(), ..old.policy });
+        let mut new = old.with_policy(Policy { rule: rule.clone(), ..old.policy.clone() });
         match usage {
             OnSwitch::Keep if !old.policy.rule.carries_over_to(rule) => {
                 return Err(Error::CannotKeepUsage);

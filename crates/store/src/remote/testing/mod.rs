@@ -130,6 +130,7 @@ impl JobMaker {
             rule: Cow::Owned(rule),
             label: Label(0),
             has_override: false,
+            priority: limiter_core::policy::Priority::FULL,
             ask,
         });
         let (caller, answers) = Caller::new(calls.collect(), Wishes::new(mode), None);

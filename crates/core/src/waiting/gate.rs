@@ -1,0 +1,117 @@
+//! Keeping calls from overtaking those who wait. Every call passes here on its way to the storage.
+//!
+//! A call that must not go yet is still decided, as a dry run. That tells how its key stands, and whether it only
+//! repeats a request id.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use super::line::{Rank, Turn};
+use super::{MAX_WAIT, Queue, Ticket};
+use crate::pipeline::{Answers, Mode, Prepared};
+use crate::step::{Action, Answer, BatchRole, Reason};
+use crate::strategy::Micros;
+
+/// A call that does not wait comes after all that do.
+const NEWCOMER: Ticket = Ticket(u64::MAX);
+const SHORTEST_GUESS: Micros = Micros::new(1000);
+
+/// Calls as the storage is to decide them.
+pub struct Admitted<'a> {
+    pub calls: Vec<Prepared<'a>>,
+    pub mode: Mode,
+    pub corrections: Corrections,
+}
+
+/// What turns the storage's answers into those for the calls as they were made.
+pub struct Corrections {
+    by_call: Vec<(usize, Correction)>,
+    /// In an all-or-nothing batch, the calls that have something to count.
+    together: Vec<usize>,
+}
+
+enum Correction {
+    /// Those ahead may take about this long.
+    Behind(Micros),
+    /// The rule was lowered from this limit, and from the first of these windows to the second.
+    Lowered(u64, [Micros; 2]),
+}
+
+impl<A> Queue<A> {
+    /// Holds `calls` to their turns, given their `ticket` if they are a waiter's. It gives nothing if they may go as they are.
+    pub fn admit<'a>(
+        &self,
+        calls: &[Prepared<'a>],
+        mode: Mode,
+        ticket: Option<Ticket>,
+    ) -> Option<Admitted<'a>> {
+        let (mut adjusted, mut by_call) = (Cow::Borrowed(calls), Vec::new());
+        let spends = |call: &Prepared| call.ask.op.action == Action::Allow && call.ask.op.cost > 0;
+        for (place, call) in calls.iter().enumerate() {
+            let Some(line) = self.line(call.policy.namespace(), &call.key) else { continue };
+            if !spends(call) || call.ask.role == BatchRole::Ignored {
+                continue;
+            }
+            let rank = Rank(Reverse(call.priority), ticket.unwrap_or(NEWCOMER));
+            let (limit, window) = (call.rule.limit(), call.rule.window());
+            match line.turn(rank, call.ask.op.cost, limit) {
+                Turn::Go { reserved: 0 } => {}
+                Turn::Go { reserved } => {
+                    let Some(lowered) = call.rule.with_ceiling(limit - reserved) else { continue };
+                    by_call.push((place, Correction::Lowered(limit, [window, lowered.window()])));
+                    adjusted.to_mut()[place].rule = Cow::Owned(lowered);
+                }
+                Turn::Behind => {
+                    let guess = u128::from(line.cost_ahead(rank)) * u128::from(window.get())
+                        / u128::from(limit.max(1));
+                    let guess =
+                        Micros::new(guess.min(MAX_WAIT.get().into()) as u64).max(SHORTEST_GUESS);
+                    by_call.push((place, Correction::Behind(guess)));
+                    adjusted.to_mut()[place].ask.dry_run |= mode == Mode::Each;
+                }
+            }
+        }
+        let Cow::Owned(adjusted) = adjusted else { return None };
+        let together =
+            (0..calls.len()).filter(|it| mode != Mode::Each && spends(&calls[*it])).collect();
+        let corrections = Corrections { by_call, together };
+        let mode = if mode != Mode::Each && corrections.holds_back() { Mode::Vetoed } else { mode };
+        Some(Admitted { calls: adjusted, mode, corrections })
+    }
+}
+
+impl Corrections {
+    /// Whether it is not yet the turn of some call.
+    pub fn holds_back(&self) -> bool {
+        self.by_call.iter().any(|(_, it)| matches!(it, Correction::Behind(_)))
+    }
+
+    pub fn apply(&self, mut answers: Answers) -> Answers {
+        // A repeat takes nothing, so it need not wait. But its batch must not pass with other calls uncounted.
+        let are_repeats =
+            self.together.iter().all(|it| answers[*it].as_ref().is_ok_and(|it| it.duplicate));
+        for (place, correction) in &self.by_call {
+            let Ok(answer) = &mut answers[*place] else { continue };
+            match *correction {
+                Correction::Behind(_) if answer.duplicate && are_repeats => {}
+                Correction::Behind(guess) => put_behind(answer, guess),
+                Correction::Lowered(limit, [window, lowered]) => {
+                    answer.limit = limit;
+                    answer.window = if answer.window == lowered { window } else { answer.window };
+                }
+            }
+        }
+        answers
+    }
+}
+
+fn put_behind(answer: &mut Answer, guess: Micros) {
+    // A denial that waiting cannot help stays as it is.
+    if answer.allowed || answer.retry_after.is_some() {
+        let retry_after = answer.retry_after.unwrap_or_default() + guess;
+        (answer.allowed, answer.reason) = (false, Some(Reason::OverLimit));
+        (answer.remaining, answer.delay) = (0, Micros::ZERO);
+        (answer.retry_after, answer.behind_waiters) = (Some(retry_after), Some(guess));
+        answer.available_after = answer.available_after + guess;
+    }
+}
