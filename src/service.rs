@@ -3,10 +3,12 @@
 //! It holds each request to its caller's scope, runs the [pipeline](limiter_core::pipeline) on the daemon's storage,
 //! and counts the answers in the metrics.
 
+use std::ops::ControlFlow;
 use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::Either;
 use limiter_core::pipeline::{InFlight, Mode, Prepared, check_policy};
 use limiter_core::policy::{Catalog, Change};
 use limiter_core::waiting::check_max_wait;
@@ -53,21 +55,21 @@ impl Service {
     }
 
     /// The same for a caller that will wait up to `max_wait_sec` for all of the requests to fit.
-    pub(crate) async fn run_within(
-        &self,
-        caller: &Caller,
-        requests: &[Request<'_>],
+    pub(crate) fn run_within<'a>(
+        &'a self,
+        caller: &'a Caller,
+        requests: &'a [Request<'a>],
         mode: Mode,
         max_wait_sec: f64,
-    ) -> Result<Batch, Error> {
-        let Some(max_wait) = check_max_wait(max_wait_sec, requests)? else {
-            return self.run(caller, requests, mode).await;
-        };
-        if mode == Mode::Each {
-            return Err(Error::invalid("max_wait_sec", "needs all_or_nothing"));
+    ) -> Result<impl Future<Output = Result<Batch, Error>>, Error> {
+        match check_max_wait(max_wait_sec, requests)? {
+            None => Ok(Either::Left(self.run(caller, requests, mode))),
+            Some(_) if mode == Mode::Each => {
+                Err(Error::invalid("max_wait_sec", "needs all_or_nothing"))
+            }
+            // Boxed, or its size would slow the calls that do not wait.
+            Some(max_wait) => Ok(Either::Right(Box::pin(self.wait(caller, requests, max_wait)))),
         }
-        // Boxed, or its size would slow the calls that do not wait.
-        Box::pin(self.wait(caller, requests, max_wait)).await
     }
 
     pub(crate) async fn run_one(
@@ -123,36 +125,37 @@ impl Service {
     ) -> Result<Batch, Error> {
         let mut waiter = Waiter::new(&self.waiting, max_wait, deadline());
         let mut answer = loop {
-            let (started, attempted) =
-                (self.recorder.start(), self.attempt(caller, requests, &waiter).await);
-            let Ok(mut batch) = attempted else { break attempted };
-            let retry_at = (!batch.allowed()).then(|| {
-                let (wants, seat) =
-                    (self.store.limiter.wants(requests, &batch), |it: &Arc<Account>| {
-                        it.seat(requests.len())
-                    });
-                waiter.queue_up(&mut batch, &wants, || ACCOUNT.try_with(seat).ok().flatten())
-            });
-            let Some(retry_at) = retry_at.flatten() else {
-                self.recorder.record(started, requests, &batch.answers);
-                break Ok(batch);
+            let retry_at = match self.attempt(caller, requests, &mut waiter).await {
+                Ok(ControlFlow::Continue(time)) => time,
+                Ok(ControlFlow::Break(batch)) => break Ok(batch),
+                Err(error) => break Err(error),
             };
-            drop(batch);
             waiter.sleep(retry_at, caller).await?;
         };
         waiter.finish(answer.as_mut().ok());
         answer
     }
 
+    /// Gives the answer, or else the time of the next attempt.
     async fn attempt(
         &self,
         caller: &Caller,
         requests: &[Request<'_>],
-        waiter: &Waiter<'_>,
-    ) -> Result<Batch, Error> {
+        waiter: &mut Waiter<'_>,
+    ) -> Result<ControlFlow<Batch, Instant>, Error> {
+        let started = self.recorder.start();
         let execute = |calls: &[Prepared], mode| waiter.attempt(calls, mode, deadline());
         let (in_flight, attempt) = self.start(caller, requests, Mode::AllOrNothing, execute)?;
-        Ok(in_flight.finish(attempt.answers().await))
+        let mut batch = in_flight.finish(attempt.answers().await);
+        if !batch.allowed() {
+            let wants = self.store.limiter.wants(requests, &batch);
+            let seat = || ACCOUNT.try_with(|it| it.seat(requests.len())).ok().flatten();
+            if let Some(retry_at) = waiter.queue_up(&mut batch, &wants, seat) {
+                return Ok(ControlFlow::Continue(retry_at));
+            }
+        }
+        self.recorder.record(started, requests, &batch.answers);
+        Ok(ControlFlow::Break(batch))
     }
 
     fn start<T>(

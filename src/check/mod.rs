@@ -149,9 +149,9 @@ impl Check {
         let run = |max_wait: Micros| {
             service.run_within(caller, &requests, Mode::AllOrNothing, max_wait.as_secs_f64())
         };
-        let batch = match run(self.max_wait).await {
+        let batch = match run(self.max_wait)?.await {
             // A proxy would not send it again, so it gets the verdict of this moment.
-            Err(Error::Interrupted(_)) => run(Micros::ZERO).await?,
+            Err(Error::Interrupted(_)) => run(Micros::ZERO)?.await?,
             outcome => outcome?,
         };
         batch.answers.iter().try_for_each(|it| it.as_ref().map(drop).map_err(Error::clone))?;

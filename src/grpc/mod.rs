@@ -56,13 +56,14 @@ impl GrpcService {
     pub(crate) async fn allow_one(
         &self,
         caller: &Caller,
-        message: proto::AllowRequest,
+        message: &proto::AllowRequest,
     ) -> Result<proto::AllowResponse, Error> {
-        let request = [usage::allow_request(&message).without_wait(false)];
+        let request = [usage::allow_request(message).without_wait(false)];
         let mode = if message.max_wait_sec == 0.0 { Mode::Each } else { Mode::AllOrNothing };
-        let batch = self.service.run_within(caller, &request, mode, message.max_wait_sec).await?;
+        let deciding = self.service.run_within(caller, &request, mode, message.max_wait_sec)?;
+        let batch = deciding.await?;
         let waited_sec = batch.waited.as_secs_f64();
-        Ok(proto::AllowResponse { waited_sec, ..convert::response(&message, &batch.into_only()?) })
+        Ok(proto::AllowResponse { waited_sec, ..convert::response(message, &batch.into_only()?) })
     }
 
     /// Decides each of the `messages` by itself, and hands their responses to `respond` in order.
@@ -107,7 +108,7 @@ impl limiter_server::Limiter for GrpcService {
 
     async fn allow(&self, request: Request<proto::AllowRequest>) -> Reply<proto::AllowResponse> {
         let (caller, message) = open(request).map_err(status)?;
-        reply(self.allow_one(&caller, message).await)
+        reply(self.allow_one(&caller, &message).await)
     }
 
     async fn allow_batch(

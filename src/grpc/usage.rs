@@ -32,7 +32,7 @@ pub(super) async fn allow_batch(
     let (caller, message) = open(call)?;
     let requests: Vec<_> = message.requests.iter().map(allow_request).collect();
     let mode = if message.all_or_nothing { Mode::AllOrNothing } else { Mode::Each };
-    let batch = service.run_within(&caller, &requests, mode, message.max_wait_sec).await?;
+    let batch = service.run_within(&caller, &requests, mode, message.max_wait_sec)?.await?;
     Ok(convert::batch_response(&message, &requests, &batch))
 }
 

@@ -31,7 +31,8 @@ impl Direct for GrpcService {
         message: Bytes,
     ) -> BoxFuture<'a, Result<Bytes, Status>> {
         Box::pin(async move {
-            Ok(frame(&self.allow_one(caller, decode(message)?).await.map_err(status)?))
+            let message = decode(message)?;
+            Ok(frame(&self.allow_one(caller, &message).await.map_err(status)?))
         })
     }
 }

@@ -23,7 +23,6 @@ use limiter_core::waiting::{Admitted, KeyName, Queue, Ticket, affected_keys};
 use limiter_store::Store;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub(crate) use waiter::Waiter;
 
@@ -34,9 +33,9 @@ pub(crate) const DEFAULT_MAX_WAITERS: usize = 100_000;
 pub(crate) struct Waiting {
     usage: Arc<dyn UsageStore>,
     queue: RwLock<Queue<(Arc<Notify>, Seat)>>,
-    /// While it is false, a call takes no lock here.
+    /// While it is false, a call that does not wait takes no lock here.
     has_waiters: AtomicBool,
-    closing: CancellationToken,
+    is_closed: AtomicBool,
     giving_back: TaskTracker,
     figures: Mutex<Figures>,
 }
@@ -48,7 +47,7 @@ impl Waiting {
             usage: store.usage.clone(),
             queue: Queue::new(max_waiters, is_shared, fastrand::u64(..)).into(),
             has_waiters: false.into(),
-            closing: CancellationToken::new(),
+            is_closed: false.into(),
             giving_back: TaskTracker::new(),
             figures: Figures::new(max_waiters).into(),
         });
@@ -79,13 +78,18 @@ impl Waiting {
 
     /// Sends every waiter away, and lets no more wait.
     pub(crate) fn close(&self) {
-        self.closing.cancel();
+        self.is_closed.store(true, Release);
+        self.update(Queue::wake_all);
     }
 
     /// Completes when all that was granted to callers who had gone is given back.
     pub(crate) async fn drain(&self) {
         self.giving_back.close();
         self.giving_back.wait().await;
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed.load(Acquire)
     }
 
     /// Also says whether it was the turn of all the calls.
@@ -96,8 +100,8 @@ impl Waiting {
         deadline: Option<Instant>,
         ticket: Option<Ticket>,
     ) -> (PendingAnswers, bool) {
-        let admitted =
-            self.has_waiters.load(Acquire).then(|| self.queue.read().admit(calls, mode, ticket));
+        let concerns_queue = ticket.is_some() || self.has_waiters.load(Acquire);
+        let admitted = concerns_queue.then(|| self.queue.read().admit(calls, mode, ticket));
         let Some(Admitted { calls, mode, corrections }) = admitted.flatten() else {
             return (self.usage.execute(calls, mode, deadline), true);
         };

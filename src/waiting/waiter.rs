@@ -9,12 +9,16 @@ use limiter_core::waiting::{Next, Ticket, Want};
 use limiter_core::{Batch, Error, Micros, Reason};
 use tokio::sync::Notify;
 use tokio::time::timeout_at;
+use tonic::Code;
 
 use super::Waiting;
 use super::attempt::Attempt;
 use super::figures::Outcome;
 use crate::auth::Caller;
 use crate::server::Seat;
+
+const SHUTTING_DOWN: &str =
+    "the daemon is shutting down; nothing was counted, so send the call again";
 
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 
@@ -84,19 +88,23 @@ impl<'a> Waiter<'a> {
 
     /// Sleeps `until` then, or until it is woken. It fails if the call must end with no verdict.
     pub(crate) async fn sleep(&mut self, until: Instant, caller: &Caller) -> Result<(), Error> {
-        let Some(alarm) = &self.alarm else { return Ok(()) };
-        let end = tokio::select! {
-            biased;
-            end = caller.revoked() => match end.code() {
-                tonic::Code::Unauthenticated => Error::Unauthenticated(end.message().into()),
-                _ => Error::Interrupted(end.message().into()),
-            },
-            () = self.waiting.closing.cancelled() => {
-                Error::Interrupted("the daemon is shutting down; nothing was counted, so send the call again".into())
+        // A timer would round a time that has come up to the next millisecond.
+        if let Some(alarm) =
+            self.alarm.as_ref().filter(|_| until > Instant::now() && !self.waiting.is_closed())
+        {
+            tokio::select! {
+                biased;
+                _ = caller.revoked() => {}
+                _ = timeout_at(until.into(), alarm.notified()) => {}
             }
-            // A timer would round a time that has come up to the next millisecond.
-            () = async {}, if until <= Instant::now() => return Ok(()),
-            _ = timeout_at(until.into(), alarm.notified()) => return Ok(()),
+        }
+        let end = match caller.check_current() {
+            Err(end) if end.code() == Code::Unauthenticated => {
+                Error::Unauthenticated(end.message().into())
+            }
+            Err(end) => Error::Interrupted(end.message().into()),
+            Ok(()) if self.waiting.is_closed() => Error::Interrupted(SHUTTING_DOWN.into()),
+            Ok(()) => return Ok(()),
         };
         self.leave(Outcome::Interrupted, None);
         Err(end)

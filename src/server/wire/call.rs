@@ -1,5 +1,6 @@
 //! One call: from its headers to its method, and from there to its answer.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -65,7 +66,9 @@ pub(super) fn start(
             let call =
                 Call { shared: shared.clone(), method, is_direct, caller, deadline, respond };
             match (is_direct, call.method.takes_stream) {
-                (true, _) => return Some(Box::pin(call.answer_message(input))),
+                (true, _) => {
+                    return Some(Box::pin(call.answer_message(input)));
+                }
                 (false, false) => tokio::spawn(call.answer_message(input)),
                 (false, true) => tokio::spawn(call.answer_stream(input)),
             };
@@ -76,24 +79,32 @@ pub(super) fn start(
 }
 
 impl Call {
-    async fn answer_message(mut self, input: Input) -> Result<(), h2::Error> {
-        let (shared, method, caller) = (&self.shared, &self.method, &self.caller);
-        let work = async {
-            let (body, _held) = input.into_body().await?;
-            // A body that is anything but one plain message is tonic's to refuse.
-            let body = match method.direct.as_ref().filter(|_| self.is_direct) {
-                Some(direct) => match sole_message(body.freeze()) {
-                    Ok(message) => return direct.answer(caller, message).await.map(Answer::Direct),
-                    Err(body) => body,
-                },
-                None => body.freeze(),
+    #[expect(
+        clippy::manual_async_fn,
+        reason = "an async fn would hold two copies of `self` for every waiter"
+    )]
+    fn answer_message(mut self, input: Input) -> impl Future<Output = Result<(), h2::Error>> {
+        async move {
+            let (shared, method, caller) = (&self.shared, &self.method, &self.caller);
+            let work = async {
+                let (body, _held) = input.into_body().await?;
+                // A body that is anything but one plain message is tonic's to refuse.
+                let body = match method.direct.as_ref().filter(|_| self.is_direct) {
+                    Some(direct) => match sole_message(body.freeze()) {
+                        Ok(message) => {
+                            return direct.answer(caller, message).await.map(Answer::Direct);
+                        }
+                        Err(body) => body,
+                    },
+                    None => body.freeze(),
+                };
+                Ok(ask_handler(shared, method, caller, Body::new(Full::new(body))).await)
             };
-            Ok(ask_handler(shared, method, caller, Body::new(Full::new(body))).await)
-        };
-        let work =
-            DEADLINE.scope(self.deadline.moment(), ACCOUNT.scope(shared.account.clone(), work));
-        let answer = self.deadline.run(work, |cx| self.respond.poll_reset(cx)).await;
-        self.send(answer.flatten()).await
+            let work =
+                DEADLINE.scope(self.deadline.moment(), ACCOUNT.scope(shared.account.clone(), work));
+            let answer = self.deadline.run(pin!(work), |cx| self.respond.poll_reset(cx)).await;
+            self.send(answer.flatten()).await
+        }
     }
 
     async fn answer_stream(mut self, input: Input) -> Result<(), h2::Error> {
@@ -120,7 +131,7 @@ impl Call {
             let answer = ask_handler(&self.shared, &self.method, &self.caller, body).await;
             self.send(Ok(answer)).await
         };
-        let mut answer = std::pin::pin!(answer);
+        let mut answer = pin!(answer);
         tokio::select! {
             biased;
             () = read => answer.await,

@@ -1,7 +1,7 @@
 //! Gives up on a call when its caller does.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -25,13 +25,13 @@ impl Deadline {
     }
 
     /// Runs `work`, unless the deadline passes or the stream is reset while it waits. Work that never
-    /// waits costs no timer.
+    /// waits costs no timer. It comes pinned, or each call that waits would hold two copies of it.
     pub(super) async fn run<T, R>(
         &mut self,
-        work: impl Future<Output = T>,
+        mut work: Pin<&mut impl Future<Output = T>>,
         mut poll_reset: impl FnMut(&mut Context<'_>) -> Poll<R>,
     ) -> Result<T, Status> {
-        let (mut work, mut has_waited) = (pin!(work), false);
+        let mut has_waited = false;
         poll_fn(|cx| {
             // A waiter that is woken just as its caller hangs up must not be granted.
             if has_waited && poll_reset(cx).is_ready() {

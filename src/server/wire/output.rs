@@ -1,6 +1,7 @@
 //! Sends a call's answer. An `h2` error here means that the caller has gone, so nobody is told of it.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
 use h2::SendStream;
@@ -45,7 +46,7 @@ pub(super) async fn relay(
         return Ok(());
     }
     let status = loop {
-        let next = deadline.run(body.frame(), |cx| stream.poll_reset(cx)).await;
+        let next = deadline.run(pin!(body.frame()), |cx| stream.poll_reset(cx)).await;
         match next.and_then(Option::transpose).map(|frame| frame.map(|it| it.into_data())) {
             Ok(Some(Ok(bytes))) => send_chunk(&mut stream, Chunk::new(bytes, account)).await?,
             Ok(Some(Err(last))) => {

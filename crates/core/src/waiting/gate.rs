@@ -6,6 +6,8 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use foldhash::HashMap;
+
 use super::line::{Rank, Turn};
 use super::{MAX_WAIT, Queue, Ticket};
 use crate::pipeline::{Answers, Mode, Prepared};
@@ -46,23 +48,33 @@ impl<A> Queue<A> {
         ticket: Option<Ticket>,
     ) -> Option<Admitted<'a>> {
         let (mut adjusted, mut by_call) = (Cow::Borrowed(calls), Vec::new());
-        let spends = |call: &Prepared| call.ask.op.action == Action::Allow && call.ask.op.cost > 0;
+        let slots =
+            if ticket.is_some() { ceilings_with_no_delay(calls) } else { HashMap::default() };
         for (place, call) in calls.iter().enumerate() {
-            let Some(line) = self.line(call.policy.namespace(), &call.key) else { continue };
-            if !spends(call) || call.ask.role == BatchRole::Ignored {
+            let (line, slot) =
+                (self.line(call.policy.namespace(), &call.key), slots.get(&call.ask.key_number));
+            if line.is_none() && slot.is_none()
+                || !spends(call)
+                || call.ask.role == BatchRole::Ignored
+            {
                 continue;
             }
             let rank = Rank(Reverse(call.priority), ticket.unwrap_or(NEWCOMER));
             let (limit, window) = (call.rule.limit(), call.rule.window());
-            match line.turn(rank, call.ask.op.cost, limit) {
-                Turn::Go { reserved: 0 } => {}
+            match line.map_or(Turn::Go { reserved: 0 }, |it| it.turn(rank, call.ask.op.cost, limit))
+            {
                 Turn::Go { reserved } => {
-                    let Some(lowered) = call.rule.with_ceiling(limit - reserved) else { continue };
+                    let ceiling = Some(slot.map_or(limit, |it| *it).min(limit - reserved))
+                        .filter(|it| *it < limit);
+                    let Some(lowered) = ceiling.and_then(|it| call.rule.with_ceiling(it)) else {
+                        continue;
+                    };
                     by_call.push((place, Correction::Lowered(limit, [window, lowered.window()])));
                     adjusted.to_mut()[place].rule = Cow::Owned(lowered);
                 }
                 Turn::Behind => {
-                    let guess = u128::from(line.cost_ahead(rank)) * u128::from(window.get())
+                    let guess = u128::from(line.map_or(0, |it| it.cost_ahead(rank)))
+                        * u128::from(window.get())
                         / u128::from(limit.max(1));
                     let guess =
                         Micros::new(guess.min(MAX_WAIT.get().into()) as u64).max(SHORTEST_GUESS);
@@ -78,6 +90,22 @@ impl<A> Queue<A> {
         let mode = if mode != Mode::Each && corrections.holds_back() { Mode::Vetoed } else { mode };
         Some(Admitted { calls: adjusted, mode, corrections })
     }
+}
+
+fn spends(call: &Prepared) -> bool {
+    call.ask.op.action == Action::Allow && call.ask.op.cost > 0
+}
+
+/// For a batch over several keys: by number, each paced key with a ceiling that is just the batch's cost. It then fits
+/// only once it needs no delay. With one, it would go ahead later than its other keys had counted it.
+fn ceilings_with_no_delay(calls: &[Prepared]) -> HashMap<u16, u64> {
+    let (mut ceilings, has_several_keys) =
+        (HashMap::default(), calls.iter().any(|it| it.ask.key_number > 0));
+    for call in calls.iter().filter(|it| has_several_keys && it.rule.paces()) {
+        let sum: &mut u64 = ceilings.entry(call.ask.key_number).or_default();
+        *sum = sum.saturating_add(call.ask.op.cost);
+    }
+    ceilings
 }
 
 impl Corrections {

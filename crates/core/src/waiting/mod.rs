@@ -17,7 +17,7 @@ mod want;
 use std::time::{Duration, Instant};
 
 pub use changes::affected_keys;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 pub use gate::{Admitted, Corrections};
 use line::{Line, Rank, Turn};
 use smallvec::SmallVec;
@@ -70,6 +70,8 @@ struct Waiter<A> {
     policy: SmolStr,
     /// The line that it stands in, and then those where it has reserved.
     places: SmallVec<[Place; 1]>,
+    /// For each key of a batch, the longest that it has been told to wait there.
+    longest_waits: Box<[Micros]>,
 }
 
 #[derive(PartialEq)]
@@ -108,6 +110,10 @@ impl<A> Queue<A> {
         self.woken.drain(..).filter_map(|it| Some(&self.waiters.get(&it)?.alarm))
     }
 
+    pub fn wake_all(&mut self) {
+        self.woken.extend(self.waiters.keys());
+    }
+
     /// An attempt that the gate let through has its place in the storage's order, so the next may follow it.
     pub fn sent(&mut self, ticket: Ticket) {
         if let Some(Place { key, rank, .. }) =
@@ -138,16 +144,13 @@ impl<A> Queue<A> {
                 return Next::Full;
             };
             *self.by_policy.entry(held_by.policy.clone()).or_default() += 1;
-            self.waiters.insert(
-                ticket,
-                Waiter { alarm, policy: held_by.policy.clone(), places: SmallVec::new() },
-            );
+            let (policy, places, longest_waits) =
+                (held_by.policy.clone(), SmallVec::new(), Box::default());
+            self.waiters.insert(ticket, Waiter { alarm, policy, places, longest_waits });
         }
-        let wait = held_by.wait();
-        // A key that would refill meanwhile is better used by others. A sliding count can take two windows.
-        let needs_reserving =
-            |it: &&Want| it.key != held_by.key && !is_behind && wait <= it.window + it.window;
-        let has_moved = self.stand(ticket, held_by, wants.iter().filter(needs_reserving));
+        let mut reservations = self.reservations(ticket, held_by, wants);
+        reservations.retain(|_| !is_behind);
+        let has_moved = self.stand(ticket, held_by, reservations);
         Next::SleepUntil(match is_behind {
             true => give_up_at,
             // The key may have been freed since the attempt, when it was not yet there to be woken.
@@ -177,7 +180,7 @@ impl<A> Queue<A> {
 
     /// A `key` in this `namespace` may have more room than its waiters know of. With none, any of its keys may.
     pub fn freed(&mut self, namespace: &str, key: Option<&str>) {
-        let Some(lines) = self.lines.get_mut(namespace) else { return };
+        let Some(lines) = self.lines.get(namespace) else { return };
         match key {
             Some(key) => self.woken.extend(lines.get(key).into_iter().flat_map(Line::leaders)),
             None => self.woken.extend(lines.values().flat_map(Line::leaders)),
@@ -206,28 +209,48 @@ impl<A> Queue<A> {
         self.by_policy.get(policy).copied().unwrap_or(0) < free.saturating_mul(NEW_KEY_MULTIPLE)
     }
 
-    /// Gives a waiter these places, and no others. Returns whether it is new to the line.
-    fn stand<'a>(
+    /// What a batch reserves on its other keys while it is `held_by` one. A key that could be ready again long before
+    /// then is better used by others.
+    fn reservations<'a>(
         &mut self,
         ticket: Ticket,
-        in_line: &'a Want,
-        reserving: impl Iterator<Item = &'a Want>,
-    ) -> bool {
+        held_by: &Want,
+        wants: &'a [Want],
+    ) -> Vec<(&'a Want, u64)> {
+        let Some(waiter) = self.waiters.get_mut(&ticket).filter(|_| wants.len() > 1) else {
+            return Vec::new();
+        };
+        let before = waiter.longest_waits.iter().copied().chain(std::iter::repeat(Micros::ZERO));
+        waiter.longest_waits =
+            wants.iter().zip(before).map(|(want, it)| it.max(want.wait())).collect();
+        let others =
+            wants.iter().zip(&waiter.longest_waits).filter(|(it, _)| it.key != held_by.key);
+        let worthwhile = others.filter_map(|(want, longest_wait)| {
+            // A paced key must be empty, so it is reserved whole, and only for about as long as it has held the batch up.
+            let (amount, ready_within) =
+                if want.paces { (want.limit, *longest_wait) } else { (want.cost, want.window) };
+            // A sliding count can take two windows.
+            (held_by.wait() <= ready_within + ready_within).then_some((want, amount))
+        });
+        worthwhile.collect()
+    }
+
+    /// Gives a waiter these places, and no others. Returns whether it is new to the line.
+    fn stand(&mut self, ticket: Ticket, in_line: &Want, reservations: Vec<(&Want, u64)>) -> bool {
         let mut places = SmallVec::<[Place; 1]>::new();
-        for want in [in_line].into_iter().chain(reserving) {
+        for (want, amount) in [(in_line, in_line.cost)].into_iter().chain(reservations) {
             let (KeyName { namespace, key }, rank) = (want.key.clone(), want.rank(ticket));
             let line = self.lines.entry(namespace).or_default().entry(key).or_default();
             match places.is_empty() {
-                true => line.enqueue(rank, want.cost),
-                false => self.woken.extend(line.reserve(rank, want.cost)),
+                true => line.enqueue(rank, amount),
+                false => self.woken.extend(line.reserve(rank, amount)),
             }
             places.push(Place { key: want.key.clone(), rank, item: want.item });
         }
         let Some(waiter) = self.waiters.get_mut(&ticket) else { return false };
         let has_moved = waiter.places.first() != places.first();
         let mut old = std::mem::replace(&mut waiter.places, places);
-        let kept: foldhash::HashSet<_> =
-            waiter.places.iter().map(|it| (&it.key, it.rank)).collect();
+        let kept: HashSet<_> = waiter.places.iter().map(|it| (&it.key, it.rank)).collect();
         old.retain(|it| !kept.contains(&(&it.key, it.rank)));
         old.iter().for_each(|place| self.vacate(place));
         has_moved

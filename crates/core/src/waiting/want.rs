@@ -31,6 +31,7 @@ pub struct Want {
     pub(super) cost: u64,
     pub(super) limit: u64,
     pub(super) window: Micros,
+    pub(super) paces: bool,
     pub(super) is_overridden: bool,
     /// Set if this key denied the call.
     pub(super) lack: Option<Lack>,
@@ -67,6 +68,7 @@ impl Want {
             cost: call.ask.op.cost,
             limit: call.rule.limit(),
             window: call.rule.window(),
+            paces: call.rule.paces(),
             is_overridden: answer.source == Source::Override,
             lack,
         }

@@ -163,6 +163,20 @@ fn a_batch_keeps_the_last_permit_of_a_key_that_will_not_refill_in_time() {
 }
 
 #[test]
+fn teams_that_wait_out_their_own_pace_keep_that_of_their_organisation() {
+    let paced = |per_sec| Rule::from(LeakyBucket::new(10.0, per_sec).unwrap());
+    let teams = ["a", "b", "c", "d", "e"];
+    let policies = teams.map(|it| (it, paced(1.0))).into_iter().chain([("org", paced(10.0))]);
+    let backlogs = teams.map(|team| Call { max_wait: 0, ..waiter(0, &[(team, 3)]) });
+    let calls = [backlogs, teams.map(|team| waiter(1, &[(team, 1), ("org", 1)]))].concat();
+    let fates = World::new(&policies.collect_vec(), 0, 1000).run(&calls);
+    assert_eq!(
+        fates[5..].iter().map(|it| granted_at(it) / MILLI).collect_vec(),
+        [3000, 3100, 3200, 3300, 3400]
+    );
+}
+
+#[test]
 fn each_is_served_the_moment_that_it_fits_or_is_denied_at_once() {
     let wait = |at, cost, max_wait| Call { max_wait, ..waiter(at, &[("a", cost)]) };
     let calls = [
