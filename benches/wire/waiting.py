@@ -172,7 +172,9 @@ def crawlers() -> None:
             site.shutdown()
         refused = [it for it in pages if it[1] == 429]
         first_heard = min(heard for _, _, heard in refused)
-        print(f"  {'with' if backs_off else 'without'} BackOff: {dict(Counter(it[1] for it in pages))}")
+        print(
+            f"  {'with' if backs_off else 'without'} BackOff: {dict(Counter(it[1] for it in pages))}"
+        )
         late = sum(granted > first_heard for granted, _, _ in refused)
         show("429s granted after the first had come back", [late], "")
 
@@ -181,12 +183,16 @@ def frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
     return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
 
 
-def start_waiters(daemon: Server, keys: Sequence[str]) -> socket.socket:
-    """One connection with an `Allow` that will wait ten minutes for each key. It reads nothing."""
+def ten_minutes(number: int) -> bytes:
+    return varint(number << 3 | 1) + struct.pack("<d", 600)
+
+
+def start_waiters(daemon: Server, keys: Sequence[str], method: str) -> socket.socket:
+    """One connection with a call that will wait ten minutes for each key. It reads nothing."""
     headers = {
         ":method": "POST",
         ":scheme": "http",
-        ":path": "/limiter.v1.Limiter/Allow",
+        ":path": f"/limiter.v1.Limiter/{method}",
         "content-type": "application/grpc",
     }
     literal = b"".join(
@@ -196,7 +202,10 @@ def start_waiters(daemon: Server, keys: Sequence[str]) -> socket.socket:
     connection = socket.create_connection(("127.0.0.1", daemon.port))
     connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b""))
     for number, key in enumerate(keys):
-        message = field(1, key) + varint(10 << 3 | 1) + struct.pack("<d", 600)
+        if method == "Allow":
+            message = field(1, key) + ten_minutes(10)
+        else:
+            message = field(1, field(1, key)) + field(2, 1) + ten_minutes(4)
         body = b"\0" + len(message).to_bytes(4) + message
         connection.sendall(frame(1, 4, 2 * number + 1, literal) + frame(0, 1, 2 * number + 1, body))
     return connection
@@ -215,7 +224,7 @@ def rise(measure: Callable[[], float], seconds: float = 10) -> float:
 
 
 @contextmanager
-def idle_daemon(keys: int, flags: str = "") -> Iterator[tuple[Server, Callable[[], None]]]:
+def idle_daemon(keys: int, flags: str = "") -> Iterator[tuple[Server, Callable[[str], None]]]:
     """A daemon whose keys are used up, and a way to make `WAITERS` calls wait for them."""
     metrics = f"127.0.0.1:{free_port()}"
     flags += f" --set capacity=1,refillPerSec=1/9min --metrics-listen {metrics}"
@@ -225,9 +234,9 @@ def idle_daemon(keys: int, flags: str = "") -> Iterator[tuple[Server, Callable[[
         page = urlopen(f"http://{metrics}/metrics").read().decode()
         return float(find(r'limiterd_waiters{policy="default"} (\S+)', page))
 
-    def fill() -> None:
+    def fill(method: str) -> None:
         for start in range(0, WAITERS, 1000):
-            stack.enter_context(start_waiters(daemon, names[start : start + 1000]))
+            stack.enter_context(start_waiters(daemon, names[start : start + 1000], method))
             while waiting() < start + 1000:
                 time.sleep(0.01)
         time.sleep(2)
@@ -241,23 +250,26 @@ def idle_daemon(keys: int, flags: str = "") -> Iterator[tuple[Server, Callable[[
 
 def many_waiters() -> None:
     """50,000 calls that wait, on 50 connections"""
-    for keys in (1, WAITERS):
+    for keys, method in ((1, "Allow"), (WAITERS, "Allow"), (WAITERS, "AllowBatch")):
         with idle_daemon(keys) as (daemon, fill):
             used = partial(processor_seconds, daemon)
             idle, memory = rise(used), daemon.memory()
-            fill()
-            print(f"  on {keys:,} of the keys")
+            fill(method)
+            print(f"  {method} on {keys:,} of the keys")
             show("resident bytes for each", [(daemon.memory() - memory) / WAITERS], "")
             show("processor time with none", [1000 * idle], "ms/s")
             show("processor time with them", [1000 * rise(used)], "ms/s")
-    with redis(BOTH_CORES) as store, idle_daemon(1, f"--store redis://{store.address}") as (_, fill):
+    with (
+        redis(BOTH_CORES) as store,
+        idle_daemon(1, f"--store redis://{store.address}") as (_, fill),
+    ):
 
         def scripts() -> float:
             report = load(f"redis-cli -p {store.port} INFO commandstats")
             return float(find(r"cmdstat_evalsha:calls=(\d+)", report))
 
         show("a store's scripts with none", [rise(scripts)], "/s")
-        fill()
+        fill("Allow")
         show("a store's scripts with them, on one key", [rise(scripts)], "/s")
 
 

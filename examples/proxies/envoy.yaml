@@ -30,7 +30,7 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
                       http_service:
                         path_prefix: /check/site-envoy
-                        # If a policy paces requests, the timeout must be longer than its longest delay.
+                        # The timeout must be longer than the check's max_wait and any pacing delay together.
                         server_uri: { uri: "http://limiterd", cluster: limiterd, timeout: 5s }
                         # The secret of a token, if limiterd asks for one.
                         authorization_request:

@@ -110,6 +110,15 @@ def load(alone: Daemon, in_fleet: Daemon, http: str) -> None:
         ask_as_envoy(http, "edge", key)
 
 
+def wait_for_turns(stack: ExitStack, it: Daemon) -> None:
+    """One call waits for a moment, and another until the end."""
+    it.command("back-off ann --policy roomy --for 1s")
+    it.command("allow ann --policy roomy --max-wait 10s")
+    it.command("back-off bo --policy roomy --for 9m")
+    stack.enter_context(running(f"limiterd allow bo --policy roomy --wait --addr {it.address}"))
+    eventually("it waits", lambda: it.total("waiters"))
+
+
 def make_trouble(alone: Daemon, in_fleet: Daemon, http: str, scratch: Path, url: str) -> None:
     alone.command("allow ann --tier unknown")
     for refused in ("allow ann --policy unknown", "allow ''", "list-policies"):
@@ -191,6 +200,7 @@ with ExitStack() as stack:
         assert f"`{short}`" in manual, f"the manual does not have {name}"
 
     load(alone, in_fleet, f"http://{http}")
+    wait_for_turns(stack, alone)
     make_trouble(alone, in_fleet, f"http://{http}", scratch, url)
     doomed.kill()
     expected = alerts - NOT_PROVOKED

@@ -27,7 +27,7 @@ type Reason int32
 const (
 	// It was simply allowed.
 	Reason_REASON_UNSPECIFIED Reason = 0
-	// The key has used its budget for now.
+	// The key has used its budget for now, or calls that are waiting come first.
 	Reason_REASON_OVER_LIMIT Reason = 1
 	// The cost is above the limit, so waiting never helps.
 	Reason_REASON_COST_EXCEEDS_LIMIT Reason = 2
@@ -43,23 +43,26 @@ const (
 	Reason_REASON_INVALID Reason = 7
 	// Too many calls were waiting on the shared store. Nothing was counted.
 	Reason_REASON_OVERLOADED Reason = 8
-	// An access list blocks the key. There is a retry time only if that ends.
+	// An access list or a back-off blocks the key. There is a retry time only if that ends.
 	Reason_REASON_BLOCKED Reason = 9
+	// It would have had to wait, and too many calls are waiting already.
+	Reason_REASON_QUEUE_FULL Reason = 10
 )
 
 // Enum value maps for Reason.
 var (
 	Reason_name = map[int32]string{
-		0: "REASON_UNSPECIFIED",
-		1: "REASON_OVER_LIMIT",
-		2: "REASON_COST_EXCEEDS_LIMIT",
-		3: "REASON_BATCH_DENIED",
-		4: "REASON_MEMORY_FULL",
-		5: "REASON_STORE_DOWN",
-		6: "REASON_UNKNOWN_POLICY",
-		7: "REASON_INVALID",
-		8: "REASON_OVERLOADED",
-		9: "REASON_BLOCKED",
+		0:  "REASON_UNSPECIFIED",
+		1:  "REASON_OVER_LIMIT",
+		2:  "REASON_COST_EXCEEDS_LIMIT",
+		3:  "REASON_BATCH_DENIED",
+		4:  "REASON_MEMORY_FULL",
+		5:  "REASON_STORE_DOWN",
+		6:  "REASON_UNKNOWN_POLICY",
+		7:  "REASON_INVALID",
+		8:  "REASON_OVERLOADED",
+		9:  "REASON_BLOCKED",
+		10: "REASON_QUEUE_FULL",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":        0,
@@ -72,6 +75,7 @@ var (
 		"REASON_INVALID":            7,
 		"REASON_OVERLOADED":         8,
 		"REASON_BLOCKED":            9,
+		"REASON_QUEUE_FULL":         10,
 	}
 )
 
@@ -129,7 +133,14 @@ type AllowRequest struct {
 	// since an end user who can choose them can get round the limit.
 	RequestId string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Asks for headers in the response.
-	WithHeaders   bool `protobuf:"varint,9,opt,name=with_headers,json=withHeaders,proto3" json:"with_headers,omitempty"`
+	WithHeaders bool `protobuf:"varint,9,opt,name=with_headers,json=withHeaders,proto3" json:"with_headers,omitempty"`
+	// How long the caller will wait for the request to fit: up to 600 seconds, and within the call's deadline.
+	// Nothing is counted until the answer. If waiting that long would not help, it is denied at once.
+	// It is invalid in a stream, in an item of a batch, and with now_sec or dry_run.
+	MaxWaitSec float64 `protobuf:"fixed64,10,opt,name=max_wait_sec,json=maxWaitSec,proto3" json:"max_wait_sec,omitempty"`
+	// One of the policy's priorities, which says how far it may fill the key, and who waits behind whom. Empty
+	// means the whole limit, and an unknown one means the lowest. The answer's numbers are those of this priority.
+	Priority      string `protobuf:"bytes,11,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -227,6 +238,20 @@ func (x *AllowRequest) GetWithHeaders() bool {
 	return false
 }
 
+func (x *AllowRequest) GetMaxWaitSec() float64 {
+	if x != nil {
+		return x.MaxWaitSec
+	}
+	return 0
+}
+
+func (x *AllowRequest) GetPriority() string {
+	if x != nil {
+		return x.Priority
+	}
+	return ""
+}
+
 // A verdict. Its waits count from the request's own time, and are rounded up to a microsecond.
 type AllowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -239,7 +264,7 @@ type AllowResponse struct {
 	// Always set. The largest cost that would be allowed now, after this request.
 	Remaining *uint64 `protobuf:"varint,4,opt,name=remaining,proto3,oneof" json:"remaining,omitempty"`
 	// Set when waiting would help: with no other traffic, the same request is allowed exactly this
-	// much later.
+	// much later. Behind calls that are waiting, it is an estimate.
 	RetryAfterSec *float64 `protobuf:"fixed64,5,opt,name=retry_after_sec,json=retryAfterSec,proto3,oneof" json:"retry_after_sec,omitempty"`
 	// The time until the key is the same as a new one.
 	ResetAfterSec float64 `protobuf:"fixed64,6,opt,name=reset_after_sec,json=resetAfterSec,proto3" json:"reset_after_sec,omitempty"`
@@ -268,7 +293,9 @@ type AllowResponse struct {
 	// request holds nothing, even if it is allowed.
 	LeaseId string `protobuf:"bytes,16,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	// An access list exempts the key, so no usage was read or changed.
-	Exempt        bool `protobuf:"varint,17,opt,name=exempt,proto3" json:"exempt,omitempty"`
+	Exempt bool `protobuf:"varint,17,opt,name=exempt,proto3" json:"exempt,omitempty"`
+	// How long the daemon held the call, under max_wait_sec. The other waits count from the end of that.
+	WaitedSec     float64 `protobuf:"fixed64,18,opt,name=waited_sec,json=waitedSec,proto3" json:"waited_sec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,12 +449,19 @@ func (x *AllowResponse) GetExempt() bool {
 	return false
 }
 
+func (x *AllowResponse) GetWaitedSec() float64 {
+	if x != nil {
+		return x.WaitedSec
+	}
+	return 0
+}
+
 var File_limiter_v1_limiter_proto protoreflect.FileDescriptor
 
 const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\n" +
 	"\x18limiter/v1/limiter.proto\x12\n" +
-	"limiter.v1\"\xf0\x02\n" +
+	"limiter.v1\"\xae\x03\n" +
 	"\fAllowRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1c\n" +
 	"\anow_sec\x18\x02 \x01(\x01H\x00R\x06nowSec\x88\x01\x01\x12\x16\n" +
@@ -438,13 +472,17 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\aoptions\x18\a \x03(\v2%.limiter.v1.AllowRequest.OptionsEntryR\aoptions\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\b \x01(\tR\trequestId\x12!\n" +
-	"\fwith_headers\x18\t \x01(\bR\vwithHeaders\x1a:\n" +
+	"\fwith_headers\x18\t \x01(\bR\vwithHeaders\x12 \n" +
+	"\fmax_wait_sec\x18\n" +
+	" \x01(\x01R\n" +
+	"maxWaitSec\x12\x1a\n" +
+	"\bpriority\x18\v \x01(\tR\bpriority\x1a:\n" +
 	"\fOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
 	"\b_now_secB\a\n" +
-	"\x05_cost\"\xde\x05\n" +
+	"\x05_cost\"\xfd\x05\n" +
 	"\rAllowResponse\x12\x1d\n" +
 	"\aallowed\x18\x01 \x01(\bH\x00R\aallowed\x88\x01\x01\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12\x1d\n" +
@@ -464,7 +502,9 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x13available_after_sec\x18\x0e \x01(\x01H\x03R\x11availableAfterSec\x88\x01\x01\x12@\n" +
 	"\aheaders\x18\x0f \x03(\v2&.limiter.v1.AllowResponse.HeadersEntryR\aheaders\x12\x19\n" +
 	"\blease_id\x18\x10 \x01(\tR\aleaseId\x12\x16\n" +
-	"\x06exempt\x18\x11 \x01(\bR\x06exempt\x1a:\n" +
+	"\x06exempt\x18\x11 \x01(\bR\x06exempt\x12\x1d\n" +
+	"\n" +
+	"waited_sec\x18\x12 \x01(\x01R\twaitedSec\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
@@ -473,7 +513,7 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\n" +
 	"_remainingB\x12\n" +
 	"\x10_retry_after_secB\x16\n" +
-	"\x14_available_after_sec*\xf8\x01\n" +
+	"\x14_available_after_sec*\x8f\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11REASON_OVER_LIMIT\x10\x01\x12\x1d\n" +
@@ -484,7 +524,9 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x15REASON_UNKNOWN_POLICY\x10\x06\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\a\x12\x15\n" +
 	"\x11REASON_OVERLOADED\x10\b\x12\x12\n" +
-	"\x0eREASON_BLOCKED\x10\t2G\n" +
+	"\x0eREASON_BLOCKED\x10\t\x12\x15\n" +
+	"\x11REASON_QUEUE_FULL\x10\n" +
+	"2G\n" +
 	"\aLimiter\x12<\n" +
 	"\x05Allow\x12\x18.limiter.v1.AllowRequest\x1a\x19.limiter.v1.AllowResponseBH\n" +
 	"\x13limiterd.limiter.v1B\fLimiterProtoP\x01Z!limiterd/gen/limiter/v1;limiterv1b\x06proto3"

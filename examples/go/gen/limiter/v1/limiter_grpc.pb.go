@@ -39,7 +39,8 @@ const (
 // Refund only if they have a request_id, and never UseStrategy.
 type LimiterClient interface {
 	// Decides one request, and counts it if it is allowed.
-	// An unknown policy is NOT_FOUND and a bad field is INVALID_ARGUMENT.
+	// An unknown policy is NOT_FOUND and a bad field is INVALID_ARGUMENT. A call that is still waiting when
+	// the daemon shuts down is UNAVAILABLE with the trailer `limiterd-resumable`, and is safe to resend.
 	Allow(ctx context.Context, in *AllowRequest, opts ...grpc.CallOption) (*AllowResponse, error)
 }
 
@@ -78,7 +79,8 @@ func (c *limiterClient) Allow(ctx context.Context, in *AllowRequest, opts ...grp
 // Refund only if they have a request_id, and never UseStrategy.
 type LimiterServer interface {
 	// Decides one request, and counts it if it is allowed.
-	// An unknown policy is NOT_FOUND and a bad field is INVALID_ARGUMENT.
+	// An unknown policy is NOT_FOUND and a bad field is INVALID_ARGUMENT. A call that is still waiting when
+	// the daemon shuts down is UNAVAILABLE with the trailer `limiterd-resumable`, and is safe to resend.
 	Allow(context.Context, *AllowRequest) (*AllowResponse, error)
 	mustEmbedUnimplementedLimiterServer()
 }
