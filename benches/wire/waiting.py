@@ -49,7 +49,7 @@ def json_port(config: str, more: str = "", flags: str = "") -> Iterator[int]:
 
 
 def empty(port: int) -> float:
-    """Spends the first burst. Returns the time, by the daemon's clock, from which the key refills."""
+    """Spends the first burst. Returns the daemon's time from which the key refills."""
     caller = Caller(port)
     left = caller.call("Allow", cost=0)["remaining"]
     return float(caller.call("Allow", cost=left)["decidedAtSec"])
@@ -126,7 +126,7 @@ def priorities() -> None:
 
 
 class Site(ThreadingHTTPServer):
-    """Takes 50 ms over each request, and answers 429 to those that come in its fourth to sixth second."""
+    """Takes 50 ms over each request. After 3 s, it answers 429 for 3 s."""
 
     request_queue_size = 256
 
@@ -150,7 +150,7 @@ class Page(BaseHTTPRequestHandler):
 
 
 def crawl(port: int, site: Site, end: float, backs_off: bool) -> list[tuple[float, int, float]]:
-    """For each page: when it was granted, its status, and when any back-off was sent."""
+    """For each page: when it was granted, its status, and when that came back."""
     caller, pages = Caller(port), []
     while (granted := caller.call("Allow", max_wait_sec=60)["decidedAtSec"]) < end:
         with closing(HTTPConnection("127.0.0.1", site.server_port)) as connection:
@@ -172,9 +172,8 @@ def crawlers() -> None:
             site.shutdown()
         refused = [it for it in pages if it[1] == 429]
         first_heard = min(heard for _, _, heard in refused)
-        print(
-            f"  {'with' if backs_off else 'without'} BackOff: {dict(Counter(it[1] for it in pages))}"
-        )
+        statuses = dict(Counter(status for _, status, _ in pages))
+        print(f"  {'with' if backs_off else 'without'} BackOff: {statuses}")
         late = sum(granted > first_heard for granted, _, _ in refused)
         show("429s granted after the first had come back", [late], "")
 

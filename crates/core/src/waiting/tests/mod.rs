@@ -104,7 +104,9 @@ fn batches_over_any_keys_in_any_order_are_all_served() {
                 .collect_vec();
             let at = random.u64(..5 * SECOND);
             Call {
-                priority: if random.bool() { "batch" } else { "" },
+                // One batch can then come first on one key, and second on another.
+                priority: "batch",
+                urgent_under: names.into_iter().filter(|_| random.bool()).collect(),
                 hangs_up_at: (random.u8(..8) == 0).then(|| at + random.u64(1..3 * SECOND)),
                 ..waiter(at, &items)
             }

@@ -27,6 +27,8 @@ pub(super) struct Call {
     /// Policies, and a cost under each.
     pub(super) items: Vec<(&'static str, u64)>,
     pub(super) priority: &'static str,
+    /// The policies under which it names none.
+    pub(super) urgent_under: Vec<&'static str>,
     pub(super) max_wait: u64,
     pub(super) hangs_up_at: Option<u64>,
     /// How long it keeps any lease.
@@ -138,11 +140,12 @@ impl World {
     }
 
     fn requests(&self, number: usize) -> Vec<Request<'static>> {
-        let Call { items, priority, .. } = &self.calls[number];
-        items
-            .iter()
-            .map(|(policy, cost)| Request::new("key").policy(policy).cost(*cost).priority(priority))
-            .collect()
+        let Call { items, priority, urgent_under, .. } = &self.calls[number];
+        let request = |(policy, cost): &(&'static str, u64)| {
+            let priority = if urgent_under.contains(policy) { "" } else { priority };
+            Request::new("key").policy(policy).cost(*cost).priority(priority)
+        };
+        items.iter().map(request).collect()
     }
 
     fn attempt(&mut self, number: usize, now: u64) {
