@@ -50,7 +50,9 @@ pub(super) enum Turn {
 impl Line {
     /// For a call that needs `cost`, and may fill the key up to `limit`.
     pub(super) fn turn(&self, rank: Rank, cost: u64, limit: u64) -> Turn {
-        match cost_ahead(&self.reserved, rank) {
+        // Priorities differ from key to key. If later arrivals counted, batches could push each other out in a circle.
+        let earlier = ahead(&self.reserved, rank).filter(|(it, _)| it.1 < rank.1);
+        match total(earlier) {
             _ if !self.is_first(rank) => Turn::Behind,
             reserved @ 1.. if reserved.saturating_add(cost) > limit => Turn::Behind,
             reserved => Turn::Go { reserved },
@@ -58,10 +60,11 @@ impl Line {
     }
 
     pub(super) fn cost_ahead(&self, rank: Rank) -> u64 {
-        [&self.queued, &self.deciding, &self.reserved]
-            .map(|it| cost_ahead(it, rank))
-            .into_iter()
-            .fold(0, u64::saturating_add)
+        total(
+            [&self.queued, &self.deciding, &self.reserved]
+                .into_iter()
+                .flat_map(|it| ahead(it, rank)),
+        )
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -142,6 +145,10 @@ impl Line {
     }
 }
 
-fn cost_ahead(list: &Costs, rank: Rank) -> u64 {
-    list.range(..rank).take(MOST_SUMMED).fold(0, |sum, (_, cost)| sum.saturating_add(*cost))
+fn ahead(list: &Costs, rank: Rank) -> impl Iterator<Item = (&Rank, &u64)> {
+    list.range(..rank).take(MOST_SUMMED)
+}
+
+fn total<'a>(costs: impl Iterator<Item = (&'a Rank, &'a u64)>) -> u64 {
+    costs.fold(0, |sum, (_, cost)| sum.saturating_add(*cost))
 }

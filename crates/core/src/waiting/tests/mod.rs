@@ -11,9 +11,13 @@ use world::{Call, Fate, SECOND, World};
 use crate::Rule;
 use crate::strategy::*;
 
-const SEEDS: u64 = 60;
 const MILLI: u64 = SECOND / 1000;
 const PATIENT: u64 = 600 * SECOND;
+
+/// `SEEDS=N` tries more than usual.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("SEEDS").map_or(100, |it| it.parse().unwrap())
+}
 
 fn bucket(capacity: f64, per_sec: f64) -> Rule {
     TokenBucket::new(capacity, per_sec).unwrap().into()
@@ -48,7 +52,7 @@ fn granted_at(fate: &Fate) -> u64 {
 #[test]
 fn nobody_overtakes_a_waiter_of_its_own_priority_or_above() {
     let mut pairs = 0;
-    for seed in 0..SEEDS {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let world = World::new(&[("a", any_rule(random))], seed % 2 * 3 * MILLI, 1000);
         let calls = in_order((0..80).map(|_| {
@@ -92,7 +96,7 @@ fn nobody_overtakes_a_waiter_of_its_own_priority_or_above() {
 /// A waiter that nobody wakes is served only at the end of its wait, so each must be served long before.
 #[test]
 fn batches_over_any_keys_in_any_order_are_all_served() {
-    for seed in 0..SEEDS {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let mut names = ["a", "b", "c", "d"];
         let world = World::new(&names.map(|it| (it, any_rule(random))), seed % 2 * 3 * MILLI, 1000);
@@ -120,8 +124,21 @@ fn batches_over_any_keys_in_any_order_are_all_served() {
 }
 
 #[test]
+fn batches_that_each_outrank_the_next_do_not_push_each_other_out_for_ever() {
+    let policies = ["a", "b", "c"].map(|it| (it, bucket(10.0, 1.0)));
+    let fill = ["a", "b", "c"].map(|key| waiter(0, &[(key, 5)]));
+    let circle = [("a", "b"), ("b", "c"), ("c", "a")].map(|(own, next)| Call {
+        priority: "batch",
+        urgent_under: vec![next],
+        ..waiter(1, &[(own, 4), (next, 2)])
+    });
+    let fates = World::new(&policies, 0, 1000).run(&[fill, circle].concat());
+    assert!(fates.iter().all(|it| granted_at(it) < 20 * SECOND && it.attempts < 20), "{fates:?}");
+}
+
+#[test]
 fn a_large_batch_is_not_starved_by_greedy_calls_on_each_of_its_keys() {
-    for seed in 0..SEEDS {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let world = World::new(
             &["a", "b", "c"].map(|it| (it, any_rule(random))),
