@@ -4,14 +4,14 @@
 //! repeats a request id.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::line::{Rank, Turn};
+use super::line::Turn;
 use super::{MAX_WAIT, Queue, Ticket};
 use crate::pipeline::{Answers, Mode, Prepared};
-use crate::step::{Action, Answer, BatchRole, Reason};
+use crate::rule::Rule;
+use crate::step::{Action, Answer, Ask, BatchRole, Reason};
 use crate::strategy::Micros;
 
 /// A call that does not wait comes after all that do.
@@ -51,34 +51,23 @@ impl<A> Queue<A> {
         let slots =
             if ticket.is_some() { ceilings_with_no_delay(calls) } else { HashMap::default() };
         for (place, call) in calls.iter().enumerate() {
-            let (line, slot) =
-                (self.line(call.policy.namespace(), &call.key), slots.get(&call.ask.key_number));
-            if line.is_none() && slot.is_none()
-                || !spends(call)
-                || call.ask.role == BatchRole::Ignored
-            {
-                continue;
-            }
-            let rank = Rank(Reverse(call.priority), ticket.unwrap_or(NEWCOMER));
-            let (limit, window) = (call.rule.limit(), call.rule.window());
-            match line.map_or(Turn::Go { reserved: 0 }, |it| it.turn(rank, call.ask.op.cost, limit))
-            {
+            let rule = &call.rule;
+            match self.turn_of(call, ticket.unwrap_or(NEWCOMER)) {
                 Turn::Go { reserved } => {
-                    let ceiling = Some(slot.map_or(limit, |it| *it).min(limit - reserved))
-                        .filter(|it| *it < limit);
-                    let Some(lowered) = ceiling.and_then(|it| call.rule.with_ceiling(it)) else {
-                        continue;
-                    };
-                    by_call.push((place, Correction::Lowered(limit, [window, lowered.window()])));
-                    adjusted.to_mut()[place].rule = Cow::Owned(lowered);
+                    let slot = slots.get(&call.ask.key_number).copied();
+                    let left_over = (reserved > 0).then(|| rule.limit() - reserved);
+                    let ceiling =
+                        slot.into_iter().chain(left_over).min().filter(|it| *it < rule.limit());
+                    if let Some(lowered) = ceiling.and_then(|it| rule.with_ceiling(it)) {
+                        by_call.push((
+                            place,
+                            Correction::Lowered(rule.limit(), [rule.window(), lowered.window()]),
+                        ));
+                        adjusted.to_mut()[place].rule = Cow::Owned(lowered);
+                    }
                 }
-                Turn::Behind => {
-                    let guess = u128::from(line.map_or(0, |it| it.cost_ahead(rank)))
-                        * u128::from(window.get())
-                        / u128::from(limit.max(1));
-                    let guess =
-                        Micros::new(guess.min(MAX_WAIT.get().into()) as u64).max(SHORTEST_GUESS);
-                    by_call.push((place, Correction::Behind(guess)));
+                Turn::Behind { cost_ahead } => {
+                    by_call.push((place, Correction::Behind(time_to_refill(rule, cost_ahead))));
                     adjusted.to_mut()[place].ask.dry_run |= mode == Mode::Each;
                 }
             }
@@ -90,6 +79,25 @@ impl<A> Queue<A> {
         let mode = if mode != Mode::Each && corrections.holds_back() { Mode::Vetoed } else { mode };
         Some(Admitted { calls: adjusted, mode, corrections })
     }
+
+    fn turn_of(&self, call: &Prepared, ticket: Ticket) -> Turn {
+        let free = Turn::Go { reserved: 0 };
+        let Some(line) = self.line(call.policy.namespace(), &call.key) else { return free };
+        let (rank, Ask { op, role, dry_run, .. }) = (self.rank(ticket, call.priority), call.ask);
+        let takes_turns = spends(call) && role != BatchRole::Ignored;
+        let turn = if takes_turns { line.turn(rank, op.cost, call.rule.limit()) } else { free };
+        if op.action.spends() && !dry_run && matches!(turn, Turn::Go { .. }) {
+            line.note_passing(rank, op.cost);
+        }
+        turn
+    }
+}
+
+/// At the rule's average rate. No waiter stays for longer than the longest wait.
+fn time_to_refill(rule: &Rule, cost: u64) -> Micros {
+    let micros =
+        u128::from(cost) * u128::from(rule.window().get()) / u128::from(rule.limit().max(1));
+    Micros::new(micros.try_into().unwrap_or(u64::MAX)).clamp(SHORTEST_GUESS, MAX_WAIT)
 }
 
 fn spends(call: &Prepared) -> bool {
@@ -101,7 +109,10 @@ fn spends(call: &Prepared) -> bool {
 fn ceilings_with_no_delay(calls: &[Prepared]) -> HashMap<u16, u64> {
     let (mut ceilings, has_several_keys) =
         (HashMap::default(), calls.iter().any(|it| it.ask.key_number > 0));
-    for call in calls.iter().filter(|it| has_several_keys && it.rule.paces()) {
+    for call in calls
+        .iter()
+        .filter(|it| has_several_keys && it.rule.paces() && it.ask.role != BatchRole::Ignored)
+    {
         let sum: &mut u64 = ceilings.entry(call.ask.key_number).or_default();
         *sum = sum.saturating_add(call.ask.op.cost);
     }

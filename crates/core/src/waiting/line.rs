@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Ticket;
 use crate::policy::Priority;
@@ -24,6 +25,8 @@ pub(super) struct Line {
     /// Batches that wait for another key.
     reserved: Costs,
     room: Room,
+    /// What calls from outside the line may have taken since the room was asked for.
+    taken: AtomicU64,
 }
 
 /// What the key is known to have left. With it, attempts follow each other to a store without waiting for the answers.
@@ -41,30 +44,27 @@ enum Room {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Turn {
     /// The call may be decided, but must leave this much of the limit to the batches ahead.
-    Go {
-        reserved: u64,
-    },
-    Behind,
+    Go { reserved: u64 },
+    /// Others come first, who need about this much.
+    Behind { cost_ahead: u64 },
 }
 
 impl Line {
     /// For a call that needs `cost`, and may fill the key up to `limit`.
     pub(super) fn turn(&self, rank: Rank, cost: u64, limit: u64) -> Turn {
-        // Priorities differ from key to key. If later arrivals counted, batches could push each other out in a circle.
-        let earlier = ahead(&self.reserved, rank).filter(|(it, _)| it.1 < rank.1);
-        match total(earlier) {
-            _ if !self.is_first(rank) => Turn::Behind,
-            reserved @ 1.. if reserved.saturating_add(cost) > limit => Turn::Behind,
-            reserved => Turn::Go { reserved },
+        let reserved = total(ahead(&self.reserved, rank));
+        if self.is_first(rank) && (reserved == 0 || reserved.saturating_add(cost) <= limit) {
+            return Turn::Go { reserved };
         }
+        let lists = [&self.queued, &self.deciding, &self.reserved];
+        Turn::Behind { cost_ahead: total(lists.into_iter().flat_map(|it| ahead(it, rank))) }
     }
 
-    pub(super) fn cost_ahead(&self, rank: Rank) -> u64 {
-        total(
-            [&self.queued, &self.deciding, &self.reserved]
-                .into_iter()
-                .flat_map(|it| ahead(it, rank)),
-        )
+    /// A call has gone to the storage with this `cost`. The line's own attempts are counted as they are sent.
+    pub(super) fn note_passing(&self, rank: Rank, cost: u64) {
+        if !self.queued.contains_key(&rank) {
+            self.taken.update(Relaxed, Relaxed, |it| it.saturating_add(cost));
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -92,9 +92,11 @@ impl Line {
     pub(super) fn start_deciding(&mut self, rank: Rank) -> Option<Ticket> {
         let cost = self.queued.remove(&rank)?;
         self.deciding.insert(rank, cost);
-        self.room = self
-            .room_after(rank, cost)
-            .map_or(Room::AskedBy(rank), |left| Room::Left(rank.0, left));
+        self.room = match self.room_after(rank, cost) {
+            Some(left) => Room::Left(rank.0, left),
+            None => Room::AskedBy(rank),
+        };
+        *self.taken.get_mut() = 0;
         self.next_after(rank)
     }
 
@@ -134,7 +136,9 @@ impl Line {
 
     fn room_after(&self, rank: Rank, cost: u64) -> Option<u64> {
         match self.room {
-            Room::Left(priority, left) if priority == rank.0 => left.checked_sub(cost),
+            Room::Left(priority, left) if priority == rank.0 => {
+                left.checked_sub(cost)?.checked_sub(self.taken.load(Relaxed))
+            }
             _ => None,
         }
     }

@@ -14,6 +14,7 @@ mod line;
 mod tests;
 mod want;
 
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 pub use changes::affected_keys;
@@ -27,6 +28,7 @@ pub use want::{KeyName, Want, check_max_wait};
 
 use crate::memory::NEW_KEY_MULTIPLE;
 use crate::pipeline::Batch;
+use crate::policy::Priority;
 use crate::strategy::Micros;
 
 pub const MAX_WAIT: Micros = Micros::from_secs(600);
@@ -35,6 +37,9 @@ pub const MAX_WAIT: Micros = Micros::from_secs(600);
 const POLL_MILLIS: std::ops::Range<u64> = 600..800;
 /// The most that a waiter is made late on purpose, so that no daemon wins every race for a key.
 const MOST_JITTER: Micros = Micros::new(20_000);
+/// Priorities differ from key to key, so batches can outrank each other in a circle and never settle. One that has
+/// changed places this often takes its lowest priority on every key, which puts such batches in one order.
+const MOST_MOVES: u32 = 24;
 
 /// A waiter's place in the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,6 +77,9 @@ struct Waiter<A> {
     places: SmallVec<[Place; 1]>,
     /// For each key of a batch, the longest that it has been told to wait there.
     longest_waits: Box<[Micros]>,
+    moves: u32,
+    /// It ranks no higher than this on any key.
+    highest_priority: Priority,
 }
 
 #[derive(PartialEq)]
@@ -135,6 +143,10 @@ impl<A> Queue<A> {
         let time_left = Micros::from(give_up_at.saturating_duration_since(now));
         let is_hopeful =
             time_left > Micros::ZERO && wants.iter().all(|it| it.can_fit_within(time_left));
+        if let Some(waiter) = self.waiters.get_mut(&ticket).filter(|it| it.moves >= MOST_MOVES) {
+            waiter.highest_priority =
+                wants.iter().map(|it| it.priority).min().unwrap_or(Priority::FULL);
+        }
         let Some((held_by, is_behind)) = self.holding_back(ticket, wants).filter(|_| is_hopeful)
         else {
             return Next::GiveUp;
@@ -146,7 +158,17 @@ impl<A> Queue<A> {
             *self.by_policy.entry(held_by.policy.clone()).or_default() += 1;
             let (policy, places, longest_waits) =
                 (held_by.policy.clone(), SmallVec::new(), Box::default());
-            self.waiters.insert(ticket, Waiter { alarm, policy, places, longest_waits });
+            self.waiters.insert(
+                ticket,
+                Waiter {
+                    alarm,
+                    policy,
+                    places,
+                    longest_waits,
+                    moves: 0,
+                    highest_priority: Priority::FULL,
+                },
+            );
         }
         let mut reservations = self.reservations(ticket, held_by, wants);
         reservations.retain(|_| !is_behind);
@@ -187,6 +209,11 @@ impl<A> Queue<A> {
         }
     }
 
+    fn rank(&self, ticket: Ticket, priority: Priority) -> Rank {
+        let highest = self.waiters.get(&ticket).map_or(priority, |it| it.highest_priority);
+        Rank(Reverse(priority.min(highest)), ticket)
+    }
+
     fn line(&self, namespace: &str, key: &str) -> Option<&Line> {
         self.lines.get(namespace)?.get(key)
     }
@@ -196,7 +223,12 @@ impl<A> Queue<A> {
         let current = self.waiters.get(&ticket).and_then(|it| Some(&it.places.first()?.key));
         let is_behind = |want: &Want| {
             let line = self.line(&want.key.namespace, &want.key.key);
-            line.is_some_and(|it| it.turn(want.rank(ticket), want.cost, want.limit) == Turn::Behind)
+            line.is_some_and(|it| {
+                matches!(
+                    it.turn(self.rank(ticket, want.priority), want.cost, want.limit),
+                    Turn::Behind { .. }
+                )
+            })
         };
         let causes = wants.iter().map(|it| (it, is_behind(it)));
         let causes = causes.filter(|(it, is_behind)| *is_behind || it.lack.is_some());
@@ -239,7 +271,8 @@ impl<A> Queue<A> {
     fn stand(&mut self, ticket: Ticket, in_line: &Want, reservations: Vec<(&Want, u64)>) -> bool {
         let mut places = SmallVec::<[Place; 1]>::new();
         for (want, amount) in [(in_line, in_line.cost)].into_iter().chain(reservations) {
-            let (KeyName { namespace, key }, rank) = (want.key.clone(), want.rank(ticket));
+            let (KeyName { namespace, key }, rank) =
+                (want.key.clone(), self.rank(ticket, want.priority));
             let line = self.lines.entry(namespace).or_default().entry(key).or_default();
             match places.is_empty() {
                 true => line.enqueue(rank, amount),
@@ -249,6 +282,7 @@ impl<A> Queue<A> {
         }
         let Some(waiter) = self.waiters.get_mut(&ticket) else { return false };
         let has_moved = waiter.places.first() != places.first();
+        waiter.moves += u32::from(waiter.places != places && waiter.moves < MOST_MOVES);
         let mut old = std::mem::replace(&mut waiter.places, places);
         let kept: HashSet<_> = waiter.places.iter().map(|it| (&it.key, it.rank)).collect();
         old.retain(|it| !kept.contains(&(&it.key, it.rank)));

@@ -1,12 +1,9 @@
 //! What a denied call wants of each of its keys, which is all that the queue knows about it.
 
-use std::cmp::Reverse;
-
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::line::Rank;
-use super::{MAX_WAIT, Ticket};
+use super::MAX_WAIT;
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::pipeline::{Batch, Mode, Prepared, Request};
@@ -72,10 +69,6 @@ impl Want {
             is_overridden: answer.source == Source::Override,
             lack,
         }
-    }
-
-    pub(super) fn rank(&self, ticket: Ticket) -> Rank {
-        Rank(Reverse(self.priority), ticket)
     }
 
     pub(super) fn wait(&self) -> Micros {

@@ -133,7 +133,7 @@ fn batches_that_each_outrank_the_next_do_not_push_each_other_out_for_ever() {
         ..waiter(1, &[(own, 4), (next, 2)])
     });
     let fates = World::new(&policies, 0, 1000).run(&[fill, circle].concat());
-    assert!(fates.iter().all(|it| granted_at(it) < 20 * SECOND && it.attempts < 20), "{fates:?}");
+    assert!(fates.iter().all(|it| granted_at(it) < 20 * SECOND && it.attempts < 50), "{fates:?}");
 }
 
 #[test]
@@ -227,6 +227,16 @@ fn a_far_store_keeps_up_with_a_rate_of_many_for_each_round_trip() {
     let fates = World::new(&[("a", bucket(200.0, 1000.0))], 20 * MILLI, 10_000).run(&calls);
     assert!(fates.iter().map(|it| it.granted.unwrap().1).is_sorted());
     assert!(granted_at(&fates[2999]) < 2900 * MILLI, "{:?}", fates[2999]);
+}
+
+#[test]
+fn what_a_higher_priority_takes_meanwhile_lets_no_small_waiter_pass_a_large_one() {
+    let batch = |at, cost| Call { priority: "batch", ..waiter(at, &[("a", cost)]) };
+    let urgent = Call { max_wait: 0, ..waiter(SECOND + 50 * MILLI, &[("a", 2)]) };
+    let calls = [batch(0, 5), batch(1, 1), batch(2, 3), batch(3, 1), urgent];
+    let rule = FixedWindow::new(10, Duration::from_secs(1)).unwrap().into();
+    let fates = World::new(&[("a", rule)], 100 * MILLI, 1000).run(&calls);
+    assert!(fates[..4].iter().map(|it| it.granted.unwrap().1).is_sorted(), "{fates:?}");
 }
 
 #[test]
