@@ -143,14 +143,14 @@ impl Service {
         requests: &[Request<'_>],
         waiter: &mut Waiter<'_>,
     ) -> Result<ControlFlow<Batch, Instant>, Error> {
-        let started = self.recorder.start();
+        let (started, asked_at) = (self.recorder.start(), Instant::now());
         let execute = |calls: &[Prepared], mode| waiter.attempt(calls, mode, deadline());
         let (in_flight, attempt) = self.start(caller, requests, Mode::AllOrNothing, execute)?;
         let mut batch = in_flight.finish(attempt.answers().await);
         if !batch.allowed() {
             let wants = self.store.limiter.wants(requests, &batch);
             let seat = || ACCOUNT.try_with(|it| it.seat(requests.len())).ok().flatten();
-            if let Some(retry_at) = waiter.queue_up(&mut batch, &wants, seat) {
+            if let Some(retry_at) = waiter.queue_up(asked_at, &mut batch, &wants, seat) {
                 return Ok(ControlFlow::Continue(retry_at));
             }
         }

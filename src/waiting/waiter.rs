@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use limiter_core::pipeline::{Mode, Prepared, answer_by};
-use limiter_core::waiting::{Next, Ticket, Want};
+use limiter_core::waiting::{Next, Ticket, Times, Want};
 use limiter_core::{Batch, Error, Micros, Reason};
 use tokio::sync::Notify;
 use tokio::time::timeout_at;
@@ -64,18 +64,17 @@ impl<'a> Waiter<'a> {
         Attempt::new(self.waiting, calls, answers, is_turn && mode != Mode::Vetoed)
     }
 
-    /// Gives the time of its next attempt, unless the `denial` stands.
+    /// Gives the time of its next attempt, unless the `denial` of the one `asked_at` this time stands.
     pub(crate) fn queue_up(
         &mut self,
+        asked_at: Instant,
         denial: &mut Batch,
         wants: &[Want],
         seat: impl FnOnce() -> Option<Seat>,
     ) -> Option<Instant> {
+        let times = Times { asked_at, now: Instant::now(), give_up_at: self.give_up_at };
         let seat = || seat().map(|seat| (self.alarm.insert(Arc::default()).clone(), seat));
-        match self
-            .waiting
-            .update(|it| it.denied(self.ticket, wants, (Instant::now(), self.give_up_at), seat))
-        {
+        match self.waiting.update(|it| it.denied(self.ticket, wants, times, seat)) {
             Next::SleepUntil(time) => return Some(time),
             Next::GiveUp => {}
             Next::Full => {

@@ -45,6 +45,15 @@ const MOST_MOVES: u32 = 24;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub u64);
 
+/// The times of a denied attempt.
+#[derive(Clone, Copy)]
+pub struct Times {
+    /// Its retry time counts from about then, and not from when a store's answer came back.
+    pub asked_at: Instant,
+    pub now: Instant,
+    pub give_up_at: Instant,
+}
+
 /// What a waiter does after a denial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -137,7 +146,7 @@ impl<A> Queue<A> {
         &mut self,
         ticket: Ticket,
         wants: &[Want],
-        (now, give_up_at): (Instant, Instant),
+        Times { asked_at, now, give_up_at }: Times,
         seat: impl FnOnce() -> Option<A>,
     ) -> Next {
         let time_left = Micros::from(give_up_at.saturating_duration_since(now));
@@ -177,7 +186,7 @@ impl<A> Queue<A> {
             true => give_up_at,
             // The key may have been freed since the attempt, when it was not yet there to be woken.
             false if has_moved => now,
-            false => give_up_at.min(now + self.pause(held_by, wants)),
+            false => give_up_at.min(asked_at + self.pause(held_by, wants)),
         })
     }
 

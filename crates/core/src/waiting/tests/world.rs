@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::pipeline::{Batch, Mode, Request};
-use crate::waiting::{Next, Queue, Ticket};
+use crate::waiting::{Next, Queue, Ticket, Times};
 use crate::{Clock, LeaseId, Limiter, Micros, Options, Policy, Priorities, Rule};
 
 pub(super) const SECOND: u64 = 1_000_000;
@@ -185,18 +185,16 @@ impl World {
         }
         let (call, wants) =
             (&self.calls[number], self.limiter.wants(&self.requests(number), batch));
-        let [moment, give_up_at] =
-            [now, call.at + call.max_wait].map(|it| self.start + Duration::from_micros(it));
-        match self
-            .queue
-            .denied(Ticket(number as u64), &wants, (moment, give_up_at), || Some(number))
-        {
+        let times = [now - self.round_trip, now, call.at + call.max_wait];
+        let [asked_at, moment, give_up_at] = times.map(|it| self.start + Duration::from_micros(it));
+        let times = Times { asked_at, now: moment, give_up_at };
+        match self.queue.denied(Ticket(number as u64), &wants, times, || Some(number)) {
             Next::SleepUntil(moment) => {
                 self.fates[number].queued_at.get_or_insert(now);
                 let is_woken = self.fates[number].state == State::Attempting { is_woken: true };
                 self.sleep(
                     number,
-                    if is_woken { now } else { (moment - self.start).as_micros() as u64 },
+                    if is_woken { now } else { now.max((moment - self.start).as_micros() as u64) },
                 );
             }
             next => {
