@@ -27,7 +27,11 @@ const SESSION: &[(&str, i32, &str)] = &[
         1,
         "default=a: denied (batch_denied): 20 of 20",
     ),
-    ("allow-batch a b --json", 0, "\"allowed\":true,\"headers\":{},\"responses\":["),
+    (
+        "allow-batch a b --json",
+        0,
+        "\"allowed\":true,\"delay_sec\":0.0,\"headers\":{},\"responses\":[",
+    ),
     (
         "update-policy --policy shut --shadow --on-store-error deny",
         0,
