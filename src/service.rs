@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::Either;
-use limiter_core::pipeline::{InFlight, Mode, Prepared, check_policy};
+use limiter_core::pipeline::{InFlight, Mode, PendingAnswers, Prepared, check_policy};
 use limiter_core::policy::{Catalog, Change};
 use limiter_core::waiting::check_max_wait;
 use limiter_core::{Answer, Batch, Error, KeyView, Micros, Request};
@@ -46,9 +46,7 @@ impl Service {
         mode: Mode,
     ) -> Result<Batch, Error> {
         let started = self.recorder.start();
-        let (in_flight, decided) = self.start(caller, requests, mode, |calls, mode| {
-            self.waiting.execute(calls, mode, deadline())
-        })?;
+        let (in_flight, decided) = self.start(caller, requests, mode)?;
         let batch = in_flight.finish(decided.await);
         self.recorder.record(started, requests, &batch.answers);
         Ok(batch)
@@ -85,9 +83,8 @@ impl Service {
         caller: &Caller,
         request: &Request<'_>,
     ) -> Result<KeyView, Error> {
-        let execute = |calls: &[Prepared], mode| self.waiting.execute(calls, mode, deadline());
         let (in_flight, decided) =
-            self.start(caller, &[request.clone().inspection()], Mode::Each, execute)?;
+            self.start(caller, &[request.clone().inspection()], Mode::Each)?;
         in_flight.finish_inspection(decided.await)
     }
 
@@ -145,7 +142,8 @@ impl Service {
     ) -> Result<ControlFlow<Batch, Instant>, Error> {
         let (started, asked_at) = (self.recorder.start(), Instant::now());
         let execute = |calls: &[Prepared], mode| waiter.attempt(calls, mode, deadline());
-        let (in_flight, attempt) = self.start(caller, requests, Mode::AllOrNothing, execute)?;
+        let (in_flight, attempt) =
+            self.start_with(caller, requests, Mode::AllOrNothing, execute)?;
         let mut batch = in_flight.finish(attempt.answers().await);
         if !batch.allowed() {
             let wants = self.store.limiter.wants(requests, &batch);
@@ -158,7 +156,19 @@ impl Service {
         Ok(ControlFlow::Break(batch))
     }
 
-    fn start<T>(
+    /// For requests that do not wait.
+    fn start(
+        &self,
+        caller: &Caller,
+        requests: &[Request],
+        mode: Mode,
+    ) -> Result<(InFlight, PendingAnswers), Error> {
+        self.start_with(caller, requests, mode, |calls, mode| {
+            self.waiting.execute(calls, mode, deadline())
+        })
+    }
+
+    fn start_with<T>(
         &self,
         caller: &Caller,
         requests: &[Request],

@@ -66,9 +66,7 @@ pub(super) fn start(
             let call =
                 Call { shared: shared.clone(), method, is_direct, caller, deadline, respond };
             match (is_direct, call.method.takes_stream) {
-                (true, _) => {
-                    return Some(Box::pin(call.answer_message(input)));
-                }
+                (true, _) => return Some(Box::pin(call.answer_message(input))),
                 (false, false) => tokio::spawn(call.answer_message(input)),
                 (false, true) => tokio::spawn(call.answer_stream(input)),
             };

@@ -104,8 +104,8 @@ impl BatchInParts {
         placed.sorted_by_key(|(place, _)| **place).map(|(_, answer)| answer).collect()
     }
 
-    /// Gives back what the calls whose parts were `counted` have counted, and forgets its ids. A refund also lifts any block that its try started.
-    /// Each item that fitted reports its key as it then stands.
+    /// Gives back what the calls whose parts were `counted` have counted, and forgets its ids. A refund also lifts any
+    /// block that its try started. Each item that fitted reports its key as it then stands.
     async fn undo(&self, counted: &[bool], answers: &mut Answers) {
         let undoing = itertools::izip!(&*self.calls, &*answers, counted).filter_map(
             |(call, answer, counted)| {
