@@ -293,10 +293,11 @@ impl<S: Default> Entries<S> {
         self.index.remove(self.entry(place).key.hash(), place);
     }
 
-    /// The entries that the next insert makes room for. The first chunk doubles its way up, so
-    /// that a table with few keys stays small.
+    /// The entries that the next insert makes room for. A flood ends with every shard full to its
+    /// last entry, so a step must be well under the part of the memory that is left for other policies.
     fn entry_growth(&self) -> usize {
-        if self.len < self.entry_capacity() { 0 } else { self.len.clamp(1, CHUNK) }
+        let step = (self.len / 32).clamp(1, CHUNK - self.len % CHUNK);
+        if self.len < self.entry_capacity() { 0 } else { step }
     }
 
     fn entry_capacity(&self) -> usize {
