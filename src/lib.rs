@@ -21,7 +21,7 @@ mod waiting;
 pub use cli::run_cli;
 pub use limiter_core::{
     Access, AccessEntry, Answer, Batch, Clock, ConfigValue, Error, KeyType, KeyView, Lease,
-    LeaseId, Limiter, Micros, Options, Policy, Priorities, Reason, Registry, Request, Rule, Source,
-    strategy,
+    LeaseId, Limiter, Micros, Options, Period, Policy, Priorities, Reason, Registry, Request, Rule,
+    Settled, Source, Thresholds, strategy,
 };
 pub use server::serve;

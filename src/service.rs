@@ -78,7 +78,20 @@ impl Service {
         self.run(caller, slice::from_ref(request), Mode::Each).await?.into_only()
     }
 
+    /// A request that names no tier gets that of its key's last counted call.
     pub(crate) async fn inspect(
+        &self,
+        caller: &Caller,
+        request: &Request<'_>,
+    ) -> Result<KeyView, Error> {
+        let view = self.inspect_as_asked(caller, request).await?;
+        match request.in_tier_of(&view) {
+            Some(request) => self.inspect_as_asked(caller, &request).await,
+            None => Ok(view),
+        }
+    }
+
+    async fn inspect_as_asked(
         &self,
         caller: &Caller,
         request: &Request<'_>,

@@ -152,6 +152,9 @@ impl Client {
             ipv4_prefix,
             ipv6_prefix,
             priorities,
+            thresholds,
+            headers,
+            credits,
         } = update;
         let on_store_error = on_store_error.map(|choice| match choice {
             OnStoreError::Local => "local".into(),
@@ -172,6 +175,10 @@ impl Client {
             ipv6_prefix,
             clear_priorities: priorities.is_some(),
             priorities: priorities.unwrap_or_default(),
+            clear_thresholds: thresholds.is_some(),
+            thresholds: thresholds.unwrap_or_default(),
+            headers,
+            credits,
             ..Default::default()
         };
         self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(Policy::new)

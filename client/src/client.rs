@@ -62,41 +62,26 @@ impl Client {
 
     /// Counts the request's cost, even past the limit.
     pub async fn charge(&self, request: impl Into<Request>) -> Result<Balance, Error> {
-        let proto::AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } =
-            self.for_real(request.into())?;
-        let request =
-            proto::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id };
-        Ok(balance!(
-            self.repeatable_call(request, async |mut stub, it| stub.charge(it).await).await?
-        ))
+        let request = self.to_charge(request.into())?;
+        let it = self.repeatable_call(request, async |mut stub, it| stub.charge(it).await).await?;
+        Ok(balance!(it, it.crossed))
     }
 
     /// Gives back up to the request's cost: what was counted at `charged_at`, which is a
     /// `decided_at`, or else the newest usage.
+    ///
+    /// With the [id](Request::request_id) and the whole cost of a call, it undoes that call, so that a retry is decided afresh.
     pub async fn refund(
         &self,
         request: impl Into<Request>,
         charged_at: Option<Duration>,
     ) -> Result<Balance, Error> {
-        let proto::AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } =
-            self.for_real(request.into())?;
-        let charged_at_sec = charged_at.map(|time| time.as_secs_f64());
-        let request = proto::RefundRequest {
-            key,
-            now_sec,
-            policy,
-            cost,
-            charged_at_sec,
-            tier,
-            options,
-            request_id,
-        };
-        Ok(balance!(
-            self.repeatable_call(request, async |mut stub, it| stub.refund(it).await).await?
-        ))
+        let request = self.to_refund(request.into(), charged_at)?;
+        let it = self.repeatable_call(request, async |mut stub, it| stub.refund(it).await).await?;
+        Ok(balance!(it, Vec::new()))
     }
 
-    /// Makes a key the same as a new one.
+    /// Makes a key the same as a new one, but for its credit and its past periods.
     pub async fn reset_key(&self, policy: &str, key: &str) -> Result<(), Error> {
         let request = proto::ResetKeyRequest { key: key.into(), policy: policy.into() };
         self.call(request, async |mut stub, it| stub.reset_key(it).await).await.map(drop)
@@ -133,6 +118,32 @@ impl Client {
                 .map(|it| Decision { waited, ..decision(it) })
                 .collect(),
             http_headers: pairs(response.headers),
+        })
+    }
+
+    pub(crate) fn to_charge(&self, request: Request) -> Result<proto::ChargeRequest, Error> {
+        let proto::AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } =
+            self.for_real(request)?;
+        Ok(proto::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id })
+    }
+
+    pub(crate) fn to_refund(
+        &self,
+        request: Request,
+        charged_at: Option<Duration>,
+    ) -> Result<proto::RefundRequest, Error> {
+        let proto::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id } =
+            self.to_charge(request)?;
+        let charged_at_sec = charged_at.map(|time| time.as_secs_f64());
+        Ok(proto::RefundRequest {
+            key,
+            now_sec,
+            policy,
+            cost,
+            charged_at_sec,
+            tier,
+            options,
+            request_id,
         })
     }
 

@@ -43,6 +43,12 @@ pub struct Decision {
     pub exempt: bool,
     /// How long it waited, under [`max_wait`](crate::Request::max_wait).
     pub waited: Duration,
+    /// What the key has used, with this request. That is above the limit while it is overdrawn or spending credit.
+    pub used: u64,
+    /// The credit that the key has left, if it has any or its policy takes some. `remaining` includes it.
+    pub credit: Option<u64>,
+    /// The policy's thresholds that this request took the key to or past, as percentages.
+    pub crossed: Vec<u32>,
 }
 
 /// Why a request was denied.
@@ -102,14 +108,22 @@ pub struct Balance {
     pub reset_after: Duration,
     /// The time since the Unix epoch that was used.
     pub decided_at: Duration,
-    /// The shared store failed, and only one daemon's memory was changed.
+    /// The shared store or the state folder failed, and only one daemon's memory was changed.
     pub degraded: bool,
     /// The tier that was used, or empty.
     pub tier: String,
     /// An earlier call had its request id, so this one changed nothing.
     pub duplicate: bool,
-    /// Set if the key is on an access list, so that nothing was changed.
+    /// Set if the key is on an access list. Nothing changes for one that is exempt.
     pub access: Option<Access>,
+    /// As in [`Decision`].
+    pub limit: u64,
+    /// As in [`Decision`].
+    pub used: u64,
+    /// As in [`Decision`].
+    pub credit: Option<u64>,
+    /// As in [`Decision`].
+    pub crossed: Vec<u32>,
 }
 
 impl Decision {
@@ -161,6 +175,9 @@ pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
         limit: response.limit,
         window: duration(response.window_sec),
         remaining: response.remaining(),
+        used: response.used(),
+        credit: response.credit,
+        crossed: response.crossed,
         retry_after: response.retry_after_sec.map(duration),
         reset_after: duration(response.reset_after_sec),
         delay: duration(response.delay_sec),
@@ -181,19 +198,22 @@ pub(crate) fn pairs(entries: Vec<proto::Entry>) -> Vec<(String, String)> {
     entries.into_iter().map(|entry| (entry.key, entry.value)).collect()
 }
 
-/// From the response to a charge or a refund, which have the same fields.
+/// From the response to a charge or a refund, which have the same fields but for `crossed`.
 macro_rules! balance {
-    ($response:expr) => {{
-        let it = $response;
+    ($it:ident, $crossed:expr) => {
         Balance {
-            remaining: it.remaining(),
-            reset_after: duration(it.reset_after_sec),
-            decided_at: duration(it.decided_at_sec),
-            degraded: it.degraded,
-            duplicate: it.duplicate,
-            access: crate::Access::of(it.access()),
-            tier: it.tier,
+            remaining: $it.remaining(),
+            used: $it.used(),
+            limit: $it.limit,
+            credit: $it.credit,
+            reset_after: duration($it.reset_after_sec),
+            decided_at: duration($it.decided_at_sec),
+            degraded: $it.degraded,
+            duplicate: $it.duplicate,
+            access: crate::Access::of($it.access()),
+            tier: $it.tier,
+            crossed: $crossed,
         }
-    }};
+    };
 }
 pub(crate) use balance;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::decision::duration;
-use crate::{AccessEntry, Client, Error, Request, proto};
+use crate::{AccessEntry, Client, Error, Period, Request, proto};
 
 /// How a key stands under one policy, as a usage page would show it.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +44,11 @@ pub struct KeyView {
     pub access: Option<AccessEntry>,
     /// Up to 100 of the leases that it holds, the first to end first.
     pub leases: Vec<HeldLease>,
+    /// Under `calendar-window`, its finished periods, newest first. They go back to the oldest that is kept and in
+    /// which it used anything.
+    pub periods: Vec<Period>,
+    /// As in [`Decision`](crate::Decision).
+    pub credit: Option<u64>,
 }
 
 /// One of the leases that a key holds.
@@ -59,7 +64,8 @@ pub struct HeldLease {
 }
 
 impl Client {
-    /// How the request's key stands under its policy, tier and options. It changes nothing.
+    /// How the request's key stands under its policy, tier and options. It changes nothing. With no tier, it
+    /// uses that of the key's last counted call. At a time in one of the key's past periods, it shows that period.
     pub async fn get_key(&self, request: impl Into<Request>) -> Result<KeyView, Error> {
         let proto::AllowRequest { key, policy, tier, now_sec, options, .. } = *request.into().0;
         let request = proto::GetKeyRequest { key, policy, tier, options, now_sec };
@@ -132,5 +138,7 @@ fn view(it: proto::GetKeyResponse) -> KeyView {
         tier: it.tier,
         access: it.access.and_then(AccessEntry::new),
         leases: it.leases.into_iter().map(lease).collect(),
+        periods: it.periods.into_iter().map(Period::new).collect(),
+        credit: it.credit,
     }
 }

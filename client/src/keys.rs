@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::admin::PAGE_SIZE;
 use crate::decision::duration;
-use crate::{Client, Error, ErrorKind, proto};
+use crate::{Client, Error, ErrorKind, Period, proto};
 
 /// Some of the keys that have usage.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct KeyPage {
     pub next: Option<String>,
 }
 
-/// How a key stands under its override, or else its policy's own config.
+/// How a key stands under its override, and the tier of its last counted call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyUsage {
@@ -28,10 +28,16 @@ pub struct KeyUsage {
     pub used: u64,
     /// The limit or capacity, rounded down.
     pub limit: u64,
-    /// What its usage leaves of that.
+    /// What its usage leaves of that, with its credit.
     pub remaining: u64,
     /// The time until it is the same as a new key.
     pub reset_after: Duration,
+    /// The tier of its last counted call, or empty.
+    pub tier: String,
+    /// As in [`Decision`](crate::Decision).
+    pub credit: Option<u64>,
+    /// Its latest finished period, from [`list_previous`](Client::list_previous).
+    pub previous: Option<Period>,
 }
 
 /// A key that was denied of late.
@@ -65,11 +71,32 @@ impl Client {
         at: Option<Duration>,
         page: Option<String>,
     ) -> Result<KeyPage, Error> {
+        self.page_of_keys(policy, at, page, false).await
+    }
+
+    /// The same for the keys that have a finished period, each with its latest.
+    pub async fn list_previous(
+        &self,
+        policy: &str,
+        at: Option<Duration>,
+        page: Option<String>,
+    ) -> Result<KeyPage, Error> {
+        self.page_of_keys(policy, at, page, true).await
+    }
+
+    async fn page_of_keys(
+        &self,
+        policy: &str,
+        at: Option<Duration>,
+        page: Option<String>,
+        previous: bool,
+    ) -> Result<KeyPage, Error> {
         let request = proto::ListKeysRequest {
             policy: policy.into(),
             page_size: PAGE_SIZE,
             page_token: page.unwrap_or_default(),
             now_sec: at.map(|time| time.as_secs_f64()),
+            previous,
         };
         let page = self.call(request, async |mut stub, it| stub.list_keys(it).await).await?;
         let keys = page.keys.into_iter().map(|it| KeyUsage {
@@ -79,6 +106,9 @@ impl Client {
             reset_after: duration(it.reset_after_sec),
             policy: it.policy,
             key: it.key,
+            tier: it.tier,
+            credit: it.credit,
+            previous: it.previous.map(Period::new),
         });
         Ok(KeyPage {
             keys: keys.collect(),

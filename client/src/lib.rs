@@ -28,6 +28,7 @@
 mod access;
 mod admin;
 mod backup;
+mod billing;
 mod client;
 mod config;
 mod connect;
@@ -49,6 +50,7 @@ mod waiting;
 
 pub use access::{Access, AccessEntry, Listed};
 pub use backup::{BackupPiece, RestoreOptions, Restored};
+pub use billing::{Credited, Period, Settled};
 pub use client::Client;
 pub use config::{ConfigChange, ConfigDiff, ConfigText, Fate, UsageLoss};
 pub use connect::Builder;

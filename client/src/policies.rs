@@ -69,6 +69,12 @@ pub struct Policy {
     pub ipv6_prefix: Option<u32>,
     /// The part of a key's limit that a request with each priority may fill.
     pub priorities: BTreeMap<String, f64>,
+    /// The percentages of a key's limit that an answer tells of reaching.
+    pub thresholds: Vec<u32>,
+    /// Whether its numbers go into HTTP headers.
+    pub headers: bool,
+    /// Whether its keys can be granted [credit](crate::Client::credit).
+    pub credits: bool,
 }
 
 /// What a policy's config becomes for the requests that name this.
@@ -101,6 +107,12 @@ pub struct PolicyUpdate {
     pub ipv6_prefix: Option<u32>,
     /// As in [`Policy`]. They replace all that it has.
     pub priorities: Option<BTreeMap<String, f64>>,
+    /// As in [`Policy`]. They replace all that it has.
+    pub thresholds: Option<Vec<u32>>,
+    /// As in [`Policy`].
+    pub headers: Option<bool>,
+    /// As in [`Policy`].
+    pub credits: Option<bool>,
 }
 
 // A daemon refuses a priority that is NaN.
@@ -185,6 +197,9 @@ impl Policy {
             ipv4_prefix: policy.ipv4_prefix,
             ipv6_prefix: policy.ipv6_prefix,
             priorities: policy.priorities,
+            thresholds: policy.thresholds,
+            headers: policy.headers.unwrap_or(true),
+            credits: policy.credits,
         }
     }
 }

@@ -28,6 +28,10 @@ impl Caller {
         Author { token: self.token.as_ref().map(|it| it.token.name.clone()), ..self.peer.clone() }
     }
 
+    pub(crate) fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
     pub(crate) fn policies(&self) -> &Scope {
         self.token.as_ref().map_or(&EVERYTHING, |it| &it.token.policies)
     }

@@ -7,6 +7,7 @@ use limiter_client::{Decision, Reason, Request};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::billing::notices;
 use super::remote::{Amount, Remote, remarks, secs};
 use super::wait::Wait;
 use super::{progress, turn};
@@ -153,7 +154,8 @@ pub(super) fn line(decision: &Decision) -> String {
     parts.extend(decision.retry_after.map(|wait| format!("retry in {}", Wait(wait))));
     parts.extend((!decision.delay.is_zero()).then(|| format!("delay {}", Wait(decision.delay))));
     parts.extend((!decision.waited.is_zero()).then(|| format!("waited {}", Wait(decision.waited))));
-    let remarks = remarks(&decision.tier, decision.duplicate, decision.degraded);
+    let remarks = notices(decision.credit, &decision.crossed)
+        + &remarks(&decision.tier, decision.duplicate, decision.degraded);
     format!(
         "{verdict}{reason}: {}{remarks}{}",
         parts.join(", "),
@@ -178,6 +180,9 @@ pub(super) fn to_json(decision: &Decision) -> Value {
         "limit": decision.limit,
         "window_sec": secs(decision.window),
         "remaining": decision.remaining,
+        "used": decision.used,
+        "credit": decision.credit,
+        "crossed": decision.crossed,
         "retry_after_sec": decision.retry_after.map(secs),
         "reset_after_sec": secs(decision.reset_after),
         "delay_sec": secs(decision.delay),

@@ -5,6 +5,7 @@ use limiter_client::{HeldLease, KeyView};
 use serde_json::{Value, json};
 
 use super::access;
+use super::billing::{notices, period_row};
 use super::remote::{Remote, Terms, or_every_policy, remarks, secs};
 use super::settings::describe;
 use super::wait::Wait;
@@ -115,11 +116,12 @@ fn row(view: &KeyView, given: Option<&str>) -> (String, Value) {
     let group = given.filter(|given| given != key).map(|_| format!(" {key:?}")).unwrap_or_default();
     let (listed, entry) = view.access.as_ref().map(access::row).unzip();
     let (held, leases): (String, Vec<_>) = view.leases.iter().map(|it| lease_row(it, view)).unzip();
+    let (past, periods): (String, Vec<_>) = view.periods.iter().map(period_row).unzip();
     let text = format!(
-        "{policy}{group}: {used} of {limit} used, {remaining} left{}, resets in {}{}\n  by its {source}: {strategy}{}{}{held}",
+        "{policy}{group}: {used} of {limit} used, {remaining} left{}, resets in {}{}\n  by its {source}: {strategy}{}{}{held}{past}",
         view.retry_after.map(|wait| format!(", retry in {}", Wait(wait))).unwrap_or_default(),
         Wait(view.reset_after),
-        remarks(tier, false, view.degraded),
+        notices(view.credit, &[]) + &remarks(tier, false, view.degraded),
         describe(config, options),
         listed.map(|line| format!("\n  by the list of {line}")).unwrap_or_default(),
     );
@@ -141,6 +143,8 @@ fn row(view: &KeyView, given: Option<&str>) -> (String, Value) {
         "degraded": view.degraded,
         "access": entry,
         "leases": leases,
+        "periods": periods,
+        "credit": view.credit,
     });
     (text, json)
 }

@@ -1,17 +1,21 @@
 //! `keys`. It prints each page as it comes, so any number of keys take the same memory.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use limiter_client::KeyUsage;
+use limiter_client::{KeyUsage, Period};
 use limiter_core::policy::EVERY_POLICY;
 use serde::Serialize;
 
+use super::billing::date;
 use super::progress;
 use super::remote::{self, Remote, or_every_policy, secs};
 use super::wait::Wait;
 
-const COLUMNS: [&str; 6] = ["key", "policy", "used", "limit", "remaining", "reset_after_sec"];
+const COLUMNS: &str = "key,policy,used,limit,remaining,reset_after_sec";
+const PERIOD_COLUMNS: &str =
+    "key,policy,tier,used,credit_used,starts_at,ends_at,starts_at_sec,ends_at_sec";
 /// The width of a table's policies, when they are not known ahead.
 const POLICY_WIDTH: usize = 16;
 
@@ -22,6 +26,9 @@ pub(super) struct Keys {
     /// Print CSV, with a ' before any key that a spreadsheet would take for a formula
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// List each key's latest finished period, under calendar-window
+    #[arg(long)]
+    previous: bool,
     /// The time to use, in seconds, in place of the daemon's clock
     #[arg(long, alias = "now-sec", value_name = "SECONDS", value_parser = remote::time, allow_negative_numbers = true)]
     now: Option<Duration>,
@@ -29,15 +36,41 @@ pub(super) struct Keys {
     remote: Remote,
 }
 
-/// Its fields are the [`COLUMNS`].
 #[derive(Serialize)]
-struct Row<'a> {
-    key: &'a str,
-    policy: &'a str,
-    used: u64,
-    limit: u64,
-    remaining: u64,
-    reset_after_sec: f64,
+#[serde(untagged)]
+enum Row {
+    /// Its fields are the [`COLUMNS`].
+    Present {
+        key: String,
+        policy: String,
+        used: u64,
+        limit: u64,
+        remaining: u64,
+        reset_after_sec: f64,
+    },
+    /// Its fields are the [`PERIOD_COLUMNS`].
+    Past {
+        key: String,
+        policy: String,
+        tier: String,
+        used: u64,
+        credit_used: u64,
+        starts_at: String,
+        ends_at: String,
+        starts_at_sec: u64,
+        ends_at_sec: u64,
+    },
+}
+
+/// JSON has room for what only some keys have.
+#[derive(Serialize)]
+struct JsonRow<'a> {
+    #[serde(flatten)]
+    row: Row,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    tier: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    credit: Option<u64>,
 }
 
 impl Keys {
@@ -45,32 +78,37 @@ impl Keys {
         let (client, policy) =
             (self.remote.connect().await?, self.remote.policy.as_deref().unwrap_or(EVERY_POLICY));
         let progress = progress::beside_output(|| progress::keys("listing"));
-        let (mut page, mut text) =
-            (client.list_keys(policy, self.now, None).await?, self.heading());
+        let (mut next, mut text) = (None, self.heading().into_bytes());
         loop {
+            let page = match self.previous {
+                true => client.list_previous(policy, self.now, next).await?,
+                false => client.list_keys(policy, self.now, next).await?,
+            };
             self.write(&page.keys, &mut text)?;
             io::stdout().write_all(&text)?;
             text.clear();
             progress.inc(page.keys.len() as u64);
-            let Some(next) = page.next else { return Ok(()) };
-            page = client.list_keys(policy, self.now, Some(next)).await?;
+            next = page.next;
+            if next.is_none() {
+                return Ok(());
+            }
         }
     }
 
-    fn heading(&self) -> Vec<u8> {
-        match (self.csv, self.remote.json) {
-            (true, _) => COLUMNS.join(",") + "\n",
-            (_, true) => String::new(),
-            _ => format!(
-                "{:>12}  {:>12}  {:>9}  {:4$}  KEY\n",
-                "USED",
-                "LIMIT",
-                "RESET",
+    fn heading(&self) -> String {
+        match (self.csv, self.previous) {
+            _ if self.remote.json => String::new(),
+            (true, false) => format!("{COLUMNS}\n"),
+            (true, true) => format!("{PERIOD_COLUMNS}\n"),
+            (false, false) => {
+                self.line(present_cells(&"USED", &"LIMIT", &"RESET"), "POLICY", "KEY")
+            }
+            (false, true) => self.line(
+                past_cells(&"USED", &"CREDIT USED", ["FROM", "UNTIL", "TIER"]),
                 "POLICY",
-                self.width()
+                "KEY",
             ),
         }
-        .into()
     }
 
     fn write(&self, keys: &[KeyUsage], out: &mut Vec<u8>) -> anyhow::Result<()> {
@@ -79,29 +117,70 @@ impl Keys {
         }
         for it in keys {
             if self.remote.json {
-                serde_json::to_writer(&mut *out, &Row::new(it, &it.key, &it.policy))?;
-            } else {
-                let (KeyUsage { used, limit, policy, key, .. }, reset, width) =
-                    (it, Wait(it.reset_after), self.width());
-                write!(out, "{used:>12}  {limit:>12}  {reset:>9}  {policy:width$}  {key:?}")?;
+                let tier = if self.previous { "" } else { &it.tier };
+                let row = JsonRow { row: Row::new(it, str::to_owned), tier, credit: it.credit };
+                serde_json::to_writer(&mut *out, &row)?;
+                out.push(b'\n');
+                continue;
             }
-            out.push(b'\n');
+            let cells = match &it.previous {
+                None => present_cells(&it.used, &it.limit, &Wait(it.reset_after)),
+                Some(past) => past_cells(
+                    &past.used,
+                    &past.credit_used,
+                    [&date(past.starts_at), &date(past.ends_at), &past.tier],
+                ),
+            };
+            out.extend(self.line(cells, &it.policy, format_args!("{:?}", it.key)).bytes());
         }
         Ok(())
     }
 
-    fn width(&self) -> usize {
-        self.remote.policy.as_ref().map_or(POLICY_WIDTH, |name| name.len().max("POLICY".len()))
+    fn line(&self, cells: String, policy: &str, key: impl Display) -> String {
+        let width =
+            self.remote.policy.as_ref().map_or(POLICY_WIDTH, |name| name.len().max("POLICY".len()));
+        format!("{cells}  {policy:width$}  {key}\n")
     }
 }
 
-impl<'a> Row<'a> {
-    fn new(
-        &KeyUsage { used, limit, remaining, reset_after, .. }: &KeyUsage,
-        key: &'a str,
-        policy: &'a str,
-    ) -> Self {
-        Self { key, policy, used, limit, remaining, reset_after_sec: secs(reset_after) }
+fn present_cells(used: &dyn Display, limit: &dyn Display, reset: &dyn Display) -> String {
+    format!("{used:>12}  {limit:>12}  {reset:>9}")
+}
+
+fn past_cells(
+    used: &dyn Display,
+    credit_used: &dyn Display,
+    [from, until, tier]: [&str; 3],
+) -> String {
+    format!("{used:>12}  {credit_used:>12}  {from:20}  {until:20}  {tier:10}")
+}
+
+impl Row {
+    /// `spell` makes a cell of a user's text.
+    fn new(it: &KeyUsage, spell: fn(&str) -> String) -> Self {
+        let (key, policy, &KeyUsage { used, limit, remaining, .. }) =
+            (spell(&it.key), spell(&it.policy), it);
+        match it.previous {
+            None => Self::Present {
+                key,
+                policy,
+                used,
+                limit,
+                remaining,
+                reset_after_sec: secs(it.reset_after),
+            },
+            Some(Period { starts_at, ends_at, used, credit_used, ref tier, .. }) => Self::Past {
+                key,
+                policy,
+                tier: spell(tier),
+                used,
+                credit_used,
+                starts_at: date(starts_at),
+                ends_at: date(ends_at),
+                starts_at_sec: starts_at.as_secs(),
+                ends_at_sec: ends_at.as_secs(),
+            },
+        }
     }
 }
 
@@ -110,8 +189,7 @@ fn write_csv(keys: &[KeyUsage], out: &mut Vec<u8>) -> anyhow::Result<()> {
     let mut settings = csv::WriterBuilder::new();
     let mut csv =
         settings.has_headers(false).quote_style(csv::QuoteStyle::NonNumeric).from_writer(out);
-    keys.iter()
-        .try_for_each(|it| csv.serialize(Row::new(it, &as_text(&it.key), &as_text(&it.policy))))?;
+    keys.iter().try_for_each(|it| csv.serialize(Row::new(it, as_text)))?;
     Ok(csv.flush()?)
 }
 

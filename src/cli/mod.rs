@@ -5,6 +5,7 @@ mod allow;
 mod allow_stream;
 mod backup;
 mod bench;
+mod billing;
 mod check;
 mod config;
 mod envoy_files;
@@ -66,6 +67,10 @@ enum Command {
     Charge(usage::Charge),
     /// Give a cost back
     Refund(usage::Refund),
+    /// Apply several charges and refunds, or else none of them
+    Settle(billing::Settle),
+    /// Add to a key's prepaid credit, or take from it
+    Credit(billing::Credit),
     /// Block a key for a time, as when the service that it stands for has answered 429
     BackOff(usage::BackOff),
     /// Wait for a lease, and hold it while a command runs; exit as the command does
@@ -76,7 +81,7 @@ enum Command {
     Release(leases::Held),
     /// Show what a key or an Envoy descriptor has used, and under which config
     Inspect(inspect::Inspect),
-    /// Make a key or an Envoy descriptor the same as a new one
+    /// Forget what a key or an Envoy descriptor has used; its credit and past periods stay
     ResetKey(inspect::ResetKey),
     /// List the strategies and their config names
     ListStrategies(policies::ListStrategies),
@@ -112,7 +117,7 @@ enum Command {
     ListAccess(access::List),
     /// Show the most denied keys, live on a terminal
     Top(top::Top),
-    /// List every key that has usage, as a table, JSON lines or CSV
+    /// List what every key has used, now or in its last period, as a table, JSON lines or CSV
     Keys(keys::Keys),
     /// Print what is in force as a config file, or write it to a folder
     Export(config::Export),
@@ -194,6 +199,8 @@ impl Command {
             Self::AllowStream(command) => command.run().await?,
             Self::Charge(command) => command.run().await?,
             Self::Refund(command) => command.run().await?,
+            Self::Settle(command) => command.run().await?,
+            Self::Credit(command) => command.run().await?,
             Self::BackOff(command) => command.run().await?,
             Self::Inspect(command) => command.run().await?,
             Self::ResetKey(command) => command.run().await?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use limiter_client::{KeyType, OnStoreError, OnSwitch, Policy, PolicyUpdate, Strategy, Switched};
-use limiter_core::policy::{DEFAULT_ID_TTL, PriorityFractions, check_id_ttl};
+use limiter_core::policy::{DEFAULT_ID_TTL, Percentages, PriorityFractions, check_id_ttl};
 use limiter_core::rule::notation;
 use serde_json::{Value, json};
 
@@ -83,6 +83,15 @@ pub(super) struct Update {
     /// The part of a limit that each priority may fill, such as batch=0.7,bulk=0.3; give no value for none
     #[arg(long, value_name = "NAME=PART", value_parser = priority, value_delimiter = ',', num_args = 0..)]
     priorities: Option<Vec<(String, f64)>>,
+    /// The percentages of a limit that an answer tells of reaching, such as 80,100; give no value for none
+    #[arg(long, value_name = "PERCENT", value_delimiter = ',', num_args = 0..)]
+    thresholds: Option<Vec<u32>>,
+    /// Whether its numbers go into HTTP headers
+    #[arg(long, value_name = "true|false", hide_possible_values = true)]
+    headers: Option<bool>,
+    /// Let its keys be granted prepaid credit
+    #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
+    credits: Option<bool>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -181,6 +190,8 @@ impl Update {
         });
         (update.ipv4_prefix, update.ipv6_prefix) = (self.ipv4_prefix, self.ipv6_prefix);
         update.priorities = self.priorities.map(FromIterator::from_iter);
+        (update.thresholds, update.headers, update.credits) =
+            (self.thresholds, self.headers, self.credits);
         update.key_type = self.key_type.map(|keys| match keys {
             Keys::Text => KeyType::Text,
             Keys::Ip => KeyType::Ip,
@@ -255,6 +266,10 @@ fn row(policy: &Policy) -> (String, Value) {
     );
     let priorities = PriorityFractions { by_name: policy.priorities.clone() };
     words.extend((!policy.priorities.is_empty()).then(|| format!("priorities={priorities}")));
+    let thresholds = Percentages { each: policy.thresholds.clone() };
+    words.extend((!policy.thresholds.is_empty()).then(|| format!("thresholds={thresholds}")));
+    words.extend((!policy.headers).then(|| "headers=false".into()));
+    words.extend(policy.credits.then(|| "credits=true".into()));
     let (tier_lines, tiers): (String, Vec<_>) = policy
         .tiers
         .iter()
@@ -274,6 +289,9 @@ fn row(policy: &Policy) -> (String, Value) {
         "ipv4_prefix": policy.ipv4_prefix,
         "ipv6_prefix": policy.ipv6_prefix,
         "priorities": policy.priorities,
+        "thresholds": policy.thresholds,
+        "headers": policy.headers,
+        "credits": policy.credits,
         "shadow": shadow,
         "on_store_error": on_store_error,
         "max_keys": max_keys,

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use limiter_client::Balance;
-use serde_json::json;
+use limiter_client::{Access, Balance};
+use serde_json::{Value, json};
 
 use super::access;
+use super::billing::notices;
 use super::remote::{self, Amount, Remote, remarks, secs};
 use super::wait::Wait;
 
@@ -69,25 +70,32 @@ impl Refund {
 }
 
 fn print(remote: &Remote, balance: &Balance) -> anyhow::Result<()> {
-    let (left, reset) = (balance.remaining, secs(balance.reset_after));
-    let remarks = remarks(&balance.tier, balance.duplicate, balance.degraded);
+    let (text, json) = describe(balance);
+    Ok(remote.print(text, json)?)
+}
+
+pub(super) fn describe(balance: &Balance) -> (String, Value) {
+    let remarks = notices(balance.credit, &balance.crossed)
+        + &remarks(&balance.tier, balance.duplicate, balance.degraded);
+    let text = match balance.access {
+        None => {
+            format!("{} left, resets in {}{remarks}", balance.remaining, Wait(balance.reset_after))
+        }
+        Some(Access::Block) => format!("{} used, and the key is blocked{remarks}", balance.used),
+        Some(_) => "nothing changed: the key is exempt".into(),
+    };
     let json = json!({
-        "remaining": left,
-        "reset_after_sec": reset,
+        "remaining": balance.remaining,
+        "used": balance.used,
+        "limit": balance.limit,
+        "credit": balance.credit,
+        "crossed": balance.crossed,
+        "reset_after_sec": secs(balance.reset_after),
         "decided_at_sec": secs(balance.decided_at),
         "degraded": balance.degraded,
         "tier": balance.tier,
         "duplicate": balance.duplicate,
         "access": balance.access.map(access::name),
     });
-    if let Some(access) = balance.access.map(access::name) {
-        return Ok(remote.print(
-            format_args!("nothing changed: the key has an access entry, {access}"),
-            json,
-        )?);
-    }
-    Ok(remote.print(
-        format_args!("{left} left, resets in {}{remarks}", Wait(balance.reset_after)),
-        json,
-    )?)
+    (text, json)
 }

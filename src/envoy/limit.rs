@@ -58,7 +58,10 @@ pub(super) enum CountDenied {
 impl Limit {
     pub(super) fn per_unit(domain: &Domain, requests: u32, unit: Unit) -> Result<Self, Error> {
         let rule = match unit.calendar_period().filter(|_| domain.has_calendar_months) {
-            Some(period) => Rule::new(CalendarWindow::new(requests.into(), period)?),
+            // Nothing lists the past periods of Envoy's keys.
+            Some(period) => {
+                Rule::new(CalendarWindow::new(requests.into(), period)?.keep_periods(0)?)
+            }
             None => Rule::new(FixedWindow::new(requests.into(), unit.length.into())?),
         };
         let count_denied = CountDenied::ByDefault;

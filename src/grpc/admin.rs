@@ -3,7 +3,7 @@
 use limiter_core::Error;
 use limiter_core::pipeline::{check_policy, check_tier};
 use limiter_core::policy::{
-    CatalogEntry, Change, OnSwitch, PolicySettings, PriorityFractions, entries_after,
+    CatalogEntry, Change, OnSwitch, Percentages, PolicySettings, PriorityFractions, entries_after,
 };
 use limiter_core::rule::Values;
 use limiter_core::strategy::TextOption;
@@ -113,6 +113,10 @@ pub(super) async fn update_policy(
         ipv6_prefix: request.ipv6_prefix.map(Into::into),
         priorities: (request.clear_priorities || !request.priorities.is_empty())
             .then_some(PriorityFractions { by_name: request.priorities }),
+        thresholds: (request.clear_thresholds || !request.thresholds.is_empty())
+            .then_some(Percentages { each: request.thresholds }),
+        headers: request.headers,
+        credits: request.credits,
     };
     let change = Change::UpdatePolicy { policy: name.into(), settings, values };
     Ok(to_policy(name, service.change(&caller, change).await?.after.get(name)?))
@@ -213,5 +217,8 @@ fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
         ipv4_prefix: policy.key_type.prefixes().map(|prefixes| prefixes.v4.into()),
         ipv6_prefix: policy.key_type.prefixes().map(|prefixes| prefixes.v6.into()),
         priorities: policy.priorities.to_fractions().unwrap_or_default().by_name,
+        thresholds: policy.thresholds.percentages().into(),
+        headers: Some(policy.headers),
+        credits: policy.credits,
     }
 }

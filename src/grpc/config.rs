@@ -47,6 +47,7 @@ impl GrpcService {
         pieces_of(async move |sender| {
             let ((file, scope), before) =
                 (grpc.read_file(&caller, pieces).await?, grpc.latest().await);
+            grpc.service.store.check_credits(file.policies.policy_with_credits())?;
             let now = grpc.service.store.limiter.step_time();
             let (after, before, scope) =
                 blocking(move || (before.with(file, &scope, now), before, scope)).await?;

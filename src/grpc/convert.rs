@@ -4,7 +4,7 @@ use limiter_core::Error;
 use limiter_core::pipeline::{Batch, KeyView, Request};
 use limiter_core::policy::{Access, AccessEntry};
 use limiter_core::step::{Answer, Reason, Source};
-use limiter_core::strategy::{Lease, Micros};
+use limiter_core::strategy::{Lease, Micros, Period};
 use tonic::Status;
 
 use super::proto;
@@ -64,6 +64,9 @@ pub(super) fn response(message: &proto::AllowRequest, answer: &Answer) -> proto:
         exempt: answer.exempt,
         message: String::new(),
         waited_sec: 0.0,
+        used: Some(answer.used),
+        credit: answer.credit,
+        crossed: answer.crossed.clone(),
     }
 }
 
@@ -116,6 +119,7 @@ fn refusal(error: &Error) -> proto::AllowResponse {
         message: error.to_string(),
         allowed: Some(false),
         remaining: Some(0),
+        used: Some(0),
         reason: reason.into(),
         degraded: reason == proto::Reason::StoreDown,
         ..Default::default()
@@ -165,12 +169,21 @@ pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> prot
         window_sec: view.window.as_secs_f64(),
         decided_at_sec: view.at.as_secs_f64(),
         degraded: view.degraded,
-        tier: tier_used(view.source, tier),
+        tier: tier_used(view.source, if tier.is_empty() { &view.last_tier } else { tier }),
         policy: policy.into(),
         key: view.key,
         access: view.access.map(|entry| access_entry(entry, view.clock_time)),
         leases: view.leases.into_iter().map(lease).collect(),
+        periods: view.periods.into_iter().map(period).collect(),
+        credit: view.credit,
     }
+}
+
+pub(super) fn period(
+    Period { starts_at, ends_at, used, credit_used, tier, .. }: Period,
+) -> proto::Period {
+    let (starts_at_sec, ends_at_sec) = (starts_at.as_secs_f64(), ends_at.as_secs_f64());
+    proto::Period { starts_at_sec, ends_at_sec, used: Some(used), credit_used, tier }
 }
 
 fn lease(Lease { id, cost, ends_at, .. }: Lease) -> proto::Lease {

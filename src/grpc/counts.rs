@@ -1,7 +1,7 @@
 //! The lists of each request. A new request does not compile until it is named here.
 
 use limiter_core::Error;
-use limiter_core::pipeline::{MAX_BATCH, check_batch_size};
+use limiter_core::pipeline::{MAX_BATCH, check_batch_size, check_settlement_size};
 use limiter_core::policy::MAX_PRIORITIES;
 use limiter_core::rule::MAX_OWN_OPTIONS;
 use tonic::Status;
@@ -11,6 +11,7 @@ use super::{proto, status};
 
 /// The most names in a `config`, options in an admin call, and entries in a descriptor.
 const MAX_NAMES: usize = 1000;
+const MAX_BATCH_OPTIONS: usize = MAX_BATCH * MAX_OWN_OPTIONS;
 
 /// A request whose lists are the fields with these names, numbers and limits. One that is too short to
 /// do harm is spared the second pass, so a limit below `MAX_NAMES` must be checked after decoding too.
@@ -42,6 +43,7 @@ with_lists!(SetOverrideRequest { config = 4, at most MAX_NAMES; options = 5, at 
 with_lists!(InspectDescriptorRequest { entries = 2, at most MAX_NAMES });
 with_lists!(ResetDescriptorRequest { entries = 2, at most MAX_NAMES });
 
+impl Counted for proto::CreditRequest {}
 impl Counted for proto::BackOffRequest {}
 impl Counted for proto::RenewRequest {}
 impl Counted for proto::ReleaseRequest {}
@@ -87,14 +89,48 @@ impl Counted for proto::AllowBatchRequest {
         if let Some(Requests { requests }) = outline(encoded, MAX_BATCH)? {
             check_batch_size(requests.len()).map_err(status)?;
         }
-        if let Some(Merged { requests }) = outline(encoded, MAX_BATCH * MAX_OWN_OPTIONS)? {
-            Error::at_most(
-                "a batch's options",
-                MAX_BATCH * MAX_OWN_OPTIONS,
-                requests.options.len(),
-            )
-            .map_err(status)?;
+        if let Some(Merged { requests }) = outline(encoded, MAX_BATCH_OPTIONS)? {
+            check_batch_options(requests.options.len())?;
         }
         Ok(())
     }
+}
+
+#[derive(prost::Message)]
+struct Settlement {
+    #[prost(message, repeated, tag = 1)]
+    charges: Vec<()>,
+    #[prost(message, repeated, tag = 2)]
+    refunds: Vec<()>,
+}
+
+/// As [`Merged`]. A charge's options have another number than those of the other requests.
+#[derive(prost::Message)]
+struct MergedSettlement {
+    #[prost(message, required, tag = 1)]
+    charges: ChargeOptions,
+    #[prost(message, required, tag = 2)]
+    refunds: Options,
+}
+
+#[derive(prost::Message)]
+struct ChargeOptions {
+    #[prost(message, repeated, tag = 6)]
+    options: Vec<()>,
+}
+
+impl Counted for proto::SettleRequest {
+    fn check_counts(encoded: &[u8]) -> Result<(), Status> {
+        if let Some(Settlement { charges, refunds }) = outline(encoded, MAX_BATCH)? {
+            check_settlement_size(charges.len() + refunds.len()).map_err(status)?;
+        }
+        if let Some(MergedSettlement { charges, refunds }) = outline(encoded, MAX_BATCH_OPTIONS)? {
+            check_batch_options(charges.options.len() + refunds.options.len())?;
+        }
+        Ok(())
+    }
+}
+
+fn check_batch_options(count: usize) -> Result<(), Status> {
+    Error::at_most("a batch's options", MAX_BATCH_OPTIONS, count).map_err(status)
 }

@@ -56,6 +56,8 @@ impl GrpcService {
             view => view?,
         };
         let is_known = view.reset_after > Micros::ZERO
+            || view.credit > Some(0)
+            || !view.periods.is_empty()
             || view.source == Source::Override
             || view.access.is_some();
         Ok(is_known.then(|| convert::key_response(&request, tier, view)))

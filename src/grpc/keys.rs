@@ -4,32 +4,40 @@ use limiter_core::Error;
 use limiter_core::limiter::check_list_name;
 use limiter_core::pipeline::Request;
 use limiter_core::policy::EVERY_POLICY;
-use limiter_store::{KeyRow, blocking};
+use limiter_store::{KeyQuery, KeyRow, blocking};
 
 use super::admin::size;
-use super::{open, proto};
+use super::{convert, open, proto};
 use crate::service::Service;
 
 pub(super) async fn list(
     Service { store, .. }: &Service,
     request: tonic::Request<proto::ListKeysRequest>,
 ) -> Result<proto::ListKeysResponse, Error> {
-    let (caller, proto::ListKeysRequest { policy, page_size, page_token, now_sec }) =
+    let (caller, proto::ListKeysRequest { policy, page_size, page_token, now_sec, previous }) =
         open(request)?;
     let policy = Some(check_list_name(&policy)?).filter(|name| *name != EVERY_POLICY);
     // The time is checked as that of any key would be.
-    let time =
+    let caller_time =
         Request::new("key").at_secs(now_sec).checked_time(store.limiter.options().caller_time)?;
-    let (rows, next_page_token) =
-        store.list_keys(caller.policies(), policy, time, size(page_size, 100), &page_token).await?;
-    let convert = |KeyRow { policy, key, used, limit, remaining, reset_after }| proto::KeyUsage {
-        policy: policy.into(),
-        key: key.into(),
-        used: Some(used),
-        limit,
-        remaining: Some(remaining),
-        reset_after_sec: reset_after.as_secs_f64(),
-    };
+    let query = KeyQuery { caller_time, wants_previous: previous };
+    let (rows, next_page_token) = store
+        .list_keys(caller.policies(), policy, query, size(page_size, 100), &page_token)
+        .await?;
+    let convert =
+        |KeyRow { policy, key, used, limit, remaining, reset_after, tier, credit, previous }| {
+            proto::KeyUsage {
+                policy: policy.into(),
+                key: key.into(),
+                used: Some(used),
+                limit,
+                remaining: Some(remaining),
+                reset_after_sec: reset_after.as_secs_f64(),
+                tier: tier.into(),
+                credit,
+                previous: previous.map(convert::period),
+            }
+        };
     Ok(proto::ListKeysResponse {
         keys: blocking(move || rows.into_iter().map(convert).collect()).await?,
         next_page_token,

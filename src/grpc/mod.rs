@@ -126,6 +126,14 @@ impl limiter_server::Limiter for GrpcService {
         reply(usage::refund(&self.service, request).await)
     }
 
+    async fn settle(&self, request: Request<proto::SettleRequest>) -> Reply<proto::SettleResponse> {
+        reply(usage::settle(&self.service, request).await)
+    }
+
+    async fn credit(&self, request: Request<proto::CreditRequest>) -> Reply<proto::CreditResponse> {
+        reply(usage::credit(&self.service, request).await)
+    }
+
     async fn back_off(
         &self,
         request: Request<proto::BackOffRequest>,

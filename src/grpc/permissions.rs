@@ -15,7 +15,7 @@ pub(crate) fn roles(method: &str) -> Option<&'static [Role]> {
     use Role::*;
     Some(match method {
         "Allow" | "AllowBatch" | "AllowStream" | "Charge" | "Refund" => &[Use],
-        "BackOff" | "Renew" | "Release" => &[Use],
+        "Settle" | "BackOff" | "Renew" | "Release" => &[Use],
         "ResetKey" => &[Use, Operate],
         "GetKey" | "ListStrategies" => &[Use, Read, Operate],
         "ListPolicies" | "ListOverrides" | "ListAccess" | "ListKeys" | "ListDeniedKeys" => {
@@ -25,6 +25,7 @@ pub(crate) fn roles(method: &str) -> Option<&'static [Role]> {
         "SetOverride" | "DeleteOverride" | "SetAccess" | "DeleteAccess" | "ResetDescriptor" => {
             &[Operate]
         }
+        "Credit" => &[Operate],
         "UseStrategy" | "UpdatePolicy" | "DeletePolicy" | "Undo" | "SetTier" | "DeleteTier" => &[],
         "ApplyConfig" | "Backup" | "Restore" => &[],
         _ => return None,
@@ -56,7 +57,7 @@ macro_rules! guard {
 
 // The service checks each request that it is handed, whichever API that came by.
 guard!([AllowRequest, AllowBatchRequest, ChargeRequest, RefundRequest], |_, _| Ok(()));
-guard!([BackOffRequest, RenewRequest, ReleaseRequest, GetKeyRequest], |_, _| Ok(()));
+guard!([SettleRequest, BackOffRequest, RenewRequest, ReleaseRequest, GetKeyRequest], |_, _| Ok(()));
 guard!([crate::envoy::proto::RateLimitRequest, tonic::body::Body], |_, _| Ok(()));
 
 // These show only what is in the scope. A file's names are checked once it has been read.
@@ -66,7 +67,7 @@ guard! {
     [
         UseStrategyRequest, UpdatePolicyRequest, DeletePolicyRequest, UndoRequest, SetTierRequest, DeleteTierRequest,
         SetOverrideRequest, DeleteOverrideRequest, ListOverridesRequest, SetAccessRequest, DeleteAccessRequest,
-        ResetKeyRequest
+        ResetKeyRequest, CreditRequest
     ],
     |it, by| by.check_policy(&it.policy)
 }

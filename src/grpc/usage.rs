@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use limiter_core::pipeline::{Mode, check_key, check_policy};
+use limiter_core::pipeline::{Mode, Settlement, check_key, check_policy};
 use limiter_core::step::Action;
+use limiter_core::text::Quoted;
 use limiter_core::{Error, Micros, Request};
 
 use super::{convert, open, proto};
 use crate::service::Service;
 
-/// The response to a charge or a refund, which have the same fields.
+/// The response to a charge or a refund, which have nearly the same fields.
 macro_rules! balance {
-    ($response:ident, $answer:expr, $tier:expr) => {{
+    ($response:ident, $answer:expr, $tier:expr $(, $more:ident)?) => {{
         let answer = $answer;
         proto::$response {
             remaining: Some(answer.remaining),
@@ -21,6 +22,10 @@ macro_rules! balance {
             tier: convert::tier_used(answer.source, $tier),
             duplicate: answer.duplicate,
             access: convert::access_of(&answer).into(),
+            used: Some(answer.used),
+            limit: answer.limit,
+            credit: answer.credit,
+            $($more: answer.$more,)?
         }
     }};
 }
@@ -41,15 +46,8 @@ pub(super) async fn charge(
     call: tonic::Request<proto::ChargeRequest>,
 ) -> Result<proto::ChargeResponse, Error> {
     let (caller, message) = open(call)?;
-    let proto::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id } = &message;
-    let charge = request(policy, key, tier, options, *now_sec)
-        .cost(cost.unwrap_or(1))
-        .request_id(request_id);
-    Ok(balance!(
-        ChargeResponse,
-        service.run_one(&caller, &charge.action(Action::Charge)).await?,
-        tier
-    ))
+    let answer = service.run_one(&caller, &charge_request(&message)).await?;
+    Ok(balance!(ChargeResponse, answer, &message.tier, crossed))
 }
 
 pub(super) async fn refund(
@@ -57,18 +55,51 @@ pub(super) async fn refund(
     call: tonic::Request<proto::RefundRequest>,
 ) -> Result<proto::RefundResponse, Error> {
     let (caller, message) = open(call)?;
-    let proto::RefundRequest { key, now_sec, policy, cost, tier, options, request_id, .. } =
-        &message;
-    let charged_at = message.charged_at_sec.map(Micros::try_from_secs).transpose();
-    let charged_at = charged_at.map_err(|problem| Error::invalid("charged_at_sec", problem))?;
-    let refund = request(policy, key, tier, options, *now_sec)
-        .cost(cost.unwrap_or(1))
-        .request_id(request_id);
-    Ok(balance!(
-        RefundResponse,
-        service.run_one(&caller, &refund.action(Action::Refund { charged_at })).await?,
-        tier
-    ))
+    let answer = service.run_one(&caller, &refund_request(&message)?).await?;
+    Ok(balance!(RefundResponse, answer, &message.tier))
+}
+
+pub(super) async fn settle(
+    service: &Service,
+    call: tonic::Request<proto::SettleRequest>,
+) -> Result<proto::SettleResponse, Error> {
+    let (caller, proto::SettleRequest { charges, refunds }) = open(call)?;
+    let settlement = Settlement::new(
+        charges.iter().map(charge_request).collect(),
+        refunds.iter().map(refund_request).collect::<Result<_, _>>()?,
+    )?;
+    let settled =
+        settlement.finish(service.run(&caller, &settlement.requests, Mode::AllOrNothing).await?)?;
+    let (charges, refunds) =
+        (charges.iter().zip(settled.charges), refunds.iter().zip(settled.refunds));
+    Ok(proto::SettleResponse {
+        charges: charges
+            .map(|(it, answer)| balance!(ChargeResponse, answer, &it.tier, crossed))
+            .collect(),
+        refunds: refunds.map(|(it, answer)| balance!(RefundResponse, answer, &it.tier)).collect(),
+    })
+}
+
+pub(super) async fn credit(
+    service: &Service,
+    call: tonic::Request<proto::CreditRequest>,
+) -> Result<proto::CreditResponse, Error> {
+    let (caller, proto::CreditRequest { policy, key, amount, request_id, now_sec }) = open(call)?;
+    let credit = Request::new(&key).policy(&policy).request_id(&request_id).credit(amount);
+    // What the key has left, and what it owes, depend on the limit of its tier.
+    let tier = service.inspect(&caller, &credit).await?.last_tier;
+    let credit = credit.tier(&tier).at_secs(now_sec);
+    let change = format!(
+        "Credit {} {key:?}: {amount:+} request_id={}",
+        check_policy(&policy)?,
+        Quoted(&request_id)
+    );
+    let answer = caller.author().attempt(change, service.run_one(&caller, &credit)).await?;
+    Ok(proto::CreditResponse {
+        credit: answer.credit,
+        remaining: Some(answer.remaining),
+        duplicate: answer.duplicate,
+    })
 }
 
 pub(super) async fn back_off(
@@ -137,6 +168,31 @@ pub(super) fn allow_request(message: &proto::AllowRequest) -> Request<'_> {
         .priority(priority)
         .dry_run_if(*dry_run)
         .without_wait(*max_wait_sec != 0.0)
+}
+
+fn charge_request(message: &proto::ChargeRequest) -> Request<'_> {
+    let proto::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id } = message;
+    request(policy, key, tier, options, *now_sec)
+        .cost(cost.unwrap_or(1))
+        .request_id(request_id)
+        .action(Action::Charge)
+}
+
+fn refund_request(message: &proto::RefundRequest) -> Result<Request<'_>, Error> {
+    let proto::RefundRequest {
+        key,
+        now_sec,
+        policy,
+        cost,
+        tier,
+        options,
+        request_id,
+        charged_at_sec,
+    } = message;
+    let charged_at = charged_at_sec.map(Micros::try_from_secs).transpose();
+    let charged_at = charged_at.map_err(|problem| Error::invalid("charged_at_sec", problem))?;
+    let refund = request(policy, key, tier, options, *now_sec).cost(cost.unwrap_or(1));
+    Ok(refund.request_id(request_id).action(Action::Refund { charged_at }))
 }
 
 pub(super) fn request<'a>(

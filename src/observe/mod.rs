@@ -138,6 +138,12 @@ impl Recorder {
         let (mut tally, mut now, mut decided) = (self.tally.lock(), None::<Micros>, 0);
         for (request, answer) in requests.iter().zip(answers) {
             let (policy, key) = request.policy_and_key();
+            if let Ok(answer) = answer
+                && !answer.crossed.is_empty()
+                && !answer.duplicate
+            {
+                log_thresholds(policy, key, answer);
+            }
             match (request.real_action(), answer) {
                 (Some(Action::Allow | Action::Hit), _) => {}
                 // These have no verdict to count.
@@ -176,5 +182,14 @@ impl Recorder {
             tally.latency[bucket.min(LATENCY_BUCKETS)] += decided;
             tally.latency_nanos = tally.latency_nanos.wrapping_add(nanos.saturating_mul(decided));
         }
+    }
+}
+
+#[cold]
+fn log_thresholds(policy: &str, key: &str, answer: &Answer) {
+    let group = group_of(key, answer);
+    let (key, used) = (group.as_deref().unwrap_or(key), answer.used);
+    for threshold in &answer.crossed {
+        tracing::info!(policy, key, threshold, used, "a key has crossed {threshold}% of its limit");
     }
 }

@@ -171,9 +171,10 @@ impl Router {
         Ok(Self { server, service, methods })
     }
 
-    /// The method at `path`, if it is a usage call that takes one message.
-    pub(super) fn unary_usage(&self, path: &str) -> Option<&Arc<Method>> {
-        self.methods.get(path).filter(|it| it.is_usage() && !it.takes_stream)
+    /// The method at `path`, if it takes one message and is a usage call, or the one that a payment leads to.
+    pub(super) fn for_http(&self, path: &str) -> Option<&Arc<Method>> {
+        let is_served = |it: &&Arc<Method>| it.is_usage() || &*it.name == "Credit";
+        self.methods.get(path).filter(is_served).filter(|it| !it.takes_stream)
     }
 
     pub(super) fn route(

@@ -64,7 +64,8 @@ impl Waiting {
     ) -> PendingAnswers {
         let (answers, _) = self.execute_in_turn(calls, mode, deadline, None);
         let frees = |call: &&Prepared| {
-            matches!(call.ask.op.action, Action::Release | Action::Refund { .. } | Action::Reset)
+            use Action::*;
+            matches!(call.ask.op.action, Release | Refund { .. } | Credit { .. } | Reset)
         };
         let freed: Vec<_> = calls.iter().filter(frees).map(KeyName::of).collect();
         if freed.is_empty() {

@@ -102,6 +102,30 @@ pub enum Error {
     /// A daemon has stopped holding a call that waited, as at a shutdown. It is safe to resend.
     #[error("{0}")]
     Interrupted(String),
+    /// A credit was for a policy that has not got `credits`. Only a daemon gives this, and the next four.
+    #[error("the policy {} takes no credit; set credits = true in it", Quoted(.0))]
+    TakesNoCredit(String),
+    /// More credit was to be taken away than the key has, which is this much.
+    #[error("the key has only {0} of credit to take away")]
+    TooLittleCredit(u64),
+    /// A change would put the credit of this policy's keys out of reach.
+    #[error(
+        "the policy {} has credits, so it cannot change its strategy, period or key type, start fresh or go, unless it is erased",
+        Quoted(.0)
+    )]
+    HoldsCredit(String),
+    /// An override would do that to one key.
+    #[error(
+        "the policy {} cannot have both credits and an override with another strategy or period",
+        Quoted(.0)
+    )]
+    OverrideHidesCredit(String),
+    /// This policy has `credits`, and the daemon's storage could lose them.
+    #[error(
+        "the policy {} has credits, which need --state-dir, or a --store that does not evict keys",
+        Quoted(.0)
+    )]
+    CannotKeepCredit(String),
 }
 
 #[doc(hidden)]

@@ -28,6 +28,8 @@ pub mod step;
 #[doc(hidden)]
 pub mod text;
 #[doc(hidden)]
+pub mod tier_name;
+#[doc(hidden)]
 pub mod waiting;
 
 mod error;
@@ -36,10 +38,10 @@ mod table;
 pub use clock::Clock;
 pub use error::Error;
 pub use limiter::{Limiter, Options};
-pub use pipeline::{Batch, KeyView, Request};
-pub use policy::{Access, AccessEntry, KeyType, Policy, Priorities};
+pub use pipeline::{Batch, KeyView, Request, Settled};
+pub use policy::{Access, AccessEntry, KeyType, Policy, Priorities, Thresholds};
 pub use rule::{ConfigValue, Registry, Rule};
 pub use step::{Answer, Reason, Source};
-pub use strategy::{Lease, LeaseId, Micros};
+pub use strategy::{Lease, LeaseId, Micros, Period};
 #[doc(hidden)]
 pub use table::{Hashed, Index};

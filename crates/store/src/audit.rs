@@ -89,7 +89,12 @@ impl Applied {
         let summary = || Difference::summary(before.catalog.differences(after));
         match change.unscoped() {
             Change::LoadFile(_) => {
-                summary().into_iter().for_each(|it| by.log(format_args!("{change}: {it}")))
+                summary().into_iter().for_each(|it| by.log(format_args!("{change}: {it}")));
+                for policy in after.kept_for_credit() {
+                    tracing::warn!(
+                        "no config file names the policy {policy}, but it has credits, so it stays in force; delete-policy --erase removes it"
+                    );
+                }
             }
             Change::ApplyFile(_) | Change::Restore(_) => {
                 by.log(format_args!(

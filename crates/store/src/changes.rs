@@ -23,6 +23,7 @@ pub struct Changed {
 impl Store {
     /// Makes a change, and logs it. Once begun it runs to its end, even if its caller goes away.
     pub async fn change(&self, change: Change, by: Author) -> Result<Changed, Error> {
+        self.check_credits(change.policy_with_credits())?;
         let store = self.clone();
         let made = tokio::spawn(async move {
             let erases = change.erases();

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use itertools::{Either, Itertools};
-use limiter_core::memory::{CHUNK, KeyCursor, Origin, Pacer, SavedKey};
+use limiter_core::memory::{CHUNK, KeyCursor, Origin, Pacer, SavedId, SavedKey};
 use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss, Namespaces};
 use limiter_core::{Error, Limiter};
 use smol_str::SmolStr;
@@ -166,6 +166,24 @@ impl KeyStore for InMemory {
             limiter.memory().restore(saved, Origin::Elsewhere)
         };
         blocking(move || keys.iter().try_for_each(put)).await?.map_err(Error::cut_short)
+    }
+
+    async fn scan_ids(
+        &self,
+        at: ScanPosition,
+    ) -> Result<(Vec<SavedId>, Option<ScanPosition>), Error> {
+        let (memory, from, mut ids) =
+            (self.0.memory().clone(), at.read()?.unwrap_or_default(), Vec::new());
+        blocking(move || {
+            let next = memory.walk_ids(from, |id| ids.push(id.clone()));
+            (ids, next.map(ScanPosition::new))
+        })
+        .await
+    }
+
+    async fn put_ids(&self, ids: Vec<SavedId>) -> Result<(), Error> {
+        let memory = self.0.memory().clone();
+        blocking(move || ids.into_iter().for_each(|id| memory.restore_id(id))).await
     }
 
     async fn count_losses(

@@ -33,7 +33,8 @@ use in_memory::InMemory;
 use limiter_core::pipeline::UsageStore;
 use limiter_core::policy::{Catalog, CatalogSnapshot, Loss};
 use limiter_core::{Error, Limiter};
-pub use listing::KeyRow;
+pub use listing::{KeyQuery, KeyRow};
+use smol_str::SmolStr;
 use storage::{CatalogStore, KeyStore, Upkeep};
 
 use self::redis::RedisFleet;
@@ -49,6 +50,8 @@ pub struct Store {
     pub catalog: Arc<dyn CatalogStore>,
     pub upkeep: Arc<dyn Upkeep>,
     keys: Arc<dyn KeyStore>,
+    /// Whether it holds a key for as long as it is told to, through a restart too.
+    keeps_credit: bool,
     storing_back_offs: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -61,6 +64,7 @@ impl Store {
             catalog: memory.clone(),
             upkeep: memory.clone(),
             keys: memory,
+            keeps_credit: false,
             storing_back_offs: Arc::default(),
         }
     }
@@ -68,21 +72,30 @@ impl Store {
     /// Takes the folder at `path` for this daemon, and loads its policies and usage into `limiter`.
     pub fn in_folder(path: &Path, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
         let folder = Arc::new(Folder::open(path, limiter.clone())?);
-        Ok(Self { catalog: folder.clone(), upkeep: folder, ..Self::in_memory(limiter) })
+        let (usage, catalog) = (Arc::new(folder.write_ahead.clone()), folder.clone());
+        Ok(Self { usage, catalog, upkeep: folder, keeps_credit: true, ..Self::in_memory(limiter) })
     }
 
     /// Joins the fleet that shares a Redis or Valkey.
     pub async fn in_redis(options: FleetOptions, limiter: Arc<Limiter>) -> anyhow::Result<Self> {
+        let keeps_credit = !options.link.may_evict;
+        check_credits(keeps_credit, options.file.policy_with_credits())?;
         let fleet = Arc::new(RedisFleet::join(options, limiter.clone()).await?);
         let (usage, keys) = (fleet.usage.clone(), fleet.redis.clone());
         Ok(Self {
             limiter,
             usage,
             keys,
+            keeps_credit,
             catalog: fleet.clone(),
             upkeep: fleet,
             storing_back_offs: Arc::default(),
         })
+    }
+
+    /// Refuses a `policy` with credits, if there is one and this storage could lose them.
+    pub fn check_credits(&self, policy: Option<&SmolStr>) -> Result<(), Error> {
+        check_credits(self.keeps_credit, policy)
     }
 
     /// The usage that a change from the policies `before`, which are in force, would set aside.
@@ -96,6 +109,12 @@ impl Store {
         let (losses, before, after) = listed.await?;
         self.keys.count_losses(before, after, losses).await
     }
+}
+
+fn check_credits(keeps_credit: bool, policy: Option<&SmolStr>) -> Result<(), Error> {
+    policy
+        .filter(|_| !keeps_credit)
+        .map_or(Ok(()), |policy| Err(Error::CannotKeepCredit(policy.to_string())))
 }
 
 /// Keeps slow work off the threads that decide.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use data_encoding::BASE64URL_NOPAD;
 use limiter_core::Error;
 use limiter_core::memory::{Pacer, SavedKey};
-use limiter_core::policy::{Namespaces, Scope};
-use limiter_core::step::{Action, Now, Op};
-use limiter_core::strategy::Micros;
+use limiter_core::policy::{CatalogEntry, Namespaces, Scope};
+use limiter_core::step::{Action, Ask, Now, Op, Refusal};
+use limiter_core::strategy::{Micros, Period};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -26,6 +26,18 @@ pub struct KeyRow {
     pub limit: u64,
     pub remaining: u64,
     pub reset_after: Micros,
+    pub tier: SmolStr,
+    pub credit: Option<u64>,
+    /// Its latest finished period, if that was asked for.
+    pub previous: Option<Period>,
+}
+
+#[derive(Clone, Copy)]
+pub struct KeyQuery {
+    /// The time that the keys are listed as of, in place of now.
+    pub caller_time: Option<Micros>,
+    /// Whether to list the keys that have a finished period, in place of those that have usage.
+    pub wants_previous: bool,
 }
 
 /// What a page token holds. A scan cannot stop at an exact count, so the rows that it found beyond the page
@@ -37,18 +49,27 @@ struct PageToken {
 }
 
 impl Store {
-    /// Up to `size` keys of one `policy` or of all in `scope`, as of `caller_time` or else now, and the next page's token.
+    /// Up to `size` keys of one `policy` or of all in `scope`, and the next page's token.
     pub async fn list_keys(
         &self,
         scope: &Scope,
         policy: Option<&str>,
-        caller_time: Option<Micros>,
+        query: KeyQuery,
         size: usize,
         token: &str,
     ) -> Result<(Vec<KeyRow>, String), Error> {
         // Envoy's keys are left out, since only a descriptor tells which limit one is under.
         let catalog = self.limiter.snapshot().catalog.within(scope);
-        policy.map(|name| catalog.get(name)).transpose()?;
+        if let Some(named) = policy.map(|name| catalog.get(name)).transpose()?
+            && query.wants_previous
+            && named.settings().rule.periods_kept().unwrap_or(0) == 0
+        {
+            let problem = format!(
+                "needs a calendar-window that keeps periods, which the policy {} is not",
+                named.name
+            );
+            return Err(Error::invalid("previous", problem));
+        }
         let listed =
             catalog.policies.values().filter(|it| policy.is_none_or(|name| name == it.name));
         let policies = Arc::new(Namespaces::of(listed));
@@ -61,7 +82,7 @@ impl Store {
         {
             let (keys, next) = self.keys.scan(at, &policies, size - rows.len()).await?;
             let (policies, now) = (policies.clone(), self.limiter.step_time());
-            rows.extend(blocking(move || rows_of(&keys, &policies, caller_time, now)).await??);
+            rows.extend(blocking(move || rows_of(&keys, &policies, query, now)).await??);
             position = next;
         }
         let rest = PageToken { rows: rows.split_off(size.min(rows.len())), position };
@@ -92,30 +113,65 @@ impl PageToken {
 fn rows_of(
     keys: &[SavedKey],
     policies: &Namespaces,
-    caller_time: Option<Micros>,
+    query: KeyQuery,
     now: Now,
 ) -> Result<Vec<KeyRow>, Error> {
-    let inspect = Op { action: Action::Inspect, cost: 0, caller_time, lease: None };
     let (mut rows, mut pacer) = (Vec::with_capacity(keys.len()), Pacer::default());
     for saved in keys {
         // Usage that lies under an override of another shape is set aside.
         let policy = policies.reader_of(&saved.address, &saved.key).map(|(policy, _)| policy);
-        let Some(policy) = policy.filter(|it| it.address_of(&saved.key, now.time) == saved.address)
-        else {
-            continue;
-        };
-        let rule = policy.rule_for(&saved.key, now.time);
-        let mut usage = rule.decode_usage(saved.usage.as_ref()).map_err(Error::cut_short)?;
-        let (seen, _) = usage.step(&rule, inspect, false, now);
-        rows.push(KeyRow {
-            policy: policy.name.clone(),
-            key: (&saved.key).into(),
-            used: seen.used(),
-            limit: seen.limit,
-            remaining: seen.remaining,
-            reset_after: seen.reset_after,
-        });
+        if let Some(policy) =
+            policy.filter(|it| it.address_of(&saved.key, now.time) == saved.address)
+        {
+            rows.extend(row_of(saved, policy, query, now)?);
+        }
         pacer.after(1);
     }
     Ok(rows)
+}
+
+fn row_of(
+    saved: &SavedKey,
+    policy: &CatalogEntry,
+    query: KeyQuery,
+    now: Now,
+) -> Result<Option<KeyRow>, Error> {
+    let inspect =
+        Op { action: Action::Inspect, caller_time: query.caller_time, ..Ask::allow(0).op };
+    let look = |tier: &str| {
+        let rule = policy.rule_in_tier(&saved.key, tier, now.time);
+        let mut usage = rule.decode_usage(saved.usage.as_ref()).map_err(Error::cut_short)?;
+        let mut answer = usage.step(&rule, inspect, false, now).0.checked()?;
+        Ok::<_, Error>((*answer.inspected.take().unwrap_or_default(), answer, rule.periods_kept()))
+    };
+    let latest_tier = saved.usage.as_ref().map_or("", |it| &it.tier);
+    let (mut details, mut seen, periods_kept) = look(latest_tier)?;
+    // A past period has a tier of its own.
+    if details.tier != latest_tier {
+        (details, seen, _) = look(&details.tier)?;
+    }
+    if query.wants_previous && details.lacks_previous {
+        return Err(Refusal::PeriodNotKept.to_error(0));
+    }
+    let previous = details.periods.into_iter().next().filter(|_| query.wants_previous);
+    // The clock cannot tell whether the period of a key that lives by its callers' times has ended.
+    let is_dated =
+        query.caller_time.is_some() || saved.usage.as_ref().is_some_and(|it| it.by_clock);
+    let has_only_past =
+        periods_kept.is_some() && is_dated && seen.used == 0 && seen.credit.is_none();
+    let is_listed = match query.wants_previous {
+        true => previous.is_some(),
+        false => !has_only_past,
+    };
+    Ok(is_listed.then(|| KeyRow {
+        policy: policy.name.clone(),
+        key: (&saved.key).into(),
+        used: seen.used,
+        limit: seen.limit,
+        remaining: seen.remaining,
+        reset_after: seen.reset_after,
+        tier: details.tier,
+        credit: seen.credit.or(policy.settings().credits.then_some(0)),
+        previous,
+    }))
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use limiter_core::Error;
-use limiter_core::memory::SavedKey;
+use limiter_core::memory::{SavedId, SavedKey};
 use limiter_core::policy::{Catalog, CatalogSnapshot, Change, Loss, Namespaces};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -51,6 +51,14 @@ pub(crate) trait KeyStore: Send + Sync {
 
     /// Gives each key this usage, in place of any that it has.
     async fn put(&self, keys: Vec<SavedKey>) -> Result<(), Error>;
+
+    /// Some more of the request ids that are remembered.
+    async fn scan_ids(
+        &self,
+        at: ScanPosition,
+    ) -> Result<(Vec<SavedId>, Option<ScanPosition>), Error>;
+
+    async fn put_ids(&self, ids: Vec<SavedId>) -> Result<(), Error>;
 
     /// Counts the keys of each of the `losses` that a change from `before` to `after` brings. Those that
     /// turn out to be harmless are left out.

@@ -19,7 +19,7 @@ use crate::server::router::{Method, Router};
 use crate::server::wire::deadline::late;
 use crate::server::wire::framing::{check_length, frame_encoded, sole_message};
 
-/// A usage call that takes one message and gives one.
+/// A usage call, or `Credit`, that takes one message and gives one.
 pub(super) struct Unary {
     method: Arc<Method>,
     schema: MethodDescriptor,
@@ -43,7 +43,7 @@ impl Format {
 impl Unary {
     pub(super) fn new(router: &Router, schema: MethodDescriptor) -> Option<Self> {
         let path = format!("/{}/{}", schema.parent_service().full_name(), schema.name());
-        Some(Self { method: router.unary_usage(&path)?.clone(), schema })
+        Some(Self { method: router.for_http(&path)?.clone(), schema })
     }
 
     pub(super) fn path(&self) -> &str {
@@ -59,6 +59,12 @@ impl Unary {
         format: Format,
     ) -> Result<Bytes, Status> {
         let caller = self.method.admit(&connection.server, headers, &connection.peer)?;
+        // A web page can reach a port on loopback, through a name that it controls.
+        if self.method.is_admin() && !caller.has_token() {
+            return Err(Status::permission_denied(
+                "over HTTP this call needs a token, even on loopback; give the daemon --tokens",
+            ));
+        }
         if headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
             return Err(Status::unimplemented(
                 "compressed messages are not accepted; the only encoding is identity",

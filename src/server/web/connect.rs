@@ -50,8 +50,9 @@ pub(super) async fn answer(
 }
 
 pub(super) async fn unknown_method() -> Response {
-    let error =
-        Status::unimplemented("only the usage calls that take one message are served over HTTP");
+    let error = Status::unimplemented(
+        "only Credit and the usage calls that take one message are served over HTTP",
+    );
     (StatusCode::NOT_FOUND, failure(error)).into_response()
 }
 

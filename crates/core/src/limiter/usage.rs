@@ -2,7 +2,7 @@
 
 use super::Limiter;
 use crate::error::Error;
-use crate::pipeline::{Answers, Batch, InFlight, KeyView, Mode, Request};
+use crate::pipeline::{Answers, Batch, InFlight, KeyView, Mode, Request, Settled, Settlement};
 use crate::step::{Action, Answer};
 use crate::strategy::{LeaseId, Micros};
 
@@ -39,12 +39,28 @@ impl Limiter {
 
     /// Gives back up to the request's cost. With the `decided_at` of what was counted as
     /// `charged_at`, a late refund cannot free a later window; without, the newest usage is given back.
+    ///
+    /// A refund of a call's whole cost, under that call's request id, undoes it: a retry is decided afresh.
     pub fn refund<'a>(
         &self,
         request: impl Into<Request<'a>>,
         charged_at: impl Into<Option<Micros>>,
     ) -> Result<Answer, Error> {
         self.decide(request.into().action(Action::Refund { charged_at: charged_at.into() }))
+    }
+
+    /// Applies up to 1,000 charges and refunds, each of those with its `charged_at`. If one fails, none is applied.
+    pub fn settle(
+        &self,
+        charges: &[Request],
+        refunds: &[(Request, Option<Micros>)],
+    ) -> Result<Settled, Error> {
+        let refunds = refunds
+            .iter()
+            .cloned()
+            .map(|(it, charged_at)| it.action(Action::Refund { charged_at }));
+        let settlement = Settlement::new(charges.into(), refunds.collect())?;
+        settlement.finish(self.decide_all_or_nothing(&settlement.requests)?)
     }
 
     /// Makes a [lease](Answer::lease) end its rule's `leaseSec` from now, given the request that acquired
@@ -79,12 +95,13 @@ impl Limiter {
         Ok(self.decide(request.into().on_lease(Action::Release, Some(lease)))?.lease.is_some())
     }
 
-    /// Makes a key the same as a new one.
+    /// Makes a key the same as a new one, but for its past periods.
     pub fn reset_key(&self, policy: &str, key: &str) -> Result<(), Error> {
         self.decide(Request::new(key).policy(policy).action(Action::Reset)).map(drop)
     }
 
-    /// How the request's key stands under its policy, tier and options. It changes nothing.
+    /// How the request's key stands under its policy, tier and options. It changes nothing. With no tier, it
+    /// uses that of the key's last counted call. At a time in one of the key's past periods, it shows that period.
     ///
     /// ```
     /// use limiter_core::strategy::CalendarWindow;
@@ -101,8 +118,13 @@ impl Limiter {
     /// # Ok::<(), limiter_core::Error>(())
     /// ```
     pub fn inspect<'a>(&self, request: impl Into<Request<'a>>) -> Result<KeyView, Error> {
-        let (in_flight, decided) = self.run(&[request.into().inspection()], Mode::Each)?;
-        in_flight.finish_inspection(decided)
+        let look = |request: Request| {
+            let (in_flight, decided) = self.run(&[request.inspection()], Mode::Each)?;
+            in_flight.finish_inspection(decided)
+        };
+        let request = request.into();
+        let view = look(request.clone())?;
+        request.in_tier_of(&view).map(look).unwrap_or(Ok(view))
     }
 
     fn run(&self, requests: &[Request], mode: Mode) -> Result<(InFlight, Answers), Error> {

@@ -10,15 +10,15 @@ use std::time::Instant;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
-use super::Memory;
 use super::namespaces::Namespaces;
 use super::prefetch::PREFETCHED_KEYS;
 use super::shard::{ShardState, shard_of};
 use super::sweep::RoomSearch;
+use super::{Memory, SavedId};
 use crate::clock::ClockReading;
 use crate::error::Error;
 use crate::pipeline::{Answers, Mode, PendingAnswers, Prepared, UsageStore};
-use crate::step::{self, Action, Answer, Ask, Effect, HeldKeys, IdUse, Op, Receipt};
+use crate::step::{self, Action, Answer, Effect, HeldKeys, IdSlot, IdUse, Op, Receipt};
 use crate::strategy::Micros;
 use crate::table::{Context, Hashed, KeyCall, KeySpace, Purpose, Room, Shortage, Table};
 
@@ -131,7 +131,7 @@ impl<'a> Item<'a> {
             space,
             rule: call.rule.algorithm(),
             dry_run: call.ask.dry_run,
-            counts: call.may_change_its_key(),
+            counts: call.may_count(),
             room: if call.has_override { Room::Always } else { room },
         };
         Self { call, for_table, table: (0, 0), holds_room: false, shortage: None }
@@ -214,7 +214,7 @@ impl LockedBatch<'_, '_> {
         let Item { call, for_table: KeyCall { space, dry_run, .. }, .. } = self.items[item];
         let leaves_receipt = op.cost > 0 && op.action != Action::Renew && stepped.0.fits();
         let Some(digest) = call.ask.id.digest().filter(|_| leaves_receipt) else { return stepped };
-        let bytes = self.memory.id_growth(digest, call.policy.settings().id_ttl);
+        let bytes = self.memory.id_growth(digest, &call.key, call.id_ttl());
         if self.cx.account.reserve(bytes, &space.holding, Purpose::KnownKey, dry_run) {
             return stepped;
         }
@@ -241,8 +241,8 @@ impl HeldKeys for LockedBatch<'_, '_> {
         self.items.len()
     }
 
-    fn ask(&self, item: usize) -> &Ask {
-        &self.items[item].call.ask
+    fn call(&self, item: usize) -> &Prepared<'_> {
+        self.items[item].call
     }
 
     fn now(&self) -> Micros {
@@ -258,9 +258,15 @@ impl HeldKeys for LockedBatch<'_, '_> {
         self.items[item].holds_room |= std::mem::take(&mut self.cx.has_added_key);
         if let Some(shortage) = self.cx.shortage.take() {
             self.items[item].shortage = Some(shortage);
-            self.is_vetoed |= self.will_retry;
+            self.is_vetoed |= self.will_retry || !op.action.has_verdict();
         }
         stepped
+    }
+
+    fn step_again(&mut self, item: usize, op: Op) -> (Answer, Effect) {
+        self.work_on(item, |table, call, cx| {
+            table.step(&KeyCall { room: Room::Always, ..*call }, op, cx)
+        })
     }
 
     #[inline(always)]
@@ -273,19 +279,20 @@ impl HeldKeys for LockedBatch<'_, '_> {
         self.is_vetoed
     }
 
-    fn receipt(&mut self, item: usize) -> Option<Receipt> {
-        self.memory.find_id(self.ask(item).id.digest()?, self.now()).map(|it| it.receipt)
+    fn receipt(&mut self, item: usize, slot: IdSlot) -> Option<Receipt> {
+        self.memory.find_id(self.call(item).digest(slot)?, self.now()).map(|it| it.receipt)
     }
 
-    fn set_receipt(&mut self, item: usize, receipt: Option<Receipt>) {
+    fn set_receipt(&mut self, item: usize, slot: IdSlot, receipt: Option<Receipt>) {
         let (Item { call, for_table, .. }, now) = (&self.items[item], self.now());
-        let Some(digest) = call.ask.id.digest() else { return };
-        let (forget_at, holding) = (now + call.policy.settings().id_ttl, &for_table.space.holding);
-        match receipt {
-            Some(receipt) => {
-                self.memory.add_id(digest, (receipt, forget_at), Some(holding.clone()), now)
-            }
-            None => self.memory.remove_id(digest, now),
-        }
+        let Some(digest) = call.digest(slot) else { return };
+        let Some(receipt) = receipt else { return self.memory.remove_id(digest, now) };
+        let id = SavedId {
+            digest,
+            key: call.key.as_ref().into(),
+            forget_at: now + call.id_ttl(),
+            receipt,
+        };
+        self.memory.add_id(id, Some(for_table.space.holding.clone()), now);
     }
 }

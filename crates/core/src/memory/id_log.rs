@@ -6,20 +6,25 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
+use crate::pipeline::CREDIT_ID_TTL;
 use crate::policy::MAX_ID_TTL;
 use crate::step::{IdDigest, Receipt};
 use crate::strategy::Micros;
 use crate::table::{Holding, Index};
 
-/// Few, so that 64 shards with a part-filled chunk each take only 64 KiB.
+/// Few, so that 64 shards with a part-filled chunk each take only about 100 KiB.
 pub(super) const CHUNK: usize = 16;
 /// Places count on for ever, and wrap at this.
 const PLACES: usize = 1 << 31;
 
 /// A request id that is remembered.
-#[derive(Clone, Copy)]
+#[derive(Clone, PartialEq)]
 pub struct SavedId {
     pub digest: IdDigest,
+    /// A store keeps an id beside its key, so a backup must say which that is. It is empty if that is not known.
+    pub key: SmolStr,
     pub forget_at: Micros,
     pub receipt: Receipt,
 }
@@ -28,6 +33,8 @@ pub struct SavedId {
 pub(super) struct IdLog {
     /// Ids that are kept for very different times are apart, or a long one would hold up the short.
     queues: Vec<Queue>,
+    /// Those that have been removed since the last save. They are noted only for a state folder.
+    pub(super) removed: Option<Vec<IdDigest>>,
 }
 
 /// The ids whose times to live have the same highest bit, which is its `class`.
@@ -42,6 +49,7 @@ struct Queue {
     /// The place of the first that has not been saved.
     unsaved: usize,
     index: Index,
+    long_key_bytes: usize,
 }
 
 type Chunk = Vec<Entry>;
@@ -56,11 +64,27 @@ struct Entry {
 pub(super) type LogCursor = (u32, usize);
 
 impl SavedId {
+    /// What overwrites the saved form of an id that has been removed.
+    pub(super) fn removed(digest: IdDigest) -> Self {
+        Self {
+            digest,
+            key: SmolStr::default(),
+            forget_at: Micros::ZERO,
+            receipt: Receipt::default(),
+        }
+    }
+
     /// Whether the id is still remembered. An end that is too far ahead to be true dates from before the
     /// clock stepped back.
     fn is_live(&self, now: Micros) -> bool {
-        now < self.forget_at && self.forget_at - now <= MAX_ID_TTL + MAX_ID_TTL
+        let longest = if self.receipt.credit().is_some() { CREDIT_ID_TTL } else { MAX_ID_TTL };
+        now < self.forget_at && self.forget_at - now <= longest + longest
     }
+}
+
+/// About what a `key` takes beyond its entry.
+fn heap_bytes(key: &str) -> usize {
+    if key.len() < size_of::<SmolStr>() { 0 } else { key.len() + 24 }
 }
 
 fn hash(digest: IdDigest) -> u64 {
@@ -84,14 +108,21 @@ impl IdLog {
         })
     }
 
+    pub(super) fn remove(&mut self, digest: IdDigest, now: Micros) {
+        if let Some(id) = self.find(digest, now) {
+            id.forget_at = Micros::ZERO;
+            self.removed.iter_mut().for_each(|it| it.push(digest));
+        }
+    }
+
     /// About the most that adding an id which lasts `ttl` adds to [`bytes`](Self::bytes).
-    pub(super) fn growth(&self, ttl: Micros) -> usize {
+    pub(super) fn growth(&self, key: &str, ttl: Micros) -> usize {
         let empty = Queue::default();
         let Queue { chunks, len, index, .. } =
             self.queues.iter().find(|it| it.class == class_of(ttl)).unwrap_or(&empty);
         let list = if chunks.len() == chunks.capacity() { chunks.len().max(4) } else { 0 };
         let chunk = CHUNK * size_of::<Entry>() + list * size_of::<Chunk>();
-        index.growth(len + 1) + if len.is_multiple_of(CHUNK) { chunk } else { 0 }
+        heap_bytes(key) + index.growth(len + 1) + if len.is_multiple_of(CHUNK) { chunk } else { 0 }
     }
 
     pub(super) fn add(&mut self, id: SavedId, holding: Option<Arc<Holding>>, now: Micros) {
@@ -104,10 +135,11 @@ impl IdLog {
         if queue.len.is_multiple_of(CHUNK) {
             queue.chunks.push_back(Vec::with_capacity(CHUNK));
         }
-        holding.iter().for_each(|it| it.record(0, size_of::<Entry>()));
-        queue.chunks[queue.len / CHUNK].push(Entry { id, holding });
+        holding.iter().for_each(|it| it.record(0, size_of::<Entry>() + heap_bytes(&id.key)));
+        queue.long_key_bytes += heap_bytes(&id.key);
         queue.index.fit(queue.len + 1);
         queue.index.insert(hash(id.digest), (queue.first + queue.len) % PLACES);
+        queue.chunks[queue.len / CHUNK].push(Entry { id, holding });
         queue.len += 1;
         // A program that embeds the limiter may never sweep.
         if queue.len.is_multiple_of(CHUNK) && self.drop_expired(now) {
@@ -122,9 +154,9 @@ impl IdLog {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let bytes = |Queue { chunks, index, .. }: &Queue| {
+        let bytes = |Queue { chunks, index, long_key_bytes, .. }: &Queue| {
             let entries = chunks.len() * CHUNK * size_of::<Entry>();
-            entries + chunks.capacity() * size_of::<Chunk>() + index.bytes()
+            entries + chunks.capacity() * size_of::<Chunk>() + index.bytes() + long_key_bytes
         };
         self.queues.iter().map(bytes).sum()
     }
@@ -147,9 +179,10 @@ impl IdLog {
         })
     }
 
-    /// Shows the live ids among the next few that have not been saved, which then count as saved.
+    /// Shows those that have been removed, and then the live ids among the next few that have not been saved.
     /// Returns whether there may be more.
     pub(super) fn take_new(&mut self, now: Micros, mut show: impl FnMut(&SavedId)) -> bool {
+        self.removed.iter_mut().flat_map(std::mem::take).for_each(|it| show(&SavedId::removed(it)));
         self.queues.iter_mut().any(|queue| {
             let from = queue.unsaved.saturating_sub(queue.first);
             let until = (from + 16 * CHUNK).min(queue.len);
@@ -163,7 +196,8 @@ impl IdLog {
     fn drop_front(&mut self, number: usize) {
         let queue = &mut self.queues[number];
         for Entry { id, holding } in queue.chunks.pop_front().unwrap_or_default() {
-            holding.iter().for_each(|it| it.record(size_of::<Entry>(), 0));
+            holding.iter().for_each(|it| it.record(size_of::<Entry>() + heap_bytes(&id.key), 0));
+            queue.long_key_bytes -= heap_bytes(&id.key);
             queue.index.remove(hash(id.digest), queue.first % PLACES);
             (queue.first, queue.len) = (queue.first + 1, queue.len - 1);
         }
@@ -197,9 +231,9 @@ mod tests {
             if found.is_none() {
                 let end =
                     now + if now == 1 { 5000 } else { random.choice([9, 700, 5000]).unwrap() };
-                let (forget_at, receipt) = (Micros::new(end), Receipt::default());
+                let (forget_at, key) = (Micros::new(end), "k".repeat(random.usize(..50)).into());
                 log.add(
-                    SavedId { digest: IdDigest(digest), forget_at, receipt },
+                    SavedId { forget_at, key, ..SavedId::removed(IdDigest(digest)) },
                     None,
                     Micros::new(now),
                 );

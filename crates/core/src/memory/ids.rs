@@ -10,11 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::Memory;
 use super::id_log::{CHUNK as IDS_IN_CHUNK, IdLog, LogCursor, SavedId};
 use super::shard::SHARDS;
-use crate::step::{IdDigest, Receipt};
+use crate::step::IdDigest;
 use crate::strategy::Micros;
 use crate::table::Holding;
 
@@ -30,7 +31,7 @@ pub(super) struct Ids {
 }
 
 /// How far a walk through the ids has got.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct IdCursor {
     shard: usize,
     within: LogCursor,
@@ -68,30 +69,31 @@ impl Memory {
     }
 
     pub(super) fn find_id(&self, digest: IdDigest, now: Micros) -> Option<SavedId> {
-        self.ids.shards[shard_of(digest)].lock().find(digest, now).copied()
+        self.ids.shards[shard_of(digest)].lock().find(digest, now).cloned()
+    }
+
+    /// What is under `digest`, in the form that says so if there is nothing.
+    pub fn look_up_id(&self, digest: IdDigest) -> SavedId {
+        self.find_id(digest, self.clock.read().time).unwrap_or_else(|| SavedId::removed(digest))
+    }
+
+    /// Makes memory remember the ids that are removed before their time.
+    pub(super) fn start_saving_ids(&self) {
+        self.ids.shards.iter().for_each(|it| it.lock().removed = Some(Vec::new()));
     }
 
     /// The most memory that it takes to keep one more id for `ttl`.
-    pub(super) fn id_growth(&self, digest: IdDigest, ttl: Micros) -> usize {
-        self.ids.shards[shard_of(digest)].lock().growth(ttl)
+    pub(super) fn id_growth(&self, digest: IdDigest, key: &str, ttl: Micros) -> usize {
+        self.ids.shards[shard_of(digest)].lock().growth(key, ttl)
     }
 
-    /// Keeps a receipt under `digest` until `forget_at`, as a part of `holding`.
-    pub(super) fn add_id(
-        &self,
-        digest: IdDigest,
-        (receipt, forget_at): (Receipt, Micros),
-        holding: Option<Arc<Holding>>,
-        now: Micros,
-    ) {
-        self.change_ids(shard_of(digest), |log| {
-            log.add(SavedId { digest, forget_at, receipt }, holding, now)
-        });
+    /// Keeps an `id`, as a part of `holding`.
+    pub(super) fn add_id(&self, id: SavedId, holding: Option<Arc<Holding>>, now: Micros) {
+        self.change_ids(shard_of(id.digest), |log| log.add(id, holding, now));
     }
 
     pub(super) fn remove_id(&self, digest: IdDigest, now: Micros) {
-        let mut log = self.ids.shards[shard_of(digest)].lock();
-        log.find(digest, now).into_iter().for_each(|it| it.forget_at = Micros::ZERO);
+        self.ids.shards[shard_of(digest)].lock().remove(digest, now);
     }
 
     /// Shows a few more live ids. Returns where to go on from, if anywhere.
@@ -103,7 +105,7 @@ impl Memory {
         })
     }
 
-    /// Shows the ids that have been added since this was last called, and calls `between` now and then
+    /// Shows the ids that have been added or removed since this was last called, and calls `between` now and then
     /// when no lock is held.
     pub fn take_new_ids(&self, mut show: impl FnMut(&SavedId), mut between: impl FnMut()) {
         let now = self.clock.read().time;
@@ -114,12 +116,14 @@ impl Memory {
         }
     }
 
-    /// Takes in a saved id, unless it has expired since. Of two under one digest, the later one holds.
-    pub fn restore_id(&self, SavedId { digest, forget_at, receipt }: SavedId) {
+    /// Takes in a saved id in place of any with its digest, unless it has expired since.
+    pub fn restore_id(&self, id: SavedId) {
         let now = self.clock.read().time;
-        if forget_at > self.find_id(digest, now).map_or(now, |held| held.forget_at) {
-            self.remove_id(digest, now);
-            self.add_id(digest, (receipt, forget_at), None, now);
+        if self.find_id(id.digest, now).as_ref() != Some(&id) {
+            self.remove_id(id.digest, now);
+            if id.forget_at > now {
+                self.add_id(id, None, now);
+            }
         }
     }
 

@@ -57,6 +57,7 @@ impl Memory {
     pub fn start_saving(&self, saved_at: Option<Micros>) {
         saved_at.into_iter().for_each(|time| self.clock.resume_from(time));
         (0..SHARDS).for_each(|shard| self.lock(shard).tables.are_saved = true);
+        self.start_saving_ids();
     }
 
     /// Lets [`copy_once`](Self::copy_once) give every key again.

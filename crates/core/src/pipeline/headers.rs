@@ -18,7 +18,7 @@ type Headers = Vec<(&'static str, String)>;
 
 impl Answer {
     /// The headers for an HTTP response, given the `request` that this answers. A shadow has none, and
-    /// nor has a key that is exempt.
+    /// nor has a key that is exempt. A policy without [`headers`](crate::Policy::headers) has only `retry-after`.
     pub fn headers(&self, request: &Request) -> Vec<(&'static str, String)> {
         headers(once((request, self)), self.retry_after)
     }
@@ -60,8 +60,12 @@ fn headers<'a>(
     retry_after: Option<Micros>,
 ) -> Headers {
     // Of several keys under one policy, the tightest speaks for it.
-    let mut policies = Vec::<(&str, &Answer)>::new();
+    let (mut policies, mut retry) = (Vec::<(&str, &Answer)>::new(), None);
     for (request, answer) in answers.filter(|(_, answer)| answer.has_headers()) {
+        retry = retry_after;
+        if answer.hides_numbers {
+            continue;
+        }
         match policies.iter_mut().find(|(name, _)| *name == request.policy) {
             None => policies.push((request.policy, answer)),
             Some((_, tightest)) => {
@@ -69,8 +73,9 @@ fn headers<'a>(
             }
         }
     }
+    let retry = retry.map(|wait| ("retry-after", wait.whole_secs().to_string()));
     let Some((_, tightest)) = policies.iter().min_by_key(|(_, it)| it.slack()) else {
-        return Vec::new();
+        return Vec::from_iter(retry);
     };
     // A value such as `"api";r=9;t=60, "login";r=2;t=900`.
     let list = |[first, second]: [char; 2], numbers: fn(&Answer) -> [u64; 2]| {
@@ -87,6 +92,6 @@ fn headers<'a>(
         ("x-ratelimit-remaining", tightest.remaining.to_string()),
         ("x-ratelimit-reset", tightest.reset_secs().to_string()),
     ];
-    headers.extend(retry_after.map(|wait| ("retry-after", wait.whole_secs().to_string())));
+    headers.extend(retry);
     headers
 }

@@ -6,7 +6,7 @@ use crate::error::Error;
 use crate::policy::{AccessEntry, AccessMatch, AccessRule};
 use crate::rule::Rule;
 use crate::step::{Inspected, Source};
-use crate::strategy::{Lease, Micros};
+use crate::strategy::{Lease, Micros, Period};
 
 /// How a key stands, as a usage page would show it.
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub struct KeyView {
     pub rule: Rule,
     /// Where those come from.
     pub source: Source,
+    /// The tier of its last counted call, or empty.
+    pub last_tier: String,
     /// The limit or capacity, rounded down.
     pub limit: u64,
     /// The window, or capacity ÷ rate.
@@ -36,6 +38,12 @@ pub struct KeyView {
     pub access: Option<AccessEntry>,
     /// Up to 100 of the leases that it holds, the first to end first.
     pub leases: Vec<Lease>,
+    /// Under `calendar-window`, its finished periods, newest first. They go back to the oldest that is kept and in
+    /// which it used anything.
+    pub periods: Vec<Period>,
+    /// As in [`Answer`](crate::Answer).
+    #[doc(hidden)]
+    pub credit: Option<u64>,
     /// Whether the usual state could not be used.
     pub degraded: bool,
     /// The time by the limiter's clock. It differs from `at` if the request brought a time.
@@ -65,14 +73,17 @@ impl InFlight {
         let Subject { key, rule, listed, now } =
             *subject.ok_or_else(|| Error::invalid("the request", "is no inspection"))?;
         listed.iter().for_each(|(_, rule)| apply_access(&mut answer, rule, now));
-        let Inspected { used, leases } = *answer.inspected.take().unwrap_or_default();
+        let Inspected { leases, tier, periods, .. } = *answer.inspected.take().unwrap_or_default();
         Ok(KeyView {
             key,
             rule,
             source: answer.source,
             limit: answer.limit,
             window: answer.window,
-            used,
+            last_tier: tier.into(),
+            periods,
+            credit: answer.credit,
+            used: answer.used,
             remaining: answer.remaining,
             reset_after: answer.reset_after,
             retry_after: answer.available_after(),

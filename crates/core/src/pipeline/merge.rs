@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::{Item, Prepared, Request, Route};
+use super::{Item, Part, Prepared, Request, Route};
 use crate::error::Error;
 use crate::step::IdUse;
 
 /// Leaves one of `calls` for each policy, key and request id, and routes the `items` to those. A call that has
-/// no id gets the sum of its items' costs.
+/// no id gets the sum of its items' costs. Refunds are not summed, since each may be for another time.
 pub(super) fn by_key<'a>(
     requests: &[Request],
     items: &mut [Item],
@@ -18,7 +18,8 @@ pub(super) fn by_key<'a>(
         if let Route::Storage { call, .. } = item.route {
             let call = &calls[call];
             // Two names of a policy that is being renamed have one budget.
-            let key = (call.policy.namespace(), call.label, &call.key);
+            let refund = call.ask.op.action.is_refund().then(|| call.ask.id.digest().ok_or(number));
+            let key = (call.policy.namespace(), call.label, &call.key, refund);
             keys.entry(key).or_default().push((number, call));
         }
     }
@@ -39,11 +40,15 @@ pub(super) fn by_key<'a>(
         let (start, mut places) = (merged.len(), HashMap::<IdUse, usize>::default());
         for &(number, call) in &members {
             let place = *places.entry(call.ask.id).or_insert(merged.len());
-            let is_repeat = place < merged.len() && call.ask.id != IdUse::None;
-            items[number].route = Route::Storage { call: place, is_repeat };
+            let part = match call.ask.id {
+                _ if place == merged.len() => Part::First,
+                IdUse::None => Part::Added,
+                _ => Part::Repeat,
+            };
+            items[number].route = Route::Storage { call: place, part };
             match merged.get_mut(place) {
                 None => merged.push(Prepared::clone(call)),
-                Some(sum) if !is_repeat => add(sum, call),
+                Some(sum) if part == Part::Added => add(sum, call),
                 Some(earlier) => {
                     if let Err(error) = Error::same_cost(earlier.ask.op.cost, call.ask.op.cost) {
                         items[number] = Item::refused(error);

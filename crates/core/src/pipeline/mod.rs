@@ -10,21 +10,25 @@
 //! executes in memory, and a daemon in its [`UsageStore`].
 
 mod batch;
+mod call;
 mod headers;
 mod inspect;
 mod merge;
 mod prepare;
 mod request;
+mod settle;
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 pub use batch::{Batch, MAX_BATCH, check_batch_size};
+pub use call::{CREDIT_ID_TTL, Prepared};
 pub use inspect::KeyView;
 use inspect::Subject;
+pub use prepare::group_of;
 use prepare::{Labels, Preparer};
-pub use prepare::{Prepared, group_of};
 pub use request::{MAX_KEY_BYTES, Request, check_key, check_name, check_policy, check_tier};
+pub use settle::{Settled, Settlement, check_settlement_size};
 
 use crate::error::Error;
 use crate::limiter::Limiter;
@@ -80,9 +84,18 @@ struct Item {
 enum Route {
     /// It was refused, or an access list decided it.
     Answered(Box<Result<Answer, Error>>),
-    /// The storage decides it, as the call with this number. It `is_repeat` if an earlier item of its
-    /// all-or-nothing batch has its request id.
-    Storage { call: usize, is_repeat: bool },
+    /// The storage decides it, as the call with this number.
+    Storage { call: usize, part: Part },
+}
+
+/// What an item is to its call, which it may share with earlier items of an all-or-nothing batch.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    First,
+    /// Its cost is added to theirs.
+    Added,
+    /// It has their request id.
+    Repeat,
 }
 
 impl Limiter {
@@ -149,9 +162,20 @@ impl Item {
     }
 
     fn finish(&self, answer: &mut Answer, is_batch_denied: bool) {
-        let Labels { role, shadow, source, has_unknown_tier, group_prefix } = self.labels;
+        let Labels {
+            role,
+            shadow,
+            source,
+            has_unknown_tier,
+            group_prefix,
+            hides_numbers,
+            takes_credit,
+            is_blocked,
+        } = self.labels;
         (answer.shadow, answer.source) = (shadow, source);
         (answer.has_unknown_tier, answer.group_prefix) = (has_unknown_tier, group_prefix);
+        answer.hides_numbers = hides_numbers;
+        answer.credit = answer.credit.or(takes_credit.then_some(0));
         if is_batch_denied {
             // A repeat still holds what its first call acquired.
             answer.lease = answer.lease.filter(|_| answer.duplicate);
@@ -159,8 +183,13 @@ impl Item {
                 (answer.allowed, answer.delay) = (false, Micros::ZERO);
                 answer.reason = Some(Reason::BatchDenied);
             }
-        } else if let Route::Storage { is_repeat: true, .. } = self.route {
+        } else if let Route::Storage { part: Part::Repeat, .. } = self.route {
             answer.duplicate |= answer.fits();
+        } else if let Route::Storage { part: Part::Added, .. } = self.route {
+            answer.crossed.clear();
+        }
+        if is_blocked {
+            (answer.reason, answer.remaining) = (Some(Reason::Blocked), 0);
         }
         // The storage has counted by the real verdict. A shadow keeps only its reason.
         if shadow {

@@ -5,31 +5,14 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::inspect::Subject;
-use super::{Item, Request, Route, check_policy};
+use super::{Item, Part, Prepared, Request, Route, check_policy};
 use crate::error::Error;
 use crate::limiter::Limiter;
-use crate::policy::{
-    Access, AccessRule, CatalogEntry, CatalogSnapshot, IpRange, Label, Priority, UsageAddress,
-};
+use crate::policy::{Access, AccessRule, CatalogEntry, CatalogSnapshot, IpRange, Priority};
 use crate::rule::Rule;
-use crate::step::{Action, Answer, Ask, BatchRole, IdDigest, IdUse, Op, Reason, Source};
+use crate::step::{Action, Answer, BatchRole, IdDigest, IdUse, Reason, Source};
 use crate::strategy::Micros;
-
-/// A call with all that a storage needs to decide it.
-#[derive(Clone)]
-pub struct Prepared<'a> {
-    pub policy: Cow<'a, Arc<CatalogEntry>>,
-    /// For an address, this is its group.
-    pub key: Cow<'a, str>,
-    pub rule: Cow<'a, Rule>,
-    /// That of the key's usage under the rule.
-    pub label: Label,
-    /// Whether the key has an override, which keeps it a place in memory.
-    pub has_override: bool,
-    /// The rule's limit has been lowered to its ceiling.
-    pub priority: Priority,
-    pub ask: Ask,
-}
+use crate::tier_name::TierName;
 
 /// What `prepare` has found out about a request, for `finish`.
 #[derive(Clone, Copy)]
@@ -39,6 +22,10 @@ pub(super) struct Labels {
     pub(super) source: Source,
     pub(super) has_unknown_tier: bool,
     pub(super) group_prefix: Option<u8>,
+    pub(super) hides_numbers: bool,
+    pub(super) takes_credit: bool,
+    /// Whether it is a charge or a refund for a key that is blocked.
+    pub(super) is_blocked: bool,
 }
 
 /// Prepares requests under one version of the policies, at one time.
@@ -57,6 +44,9 @@ impl Labels {
         source: Source::Policy,
         has_unknown_tier: false,
         group_prefix: None,
+        hides_numbers: false,
+        takes_credit: false,
+        is_blocked: false,
     };
 }
 
@@ -84,7 +74,7 @@ impl<'a> Preparer<'a> {
         request.check(self.limiter.options().caller_time)?;
         let (policy, action) = (self.policy_of(request)?, request.ask.op.action);
         // A blocked key may still be inspected and reset, and may finish the work that it holds leases for.
-        let is_subject_to_access = action.spends() || matches!(action, Action::Refund { .. });
+        let is_subject_to_access = action.spends() || action.is_refund();
         // Such a request is always one client's, but an operator may name a whole group.
         let located = policy.settings().key_type.locate(request.key, !is_subject_to_access)?;
         let (call, mut labels) = self.pick_rule(request, policy, located.group)?;
@@ -107,7 +97,11 @@ impl<'a> Preparer<'a> {
         };
         let subject =
             (action == Action::Inspect).then(|| Subject::new(&call, listed, self.now()).into());
-        let route = match listed.filter(|_| is_subject_to_access) {
+        let listed = listed.filter(|_| is_subject_to_access);
+        // The work that a charge is for has been done, whatever has befallen its key since.
+        labels.is_blocked = !action.has_verdict()
+            && listed.as_ref().is_some_and(|it| it.rule.access != Access::Exempt);
+        let route = match listed.filter(|_| !labels.is_blocked) {
             Some(listed) => {
                 let mut answer = call.answer_without_usage(true, None, self.now());
                 apply_access(&mut answer, listed.rule, self.now());
@@ -115,7 +109,7 @@ impl<'a> Preparer<'a> {
             }
             None => {
                 calls.push(call);
-                Route::Storage { call: calls.len() - 1, is_repeat: false }
+                Route::Storage { call: calls.len() - 1, part: Part::First }
             }
         };
         Ok(Item { route, labels, subject })
@@ -139,9 +133,11 @@ impl<'a> Preparer<'a> {
         policy: &'a Arc<CatalogEntry>,
         key: Cow<'a, str>,
     ) -> Result<(Prepared<'a>, Labels), Error> {
-        let (base, source) = match policy.tier(request.tier) {
-            Some(tier) => (tier, Source::Tier),
-            None => (request.own_rule.unwrap_or(&policy.settings().rule), Source::Policy),
+        let (settings, mut ask) = (policy.settings(), request.ask);
+        let (base, source);
+        (base, source, ask.op.tier) = match policy.named_tier(request.tier) {
+            Some((tier, name)) => (tier, Source::Tier, name),
+            None => (request.own_rule.unwrap_or(&settings.rule), Source::Policy, TierName::NONE),
         };
         let overridden =
             (!policy.overrides.is_empty()).then(|| policy.overridden(&key, base, || self.now()));
@@ -150,28 +146,37 @@ impl<'a> Preparer<'a> {
             None => (policy.own_label(&key), Cow::Borrowed(base), source),
         };
         let rule = self.limiter.known_options().apply(request.options, rule)?;
-        let priority = policy.settings().priorities.of(request.priority);
+        let threshold_base = settings.thresholds.percentages().first().map(|_| rule.limit());
+        let priority = settings.priorities.of(request.priority);
         let rule =
             if priority == Priority::FULL { rule } else { Cow::Owned(lowered(&rule, priority)?) };
-        check_rule_takes(request, &rule)?;
+        check_is_taken(request, policy, &rule)?;
 
-        let (mut ask, is_shadow) = (request.ask, policy.settings().shadow);
-        if is_shadow {
+        if settings.shadow {
             ask.role = BatchRole::Ignored;
         }
         if rule.leases() {
             ask.op = ask.op.with_new_lease(ask.dry_run);
         }
+        let mut refunded = None;
         if !request.id.is_empty() {
-            ask.id =
-                IdUse::Once(IdDigest::new(policy.namespace(), &key, request.id, ask.op.action));
+            let (namespace, mask) = policy.id_space();
+            let digest = |action| IdDigest::new(namespace, &key, request.id, action).masked(mask);
+            ask.id = IdUse::Once(digest(ask.op.action));
+            refunded = ask
+                .op
+                .action
+                .is_refund()
+                .then(|| [Action::Allow, Action::Charge].map(digest).into());
         }
         let labels = Labels {
             role: ask.role,
-            shadow: is_shadow || request.shadow,
+            shadow: settings.shadow || request.shadow,
             source,
             has_unknown_tier: source == Source::Policy && !request.tier.is_empty(),
-            group_prefix: None,
+            hides_numbers: !settings.headers,
+            takes_credit: settings.credits,
+            ..Labels::PLAIN
         };
         let has_override = source == Source::Override;
         Ok((
@@ -182,6 +187,8 @@ impl<'a> Preparer<'a> {
                 label,
                 has_override,
                 priority,
+                threshold_base,
+                refunded,
                 ask,
             },
             labels,
@@ -198,14 +205,17 @@ fn lowered(rule: &Rule, priority: Priority) -> Result<Rule, Error> {
     })
 }
 
-/// Refuses a request that `rule` has no meaning for.
-fn check_rule_takes(request: &Request, rule: &Rule) -> Result<(), Error> {
+/// Refuses a request that has no meaning under its `policy` and `rule`.
+fn check_is_taken(request: &Request, policy: &CatalogEntry, rule: &Rule) -> Result<(), Error> {
     let action = request.ask.op.action;
     let takes_no_lease =
         request.refuses_lease || matches!(action, Action::Charge | Action::Refund { .. });
     match action {
         _ if takes_no_lease && rule.leases() => Err(Error::OnlyLeases(rule.name())),
         Action::Refund { .. } if rule.paces() => Err(Error::NoRefunds(rule.name())),
+        Action::Credit { .. } if !policy.settings().credits => {
+            Err(Error::TakesNoCredit(policy.name.to_string()))
+        }
         _ => Ok(()),
     }
 }
@@ -228,79 +238,4 @@ pub fn group_of(key: &str, answer: &Answer) -> Option<String> {
     answer
         .group_prefix
         .and_then(|len| Some(IpRange::address(key)?.client().widened_to(len).to_string()))
-}
-
-impl<'a> Prepared<'a> {
-    /// The call that reports a stored `key` as it stands under `rule`.
-    pub fn look(policy: &'a Arc<CatalogEntry>, key: &'a str, rule: Cow<'a, Rule>) -> Self {
-        Self {
-            policy: Cow::Borrowed(policy),
-            key: key.into(),
-            label: policy.label_under(&rule, key),
-            rule,
-            has_override: false,
-            priority: Priority::FULL,
-            ask: Ask { op: Ask::allow(0).op.look(), ..Ask::allow(0) },
-        }
-    }
-
-    /// A copy that can outlive its request.
-    pub fn to_static(&self) -> Prepared<'static> {
-        Prepared {
-            policy: Cow::Owned(Arc::clone(&self.policy)),
-            key: Cow::Owned(self.key.to_string()),
-            rule: Cow::Owned(Rule::clone(&self.rule)),
-            label: self.label,
-            has_override: self.has_override,
-            priority: self.priority,
-            ask: self.ask,
-        }
-    }
-
-    /// The call that gives back what this one has counted, and forgets its id, if its `answer` counted anything.
-    pub fn undoing(&self, answer: &Answer) -> Option<Self> {
-        // An outage may allow a call that has a reason, and that is counted too.
-        let has_counted =
-            answer.fits() || answer.allowed && answer.reason == Some(Reason::StoreDown);
-        let action = match answer.lease {
-            _ if !has_counted || answer.duplicate || self.ask.op.cost == 0 => return None,
-            Some(_) => Action::Release,
-            None => Action::Refund { charged_at: Some(answer.decided_at) },
-        };
-        let (op, id) = (Op { action, lease: answer.lease, ..self.ask.op }, self.ask.id.digest());
-        Some(Self {
-            ask: Ask { op, id: id.map_or(IdUse::None, IdUse::Undo), ..self.ask },
-            ..self.clone()
-        })
-    }
-
-    /// Where its key's usage is kept.
-    pub fn address(&self) -> UsageAddress {
-        self.policy.address(self.label)
-    }
-
-    /// Whether it is the kind of call that changes its key, and does not only look.
-    pub fn may_change_its_key(&self) -> bool {
-        let Self { ask, rule, .. } = self;
-        !ask.dry_run
-            && match ask.op.action {
-                _ if matches!(ask.id, IdUse::Undo(_)) => true,
-                Action::Look | Action::Inspect => false,
-                Action::Renew | Action::Release => rule.leases() && ask.op.lease.is_some(),
-                Action::Allow | Action::Hit | Action::Charge => ask.op.cost > 0,
-                Action::Refund { .. } | Action::Reset => true,
-            }
-    }
-
-    /// A verdict that was reached without the key's usage. `now` is the clock's time.
-    pub fn answer_without_usage(
-        &self,
-        allowed: bool,
-        reason: Option<Reason>,
-        now: Micros,
-    ) -> Answer {
-        let (limit, window) = (self.rule.limit(), self.rule.window());
-        let decided_at = self.ask.op.caller_time.unwrap_or(now);
-        Answer { allowed, reason, limit, window, decided_at, ..Answer::default() }
-    }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::KeyView;
 use crate::error::Error;
 use crate::policy::{DEFAULT_POLICY, IpRange};
 use crate::rule::{OwnOptions, Rule};
 use crate::step::{Action, Ask, BatchRole};
-use crate::strategy::{LeaseId, Micros, TimeError};
+use crate::strategy::{LeaseId, MAX_COUNT, Micros, TimeError};
 use crate::text::Quoted;
 
 pub const MAX_KEY_BYTES: usize = 1024;
@@ -153,6 +154,11 @@ impl<'a> Request<'a> {
         self
     }
 
+    /// Makes it add to its key's credit, or take from it.
+    pub fn credit(self, amount: i64) -> Self {
+        self.action(Action::Credit { amount }).cost(amount.unsigned_abs())
+    }
+
     /// Makes it the renewal or the release of a lease. With none, it finds that the lease has ended.
     pub fn on_lease(mut self, action: Action, lease: Option<LeaseId>) -> Self {
         self.ask.op.lease = lease;
@@ -202,6 +208,15 @@ impl<'a> Request<'a> {
         self.action(Action::Inspect).cost(0).request_id("")
     }
 
+    /// Itself under the tier that its key was last counted in, if it names none and `view` shows that there is one.
+    pub fn in_tier_of<'b>(&self, view: &'b KeyView) -> Option<Request<'b>>
+    where
+        'a: 'b,
+    {
+        (self.tier.is_empty() && !view.last_tier.is_empty())
+            .then(|| self.clone().tier(&view.last_tier))
+    }
+
     /// Its time, if it brings one, once that has been checked.
     pub fn checked_time(&self, may_bring_time: bool) -> Result<Option<Micros>, Error> {
         self.check(may_bring_time).map(|()| self.ask.op.caller_time)
@@ -233,6 +248,9 @@ impl<'a> Request<'a> {
                 "cannot be used with a refund, a renewal or a release",
             ));
         }
+        if let Action::Credit { amount } = op.action {
+            self.check_credit(amount)?;
+        }
         if self.has_misplaced_wait {
             let problem = "cannot be used in a stream or on one item; give it to Allow, or to an all_or_nothing batch";
             return Err(Error::invalid("max_wait_sec", problem));
@@ -247,6 +265,17 @@ impl<'a> Request<'a> {
                 format!("must be at most {MAX_ID_BYTES} bytes, got {got}"),
             )),
         }
+    }
+
+    fn check_credit(&self, amount: i64) -> Result<(), Error> {
+        if !(1..=MAX_COUNT as u64).contains(&amount.unsigned_abs()) {
+            return Err(Error::invalid(
+                "amount",
+                format!("must be from -1e15 to 1e15 and not 0, got {amount}"),
+            ));
+        }
+        let problem = "must be given, so that a credit which is sent twice counts once";
+        if self.id.is_empty() { Err(Error::invalid("request_id", problem)) } else { Ok(()) }
     }
 }
 

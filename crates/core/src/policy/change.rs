@@ -9,8 +9,9 @@ use smol_str::SmolStr;
 
 use super::label::{namespace_for, new_salt};
 use super::{AccessRule, Catalog, Digest, Edit, Override, Policy, PolicyFile, PolicyRecord};
-use super::{PolicySettings, Salts, Scope, team_of};
+use super::{IdSpace, PolicySettings, Salts, Scope, team_of};
 use crate::rule::{Rule, Values};
+use crate::step::IdDigest;
 use crate::text::Quoted;
 
 #[derive(Clone, Debug)]
@@ -176,11 +177,19 @@ impl Restored {
                 .entry(entry.namespace())
                 .or_insert_with(|| namespace_for(name, salt))
                 .clone();
-            let to = PolicyRecord { namespace, previous: None, ..entry.record.clone() };
+            let (made_for, mask) = entry.id_space();
+            let restored_ids = Some(IdSpace { namespace: made_for.clone(), mask: mask ^ salt });
+            let to =
+                PolicyRecord { namespace, previous: None, restored_ids, ..entry.record.clone() };
             catalog.edit(Edit::Policy { name: name.clone(), to: Some(to) });
         }
         catalog.salts = Salts { policies: salt, internal: salt };
         Self { catalog }
+    }
+
+    /// What the digest of one of the backup's request ids becomes.
+    pub fn renewed(&self, digest: IdDigest) -> IdDigest {
+        digest.masked(self.catalog.salts.policies)
     }
 }
 

@@ -72,6 +72,14 @@ impl CatalogEntry {
         &self.record.namespace
     }
 
+    /// The namespace that the digests of its request ids are made for, and their mask.
+    pub(crate) fn id_space(&self) -> (&SmolStr, u32) {
+        self.record
+            .restored_ids
+            .as_ref()
+            .map_or((self.namespace(), 0), |it| (&it.namespace, it.mask))
+    }
+
     pub fn address(&self, label: Label) -> UsageAddress {
         UsageAddress { namespace: self.namespace().clone(), label }
     }

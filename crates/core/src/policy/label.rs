@@ -31,6 +31,14 @@ pub struct UsageAddress {
     pub label: Label,
 }
 
+/// What a restored policy's request ids are kept under. Their digests cannot be made again for its new namespace, so
+/// they are still made for the old one, and then masked. Ids from after the backup have another mask, and are not found.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IdSpace {
+    pub namespace: SmolStr,
+    pub mask: u32,
+}
+
 /// The label that one policy gives each shape.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ShapeLabels {

@@ -8,6 +8,7 @@ mod address;
 mod caps;
 mod catalog;
 mod change;
+mod credits;
 mod difference;
 mod edit;
 mod entry;
@@ -20,6 +21,7 @@ mod plan;
 mod priorities;
 mod scope;
 mod settings;
+mod thresholds;
 mod tier;
 
 use std::fmt;
@@ -37,7 +39,7 @@ pub use entry::CatalogEntry;
 pub use file::{Digest, FileAccess, FilePolicy, FileSource, KnownFile, KnownTeam, PolicyFile};
 pub use key_type::KeyType;
 pub(crate) use label::first_name_of;
-pub use label::{Label, Salts, Shape, ShapeLabels, UsageAddress};
+pub use label::{IdSpace, Label, Salts, Shape, ShapeLabels, UsageAddress};
 pub use layered::{Layer, Layered, Tenure};
 pub use overrides::{Override, OverrideTerms};
 pub(crate) use plan::MOST_CLEARED;
@@ -46,6 +48,7 @@ pub use scope::{Scope, check_team, team_of};
 pub(crate) use settings::MAX_ID_TTL;
 pub use settings::{DEFAULT_ID_TTL, OnStoreError, Policy, PolicySettings, check_id_ttl};
 use smol_str::SmolStr;
+pub use thresholds::{Percentages, Thresholds};
 pub use tier::check_tier_count;
 
 use crate::rule::Rule;
@@ -67,11 +70,13 @@ pub struct PolicyRecord {
     pub previous: Option<(Rule, ShapeLabels)>,
     /// The policy that it has taken over from, while its config file says so.
     pub renamed_from: Option<SmolStr>,
+    /// Where its request ids are, if a restore has given it a namespace other than theirs.
+    pub restored_ids: Option<IdSpace>,
 }
 
 impl PolicyRecord {
     pub fn new(policy: Policy, namespace: SmolStr, labels: ShapeLabels) -> Self {
-        Self { policy, namespace, labels, previous: None, renamed_from: None }
+        Self { policy, namespace, labels, previous: None, renamed_from: None, restored_ids: None }
     }
 }
 

@@ -112,8 +112,13 @@ impl CatalogEntry {
 
     /// The rule for a request of `key` that names no tier.
     pub fn rule_for(&self, key: &str, now: Micros) -> Cow<'_, Rule> {
-        let own = &self.settings().rule;
-        self.overridden(key, own, || now).unwrap_or(Cow::Borrowed(own))
+        self.rule_in_tier(key, "", now)
+    }
+
+    /// The same for one that names `tier`.
+    pub fn rule_in_tier(&self, key: &str, tier: &str, now: Micros) -> Cow<'_, Rule> {
+        let base = self.tier(tier).unwrap_or(&self.settings().rule);
+        self.overridden(key, base, || now).unwrap_or(Cow::Borrowed(base))
     }
 
     /// Each rule that `key` has, or gets when one of its overrides ends or is deleted.

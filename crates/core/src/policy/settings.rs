@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{KeyType, Priorities, PriorityFractions};
+use super::{KeyType, Percentages, Priorities, PriorityFractions, Thresholds};
 use crate::error::Error;
 use crate::rule::{Rule, notation};
 use crate::strategy::Micros;
@@ -32,6 +32,13 @@ pub struct Policy {
     pub key_type: KeyType,
     /// How much of a key's limit a request may fill, by the priority that it names.
     pub priorities: Priorities,
+    /// The percentages of a key's limit that an answer tells of reaching.
+    pub thresholds: Thresholds,
+    /// Whether its numbers go into HTTP headers.
+    pub headers: bool,
+    /// Whether its keys can be granted credit, which needs a daemon with a state folder or a store.
+    #[doc(hidden)]
+    pub credits: bool,
     /// What a daemon answers when its shared store fails.
     #[doc(hidden)]
     pub on_store_error: OnStoreError,
@@ -61,11 +68,18 @@ pub struct PolicySettings {
     /// They replace all that the policy has.
     #[prost(message, optional, tag = 8)]
     pub priorities: Option<PriorityFractions>,
+    /// So do these.
+    #[prost(message, optional, tag = 9)]
+    pub thresholds: Option<Percentages>,
+    #[prost(bool, optional, tag = 10)]
+    pub headers: Option<bool>,
+    #[prost(bool, optional, tag = 11)]
+    pub credits: Option<bool>,
 }
 
 impl PolicySettings {
     /// Each setting's name and what a file may give for it, in the order that they are read and written.
-    pub const FIELDS: [(&str, &str); 8] = [
+    pub const FIELDS: [(&str, &str); 11] = [
         ("shadow", "true or false"),
         ("on_store_error", "a string"),
         ("max_keys", "a whole number from 0 up"),
@@ -74,6 +88,9 @@ impl PolicySettings {
         ("ipv4_prefix", "a whole number"),
         ("ipv6_prefix", "a whole number"),
         ("priorities", "a table of numbers, such as { batch = 0.7 }"),
+        ("thresholds", "a list of whole percentages, such as [80, 100]"),
+        ("headers", "true or false"),
+        ("credits", "true or false"),
     ];
 
     /// Checks these settings, and lays them over `policy`.
@@ -87,7 +104,17 @@ impl PolicySettings {
             ipv4_prefix,
             ipv6_prefix,
             priorities,
+            thresholds,
+            headers,
+            credits,
         } = self;
+        if *credits == Some(true) && policy.rule.periods_kept().is_none() {
+            let problem = format!(
+                "cannot be used with {}, which has no periods; use calendar-window",
+                policy.rule.name()
+            );
+            return Err(Error::invalid("credits", problem));
+        }
         Ok(Policy {
             rule: policy.rule.clone(),
             shadow: shadow.unwrap_or(policy.shadow),
@@ -100,6 +127,10 @@ impl PolicySettings {
             priorities: priorities
                 .as_ref()
                 .map_or_else(|| Ok(policy.priorities.clone()), |it| it.check())?,
+            thresholds: (thresholds.as_ref().map(|it| Thresholds::new(it.each.iter().copied())))
+                .unwrap_or_else(|| Ok(policy.thresholds.clone()))?,
+            headers: headers.unwrap_or(policy.headers),
+            credits: credits.unwrap_or(policy.credits),
         })
     }
 }
@@ -114,6 +145,9 @@ impl Policy {
             id_ttl: DEFAULT_ID_TTL,
             key_type: KeyType::TEXT,
             priorities: Priorities::default(),
+            thresholds: Thresholds::default(),
+            headers: true,
+            credits: false,
             on_store_error: OnStoreError::Local,
         }
     }
@@ -121,8 +155,18 @@ impl Policy {
     /// The settings that differ from a new policy's.
     #[doc(hidden)]
     pub fn to_settings(&self) -> PolicySettings {
-        let Self { rule: _, shadow, on_store_error, max_keys, id_ttl, key_type, ref priorities } =
-            *self;
+        let Self {
+            rule: _,
+            shadow,
+            on_store_error,
+            max_keys,
+            id_ttl,
+            key_type,
+            ref priorities,
+            ref thresholds,
+            headers,
+            credits,
+        } = *self;
         PolicySettings {
             shadow: shadow.then_some(true),
             on_store_error: (on_store_error != OnStoreError::Local)
@@ -133,6 +177,9 @@ impl Policy {
             ipv4_prefix: key_type.prefixes().map(|it| it.v4.into()),
             ipv6_prefix: key_type.prefixes().map(|it| it.v6.into()),
             priorities: priorities.to_fractions(),
+            thresholds: thresholds.to_percentages(),
+            headers: (!headers).then_some(false),
+            credits: credits.then_some(true),
         }
     }
 }
@@ -155,6 +202,9 @@ impl fmt::Display for PolicySettings {
             ipv4_prefix,
             ipv6_prefix,
             priorities,
+            thresholds,
+            headers,
+            credits,
         } = self;
         let given = [
             shadow.map(|is_on| if is_on { "shadow" } else { "shadow=false" }.into()),
@@ -165,6 +215,9 @@ impl fmt::Display for PolicySettings {
             ipv4_prefix.map(|it| format!("ipv4_prefix={it}")),
             ipv6_prefix.map(|it| format!("ipv6_prefix={it}")),
             priorities.as_ref().map(|it| format!("priorities={it}")),
+            thresholds.as_ref().map(|it| format!("thresholds={it}")),
+            headers.map(|it| format!("headers={it}")),
+            credits.map(|it| format!("credits={it}")),
         ];
         given.into_iter().flatten().try_for_each(|it: String| write!(f, " {it}"))
     }

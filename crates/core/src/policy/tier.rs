@@ -1,15 +1,16 @@
 //! Tiers: named changes to a policy's config, which a request picks among.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Catalog, CatalogEntry};
 use crate::error::Error;
 use crate::rule::{Rule, Values};
 use crate::strategy::ConfigError;
+use crate::tier_name::TierName;
 
 pub(crate) const MAX_TIERS: usize = 100;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Tier {
     /// What it changes in its policy's config.
     pub values: Arc<Values>,
@@ -17,11 +18,19 @@ pub struct Tier {
     /// a retired policy can return with another strategy, and repairing a store can join two changes. The tier then
     /// counts as unknown.
     pub(super) rule: Result<Rule, Box<ConfigError>>,
+    /// It is made when a request first names the tier, so a file that is only compared leaves nothing behind.
+    name: OnceLock<TierName>,
+}
+
+impl PartialEq for Tier {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values && self.rule == other.rule
+    }
 }
 
 impl Tier {
     pub(super) fn new(values: Arc<Values>, policy: &Rule) -> Self {
-        Self { rule: policy.varied(&values).map_err(Box::new), values }
+        Self { rule: policy.varied(&values).map_err(Box::new), values, name: OnceLock::new() }
     }
 }
 
@@ -33,6 +42,12 @@ impl CatalogEntry {
     /// The rule of the tier `name`, if it has one.
     pub fn tier(&self, name: &str) -> Option<&Rule> {
         self.tiers.get(name)?.rule.as_ref().ok()
+    }
+
+    /// The same with its name, for a key to remember.
+    pub(crate) fn named_tier(&self, name: &str) -> Option<(&Rule, TierName)> {
+        let tier = self.tiers.get(name)?;
+        Some((tier.rule.as_ref().ok()?, *tier.name.get_or_init(|| TierName::new(name))))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Rule;
 use crate::step::{Answer, Effect, Now, Op, StoredUsage, Timing, Unreadable, Usage, step};
-use crate::strategy::{Algorithm, Lease, Micros, Moment};
+use crate::strategy::{Algorithm, Books, Lease, Micros, Moment};
 
 /// One key's usage, or none for a new key. Each call brings its own rule, since the numbers may
 /// have changed between two calls on the key.
@@ -28,6 +28,9 @@ pub trait DecodedUsage: Send {
 
     /// All the leases that it holds at `time`.
     fn leases_at(&self, rule: &Rule, time: Micros) -> Vec<Lease>;
+
+    /// Its books, if its strategy keeps any.
+    fn books(&self, rule: &Rule) -> Option<Books>;
 
     /// See [`Algorithm::copy`].
     fn copy(&self) -> Option<Box<dyn DecodedUsage>>;
@@ -92,9 +95,14 @@ impl<A: Algorithm> DecodedUsage for Typed<A> {
         held.map_or(Vec::new(), |(leasing, it)| leasing.list(&it.state, at, usize::MAX))
     }
 
+    fn books(&self, rule: &Rule) -> Option<Books> {
+        let billing = rule.downcast::<A>().unwrap_or(&*self.first_rule).billing()?;
+        Some(self.usage.as_ref().map(|it| billing.books(&it.state)).unwrap_or_default())
+    }
+
     fn copy(&self) -> Option<Box<dyn DecodedUsage>> {
-        let Usage { forget_at, last, state } = self.usage.as_ref()?;
-        let usage = Some(Usage { forget_at: *forget_at, last: *last, state: A::copy(state)? });
+        let Usage { forget_at, last, tier, ref state } = *self.usage.as_ref()?;
+        let usage = Some(Usage { forget_at, last, tier, state: A::copy(state)? });
         Some(Box::new(Self { first_rule: self.first_rule.clone(), usage }))
     }
 }

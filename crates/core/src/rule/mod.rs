@@ -22,7 +22,9 @@ pub(crate) use registry::StrategyInfo;
 pub use values::{ConfigValue, Values};
 
 use crate::step::{StoredUsage, Unreadable};
-use crate::strategy::{Algorithm, ConfigError, Micros};
+use crate::strategy::{Algorithm, ConfigError, ConfigNames, Micros};
+
+const HOUR: Micros = Micros::from_secs(3600);
 
 /// A strategy's name and [`usage_tag`](Algorithm::usage_tag). Usage carries over between rules of one kind.
 pub type UsageKind = (&'static str, u64);
@@ -33,6 +35,7 @@ pub type UsageKind = (&'static str, u64);
 #[derive(Clone)]
 pub struct Rule {
     algorithm: Arc<dyn AnyAlgorithm>,
+    counts_for_hours: bool,
 }
 
 /// The part of an algorithm that is needed without knowing its type.
@@ -43,6 +46,8 @@ trait AnyAlgorithm: Any + Send + Sync {
     fn texts(&self) -> Vec<String>;
     fn blocks(&self) -> bool;
     fn leases(&self) -> bool;
+    fn periods_kept(&self) -> Option<usize>;
+    fn retention(&self) -> Micros;
     fn limit_and_window(&self) -> (u64, Micros);
     fn usage_kind(&self) -> UsageKind;
     fn lowered(&self, ceiling: u64) -> Option<Rule>;
@@ -78,6 +83,14 @@ impl<A: Algorithm> AnyAlgorithm for A {
         self.leasing().is_some()
     }
 
+    fn periods_kept(&self) -> Option<usize> {
+        self.billing().map(|it| it.periods_kept())
+    }
+
+    fn retention(&self) -> Micros {
+        self.billing().map_or(Micros::ZERO, |it| it.retention())
+    }
+
     fn limit_and_window(&self) -> (u64, Micros) {
         (self.limit(), self.window())
     }
@@ -107,7 +120,15 @@ impl<A: Algorithm> AnyAlgorithm for A {
 impl Rule {
     /// A rule from a strategy value, built in or your own.
     pub fn new<A: Algorithm>(strategy: A) -> Self {
-        Self { algorithm: Arc::new(strategy) }
+        let is_time = |name: &str| name.ends_with("Sec") && !name.ends_with("PerSec");
+        let mut numbers = ConfigNames::of::<A>().numbers().zip(strategy.config());
+        let counts_for_hours = strategy.window() >= HOUR
+            || numbers.any(|(name, secs)| {
+                is_time(name)
+                    && secs >= HOUR.as_secs_f64()
+                    && !strategy.derived_parameters().contains(&name)
+            });
+        Self { algorithm: Arc::new(strategy), counts_for_hours }
     }
 
     /// The name of its strategy.
@@ -168,7 +189,10 @@ impl Rule {
     /// See [`Algorithm::with_ceiling`].
     pub(crate) fn with_ceiling(&self, ceiling: u64) -> Option<Rule> {
         let describe = |key: &mut Vec<u8>| key.extend(ceiling.to_ne_bytes());
-        self.cached(&self.algorithm, describe, || self.algorithm.lowered(ceiling).ok_or(())).ok()
+        self.cached(&self.algorithm, describe, || self.algorithm.lowered(ceiling).ok_or(()))
+            .ok()
+            // A bucket's window shrinks with its ceiling, and its usage lasts as long as before.
+            .map(|it| Self { counts_for_hours: self.counts_for_hours, ..it })
     }
 
     /// `changes` to this rule in one spelling and order, if they make a rule.
@@ -195,6 +219,16 @@ impl Rule {
         self.algorithm.leases()
     }
 
+    /// How many finished periods its keys keep, if it is one that keeps books.
+    pub fn periods_kept(&self) -> Option<usize> {
+        self.algorithm.periods_kept()
+    }
+
+    /// How long its keys are kept after they reset, for their past periods.
+    pub fn retention(&self) -> Micros {
+        self.algorithm.retention()
+    }
+
     pub fn limit(&self) -> u64 {
         self.algorithm.limit_and_window().0
     }
@@ -205,9 +239,7 @@ impl Rule {
 
     /// Whether its window, or a time in its config such as a block's, is an hour or longer.
     pub fn counts_for_hours(&self) -> bool {
-        let is_time = |name: &str| name.ends_with("Sec") && !name.ends_with("PerSec");
-        self.window() >= Micros::from_secs(3600)
-            || self.values().numbers().any(|(name, secs)| is_time(name) && secs >= 3600.0)
+        self.counts_for_hours
     }
 
     pub fn usage_kind(&self) -> UsageKind {

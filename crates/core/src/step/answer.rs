@@ -1,6 +1,10 @@
 //! What a caller is told about one request.
 
-use crate::strategy::{Lease, LeaseId, Micros};
+use smol_str::SmolStr;
+
+use super::Effect;
+use crate::error::Error;
+use crate::strategy::{Lease, LeaseId, Micros, Period};
 
 /// The answer to a [`Request`](crate::Request). Its waits count from the request's own time.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +20,13 @@ pub struct Answer {
     pub window: Micros,
     /// The largest cost that would be allowed now, after this request.
     pub remaining: u64,
+    /// What the key has used, with this request and rounded up. That is above the limit while it is overdrawn.
+    pub used: u64,
+    /// The policy's [thresholds](crate::Thresholds) that this request has taken the key to or past, from the lowest up.
+    pub crossed: Vec<u32>,
+    /// The credit that the key has left, if it has any or its policy takes some.
+    #[doc(hidden)]
+    pub credit: Option<u64>,
     /// When the same request will be allowed, if waiting helps.
     pub retry_after: Option<Micros>,
     /// The time until the key is the same as a new one.
@@ -48,19 +59,62 @@ pub struct Answer {
     pub(crate) behind_waiters: Option<Micros>,
     /// The prefix length of its address's group, if the key that was given is not that group's name.
     pub(crate) group_prefix: Option<u8>,
-    /// The amount used and the leases held, which only an inspection works out.
-    pub(crate) inspected: Option<Box<Inspected>>,
-    /// Set in place of a verdict, if the caller's time is too far ahead for its key.
-    pub(crate) is_too_far_ahead: bool,
+    #[doc(hidden)]
+    pub inspected: Option<Box<Inspected>>,
+    /// Set in place of a verdict.
+    pub(crate) refusal: Option<Refusal>,
+    /// Whether its policy keeps its numbers out of HTTP headers.
+    pub(crate) hides_numbers: bool,
     /// If shadow has turned a denial into this answer: that denial's `retry_after`, or else zero.
     pub(crate) overruled_wait: Option<Micros>,
 }
 
 /// What an inspection adds to an answer.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Inspected {
-    pub(crate) used: u64,
+pub struct Inspected {
     pub(crate) leases: Vec<Lease>,
+    /// That of the key's last counted call, in the period that was asked about.
+    pub tier: SmolStr,
+    /// The finished periods before that one, newest first.
+    pub periods: Vec<Period>,
+    /// Whether the question was about a past period, and the one before that is no longer kept.
+    pub lacks_previous: bool,
+}
+
+/// Why a step has no answer, which only the key's usage could tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    TooFarAhead,
+    PeriodNotKept,
+    TooLittleCredit,
+    TooMuchCredit,
+}
+
+impl From<Refusal> for (Answer, Effect) {
+    fn from(refusal: Refusal) -> Self {
+        (Answer { refusal: Some(refusal), ..Answer::default() }, Effect::None)
+    }
+}
+
+impl Refusal {
+    /// The error, for a key that has this much `credit`.
+    #[cold]
+    pub fn to_error(self, credit: u64) -> Error {
+        match self {
+            Self::TooFarAhead => Error::invalid(
+                "now_sec",
+                "is over a minute ahead of the clock, which last counted this key; leave it out, or ask with dry_run",
+            ),
+            Self::PeriodNotKept => Error::invalid(
+                "now_sec",
+                "asks about a period that is no longer kept; keepPeriods says how many are",
+            ),
+            Self::TooLittleCredit => Error::TooLittleCredit(credit),
+            Self::TooMuchCredit => {
+                Error::invalid("amount", "would take the key's credit past 1e15")
+            }
+        }
+    }
 }
 
 /// Why a request was denied.
@@ -128,9 +182,13 @@ impl Answer {
         self.reason.is_none()
     }
 
-    /// What the key has used, if this answers an inspection.
-    pub fn used(&self) -> u64 {
-        self.inspected.as_ref().map_or(0, |it| it.used)
+    /// A step's answer, unless the step has refused its op.
+    #[inline(always)]
+    pub fn checked(self) -> Result<Self, Error> {
+        match self.refusal {
+            None => Ok(self),
+            Some(refusal) => Err(refusal.to_error(self.credit.unwrap_or(0))),
+        }
     }
 
     /// Whether it is denied for its own sake, and not for its batch's.
@@ -156,7 +214,9 @@ impl Answer {
     /// Reports the key as `unchanged` found it, since this request was not counted after all.
     pub fn report_as(&mut self, unchanged: &Self) {
         (self.remaining, self.reset_after) = (unchanged.remaining, unchanged.reset_after);
+        (self.used, self.credit) = (unchanged.used, unchanged.credit);
         self.available_after = unchanged.available_after;
+        self.crossed.clear();
     }
 
     /// The answer once it is known that there is no room to count it, on a key that stands as `unchanged` says.
@@ -165,6 +225,8 @@ impl Answer {
             allowed: self.allowed && allow_when_full,
             reason: self.reason.or(Some(Reason::MemoryFull)),
             remaining: 0,
+            used: unchanged.used,
+            credit: unchanged.credit,
             reset_after: unchanged.reset_after,
             available_after: Micros::ZERO,
             delay: Micros::ZERO,

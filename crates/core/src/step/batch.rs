@@ -6,9 +6,11 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::request_id::Earlier;
-use super::{Action, Answer, Effect, IdUse, Op, Receipt};
+use super::{Action, Answer, Effect, IdSlot, IdUse, Op, Receipt};
 use crate::error::Error;
+use crate::pipeline::Prepared;
 use crate::strategy::Micros;
+use crate::tier_name::TierName;
 
 /// An operation, and the terms on which its effect is applied.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +20,7 @@ pub struct Ask {
     pub dry_run: bool,
     pub role: BatchRole,
     pub id: IdUse,
-    /// In an all-or-nothing batch, the asks for one policy and key have the same number.
+    /// In an all-or-nothing batch, the asks for one policy and key have the same number. But each refund has its own.
     pub key_number: u16,
 }
 
@@ -36,7 +38,13 @@ pub enum BatchRole {
 impl Ask {
     /// The plain request: for `cost`, by the clock, enforced, and counted if allowed.
     pub fn allow(cost: u64) -> Self {
-        let op = Op { action: Action::Allow, cost, caller_time: None, lease: None };
+        let op = Op {
+            action: Action::Allow,
+            cost,
+            caller_time: None,
+            lease: None,
+            tier: TierName::NONE,
+        };
         Self { op, dry_run: false, role: BatchRole::Required, id: IdUse::None, key_number: 0 }
     }
 
@@ -51,7 +59,11 @@ impl Ask {
 pub trait HeldKeys {
     fn item_count(&self) -> usize;
 
-    fn ask(&self, item: usize) -> &Ask;
+    fn call(&self, item: usize) -> &Prepared<'_>;
+
+    fn ask(&self, item: usize) -> &Ask {
+        &self.call(item).ask
+    }
 
     /// The time by the storage's clock.
     fn now(&self) -> Micros;
@@ -60,16 +72,27 @@ pub trait HeldKeys {
     /// so a storage that has no room for it says so in the answer, and returns no effect.
     fn step(&mut self, item: usize, op: Op) -> (Answer, Effect);
 
+    /// The same for an item that has been stepped, and so has its room.
+    fn step_again(&mut self, item: usize, op: Op) -> (Answer, Effect) {
+        self.step(item, op)
+    }
+
     fn apply(&mut self, item: usize, effect: Effect);
+
+    /// `item` has been counted on a key that had `used` this much. Gives the usage above which it must tell of
+    /// thresholds, or nothing if it must tell of none.
+    fn untold_from(&mut self, _item: usize, used: u64) -> Option<u64> {
+        Some(used)
+    }
 
     /// Whether the batch must count nothing, whatever was decided. It is asked after the steps.
     fn is_vetoed(&self) -> bool;
 
     /// The receipt under the request id of `item`, unless that has expired.
-    fn receipt(&mut self, item: usize) -> Option<Receipt>;
+    fn receipt(&mut self, item: usize, slot: IdSlot) -> Option<Receipt>;
 
     /// Keeps a receipt under the request id of `item`, which has none, or else removes the one that it has.
-    fn set_receipt(&mut self, item: usize, receipt: Option<Receipt>);
+    fn set_receipt(&mut self, item: usize, slot: IdSlot, receipt: Option<Receipt>);
 
     /// `item` has been answered from its receipt. That matters only to a storage that can take a call back.
     fn note_repeat(&mut self, _item: usize) {}
@@ -78,7 +101,7 @@ pub trait HeldKeys {
 /// Counts all of a batch's items or none, and adds an answer for each to `answers`.
 ///
 /// Items for one key must differ in their request ids. Those that are not repeats are decided as one
-/// summed cost.
+/// summed cost. A batch's refunds must come before its other items.
 pub fn run(keys: &mut impl HeldKeys, answers: &mut Vec<Result<Answer, Error>>) {
     let items = 0..keys.item_count();
     if items.clone().all(|item| keys.ask(item).id == IdUse::None) {
@@ -91,20 +114,27 @@ pub fn run(keys: &mut impl HeldKeys, answers: &mut Vec<Result<Answer, Error>>) {
         let (items, ask_of) = (&by_key[key], |item| *HeldKeys::ask(keys, item));
         let new = items.iter().filter(|item| earlier[**item].as_ref().is_ok_and(Earlier::is_new));
         let cost = new.map(|item| ask_of(*item).op.cost).reduce(u64::saturating_add);
-        let ask @ Ask { op, .. } = ask_of(items[0]);
+        let ask = ask_of(items[0]);
+        let op = earlier[items[0]].as_ref().map_or(ask.op, |it| it.adjusted(ask.op));
         // A repeat is allowed even while its key is locked out, so repeats alone only look at the key.
         (items[0], Ask { op: cost.map_or(op.look(), |cost| Op { cost, ..op }), ..ask })
     };
     let (is_invalid, mut decided) = (earlier.iter().any(Result::is_err), Vec::new());
     let is_counted = run_keys(keys, by_key.len(), summed, is_invalid, &mut decided);
 
-    let shared = by_key
-        .iter()
-        .zip(&decided)
-        .flat_map(|(items, it)| items.iter().map(move |item| (*item, it)));
-    for ((item, answer), earlier) in shared.sorted_by_key(|(item, _)| *item).zip(earlier) {
-        answers
-            .push(earlier.and_then(|it| Ok(it.complete(keys, item, answer.clone()?, is_counted))));
+    let mut shared = Vec::with_capacity(earlier.len());
+    for (items, mut answer) in by_key.iter().zip(decided) {
+        for &item in items {
+            shared.push((item, answer.clone()));
+            // Only one of a key's items tells of a threshold.
+            if earlier[item].as_ref().is_ok_and(Earlier::is_new) {
+                answer.iter_mut().for_each(|it| it.crossed.clear());
+            }
+        }
+    }
+    shared.sort_by_key(|(item, _)| *item);
+    for ((item, answer), earlier) in shared.into_iter().zip(earlier) {
+        answers.push(earlier.and_then(|it| Ok(it.complete(keys, item, answer?, is_counted))));
     }
 }
 
@@ -124,13 +154,15 @@ fn run_keys<K: HeldKeys>(
     for key in 0..count {
         let (item, ask) = key_at(keys, key);
         let (answer, effect) = keys.step(item, ask.op);
-        answers.push(if answer.is_too_far_ahead { Err(too_far_ahead()) } else { Ok(answer) });
+        answers.push(answer.checked());
         effects.push(effect);
     }
     let is_vetoed = is_invalid || keys.is_vetoed();
     let passes = passes((0..count).map(|key| key_at(keys, key).1.role).zip(&answers[start..]));
+    // Several steps may then be on one key, and each must see those before it.
+    let has_refunds = count > 1 && keys.ask(0).op.action.is_refund();
 
-    for (key, (answer, &effect)) in answers[start..].iter_mut().zip(&effects).enumerate() {
+    for (key, (answer, effect)) in answers[start..].iter_mut().zip(&mut effects).enumerate() {
         let Ok(answer) = answer else { continue };
         let (item, ask) = key_at(keys, key);
         let survives_denial = ask.counts_if_denied() || matches!(effect, Effect::Block { .. });
@@ -139,19 +171,31 @@ fn run_keys<K: HeldKeys>(
                 answer.report_as(&keys.step(item, ask.op.look()).0);
             }
         } else if !ask.dry_run {
-            keys.apply(item, effect);
+            let used_before = answer.used.saturating_sub(effect.counted());
+            if has_refunds {
+                (*answer, *effect) = keys.step_again(item, ask.op);
+            }
+            keys.apply(item, *effect);
             if !effect.is_described_by_its_answer() {
                 *answer = Answer { lease: answer.lease, ..keys.step(item, ask.op.look()).0 };
+            } else if let Some(limit) =
+                keys.call(item).threshold_base.filter(|_| effect.counted() > 0)
+                && let Some(from) = keys.untold_from(item, used_before)
+            {
+                answer.crossed =
+                    keys.call(item).policy.settings().thresholds.crossed(limit, from, answer.used);
             }
         }
     }
+    for (key, answer) in answers[start..].iter_mut().enumerate().filter(|_| has_refunds) {
+        let (item, ask) = key_at(keys, key);
+        if let Ok(answer) = answer
+            && keys.ask(item).op.action.is_refund()
+        {
+            answer.report_as(&keys.step(item, ask.op.look()).0);
+        }
+    }
     passes && !is_vetoed
-}
-
-#[cold]
-fn too_far_ahead() -> Error {
-    let problem = "is over a minute ahead of the clock, which last counted this key; leave it out, or ask with dry_run";
-    Error::invalid("now_sec", problem)
 }
 
 /// The numbers of a batch's items, grouped by key. A key has several only if they have request ids.

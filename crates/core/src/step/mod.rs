@@ -6,21 +6,20 @@
 
 mod answer;
 mod batch;
+mod inspection;
 mod request_id;
 mod timing;
 mod usage;
 
-pub(crate) use answer::Inspected;
-pub use answer::{Answer, Reason, Source};
+pub use answer::{Answer, Inspected, Reason, Refusal, Source};
 pub use batch::{Ask, BatchRole, HeldKeys, items_by_key, passes, run};
-pub use request_id::{IdDigest, IdUse, Receipt};
+pub use request_id::{IdDigest, IdSlot, IdUse, Receipt, ReceiptKind};
 pub(crate) use timing::Timing;
 pub use usage::{Effect, StoredUsage, Unreadable, Usage, When};
 
 use crate::clock::Jump;
-use crate::strategy::{Algorithm, Fit, LeaseId, Micros, Moment};
-
-const MAX_LEASES_SHOWN: usize = 100;
+use crate::strategy::{Algorithm, Fit, LeaseId, MAX_COUNT, Micros, Moment};
+use crate::tier_name::TierName;
 
 /// What a caller asks of one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +30,8 @@ pub struct Op {
     pub caller_time: Option<Micros>,
     /// The lease to renew or release, or the id for the one that an `Allow` would acquire.
     pub lease: Option<LeaseId>,
+    /// The tier for the key to remember, if this is counted.
+    pub tier: TierName,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +45,9 @@ pub enum Action {
     Charge,
     /// Give back what was counted at `charged_at`, or else the newest usage.
     Refund { charged_at: Option<Micros> },
-    /// Make the key the same as a new one.
+    /// Add to the key's credit, or take from it. The op's cost is the amount without its sign.
+    Credit { amount: i64 },
+    /// Make the key the same as a new one, but for its credit and its past periods.
     Reset,
     /// Give the op's lease its whole time again, if the key still holds it.
     Renew,
@@ -52,7 +55,7 @@ pub enum Action {
     Release,
     /// Report the key as it stands.
     Look,
-    /// The same, with what it has used and the leases that it holds.
+    /// The same, with its tier, leases and past periods. At a time in a past period, it reports that period.
     Inspect,
 }
 
@@ -60,6 +63,10 @@ impl Action {
     /// Whether it adds to the key's usage if it can.
     pub fn spends(self) -> bool {
         matches!(self, Self::Allow | Self::Hit | Self::Charge)
+    }
+
+    pub fn is_refund(self) -> bool {
+        matches!(self, Self::Refund { .. })
     }
 
     /// Whether its answer is an allow or a denial. Any other action that cannot be done is an error.
@@ -124,12 +131,15 @@ pub fn step<A: Algorithm>(
     // A key that lives by the clock goes on doing so, or one call from the past would open it to any from the future.
     let by_clock = op.caller_time.is_none() || live.is_some_and(|it| it.last.is_by_clock());
 
+    let billing = rule.billing();
     let blocking = rule.blocking().filter(|_| op.action.spends());
     let blocked_for = blocking.and_then(|it| it.blocked_for(state, at));
     let (reason, mut retry_after) = match op.is_judged() {
         _ if blocked_for.is_some() => (Some(Reason::OverLimit), blocked_for),
         false => (None, None),
-        true if op.cost > rule.limit() => (Some(Reason::CostExceedsLimit), None),
+        true if op.cost > billing.map_or(rule.limit(), |it| it.largest_cost(state)) => {
+            (Some(Reason::CostExceedsLimit), None)
+        }
         true => match rule.decide(state, at, op.cost) {
             Fit::Now => (None, None),
             Fit::After(wait) => (Some(Reason::OverLimit), Some(wait)),
@@ -164,12 +174,13 @@ pub fn step<A: Algorithm>(
         limit: rule.limit(),
         window: rule.window_of(state, at),
         remaining: standing.remaining,
+        used: rule.amount_used(state, at).saturating_add(counted),
+        credit: billing.map(|it| it.credit_after(state, at.now, counted)).filter(|it| *it > 0),
         retry_after,
         reset_after: standing.reset_after,
         delay: if allowed { rule.delay(state, at) } else { Micros::ZERO },
         decided_at: at.now,
         lease,
-        inspected: (op.action == Action::Inspect).then(|| inspect(rule, state, at)),
         ..Answer::default()
     };
     if standing.remaining == 0 {
@@ -185,9 +196,38 @@ pub fn step<A: Algorithm>(
 
     let (when, kept_from) =
         (When { at, by_clock }, if by_clock { asked_at } else { now.time + now.replay_grace });
-    let forget_at = kept_from + answer.reset_after;
+    let kept_after_reset = match answer.credit {
+        Some(_) => Micros::NEVER,
+        None => billing.map_or(Micros::ZERO, |it| it.retention()),
+    };
+    let forget_at = kept_from + answer.reset_after + kept_after_reset;
     let effect = match (op.action, held) {
-        (Action::Reset, _) if usage.is_some() => Effect::Forget,
+        (Action::Inspect, _) => {
+            let (tier, time) = (live.map(|it| it.tier), op.caller_time.unwrap_or(at.now));
+            inspection::complete(rule, (state, tier.unwrap_or_default()), at, time, &mut answer);
+            Effect::None
+        }
+        (Action::Credit { amount }, _) => {
+            match answer.credit.unwrap_or(0).checked_add_signed(amount) {
+                None => answer.refusal = Some(Refusal::TooLittleCredit),
+                Some(sum) if amount > 0 && sum > MAX_COUNT as u64 => {
+                    answer.refusal = Some(Refusal::TooMuchCredit)
+                }
+                Some(_) => {}
+            }
+            let (as_new, kept_from) = (live.is_none(), now.time + now.replay_grace);
+            answer
+                .refusal
+                .map_or(Effect::Credit { amount, as_new, at, kept_from }, |_| Effect::None)
+        }
+        (Action::Reset, _) if usage.is_some() => {
+            // A reset brings no time, and the clock does not tell which period a key of its callers' times is in.
+            let present = if live.is_some_and(|it| !it.last.is_by_clock()) { last } else { at.now };
+            match billing.is_some_and(|it| it.books(state).outlast(present)) {
+                true => Effect::ClearPeriod { at: present },
+                false => Effect::Forget,
+            }
+        }
         (Action::Refund { charged_at }, _) if live.is_some() => {
             Effect::Refund { cost: op.cost, at, charged_at }
         }
@@ -195,18 +235,18 @@ pub fn step<A: Algorithm>(
             Effect::Renew { lease, cost, when, kept_from: kept_from + (at.now - asked_at) }
         }
         (Action::Release, Some((lease, _))) => Effect::Release { lease },
-        _ if counted > 0 => {
-            Effect::Count { cost: counted, lease, as_new: live.is_none(), when, forget_at }
-        }
+        _ if counted > 0 => Effect::Count {
+            cost: counted,
+            lease,
+            as_new: live.is_none(),
+            when,
+            forget_at,
+            tier: op.tier,
+        },
         _ if blocked.is_some() => Effect::Block { when, forget_at },
         _ => Effect::None,
     };
     (answer, effect)
-}
-
-fn inspect<A: Algorithm>(rule: &A, state: &A::State, at: Moment) -> Box<Inspected> {
-    let leases = rule.leasing().map(|it| it.list(state, at, MAX_LEASES_SHOWN));
-    Box::new(Inspected { used: rule.amount_used(state, at), leases: leases.unwrap_or_default() })
 }
 
 /// How long until a cost of 1 fits, for a key that has nothing left with `cost` counted. It is zero

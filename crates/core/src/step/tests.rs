@@ -20,7 +20,7 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
             [Action::Allow, Action::Hit, Action::Charge, Action::Refund { charged_at: None }];
         let (action, cost) = (random.choice(actions).unwrap(), random.u64(..4));
         let op = match rule.leasing() {
-            None => Op { action, cost, caller_time: None, lease: None },
+            None => Op { action, ..Ask::allow(cost).op },
             Some(_) => Ask::allow(cost).op.with_new_lease(false),
         };
         let (decision, effect) = step(&rule, Some(&usage), op, clock(time));
@@ -30,15 +30,19 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
         assert!(matches!(nothing, Effect::None));
         if effect.is_described_by_its_answer() {
             assert_eq!(
-                (decision.remaining, decision.reset_after, decision.available_after),
-                (after.remaining, after.reset_after, after.available_after)
+                (decision.remaining, decision.used, decision.reset_after, decision.available_after),
+                (after.remaining, after.used, after.reset_after, after.available_after)
             );
         }
         if let Some(wait) = decision.retry_after {
             let retry = step(&rule, Some(&usage), op, clock(time + wait)).0;
             assert!(retry.allowed, "{} was denied again after its wait: {op:?}", A::NAME);
         }
-        assert!(!usage.is_live(time) || usage.forget_at == usage.reset_at(&rule), "{}", A::NAME);
+        assert!(
+            !usage.is_live(time) || usage.forget_at == usage.needed_until(&rule),
+            "{}",
+            A::NAME
+        );
         counted += usize::from(matches!(effect, Effect::Count { .. }));
     }
     assert!(counted > 1000, "{counted}");
@@ -64,6 +68,7 @@ fn each_operation_on_a_spent_key_has_its_own_effect() {
     let spent = Usage {
         forget_at: Micros::from_secs(10),
         last: usage::LastCounted::new(Micros::ZERO, true),
+        tier: TierName::NONE,
         state: 2,
     };
     for (action, cost, allowed, effect) in [

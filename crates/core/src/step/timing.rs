@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::usage::LastCounted;
-use super::{Action, Answer, Ask, Effect, Now, Op, Usage, step};
+use super::{Action, Answer, Ask, Effect, Now, Op, Refusal, Usage, step};
 use crate::clock::RIDE_OUT;
 use crate::strategy::{Algorithm, Micros, Moment};
 
@@ -23,7 +23,7 @@ pub(crate) enum Timing {
 }
 
 impl<S> Usage<S> {
-    /// A call that `counts` is one that may change its key.
+    /// A call that `counts` is one that may count on its key, or give back.
     #[inline(always)]
     pub(crate) fn timing(&self, op: Op, counts: bool, now: Now) -> Timing {
         let (is_live, by_clock) = (self.is_live(now.time), self.last.is_by_clock());
@@ -31,6 +31,7 @@ impl<S> Usage<S> {
             None if self.last.time() <= now.time => Timing::AsAsked,
             None if self.is_ahead_of(now) => Timing::KeyIsAhead,
             None if by_clock || !is_live => Timing::AsAsked,
+            None if matches!(op.action, Action::Credit { .. }) => Timing::AsAsked,
             // A look must not disturb a replay whose calls all bring their time.
             None if counts => Timing::KeyIsAhead,
             None => Timing::Disagrees,
@@ -62,9 +63,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         now: Now,
     ) -> (Answer, Effect) {
         match op.caller_time {
-            Some(time) if time - now.time > MOST_AHEAD => {
-                (Answer { is_too_far_ahead: true, ..Answer::default() }, Effect::None)
-            }
+            Some(time) if time - now.time > MOST_AHEAD => Refusal::TooFarAhead.into(),
             Some(_) => step(rule, Some(self), Op { caller_time: None, ..op }, now),
             None => {
                 let mut copy = self.to_stored().and_then(|it| Self::from_stored(&it).ok());
@@ -92,10 +91,16 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         now: Now,
     ) {
         let last = self.last.time();
-        if let Some(before) = before_jump.filter(|it| it.is_live(now.time)) {
+        if let Some(mut before) = before_jump.filter(|it| it.is_live(now.time)) {
             let cost = self.used_at(rule, last).saturating_sub(before.used_at(rule, last));
+            if let Some(billing) = rule.billing() {
+                let granted =
+                    billing.books(&self.state).granted_since(&billing.books(&before.state));
+                billing.add_credit(&mut before.state, now.time, granted);
+                before.forget_at = before.needed_until(rule);
+            }
+            let charge = Op { action: Action::Charge, tier: self.tier, ..Ask::allow(cost).op };
             *self = before;
-            let charge = Op { action: Action::Charge, ..Ask::allow(cost).op };
             return self.apply(rule, step(rule, Some(self), charge, now).1);
         }
         // A key that the clock counted moves as far as the clock did, if that is known.
@@ -103,7 +108,8 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         let by = by_clock.max(last - now.time);
         self.last = LastCounted::new(last - by, true);
         A::move_times(&mut self.state, |time| if time > now.time { time - by } else { time });
-        self.forget_at = self.reset_at(rule);
+        rule.billing().into_iter().for_each(|it| it.bring_back(&mut self.state, now.time));
+        self.forget_at = self.needed_until(rule);
     }
 
     pub(crate) fn used_at<A: Algorithm<State = S>>(&self, rule: &A, time: Micros) -> u64 {

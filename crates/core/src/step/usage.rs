@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::strategy::{Algorithm, LeaseId, Micros, Moment};
+use crate::strategy::{Algorithm, Billing, LeaseId, Micros, Moment};
+use crate::tier_name::TierName;
 
 /// An algorithm's state for one key, with the times that no algorithm has to look after.
 #[derive(Debug, Default)]
@@ -11,11 +12,13 @@ pub struct Usage<S> {
     /// From this time on the storage's clock, the key counts as new whether or not it was swept.
     pub forget_at: Micros,
     pub last: LastCounted,
+    /// That of its last counted request.
+    pub tier: TierName,
     pub state: S,
 }
 
 /// The time of a key's last counted request, and whether that came from the storage's clock and not from a
-/// caller. They share a word, which takes the `key_size` benchmark from 96 bytes to 80.
+/// caller. They share a word, which saves 8 bytes a key.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LastCounted(u64);
 
@@ -55,6 +58,13 @@ pub struct StoredUsage {
     /// What the key had before a jump of the clock that is in doubt. Only a state folder has this.
     #[prost(message, optional, boxed, tag = 5)]
     pub before_jump: Option<Box<StoredUsage>>,
+    /// The tags before this are those of a store's large values.
+    #[prost(string, tag = 9)]
+    pub tier: String,
+    /// What the key had used before an outage's write-back added to it, until a call has told of the thresholds that
+    /// this crossed. Only a store has this.
+    #[prost(uint64, optional, tag = 10)]
+    pub untold_from: Option<u64>,
 }
 
 /// A change to one key's usage. It is a description, and holds no copy of the state.
@@ -68,6 +78,25 @@ pub enum Effect {
         as_new: bool,
         when: When,
         forget_at: Micros,
+        tier: TierName,
+    },
+    /// Books a cost at a `time` before the key's last, as an outage's write-back does.
+    CountLate {
+        cost: u64,
+        time: Micros,
+        tier: TierName,
+    },
+    /// It leaves the key's last time alone. A key that lives by its callers' times, and is left with no credit, is
+    /// forgotten at `kept_from` plus the time for which it is needed.
+    Credit {
+        amount: i64,
+        as_new: bool,
+        at: Moment,
+        kept_from: Micros,
+    },
+    /// The reset of a key that has credit or past periods, which stay.
+    ClearPeriod {
+        at: Micros,
     },
     /// A try was denied for lack of room, which starts the key's block.
     Block {
@@ -105,6 +134,11 @@ pub struct When {
 pub struct Unreadable;
 
 impl Effect {
+    /// The cost that it adds to the key's usage.
+    pub fn counted(&self) -> u64 {
+        if let Self::Count { cost, .. } = *self { cost } else { 0 }
+    }
+
     /// Whether the step's answer already shows the key with this applied. If not, the key has to be
     /// looked at again afterwards.
     pub(super) fn is_described_by_its_answer(&self) -> bool {
@@ -130,7 +164,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
             return Err(Unreadable);
         };
         let last = LastCounted::new(Micros::new(stored.last_micros), stored.by_clock);
-        Ok(Self { forget_at: stored.forget_at(), last, state })
+        Ok(Self { forget_at: stored.forget_at(), last, tier: TierName::new(&stored.tier), state })
     }
 
     /// The stored form. There is none only if an algorithm's own `Serialize` fails.
@@ -140,22 +174,41 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
             last_micros: self.last.time().get(),
             by_clock: self.last.is_by_clock(),
             state: postcard::to_stdvec(&self.state).ok()?,
-            before_jump: None,
+            tier: self.tier.text().into(),
+            ..StoredUsage::default()
         })
     }
 
     pub fn apply<A: Algorithm<State = S>>(&mut self, rule: &A, effect: Effect) {
         match effect {
             Effect::None => {}
-            Effect::Count { cost, lease, as_new, when, forget_at } => {
+            Effect::Count { cost, lease, as_new, when, forget_at, tier } => {
                 if as_new {
                     self.state = S::default();
                 }
-                match rule.leasing().zip(lease) {
-                    Some((leasing, id)) => leasing.acquire(&mut self.state, when.at, cost, id),
-                    None => rule.commit(&mut self.state, when.at, cost),
+                let (state, at) = (&mut self.state, when.at);
+                match (rule.leasing().zip(lease), rule.billing()) {
+                    (Some((leasing, id)), _) => leasing.acquire(state, at, cost, id),
+                    (_, Some(billing)) => billing.book(state, at.now, at.now, cost, tier),
+                    _ => rule.commit(state, at, cost),
                 }
-                (self.last, self.forget_at) = (when.into(), forget_at);
+                (self.last, self.forget_at, self.tier) = (when.into(), forget_at, tier);
+            }
+            Effect::CountLate { cost, time, tier } => {
+                let now = self.last.time();
+                self.amend_books(rule, |it, state| it.book(state, now, time, cost, tier));
+            }
+            Effect::Credit { amount, as_new, at, kept_from } => {
+                if as_new {
+                    *self = Self::default();
+                }
+                self.amend_books(rule, |it, state| it.add_credit(state, at.now, amount));
+                if !self.last.is_by_clock() {
+                    self.forget_at = kept_from + self.needed_for(rule);
+                }
+            }
+            Effect::ClearPeriod { at } => {
+                self.amend_books(rule, |it, state| it.clear_period(state, at));
             }
             Effect::Block { when, forget_at } => {
                 rule.blocking()
@@ -164,30 +217,49 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
                 (self.last, self.forget_at) = (when.into(), forget_at);
             }
             Effect::Refund { cost, at, charged_at } => {
-                self.reduce(rule, |state| rule.refund(state, at, cost, charged_at));
+                self.amend(rule, |state| rule.refund(state, at, cost, charged_at));
             }
             Effect::Renew { lease, when, kept_from, .. } => {
                 rule.leasing().into_iter().for_each(|it| it.renew(&mut self.state, when.at, lease));
                 self.last = when.into();
-                self.forget_at = kept_from + (self.reset_at(rule) - when.at.now);
+                self.forget_at = kept_from + self.needed_for(rule);
             }
-            Effect::Release { lease } => self.reduce(rule, |state| {
+            Effect::Release { lease } => self.amend(rule, |state| {
                 rule.leasing().into_iter().for_each(|it| it.release(state, lease));
             }),
             Effect::Forget => *self = Self::default(),
         }
     }
 
-    /// Makes a `change` that leaves the key's last time alone, and may bring its reset nearer.
-    fn reduce<A: Algorithm<State = S>>(&mut self, rule: &A, change: impl FnOnce(&mut S)) {
+    /// Makes a `change` that leaves the key's last time alone, and may move the time until which it is needed.
+    fn amend<A: Algorithm<State = S>>(&mut self, rule: &A, change: impl FnOnce(&mut S)) {
         change(&mut self.state);
-        if self.last.is_by_clock() {
-            self.forget_at = self.reset_at(rule);
+        let needed_until = self.needed_until(rule);
+        if self.last.is_by_clock() || needed_until == Micros::NEVER {
+            self.forget_at = needed_until;
         }
     }
 
-    pub(super) fn reset_at<A: Algorithm<State = S>>(&self, rule: &A) -> Micros {
+    fn amend_books<A: Algorithm<State = S>>(
+        &mut self,
+        rule: &A,
+        change: impl FnOnce(&dyn Billing<S>, &mut S),
+    ) {
+        if let Some(billing) = rule.billing() {
+            self.amend(rule, |state| change(billing, state));
+        }
+    }
+
+    pub(super) fn needed_until<A: Algorithm<State = S>>(&self, rule: &A) -> Micros {
+        self.last.time() + self.needed_for(rule)
+    }
+
+    /// From its last time until it is the same as a new key.
+    fn needed_for<A: Algorithm<State = S>>(&self, rule: &A) -> Micros {
         let last = self.last.time();
-        last + rule.standing(&self.state, Moment::new(last, last), 0).reset_after
+        match rule.billing() {
+            Some(billing) => billing.kept_for(&self.state, last),
+            None => rule.standing(&self.state, Moment::new(last, last), 0).reset_after,
+        }
     }
 }

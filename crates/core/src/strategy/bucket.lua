@@ -28,6 +28,8 @@ return {
 
   encode = function(level) return numbers.varint(level.units) .. struct.pack('<d', level.per_sec) end,
 
+  used = function(level, last, now) return math.ceil(current(level, last, now) / units_per_token) end,
+
   fits = function(level, last, now, cost) return filled(level, last, now, cost) <= capacity end,
 
   count = function(level, last, now, cost)

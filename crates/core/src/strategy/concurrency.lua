@@ -65,7 +65,7 @@ return {
     local total, size_place = numbers.read_varint(bytes, place)
     local size, start = numbers.read_varint(bytes, size_place)
     if size % SIZE ~= 0 then numbers.give_up() end
-    return { total = total, records = sub(bytes, start) }, start + size
+    return { total = total, records = sub(bytes, start, start + size - 1) }, start + size
   end,
 
   encode = function(leases)

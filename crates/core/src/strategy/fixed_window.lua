@@ -11,6 +11,7 @@ return {
   decode = numbers.read_varint,
   encode = numbers.varint,
 
+  used = used,
   fits = function(count, last, now, cost) return used(count, last, now) + cost <= limit end,
   count = function(count, last, now, cost) return numbers.exact(used(count, last, now) + cost) end,
   reset_after = function(count, last) return count > 0 and length - last % length or 0 end,

@@ -3,6 +3,7 @@
 //! An [`Algorithm`] is pure. It sees its config, one key's state, the time and a cost; keys, locks,
 //! clocks, batches, overrides and storage are somebody else's job.
 
+mod billing;
 mod blocking;
 mod bucket;
 mod calendar_window;
@@ -21,6 +22,10 @@ mod time;
 mod token_bucket;
 mod window;
 
+pub use billing::Period;
+pub(crate) use billing::{Billing, Statement};
+#[doc(hidden)]
+pub use billing::{Books, Total};
 pub(crate) use blocking::Blocking;
 pub use calendar_window::CalendarWindow;
 pub use concurrency::Concurrency;
@@ -99,8 +104,8 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// [`OPTIONAL_PARAMETERS`](Self::OPTIONAL_PARAMETERS).
     fn config(&self) -> Vec<f64>;
 
-    /// The optional numbers that were left out and whose defaults follow other numbers. They stay left
-    /// out when the rule is stored, or a tier is laid over it.
+    /// The optional numbers that have their defaults, and are left out when the rule is stored or a tier is laid
+    /// over it. One whose default follows other numbers must be.
     #[doc(hidden)]
     fn derived_parameters(&self) -> &'static [&'static str] {
         &[]
@@ -149,6 +154,12 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// Itself, if it hands out leases. Only built-in algorithms can.
     #[doc(hidden)]
     fn leasing(&self) -> Option<&dyn Leasing<Self::State>> {
+        None
+    }
+
+    /// Itself, if it keeps past periods and credit. Only built-in algorithms can.
+    #[doc(hidden)]
+    fn billing(&self) -> Option<&dyn Billing<Self::State>> {
         None
     }
 

@@ -27,6 +27,12 @@ return {
     return numbers.varint(counts.previous) .. numbers.varint(counts.current)
   end,
 
+  used = function(counts, last, now)
+    local previous, current = rolled(counts, last, now)
+    local weight = previous * left(now)
+    return math.ceil(weight / length) + current, weight < 2 ^ 53 and 0 or 2
+  end,
+
   fits = function(counts, last, now, cost)
     local previous, current = rolled(counts, last, now)
     local weight, room = previous * left(now), (limit - current - cost) * length

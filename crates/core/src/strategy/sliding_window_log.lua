@@ -48,6 +48,8 @@ return {
 
   encode = function(log) return varint(log.size) .. log.entries end,
 
+  used = function(log, _, now) return live(log, now).total end,
+
   fits = function(log, _, now, cost) return live(log, now).total + cost <= limit end,
 
   count = function(log, _, now, cost)

@@ -82,9 +82,9 @@ pub(crate) struct Context<'a> {
 /// Where usage that is being taken in comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
-    /// The state folder, which has this usage already, so it is not marked as changed.
+    /// The state folder's segments, which have this usage already, so it is not marked as changed.
     StateFolder,
-    /// A backup or a store.
+    /// A backup, or the folder's write-ahead log.
     Elsewhere,
 }
 

@@ -171,10 +171,13 @@ impl<A: Algorithm> Table for TypedTable<A> {
             }
             _ => step(rule, usage, op, now),
         };
-        let (_, Effect::Count { when, as_new, .. }) = stepped else { return stepped };
-        let growth = match usage.filter(|_| !as_new) {
-            Some(usage) => rule.heap_growth(&usage.state, when.at),
-            None => rule.heap_growth(&A::State::default(), when.at),
+        let growth = match (stepped.1, usage) {
+            (Effect::Count { when, as_new: false, .. }, Some(usage)) => {
+                rule.heap_growth(&usage.state, when.at)
+            }
+            (Effect::Count { when, .. }, _) => rule.heap_growth(&A::State::default(), when.at),
+            (Effect::Credit { .. }, _) => 0,
+            _ => return stepped,
         };
         cx.shortage = self.reserve(call, place.is_none(), growth, &mut cx.account).err();
         if cx.shortage.is_none() {
@@ -304,7 +307,10 @@ impl<A: Algorithm> Table for TypedTable<A> {
             match sweep {
                 Sweep::Expired => !usage.is_live(now.time) && !may_return(),
                 Sweep::ExpiredForRoom => !usage.is_live(now.time),
-                Sweep::SetAside { is_set_aside, .. } => is_set_aside(space, key),
+                // Only a key that has credit is kept for ever.
+                Sweep::SetAside { is_set_aside, .. } => {
+                    usage.forget_at < Micros::NEVER && is_set_aside(space, key)
+                }
             }
         };
         let Some((looked_at, taken)) =

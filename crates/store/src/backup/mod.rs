@@ -1,6 +1,6 @@
 //! Copying policies and usage out of a running daemon or fleet, and into another of any kind of storage.
 //!
-//! The policies are those of one moment. Each key is as it was when the scan met it. Retired policies, and usage
+//! The policies are those of one moment. Each key is as it was when the scan met it, and request ids come last. Retired policies, and usage
 //! that a change of shape has set aside, are left out.
 
 mod format;
@@ -8,9 +8,12 @@ mod restore;
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use format::{FrameKind, FrameWriter};
-use limiter_core::Error;
+use limiter_core::memory::{SavedId, SavedKey};
+use limiter_core::pipeline::CREDIT_ID_TTL;
 use limiter_core::policy::{CatalogSnapshot, Edit, Namespaces};
+use limiter_core::{Error, Hashed, Micros};
 pub use restore::{RestoreError, RestoreTerms};
 
 use crate::plumbing::stream_sender::{PIECE_BYTES, StreamSender};
@@ -28,6 +31,33 @@ pub struct BackupPiece {
     pub keys: u64,
 }
 
+/// When the keys that take credit were copied. A backup that had the id of a later credit would lack its amount, and
+/// sending it again after a restore would add nothing.
+struct CopyTimes {
+    started_at: Micros,
+    by_key_hash: HashMap<u64, Micros>,
+}
+
+impl CopyTimes {
+    fn new(started_at: Micros) -> Self {
+        Self { started_at, by_key_hash: HashMap::default() }
+    }
+
+    fn note(&mut self, keys: &[SavedKey], readers: &Namespaces, time: Micros) {
+        for SavedKey { address, key, .. } in keys {
+            if readers.reader_of(address, key).is_some_and(|(it, _)| it.settings().credits) {
+                self.by_key_hash.entry(Hashed::new(key).hash).or_insert(time);
+            }
+        }
+    }
+
+    fn includes(&self, SavedId { key, forget_at, receipt, .. }: &SavedId) -> bool {
+        let copied_at =
+            || self.by_key_hash.get(&Hashed::new(&**key).hash).unwrap_or(&self.started_at);
+        receipt.credit().is_none() || *forget_at - CREDIT_ID_TTL <= *copied_at()
+    }
+}
+
 impl Store {
     pub async fn back_up(self, sender: StreamSender<BackupPiece>) -> Result<(), Error> {
         self.catalog.catch_up().await?;
@@ -43,11 +73,22 @@ impl Store {
             }
             Ok::<_, Error>(())
         };
+        let mut copied = CopyTimes::new(self.limiter.now());
         while let Some(at) = position {
-            let (mut records, found) =
-                (UsageWriter::default(), self.keys.scan(at, &readers, KEYS_IN_A_FRAME).await?);
+            let (mut records, asked_at) = (UsageWriter::default(), self.limiter.now());
+            let found = self.keys.scan(at, &readers, KEYS_IN_A_FRAME).await?;
+            copied.note(&found.0, &readers, asked_at);
             found.0.into_iter().for_each(|saved| records.add(saved));
             (position, keys) = (found.1, keys + records.count as u64);
+            if records.count > 0 {
+                send(writer.frame(FrameKind::Usage, &records.bytes), keys).await?;
+            }
+        }
+        position = Some(ScanPosition::default());
+        while let Some(at) = position {
+            let (mut records, found) = (UsageWriter::default(), self.keys.scan_ids(at).await?);
+            found.0.iter().filter(|it| copied.includes(it)).for_each(|it| records.add_id(it));
+            position = found.1;
             if records.count > 0 {
                 send(writer.frame(FrameKind::Usage, &records.bytes), keys).await?;
             }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::{Stream, TryStreamExt};
 use limiter_core::limiter::Staged;
-use limiter_core::memory::{Pacer, SavedKey};
+use limiter_core::memory::{Pacer, SavedId, SavedKey};
 use limiter_core::policy::{Catalog, Change, Namespaces, Restored};
 use limiter_core::{Error, Micros};
 use smol_str::SmolStr;
@@ -112,6 +112,7 @@ impl Store {
     ) -> Result<Totals, RestoreError> {
         let mut frames = Frames { pieces, reader: FrameReader::default() };
         let (backup, mut frame) = self.read_policies(&mut frames).await?;
+        self.check_credits(Change::Restore(backup.restored.clone()).policy_with_credits())?;
         self.catalog.catch_up().await?;
         let is_kept = self.limiter.snapshot().namespace_is_kept();
         if !replace && self.namespaces_with_usage(&is_kept).await?.iter().any(|it| is_kept(it)) {
@@ -123,9 +124,9 @@ impl Store {
         let mut totals =
             Totals { policies: backup.restored.catalog.policies.len(), ..Totals::default() };
         while let Some((_, contents)) = frame {
-            let (backup, now, keys) =
-                (backup.clone(), self.limiter.step_time().trusted_time(), Vec::new());
-            let mut checked = CheckedKeys { backup, now, keys, totals };
+            let (backup, now) = (backup.clone(), self.limiter.step_time().trusted_time());
+            let mut checked =
+                CheckedKeys { backup, now, keys: Vec::new(), ids: Vec::new(), totals };
             let checked = blocking(move || checked.add_frame(contents).map(|()| checked)).await??;
             totals = checked.totals;
             if let Some(free) = free_memory.filter(|free| totals.memory_bytes > *free) {
@@ -133,6 +134,7 @@ impl Store {
             }
             if !dry_run {
                 self.keys.put(checked.keys).await?;
+                self.keys.put_ids(checked.ids).await?;
             }
             frame = frames.next().await?;
         }
@@ -195,11 +197,12 @@ impl Store {
     }
 }
 
-/// The keys of one frame that are to be written, at the addresses that they get here.
+/// The keys and request ids of one frame that are to be written, at the addresses that they get here.
 struct CheckedKeys {
     backup: Arc<Backup>,
     now: Micros,
     keys: Vec<SavedKey>,
+    ids: Vec<SavedId>,
     totals: Totals,
 }
 
@@ -210,8 +213,14 @@ impl CheckedKeys {
         }
         let mut pacer = Pacer::default();
         for saved in read_usage(&frame) {
-            if let Saved::Key(saved) = saved.map_err(damaged)? {
-                self.add(saved)?;
+            match saved.map_err(damaged)? {
+                Saved::Key(saved) => self.add(saved)?,
+                Saved::Id(id) if id.forget_at > self.now => {
+                    self.totals.memory_bytes += size_of::<SavedId>() + 24 + id.key.len();
+                    self.ids
+                        .push(SavedId { digest: self.backup.restored.renewed(id.digest), ..id });
+                }
+                Saved::Id(_) => {}
             }
             pacer.after(1);
         }

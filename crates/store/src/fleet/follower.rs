@@ -222,15 +222,22 @@ impl Follower {
             (self.limiter.clone(), whole.end(), Version::first(1, self.cursor.end.now()));
         let read = blocking(move || {
             OldList::read(&whole.elements, limiter.registry())
-                .map(|it| (Draft::of_all(&it.catalog, version), it.files, it.relabellings))
+                .map(|it| (Draft::of_all(&it.catalog, version), it))
         });
-        let (draft, files, relabellings) = read.await?.map_err(|cause| self.unreadable(&cause))?;
+        let (draft, OldList { catalog, files, relabellings }) =
+            read.await?.map_err(|cause| self.unreadable(&cause))?;
         if list.any_is_running(&files).await? {
             self.old_files = Some(files);
             return Err(SyncError::OldDaemonAtWork);
         }
         list.fence().await?;
         list.relabel(&relabellings).await?;
+        // A user that may not scan must still be able to upgrade.
+        if let Err(error) = list.keep_periods(&catalog).await {
+            tracing::warn!(
+                "calendar keys will keep past periods only from their next call: {error}"
+            );
+        }
         if self.cursor.write_at(list, end, draft).await? {
             tracing::info!("migrated the store's policies to format {}", super::FORMAT);
             self.cursor.rewind(None);

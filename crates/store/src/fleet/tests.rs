@@ -42,6 +42,10 @@ impl OldDaemons for Store {
         panic!("its list is never an old one")
     }
 
+    async fn keep_periods(&self, _: &limiter_core::policy::Catalog) -> Result<(), Error> {
+        panic!("its list is never an old one")
+    }
+
     async fn relabel(&self, _: &[Relabelling]) -> Result<(), Down> {
         panic!("its list is never an old one")
     }

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
 use limiter_core::Micros;
@@ -59,12 +60,44 @@ pub(crate) struct DraftFile {
     path: PathBuf,
 }
 
+/// A file whose frames are appended with no sync, so its header cannot say how many there are. Those that are sound count.
+pub(super) struct UnsyncedFile {
+    pub(super) file: Arc<File>,
+    length: u64,
+}
+
+impl UnsyncedFile {
+    pub(super) fn create(path: &Path) -> io::Result<Self> {
+        let file = create(path)?;
+        file.write_all_at(&Header::default().encode(), 0)
+            .inspect_err(|_| _ = fs::remove_file(path))?;
+        Ok(Self { file: file.into(), length: 0 })
+    }
+
+    /// If it fails, the next frame takes this one's place.
+    pub(super) fn append(&mut self, frame: &[u8]) -> io::Result<()> {
+        write_frames(&self.file, self.length, [frame]).map(|length| self.length = length)
+    }
+
+    /// As [`StateFile::read`]. A frame that is cut short was never acknowledged, so it is no damage.
+    pub(super) fn read(
+        path: &Path,
+        contents: &str,
+        show: impl FnMut(&[u8]) -> anyhow::Result<()>,
+    ) -> anyhow::Result<File> {
+        let read = || {
+            let (file, bytes) = read_whole(File::open(path)?)?;
+            show_frames(bytes.get(HEADER..).unwrap_or_default(), show).map(|_| file)
+        };
+        read().map_err(|cause| cannot_load(path, contents, &cause))
+    }
+}
+
 impl DraftFile {
     /// An empty one, that is to take the place of `path`.
     pub(crate) fn new(path: &Path) -> io::Result<Self> {
         let own_path = TempPath::try_from_path(path.with_added_extension(UNFINISHED))?;
-        let file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&own_path)?;
+        let file = create(&own_path)?;
         Ok(Self { file, header: Header::default(), own_path, path: path.into() })
     }
 
@@ -112,29 +145,16 @@ impl StateFile {
     /// The same, with only the cause in its error.
     pub(super) fn try_read(
         path: &Path,
-        mut show: impl FnMut(&[u8]) -> anyhow::Result<()>,
+        show: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<Loaded> {
-        let mut file = match File::options().read(true).write(true).open(path) {
+        let (file, bytes) = match File::options().read(true).write(true).open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Loaded::Missing),
-            opened => opened?,
+            opened => read_whole(opened?)?,
         };
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        if let Some(format) = format_in(&bytes).filter(|it| *it > FORMAT) {
-            bail!(
-                "it has format {format}, which a newer limiterd wrote; this one reads up to {FORMAT}"
-            );
-        }
         let (header, rest) = (Header::decode(&bytes), bytes.get(HEADER..).unwrap_or_default());
         let length = header.map_or(rest.len() as u64, |it| it.length);
         let frames = rest.get(..length as usize).unwrap_or(rest);
-        let (mut place, mut bytes_lost) = (0, length - frames.len() as u64);
-        while place < frames.len() {
-            match frame_at(frames, place) {
-                Some(frame) => show(frame).map(|()| place += FRAME_HEAD + frame.len())?,
-                None => (place, bytes_lost) = (place + 1, bytes_lost + 1),
-            }
-        }
+        let bytes_lost = length - frames.len() as u64 + show_frames(frames, show)?;
         Ok(match header.filter(|_| bytes_lost == 0) {
             Some(header) => Loaded::Whole(Box::new(Self {
                 stamp: Stamp::of(path, &file)?,
@@ -205,8 +225,39 @@ pub(crate) fn cannot_load(path: &Path, contents: &str, cause: &anyhow::Error) ->
     )
 }
 
+fn create(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+/// It fails for a format that is too new.
+fn read_whole(mut file: File) -> anyhow::Result<(File, Vec<u8>)> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    if let Some(format) = format_in(&bytes).filter(|it| *it > FORMAT) {
+        bail!(
+            "it has format {format}, which a newer limiterd wrote; this one reads up to {FORMAT}"
+        );
+    }
+    Ok((file, bytes))
+}
+
+/// Shows each frame that is sound. Returns how many bytes are in none.
+fn show_frames(
+    frames: &[u8],
+    mut show: impl FnMut(&[u8]) -> anyhow::Result<()>,
+) -> anyhow::Result<u64> {
+    let (mut place, mut bytes_lost) = (0, 0);
+    while place < frames.len() {
+        match frame_at(frames, place) {
+            Some(frame) => show(frame).map(|()| place += FRAME_HEAD + frame.len())?,
+            None => (place, bytes_lost) = (place + 1, bytes_lost + 1),
+        }
+    }
+    Ok(bytes_lost)
+}
+
 /// Makes it durable that `path` was made, renamed or removed.
-fn sync_name(path: &Path) -> io::Result<()> {
+pub(super) fn sync_name(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
 }
 

@@ -1,4 +1,4 @@
-//! The state folder: a journal of policy edits, and a log of the usage that changes.
+//! The state folder: a journal of policy edits, a log of the usage that changes, and a write-ahead log in front of that.
 //!
 //! Memory has all that the folder holds. So if files are deleted or replaced under the daemon, it writes
 //! them again. Locks are taken in one order: the limiter's for a change, the usage log, the journal, the folder's own.
@@ -12,6 +12,7 @@ mod pace;
 mod segments;
 mod stamp;
 mod usage_log;
+mod write_ahead;
 
 use std::convert::Infallible;
 use std::io;
@@ -26,11 +27,13 @@ use journal::Journal;
 pub(crate) use journal::{CONTENTS, POLICIES, encode_catalog};
 use limiter_core::Error;
 use limiter_core::limiter::Limiter;
+use limiter_core::memory::Origin;
 use limiter_core::policy::{Catalog, Change};
 use lock::Lock;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use segments::{LIST, SegmentList, Segments};
 use usage_log::{UsageLog, load_frame};
+use write_ahead::WriteAhead;
 
 use crate::health::Health;
 use crate::in_memory::make_change;
@@ -44,7 +47,8 @@ const SAVE_EVERY: Duration = Duration::from_secs(1);
 pub(crate) struct Folder {
     path: PathBuf,
     limiter: Arc<Limiter>,
-    health: Health,
+    health: Arc<Health>,
+    pub(crate) write_ahead: WriteAhead,
     usage: Mutex<UsageLog>,
     journal: Mutex<Journal>,
     lock: Mutex<Lock>,
@@ -84,8 +88,15 @@ impl Folder {
         let (journal, catalog) = Journal::load(path, limiter.registry())?;
         limiter.install_catalog(catalog);
         limiter.memory().start_saving(Segments::last_written_at(path));
-        let mut usage =
-            UsageLog::new(Segments::load(path, |frame| load_frame(&limiter, frame))?, &limiter);
+        let segments =
+            Segments::load(path, |frame| load_frame(&limiter, frame, Origin::StateFolder))?;
+        // The ids so far are saved already.
+        limiter.memory().take_new_ids(|_| {}, || {});
+        let (health, replay) = (Arc::<Health>::default(), |frame: &[u8]| {
+            load_frame(&limiter, frame, Origin::Elsewhere)
+        });
+        let write_ahead = WriteAhead::load(path, limiter.memory().clone(), health.clone(), replay)?;
+        let mut usage = UsageLog::new(segments, write_ahead.clone());
         limiter.memory().follow_clock();
         match usage.segments.has_list() {
             true => usage.segments.remove_strays(),
@@ -99,7 +110,8 @@ impl Folder {
             journal: journal.into(),
             lock: lock.into(),
             limiter,
-            health: Health::default(),
+            health,
+            write_ahead,
         })
     }
 
@@ -199,10 +211,14 @@ impl Folder {
     }
 
     fn failed(&self, error: &io::Error) -> Error {
-        let message = format!("cannot write to {}: {error}", self.path.display());
-        self.health.failed_writes.report(&message);
-        Error::Unavailable(message)
+        failed_write(&self.path, &self.health, error)
     }
+}
+
+fn failed_write(folder: &Path, health: &Health, error: &io::Error) -> Error {
+    let message = format!("cannot write to {}: {error}", folder.display());
+    health.failed_writes.report(&message);
+    Error::Unavailable(message)
 }
 
 #[async_trait]
@@ -247,7 +263,7 @@ impl Upkeep for Folder {
         let Figures { saved_at, bytes, bytes_written, compactions, is_compacting } =
             *self.figures.lock();
         let (age, Health { repairs, failed_writes, .. }) =
-            (saved_at.elapsed().as_secs_f64(), &self.health);
+            (saved_at.elapsed().as_secs_f64(), &*self.health);
         vec![
             Metric::Gauge("snapshot_age_seconds", "How far the saved usage may be behind.", age),
             Metric::Gauge("state_bytes", "The size of the saved usage.", bytes as f64),

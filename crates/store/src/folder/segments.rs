@@ -57,7 +57,7 @@ impl Segments {
         mut show: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<Self> {
         let mut listed =
-            SegmentList { numbers: numbers_in(folder)?, density: Density::default().0 };
+            SegmentList { numbers: numbers_in(folder, NAME_START)?, density: Density::default().0 };
         let list_path = folder.join(LIST);
         let list = StateFile::read(&list_path, "the list, which loses nothing", |frame| {
             Ok(SegmentList::decode(frame).map(|read| listed = read)?)
@@ -104,7 +104,10 @@ impl Segments {
 
     /// The files of all the segments in `folder`, listed or not.
     pub(crate) fn paths_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-        Ok(numbers_in(folder)?.into_iter().map(|number| Self::path_in(folder, number)).collect())
+        Ok(numbers_in(folder, NAME_START)?
+            .into_iter()
+            .map(|number| Self::path_in(folder, number))
+            .collect())
     }
 
     pub(crate) fn path_in(folder: &Path, number: u64) -> PathBuf {
@@ -140,7 +143,8 @@ impl Segments {
 
     /// Opens a new segment, and returns its number.
     pub(super) fn start_next(&mut self) -> io::Result<u64> {
-        let known = self.all().map(|(number, _)| number).chain(numbers_in(&self.folder)?);
+        let known =
+            self.all().map(|(number, _)| number).chain(numbers_in(&self.folder, NAME_START)?);
         let number = known.max().unwrap_or(0).saturating_add(1);
         let file = StateFile::create(&self.path_of(number), &[])?;
         if self.has_list() {
@@ -174,7 +178,8 @@ impl Segments {
     pub(super) fn remove_strays(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.folder)? {
             let path = entry?.path();
-            let is_stray = number_of(&path).is_some_and(|it| self.all().all(|(own, _)| own != it));
+            let is_stray =
+                number_of(&path, NAME_START).is_some_and(|it| self.all().all(|(own, _)| own != it));
             if is_stray || is_unfinished_segment(&path) {
                 fs::remove_file(path)?;
                 std::thread::sleep(PAUSE);
@@ -215,17 +220,17 @@ fn describe_loss(bytes: u64) -> String {
     }
 }
 
-/// The numbers of the segments that are in `folder`, in order.
-fn numbers_in(folder: &Path) -> io::Result<Vec<u64>> {
-    let numbers = fs::read_dir(folder)?.filter_map_ok(|entry| number_of(&entry.path()));
+/// The numbers of the files in `folder` whose names have this `start`, in order.
+pub(super) fn numbers_in(folder: &Path, start: &str) -> io::Result<Vec<u64>> {
+    let numbers = fs::read_dir(folder)?.filter_map_ok(|entry| number_of(&entry.path(), start));
     numbers.process_results(|numbers| numbers.sorted().collect())
 }
 
-fn number_of(path: &Path) -> Option<u64> {
-    path.file_name()?.to_str()?.strip_prefix(NAME_START)?.parse().ok()
+fn number_of(path: &Path, start: &str) -> Option<u64> {
+    path.file_name()?.to_str()?.strip_prefix(start)?.parse().ok()
 }
 
 fn is_unfinished_segment(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == UNFINISHED)
-        && number_of(&path.with_extension("")).is_some()
+        && number_of(&path.with_extension(""), NAME_START).is_some()
 }

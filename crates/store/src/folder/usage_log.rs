@@ -8,6 +8,7 @@ use limiter_core::memory::{CHUNK, KeyCursor, Origin, Pacer};
 
 use super::compaction::Compaction;
 use super::segments::Segments;
+use super::write_ahead::WriteAhead;
 use crate::record::{Saved, UsageWriter, read_usage};
 
 /// About the most that is synced at once.
@@ -15,6 +16,7 @@ const SYNCED_BYTES: usize = 2 << 20;
 
 pub(super) struct UsageLog {
     pub(super) segments: Segments,
+    write_ahead: WriteAhead,
     /// Taken from memory, and not yet on disk. If a write fails they stay here, and no more are taken.
     pub(super) unwritten: UsageWriter,
     /// Whether the segments may be wrong in some way that only writing all of memory can repair.
@@ -25,12 +27,12 @@ pub(super) struct UsageLog {
 }
 
 /// Takes a saved frame into memory.
-pub(super) fn load_frame(limiter: &Limiter, frame: &[u8]) -> anyhow::Result<()> {
+pub(super) fn load_frame(limiter: &Limiter, frame: &[u8], origin: Origin) -> anyhow::Result<()> {
     let memory = limiter.memory();
     for saved in read_usage(frame) {
         match saved? {
             Saved::Id(id) => memory.restore_id(id),
-            Saved::Key(it) => memory.restore(&it, Origin::StateFolder).with_context(|| {
+            Saved::Key(it) => memory.restore(&it, origin).with_context(|| {
                 format!("a key of policy {} cannot be read", it.address.namespace)
             })?,
         }
@@ -40,12 +42,18 @@ pub(super) fn load_frame(limiter: &Limiter, frame: &[u8]) -> anyhow::Result<()> 
 }
 
 impl UsageLog {
-    /// Starts the log for a `limiter` that holds just what was loaded from these `segments`.
-    pub(super) fn new(segments: Segments, limiter: &Limiter) -> Self {
-        limiter.memory().take_new_ids(|_| {}, || {});
+    pub(super) fn new(segments: Segments, write_ahead: WriteAhead) -> Self {
         let ((unwritten, compaction, bytes_written, compactions), needs_rewrite) =
             (Default::default(), segments.had_damage);
-        Self { segments, unwritten, needs_rewrite, compaction, bytes_written, compactions }
+        Self {
+            segments,
+            write_ahead,
+            unwritten,
+            needs_rewrite,
+            compaction,
+            bytes_written,
+            compactions,
+        }
     }
 
     pub(super) fn is_compacting(&self) -> bool {
@@ -55,6 +63,7 @@ impl UsageLog {
     /// Brings the segments up to the moment at which this was called. Returns the bytes that had changed.
     pub(super) fn save(&mut self, limiter: &Limiter) -> io::Result<u64> {
         let (before, mut pacer) = (self.bytes_written, Pacer::keeping_up());
+        self.write_ahead.start_save();
         // Segments that need a rewrite may include the open one, and have a wrong list.
         self.start_rewrite_if_needed(limiter)?;
         self.write(limiter)?;
@@ -75,6 +84,7 @@ impl UsageLog {
         let changed = self.bytes_written - before;
         self.start_rewrite_if_needed(limiter)?;
         self.compact_while(limiter, |it| it.is_rewrite)?;
+        self.write_ahead.end_save()?;
         Ok(changed)
     }
 
@@ -99,6 +109,8 @@ impl UsageLog {
 
     fn write(&mut self, limiter: &Limiter) -> io::Result<()> {
         if self.unwritten.count > 0 {
+            // A start puts the log over the segments, so a power cut must not leave it behind them.
+            self.write_ahead.sync()?;
             self.segments.append(&self.unwritten, limiter.step_time().trusted_time())?;
             self.bytes_written += self.unwritten.bytes.len() as u64;
             self.unwritten = UsageWriter::default();

@@ -4,12 +4,13 @@
 //! paused meanwhile cannot replace them, because of the [fence](OldDaemons::fence). It can still count on a key
 //! that is new or of format 1, by compare-and-set, and new daemons read that as they do any old value.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
 use futures_util::future::try_join_all;
-use limiter_core::policy::Catalog;
-use limiter_core::{Registry, Rule};
+use limiter_core::memory::SavedKey;
+use limiter_core::policy::{Catalog, CatalogEntry, Namespaces};
+use limiter_core::{Error, Registry, Rule};
 use prost::Message;
 
 use super::usage::{upgrade_receipt, upgrade_usage};
@@ -17,11 +18,12 @@ use super::{OldCatalogReader, Relabelling};
 use crate::record::CatalogReader;
 use crate::redis::{Redis, Script};
 use crate::remote::{Contents, Down, StoredValue};
+use crate::storage::{KeyStore, ScanPosition};
 
 const OLD_FORMAT: u8 = 1;
-const RELABELLED_AT_ONCE: usize = 64;
+const COPIED_AT_ONCE: usize = 64;
 
-static RELABEL: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("relabel.lua")));
+static COPY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("copy.lua")));
 
 /// What the migration needs of the store, besides the list of policies.
 pub(crate) trait OldDaemons {
@@ -33,6 +35,9 @@ pub(crate) trait OldDaemons {
 
     /// Copies these keys' usage to their new labels.
     async fn relabel(&self, keys: &[Relabelling]) -> Result<(), Down>;
+
+    /// Keeps the keys of the `catalog`'s calendars past the end of their periods, at which they would expire.
+    async fn keep_periods(&self, catalog: &Catalog) -> Result<(), Error>;
 }
 
 /// The policies of a list of format 1.
@@ -87,10 +92,29 @@ impl OldDaemons for Redis {
     async fn relabel(&self, keys: &[Relabelling]) -> Result<(), Down> {
         let copy = async |Relabelling { policy, key, from, to }: &Relabelling| {
             let [from, to] = [from, to].map(|label| self.names.usage(policy, *label, key));
-            self.run::<()>(&RELABEL, &[&from, &to], |it| it).await
+            self.run::<()>(&COPY, &[&from, &to], |it| it.arg(0)).await
         };
-        for some in keys.chunks(RELABELLED_AT_ONCE) {
+        for some in keys.chunks(COPIED_AT_ONCE) {
             try_join_all(some.iter().map(copy).collect::<Vec<_>>()).await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_periods(&self, catalog: &Catalog) -> Result<(), Error> {
+        let is_calendar = |it: &&Arc<CatalogEntry>| it.settings().rule.periods_kept().is_some();
+        let calendars: Vec<_> = catalog.policies.values().filter(is_calendar).collect();
+        let mut position = calendars.first().map(|_| ScanPosition::default());
+        let calendars = Arc::new(Namespaces::of(calendars));
+        let keep = async |SavedKey { address, key, .. }: &SavedKey| {
+            let Some((_, rule)) = calendars.reader_of(address, key) else { return Ok(()) };
+            let name = self.names.usage(&address.namespace, address.label, key);
+            let millis = rule.retention().get() / 1000;
+            self.run::<()>(&COPY, &[&name, &name], |it| it.arg(millis)).await
+        };
+        while let Some(at) = position {
+            let keys;
+            (keys, position) = self.scan(at, &calendars, COPIED_AT_ONCE).await?;
+            try_join_all(keys.iter().map(keep).collect::<Vec<_>>()).await?;
         }
         Ok(())
     }
@@ -101,7 +125,7 @@ impl OldDaemons for Redis {
 pub(crate) fn upgrade_value(value: &mut StoredValue, rule: Option<&Rule>) {
     let Some(old) = value.contents_in_format(OLD_FORMAT) else { return };
     let record = match rule {
-        Some(_) => upgrade_usage(old.record, rule).map(|it| it.encode_to_vec()),
+        Some(its) => upgrade_usage(old.record, its.name(), rule).map(|it| it.encode_to_vec()),
         None => upgrade_receipt(old.record).map(|it| it.encode_to_vec()),
     };
     // No record starts with a zero, so a damaged one stays unreadable.

@@ -6,6 +6,7 @@ use anyhow::Context;
 use limiter_core::memory::{SavedId, SavedKey};
 use limiter_core::policy::{CatalogSnapshot, Label, UsageAddress};
 use limiter_core::step::{Ask, IdDigest, Now, Op, Receipt, StoredUsage};
+use limiter_core::strategy::{Algorithm, Books, CalendarWindow, Total};
 use limiter_core::{Micros, Rule};
 use smol_str::SmolStr;
 
@@ -41,7 +42,12 @@ impl OldUsageReader {
             if policy == IDS {
                 let (forget_at, receipt) = postcard::take_from_bytes(stored)?;
                 let receipt = upgrade_receipt(receipt).context("a request id cannot be read")?;
-                writer.add_id(&SavedId { digest: IdDigest(key.try_into()?), forget_at, receipt });
+                writer.add_id(&SavedId {
+                    digest: IdDigest(key.try_into()?),
+                    key: SmolStr::default(),
+                    forget_at,
+                    receipt,
+                });
             } else if let Some(saved) =
                 self.upgrade_key(policy, Label(label), str::from_utf8(key)?, stored)?
             {
@@ -76,7 +82,7 @@ impl OldUsageReader {
         }
         let rule = rule.as_ref().map(|(_, rule)| &**rule);
         let usage = (!stored.is_empty())
-            .then(|| upgrade_usage(stored, rule).context("a key cannot be read"));
+            .then(|| upgrade_usage(stored, strategy, rule).context("a key cannot be read"));
         Ok(Some(SavedKey {
             address,
             strategy: strategy.into(),
@@ -93,16 +99,16 @@ fn strategy_in(internal_policy: &str) -> &str {
 }
 
 /// Old usage has no `by_clock`. But a key that the clock counted was forgotten exactly at its reset under its
-/// `rule`, while one that was counted at a caller's time had a grace added.
-pub(super) fn upgrade_usage(old: &[u8], rule: Option<&Rule>) -> Option<StoredUsage> {
+/// `rule`, while one that was counted at a caller's time had a grace added. No key was kept for its past periods.
+pub(super) fn upgrade_usage(
+    old: &[u8],
+    strategy: &str,
+    rule: Option<&Rule>,
+) -> Option<StoredUsage> {
     let ((forget_at_micros, last_micros), state) = postcard::take_from_bytes(old).ok()?;
-    let usage = StoredUsage {
-        forget_at_micros,
-        last_micros,
-        by_clock: false,
-        state: state.into(),
-        before_jump: None,
-    };
+    let state =
+        if strategy == CalendarWindow::NAME { upgrade_period(state)? } else { state.into() };
+    let usage = StoredUsage { forget_at_micros, last_micros, state, ..StoredUsage::default() };
     let reset_at = rule.and_then(|rule| {
         let last = Micros::new(last_micros);
         let look = Op { caller_time: Some(last), ..Ask::allow(0).op.look() };
@@ -115,12 +121,43 @@ pub(super) fn upgrade_usage(old: &[u8], rule: Option<&Rule>) -> Option<StoredUsa
                 .reset_after,
         )
     });
-    Some(StoredUsage { by_clock: reset_at == Some(usage.forget_at()), ..usage })
+    let forget_at = usage.forget_at() + rule.map_or(Micros::ZERO, Rule::retention);
+    let by_clock = reset_at == Some(usage.forget_at());
+    Some(StoredUsage { by_clock, forget_at_micros: forget_at.get(), ..usage })
+}
+
+/// A calendar's state was the count, the end and the length of one period. Nothing is known of those before it.
+fn upgrade_period(old: &[u8]) -> Option<Vec<u8>> {
+    let ((used, end, length), []) = postcard::take_from_bytes(old).ok()? else { return None };
+    let mut books = Books::default();
+    books.totals.extend((used > 0).then_some(Total { used, end, length, ..Total::default() }));
+    books.complete_since = end - length;
+    postcard::to_stdvec(&books).ok()
 }
 
 /// The cost, the time and the delay, and then the 8 bytes of a lease's id if the call acquired one.
 pub(super) fn upgrade_receipt(old: &[u8]) -> Option<Receipt> {
     let ((cost, decided_at_micros, delay_micros), rest) = postcard::take_from_bytes(old).ok()?;
     let lease_id = if rest.is_empty() { 0 } else { u64::from_le_bytes(rest.try_into().ok()?) };
-    Some(Receipt { cost, decided_at_micros, delay_micros, lease_id })
+    Some(Receipt { cost, decided_at_micros, delay_micros, lease_id, ..Receipt::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use limiter_core::step::Action;
+
+    use super::*;
+
+    #[test]
+    fn the_period_that_runs_at_the_upgrade_is_kept_when_it_ends() {
+        let (day, rule) = (86_400_000_000_u64, Rule::new(CalendarWindow::new(9, "day").unwrap()));
+        let old = postcard::to_stdvec(&((5 * day, 4 * day + 1), (7_u64, 5 * day, day))).unwrap();
+        let usage = upgrade_usage(&old, rule.name(), Some(&rule)).unwrap();
+        assert!(usage.by_clock);
+
+        let inspect = Op { action: Action::Inspect, ..Ask::allow(0).op };
+        let now = Now { time: Micros::new(6 * day - 1), ..Now::default() };
+        let (seen, _) = rule.decode_usage(Some(&usage)).unwrap().step(&rule, inspect, false, now);
+        assert_eq!((seen.used, seen.inspected.unwrap().periods[0].used), (0, 7));
+    }
 }

@@ -67,6 +67,11 @@ pub(crate) struct StoredPolicy {
     pub(crate) previous_labels: Option<StoredLabels>,
     #[prost(string, optional, tag = 7)]
     pub(crate) renamed_from: Option<String>,
+    /// These two are its `restored_ids`.
+    #[prost(string, optional, tag = 8)]
+    pub(crate) id_namespace: Option<String>,
+    #[prost(fixed32, optional, tag = 9)]
+    pub(crate) id_mask: Option<u32>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -285,7 +290,7 @@ impl From<&Edit> for Record {
 
 impl From<&PolicyRecord> for StoredPolicy {
     fn from(
-        PolicyRecord { policy, namespace, labels, previous, renamed_from }: &PolicyRecord,
+        PolicyRecord { policy, namespace, labels, previous, renamed_from, restored_ids }: &PolicyRecord,
     ) -> Self {
         let (previous_rule, previous_labels) =
             previous.as_ref().map(|(rule, labels)| (rule.into(), labels.into())).unzip();
@@ -297,6 +302,8 @@ impl From<&PolicyRecord> for StoredPolicy {
             previous_rule,
             previous_labels,
             renamed_from: renamed_from.as_deref().map(Into::into),
+            id_namespace: restored_ids.as_ref().map(|it| it.namespace.to_string()),
+            id_mask: restored_ids.as_ref().map(|it| it.mask),
         }
     }
 }

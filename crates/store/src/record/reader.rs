@@ -8,7 +8,7 @@ use limiter_core::intern::Interner;
 use limiter_core::policy::{
     Catalog, Digest, Edit, EntryId, EntryKind, FileSource, KnownFile, KnownTeam, Override,
 };
-use limiter_core::policy::{OverrideTerms, PolicyRecord, Retirement, Salts, ShapeLabels};
+use limiter_core::policy::{IdSpace, OverrideTerms, PolicyRecord, Retirement, Salts, ShapeLabels};
 use limiter_core::strategy::TokenBucket;
 use limiter_core::text::Quoted;
 use limiter_core::{Error, Micros, Policy, Registry, Rule};
@@ -144,6 +144,8 @@ impl RecordReader {
             labels: stored.labels.into(),
             previous: previous_rule.zip(stored.previous_labels.map(Into::into)),
             renamed_from: stored.renamed_from.map(Into::into),
+            restored_ids: (stored.id_namespace.zip(stored.id_mask))
+                .map(|(namespace, mask)| IdSpace { namespace: namespace.into(), mask }),
         })
     }
 

@@ -52,10 +52,13 @@ struct Key {
 struct Id {
     #[prost(bytes, tag = 1)]
     digest: Vec<u8>,
+    /// It is 0 for an id that has been removed.
     #[prost(uint64, tag = 2)]
     forget_at_micros: u64,
     #[prost(message, required, tag = 3)]
     receipt: Receipt,
+    #[prost(string, tag = 4)]
+    key: String,
 }
 
 pub(crate) enum Saved {
@@ -95,12 +98,13 @@ impl UsageWriter {
         self.count += 1;
     }
 
-    pub(crate) fn add_id(&mut self, &SavedId { digest, forget_at, receipt }: &SavedId) {
+    pub(crate) fn add_id(&mut self, &SavedId { digest, ref key, forget_at, receipt }: &SavedId) {
         self.start_frame_if_full();
         self.append(Kind::Id(Id {
             digest: digest.0.into(),
             forget_at_micros: forget_at.get(),
             receipt,
+            key: key.to_string(),
         }));
         self.count += 1;
     }
@@ -136,11 +140,12 @@ pub(crate) fn read_usage(frame: &[u8]) -> impl Iterator<Item = anyhow::Result<Sa
                     usage,
                 })))
             }
-            Kind::Id(Id { digest, forget_at_micros, receipt }) => {
+            Kind::Id(Id { digest, forget_at_micros, receipt, key }) => {
                 let digest =
                     IdDigest(digest.try_into().ok().context("a request id cannot be read")?);
                 Ok(Some(Saved::Id(SavedId {
                     digest,
+                    key: key.into(),
                     forget_at: Micros::new(forget_at_micros),
                     receipt,
                 })))

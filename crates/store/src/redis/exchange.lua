@@ -12,7 +12,7 @@
 local FORMAT, HEADER, CLAIM = 2, 33, 17
 local NEW, TOKEN, ANYTHING, LARGE = 0, 1, 2, 3
 local LOST, READ, WRITTEN, REFUSED = 0, 1, 2, 3
-local LEAVE, DELETE, APPEND, NO_STEPS = 0, -1, -2, -1
+local LEAVE, DELETE, APPEND, FOR_GOOD, NO_STEPS = 0, -1, -2, -3, -1
 local ABSENT, AS_EXPECTED, OTHER, APPENDED = '\0', '\1', '\2', '\3'
 local RAN, OUT_OF_TURN = 0, 1
 -- Later than any ticket.
@@ -97,7 +97,7 @@ local function step(length)
   return ran and writes or nil
 end
 
--- A key's new value, and its lifetime in milliseconds or else LEAVE or DELETE.
+-- A key's new value, and its lifetime in milliseconds or else LEAVE, DELETE or FOR_GOOD.
 local function stepped_write(number, stepped)
   if stepped[number] then return stepped[number][1], stepped[number][2] end
   return '', LEAVE
@@ -126,6 +126,8 @@ local function write(stepped)
       -- Some versions of Redis would turn a large round number into 1e+8, and then refuse it.
       -- Formatting only those, and calling no helper here, makes the `store` benchmark 4% faster.
       run('SET', key, value, 'PX', lifetime % 10 == 0 and string.format('%d', lifetime) or lifetime)
+    elseif lifetime == FOR_GOOD then
+      run('SET', key, value)
     elseif lifetime == DELETE then
       run('DEL', key)
     elseif lifetime == APPEND then

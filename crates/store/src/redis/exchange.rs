@@ -247,7 +247,9 @@ fn add_group<'a>(
             Write::Append { value } => {
                 (-2.0, [&value.0[..HEADER], &value.0[length.unwrap_or(HEADER)..]])
             }
-            Write::Put { value, lifetime } => (lifetime.as_millis() as f64, [&value.0, &[]]),
+            Write::Put { value, lifetime } => {
+                (lifetime.map_or(-3.0, |it| it.as_millis() as f64), [&value.0, &[]])
+            }
         };
         plan.push(expects);
         plan.extend(token);

@@ -13,6 +13,9 @@ use crate::remote::LaneId;
 /// What Redis Cluster hashes keys into.
 pub(super) const SLOTS: usize = 16384;
 
+/// Request ids are named as if this were their namespace. No policy's name has a `%`.
+pub(super) const IDS: &str = "%id";
+
 /// For each slot, the lowest number whose scratch key is in it.
 static SCRATCH_NUMBERS: LazyLock<Vec<u32>> = LazyLock::new(|| {
     let (mut numbers, mut missing) = (vec![u32::MAX; SLOTS], SLOTS);
@@ -50,12 +53,24 @@ impl Names {
 
     /// The address and the key that `usage` made `name` of, if it did.
     pub(super) fn parse_usage(&self, name: &str) -> Option<(UsageAddress, String)> {
-        let (key, rest) = name.strip_prefix(&self.prefix)?.strip_prefix(":{")?.split_once("}:")?;
+        let (key, rest) = self.split(name)?;
         let (namespace, label) = rest.rsplit_once(':')?;
-        let key = percent_decode_str(key).decode_utf8().ok()?;
         let label = Label(u64::from_str_radix(label, 16).ok()?);
         let address = UsageAddress { namespace: namespace.into(), label };
-        (*self.usage(namespace, label, &key) == *name).then(|| (address, key.into()))
+        (*self.usage(namespace, label, &key) == *name).then_some((address, key))
+    }
+
+    /// The same for `request_id`.
+    pub(super) fn parse_id(&self, name: &str) -> Option<(IdDigest, String)> {
+        let (key, rest) = self.split(name)?;
+        let digits = rest.strip_prefix(IDS)?.strip_prefix(':')?;
+        Some((IdDigest(u128::from_str_radix(digits, 16).ok()?.to_be_bytes()), key))
+    }
+
+    /// What `beside` made `name` of.
+    fn split<'a>(&self, name: &'a str) -> Option<(String, &'a str)> {
+        let (key, rest) = name.strip_prefix(&self.prefix)?.strip_prefix(":{")?.split_once("}:")?;
+        Some((percent_decode_str(key).decode_utf8().ok()?.into(), rest))
     }
 
     /// A pattern for `SCAN` that matches at least the usage in one `namespace`, or in all.
@@ -65,9 +80,8 @@ impl Names {
         format!("{}:{{*}}:{}*", escaped(&self.prefix), namespace.map(escaped).unwrap_or_default())
     }
 
-    /// No policy's name has a `%`.
     pub(super) fn request_id(&self, key: &str, digest: IdDigest) -> Arc<str> {
-        self.beside(key, format_args!("%id:{:032x}", u128::from_be_bytes(digest.0)), 36)
+        self.beside(key, format_args!("{IDS}:{:032x}", u128::from_be_bytes(digest.0)), 36)
     }
 
     /// The user's key is the hash tag, so that all of its policies and ids share a slot.

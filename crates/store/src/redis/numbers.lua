@@ -4,6 +4,9 @@ local numbers, byte, char = {}, string.byte, string.char
 -- Lua's numbers are doubles, which hold every whole number below this.
 local INEXACT = 2 ^ 53
 
+-- The end of time, which is too large to be exact, and its stored form.
+numbers.NEVER, numbers.NEVER_STORED = 2 ^ 64, string.rep('\255', 9) .. '\1'
+
 -- Leaves the decision to the daemon, which then takes its turn on the key. So does any other error.
 function numbers.give_up()
   error('the daemon must decide')
@@ -50,6 +53,22 @@ function numbers.read_varint(bytes, place)
     number, scale, place = number + (digit - 128) * scale, scale * 128, place + 1
     if scale > INEXACT then numbers.give_up() end
   end
+end
+
+-- Postcard and protobuf both put a text's length in front of it.
+---@param text string
+---@return string
+function numbers.text(text)
+  return numbers.varint(#text) .. text
+end
+
+---@param bytes string
+---@param place integer
+---@return string text, integer next_place
+function numbers.read_text(bytes, place)
+  local length, start = numbers.read_varint(bytes, place)
+  local after = math.floor(start + length)
+  return string.sub(bytes, start, after - 1), after
 end
 
 return numbers

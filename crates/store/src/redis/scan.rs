@@ -2,20 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use itertools::Itertools;
-use limiter_core::Error;
-use limiter_core::memory::SavedKey;
+use limiter_core::memory::{SavedId, SavedKey};
 use limiter_core::policy::{Catalog, CatalogSnapshot, Loss, Namespaces, UsageAddress};
 use limiter_core::text::Quoted;
+use limiter_core::{Error, Micros};
 use prost::Message;
 use smol_str::SmolStr;
 
 use super::Redis;
+use super::names::IDS;
 use crate::migration::upgrade_value;
-use crate::remote::{Contents, StoredValue, slack};
+use crate::remote::{Contents, StoredValue, lifetime, slack};
 use crate::storage::{KeyStore, ScanPosition, Scanned, drop_harmless};
 
 const KEYS_IN_A_TRIP: usize = 64;
@@ -90,24 +90,40 @@ impl KeyStore for Redis {
     }
 
     async fn put(&self, keys: Vec<SavedKey>) -> Result<(), Error> {
-        for trip in keys.chunks(KEYS_IN_A_TRIP) {
-            let (now, token) = (self.limiter.now(), fastrand::u64(..).to_le_bytes());
-            let trip = trip.iter().filter_map(|it| Some((it, it.usage.as_ref()?)));
-            let commands = trip.map(|(SavedKey { address, key, .. }, usage)| {
-                let name = self.names.usage(&address.namespace, address.label, key);
-                let forget_at = usage.forget_at();
-                let StoredValue(value) =
-                    StoredValue::new(Contents { token, forget_at, record: &usage.encode_to_vec() });
-                let millis =
-                    (Duration::from(forget_at - now) + slack(self.link.timeout)).as_millis() as u64;
-                (
-                    name.clone(),
-                    redis::cmd("SET").arg(&*name).arg(&*value).arg("PX").arg(millis).clone(),
-                )
-            });
-            self.link.ask_each::<()>(commands.collect()).await?;
-        }
-        Ok(())
+        let values = keys.iter().filter_map(|SavedKey { address, key, usage, .. }| {
+            let name = self.names.usage(&address.namespace, address.label, key);
+            usage.as_ref().map(|it| (name, it.forget_at(), it.encode_to_vec()))
+        });
+        self.set_each(values.collect()).await
+    }
+
+    async fn scan_ids(
+        &self,
+        at: ScanPosition,
+    ) -> Result<(Vec<SavedId>, Option<ScanPosition>), Error> {
+        let pattern = self.names.usage_pattern(Some(IDS));
+        let (names, next) = self.link.scan(at.read()?, &pattern, KEYS_IN_A_TRIP).await?;
+        let values = self.link.get_each(names.iter().map(String::as_str)).await?;
+        let ids = names.iter().zip(values).filter_map(|(name, value)| {
+            let ((digest, key), mut value) =
+                (self.names.parse_id(name)?, StoredValue(value?.into()));
+            upgrade_value(&mut value, None);
+            let Contents { forget_at, record, .. } = value.contents()?;
+            Some(SavedId {
+                digest,
+                key: key.into(),
+                forget_at,
+                receipt: Message::decode(record).ok()?,
+            })
+        });
+        Ok((ids.collect(), next.map(ScanPosition::new)))
+    }
+
+    async fn put_ids(&self, ids: Vec<SavedId>) -> Result<(), Error> {
+        let values = ids.iter().filter(|it| !it.key.is_empty()).map(|it| {
+            (self.names.request_id(&it.key, it.digest), it.forget_at, it.receipt.encode_to_vec())
+        });
+        self.set_each(values.collect()).await
     }
 
     /// The losses stay uncounted if the store cannot be scanned. That failure has been reported where it
@@ -133,6 +149,21 @@ impl KeyStore for Redis {
 }
 
 impl Redis {
+    /// Takes each value's name, the time at which it is forgotten, and its record.
+    async fn set_each(&self, values: Vec<(Arc<str>, Micros, Vec<u8>)>) -> Result<(), Error> {
+        for trip in values.chunks(KEYS_IN_A_TRIP) {
+            let (now, token) = (self.limiter.now(), fastrand::u64(..).to_le_bytes());
+            let commands = trip.iter().map(|&(ref name, forget_at, ref record)| {
+                let StoredValue(value) = StoredValue::new(Contents { token, forget_at, record });
+                let expiry = lifetime(forget_at, now, slack(self.link.timeout));
+                let expiry = expiry.map(|it| ("PX", it.as_millis() as u64));
+                (name.clone(), redis::cmd("SET").arg(&**name).arg(&*value).arg(expiry).take())
+            });
+            self.link.ask_each::<()>(commands.collect()).await?;
+        }
+        Ok(())
+    }
+
     /// About `count` more names of usage: at least those in one `namespace`, or in all.
     async fn scan_names(
         &self,

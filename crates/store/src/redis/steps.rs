@@ -4,6 +4,7 @@
 use std::fmt::Write;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use limiter_core::pipeline::Prepared;
 use limiter_core::rule::Rule;
 use limiter_core::step::{self, Action, Ask, BatchRole, IdUse};
@@ -93,12 +94,26 @@ pub(super) fn encode<'a>(jobs: &'a [Job], rules: &mut ScriptRules<'a>) -> Option
         if job.is_vetoed() || !calls.iter().any(Prepared::may_change_its_key) {
             continue;
         }
-        out.extend(u32::try_from(repeats.len()).ok()?.to_le_bytes());
         let keys = step::items_by_key(calls.iter().map(|call| call.ask));
-        out.extend(u16::try_from(keys.len()).ok()?.to_le_bytes());
-        for places in keys {
-            let items = places.iter().map(|place| (&job.items[*place], &calls[*place]));
-            encode_key(items, calls.len() == 1, rules, &mut out)?;
+        // Charges and refunds cannot deny each other, and each must see those before it.
+        let together =
+            if calls.iter().any(|it| it.ask.op.action.has_verdict()) { keys.len() } else { 1 };
+        // The daemon looks at a refund's key again at the end, which could bring it back from a later charge's time.
+        let timing = |(item, call): (&Item, &Prepared)| {
+            (item.usage.number, call.ask.op.caller_time.is_some())
+        };
+        if together < keys.len()
+            && !job.items.iter().zip(calls).map(timing).unique().map(|(key, _)| key).all_unique()
+        {
+            return None;
+        }
+        for keys in keys.chunks(together) {
+            out.extend(u32::try_from(repeats.len()).ok()?.to_le_bytes());
+            out.extend(u16::try_from(keys.len()).ok()?.to_le_bytes());
+            for places in keys {
+                let items = places.iter().map(|place| (&job.items[*place], &calls[*place]));
+                encode_key(items, calls.len() == 1, rules, &mut out)?;
+            }
         }
     }
     Some(out)
@@ -111,7 +126,7 @@ fn encode_key<'a>(
     rules: &mut ScriptRules<'a>,
     out: &mut Vec<u8>,
 ) -> Option<()> {
-    let (Item { usage, .. }, first) = items.clone().next()?;
+    let (Item { usage, refunded, .. }, first) = items.clone().next()?;
     let ids =
         items.clone().filter_map(|(item, call)| Some((item.beside.as_ref()?, call.ask.op.cost)));
     let cost = items
@@ -121,14 +136,27 @@ fn encode_key<'a>(
     out.extend(u32::try_from(usage.number).ok()?.to_le_bytes());
     out.extend(u32::try_from(rules.place_of(first)?).ok()?.to_le_bytes());
     encode_ask(first.ask, cost, is_alone, out)?;
-    out.extend(u16::try_from(ids.clone().count()).ok()?.to_le_bytes());
+    let id_count = u16::try_from(ids.clone().count()).ok()?;
+    out.extend(
+        id_count.to_le_bytes().into_iter().chain(first.ask.op.tier.text().bytes()).chain([0]),
+    );
     if first.rule.leases() {
         out.extend(first.ask.op.lease.map_or(0, LeaseId::bits).to_le_bytes());
     }
-    let ttl = first.policy.settings().id_ttl;
+    let ttl = first.id_ttl();
     for (key, cost) in ids {
         out.extend(u32::try_from(key.number).ok()?.to_le_bytes());
         out.extend([cost as f64, ttl.get() as f64].into_iter().flat_map(f64::to_le_bytes));
+    }
+    if let Some(refunded) = refunded {
+        for key in &**refunded {
+            out.extend(u32::try_from(key.number).ok()?.to_le_bytes());
+        }
+    } else if id_count > 0 {
+        let thresholds =
+            first.policy.settings().thresholds.under(first.threshold_base.unwrap_or(0));
+        out.push(thresholds.len().try_into().ok()?);
+        out.extend(thresholds.flat_map(|(_, usage)| (usage as f64).to_le_bytes()));
     }
     Some(())
 }
@@ -157,7 +185,7 @@ fn encode_ask(ask: Ask, cost: u64, is_alone: bool, out: &mut Vec<u8>) -> Option<
         Action::Hit => (3, None),
         Action::Renew => (4, None),
         Action::Release => (5, None),
-        Action::Reset => return None,
+        Action::Credit { .. } | Action::Reset => return None,
     };
     out.extend([judged, role, effect]);
     let time = |time: Option<Micros>| time.map_or(-1.0, |it| it.get() as f64);

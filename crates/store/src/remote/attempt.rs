@@ -44,7 +44,7 @@ pub(crate) struct Attempt {
     /// One for each key.
     pub(crate) writes: SmallVec<[CasWrite; 1]>,
     /// One for each call of each job.
-    pub(super) answers: Answers,
+    pub(crate) answers: Answers,
     /// What the calls do to their keys, each beside the numbers of its job and its key.
     pub(super) deltas: SmallVec<[(usize, usize, Delta); 1]>,
 }
@@ -77,7 +77,8 @@ pub(crate) enum Write {
     Nothing,
     Put {
         value: StoredValue,
-        lifetime: Duration,
+        /// With none, it never expires.
+        lifetime: Option<Duration>,
     },
     /// The `value` is the large one that is expected, with a new header and more at its end. It keeps its lifetime.
     Append {

@@ -1,7 +1,8 @@
 //! An all-or-nothing batch whose keys lie in several partitions of the store, as on a cluster.
 //!
 //! It is built from ordinary calls: a dry run of the whole batch, then each user key's part as a batch of its
-//! own, and refunds or releases if another caller got in between.
+//! own, and refunds or releases if another caller got in between. Nobody can get in the way of charges and refunds, so
+//! once their dry run has passed, every part is counted.
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
@@ -65,7 +66,7 @@ impl BatchInParts {
                 }
             }
         }
-        if !self.passes(&answers) {
+        if !self.passes(&answers) && calls.iter().any(|it| it.ask.op.action.has_verdict()) {
             self.undo(&counted, &mut answers).await;
         }
         answers
@@ -89,7 +90,9 @@ impl BatchInParts {
         let calls = places
             .iter()
             .map(|it| Prepared { ask: adjust(self.calls[*it].ask), ..self.calls[*it].clone() });
-        self.store.execute(calls.collect(), Wishes::new(Mode::AllOrNothing))
+        let calls: Calls = calls.collect();
+        let must_count = calls.iter().all(|it| !it.ask.op.action.has_verdict() && !it.ask.dry_run);
+        self.store.execute(calls, Wishes { must_count, ..Wishes::new(Mode::AllOrNothing) })
     }
 
     /// A dry run of each policy and key by itself.
@@ -121,7 +124,7 @@ impl BatchInParts {
             },
         );
         let undoing: Calls = undoing.collect();
-        let wishes = Wishes { are_undoing: true, ..Wishes::new(Mode::Each) };
+        let wishes = Wishes { must_count: true, ..Wishes::new(Mode::Each) };
         let standings = self.store.execute(undoing.clone(), wishes).await;
         // A key stands as its last refund left it.
         let by_key = undoing

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use limiter_core::pipeline::{Answers, Mode, Prepared};
-use limiter_core::step::{Action, IdUse};
+use limiter_core::step::{Action, IdSlot, IdUse};
 use limiter_core::{Answer, Error};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -37,6 +37,8 @@ pub(crate) struct Item {
     pub(crate) usage: StoreKey,
     /// Its request id; or for a reset or a write-back, the key's notes.
     pub(crate) beside: Option<StoreKey>,
+    /// For a refund with a request id, the ids of the calls that it could undo.
+    pub(crate) refunded: Option<Box<[StoreKey; 2]>>,
 }
 
 pub(crate) struct StoreKey {
@@ -54,8 +56,8 @@ pub(super) struct Wishes {
     pub(super) mode: Mode,
     /// When they are answered without the store, if it has not answered by then.
     pub(super) answer_by: Option<Instant>,
-    /// Whether they take back what a denied batch has counted, which no outage may prevent.
-    pub(super) are_undoing: bool,
+    /// Whether they finish a batch that is partly counted, or take it back. No outage may prevent that.
+    pub(super) must_count: bool,
 }
 
 /// Someone who waits for the answers to several jobs.
@@ -79,9 +81,23 @@ impl StoreKey {
     }
 }
 
+impl Item {
+    pub(super) fn id(&self, slot: IdSlot) -> Option<&StoreKey> {
+        match slot {
+            IdSlot::Own => self.beside.as_ref(),
+            IdSlot::Refunded(place) => Some(&self.refunded.as_ref()?[place]),
+        }
+    }
+
+    /// All of its values but the usage.
+    pub(super) fn others(&self) -> impl Iterator<Item = &StoreKey> {
+        self.beside.iter().chain(self.refunded.iter().flat_map(|it| &**it))
+    }
+}
+
 impl Wishes {
     pub(super) fn new(mode: Mode) -> Self {
-        Self { mode, answer_by: None, are_undoing: false }
+        Self { mode, answer_by: None, must_count: false }
     }
 }
 
@@ -107,7 +123,11 @@ impl Caller {
                 Action::Reset => Some(notes_name(&usage)),
                 _ => call.ask.id.digest().map(|it| store.id_name(&call.key, it)),
             };
-            Item { usage: StoreKey::new(usage), beside: beside.map(StoreKey::new) }
+            let refunded = call
+                .refunded
+                .as_ref()
+                .map(|ids| ids.map(|it| StoreKey::new(store.id_name(&call.key, it))).into());
+            Item { usage: StoreKey::new(usage), beside: beside.map(StoreKey::new), refunded }
         };
         let size = if self.wishes.mode == Mode::Each { 1 } else { self.calls.len().max(1) };
         let jobs = self.calls.chunks(size).enumerate().map(|(first, calls)| {
@@ -146,6 +166,7 @@ impl Job {
         let item = |beside| Item {
             usage: StoreKey::new(name.clone()),
             beside: Some(StoreKey::new(beside)),
+            refunded: None,
         };
         let items = [notes_name(name)].into_iter().chain(ids).map(item).collect();
         Self::new(items, Work::WriteBack(deltas), store)
@@ -187,14 +208,19 @@ impl Job {
     pub(super) fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
         self.items
             .iter()
-            .flat_map(|item| [&item.usage].into_iter().chain(&item.beside))
+            .flat_map(|item| [&item.usage].into_iter().chain(item.others()))
             .map(|key| &key.name)
     }
 
     pub(super) fn each_key_mut(&mut self, change: impl FnMut(&mut StoreKey)) {
         self.items
             .iter_mut()
-            .flat_map(|item| [&mut item.usage].into_iter().chain(&mut item.beside))
+            .flat_map(|Item { usage, beside, refunded }| {
+                [usage]
+                    .into_iter()
+                    .chain(beside)
+                    .chain(refunded.iter_mut().flat_map(|it| &mut **it))
+            })
             .for_each(change);
     }
 

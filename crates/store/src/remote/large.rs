@@ -11,6 +11,7 @@ use std::sync::Arc;
 use limiter_core::rule::{DecodedUsage, Values};
 use limiter_core::step::{Effect, StoredUsage, When};
 use limiter_core::strategy::Moment;
+use limiter_core::tier_name::TierName;
 use limiter_core::{LeaseId, Micros, Rule};
 use prost::Message;
 use quick_cache::Weighter;
@@ -31,7 +32,7 @@ struct Tail {
     snapshot: Option<Snapshot>,
     #[prost(message, repeated, tag = 7)]
     effects: Vec<LoggedEffect>,
-    /// It has the last tag, so that it is written last.
+    /// It has the last tag here, so that it is written last.
     #[prost(fixed64, required, tag = 8)]
     token: u64,
 }
@@ -50,7 +51,7 @@ struct Snapshot {
 }
 
 /// An [`Effect`], with its times in microseconds.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, prost::Message)]
 struct LoggedEffect {
     #[prost(enumeration = "Kind", tag = 1)]
     kind: i32,
@@ -67,6 +68,8 @@ struct LoggedEffect {
     /// A count's `forget_at`, a renewal's `kept_from`, or a refund's `charged_at`.
     #[prost(uint64, optional, tag = 7)]
     time: Option<u64>,
+    #[prost(string, tag = 8)]
+    tier: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
@@ -199,8 +202,7 @@ impl Appending {
     /// Returns whether the `effect` can be logged.
     pub(super) fn add(&mut self, rule: &Rule, effect: Effect) -> bool {
         let logged = LoggedEffect::of(effect).filter(|_| *rule == self.rule);
-        self.effects.extend(logged);
-        logged.is_some()
+        logged.map(|it| self.effects.push(it)).is_some()
     }
 
     /// What adds the effects to the value `before`, unless it is time for a new snapshot.
@@ -230,7 +232,7 @@ impl LoggedEffect {
     fn of(effect: Effect) -> Option<Self> {
         let by_caller = |at| When { at, by_clock: false };
         let (kind, cost, lease, when, time) = match effect {
-            Effect::Count { cost, lease, as_new: false, when, forget_at } => {
+            Effect::Count { cost, lease, as_new: false, when, forget_at, .. } => {
                 (Kind::Count, cost, lease, when, Some(forget_at))
             }
             Effect::Refund { cost, at, charged_at } => {
@@ -256,10 +258,15 @@ impl LoggedEffect {
             now: when.at.now.get(),
             by_clock: when.by_clock,
             time: time.map(Micros::get),
+            tier: if let Effect::Count { tier, .. } = effect {
+                tier.text().into()
+            } else {
+                String::new()
+            },
         })
     }
 
-    fn read(self) -> Option<Effect> {
+    fn read(&self) -> Option<Effect> {
         let (cost, lease, time) =
             (self.cost, LeaseId::from_bits(self.lease_id), self.time.map(Micros::new));
         let when = When {
@@ -267,7 +274,14 @@ impl LoggedEffect {
             by_clock: self.by_clock,
         };
         Some(match Kind::try_from(self.kind).ok()? {
-            Kind::Count => Effect::Count { cost, lease, as_new: false, when, forget_at: time? },
+            Kind::Count => Effect::Count {
+                cost,
+                lease,
+                as_new: false,
+                when,
+                forget_at: time?,
+                tier: TierName::new(&self.tier),
+            },
             Kind::Refund => Effect::Refund { cost, at: when.at, charged_at: time },
             Kind::Renew => Effect::Renew { lease: lease?, cost, when, kept_from: time? },
             Kind::Release => Effect::Release { lease: lease? },

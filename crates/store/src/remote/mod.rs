@@ -34,6 +34,7 @@ pub(crate) use attempt::{AssumedState, Attempt, CasWrite, Expected, Found, Outco
 pub(crate) use engine::Settings;
 pub(crate) use job::{Item, Job};
 pub(crate) use large::LARGE_BYTES;
+use limiter_core::Micros;
 pub(crate) use outage::Unsent;
 pub(crate) use store::{
     Down, Exchanged, LANE_LIFETIME, LaneId, PartitionId, RemoteStore, Report, StoreView, Turn,
@@ -50,4 +51,9 @@ pub(crate) use {
 /// How long a stored value outlives its usage, so that a call which is on its way still finds it.
 pub(crate) fn slack(timeout: Duration) -> Duration {
     timeout + Duration::from_secs(1)
+}
+
+/// How long the store keeps a value that is needed until `needed_until`. It keeps one with credit for good.
+pub(crate) fn lifetime(needed_until: Micros, now: Micros, slack: Duration) -> Option<Duration> {
+    (needed_until < Micros::NEVER).then(|| Duration::from(needed_until - now) + slack)
 }

@@ -1,18 +1,19 @@
 //! A group's keys while it is being decided: decoded from their values, and then encoded again.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use limiter_core::pipeline::Answers;
+use limiter_core::pipeline::{Answers, Prepared};
 use limiter_core::rule::DecodedUsage;
-use limiter_core::step::{self, Action, Ask, Effect, HeldKeys, Now, Op, Receipt, StoredUsage};
+use limiter_core::step::{self, Action, Effect, HeldKeys, IdSlot, Now, Op, Receipt, StoredUsage};
 use limiter_core::{Answer, Micros, Rule};
 use prost::Message;
 use smallvec::SmallVec;
 
 use super::large::{self, Appending, LargeKeys};
-use super::outage::{Delta, HeldId, NOTES_LAST, Notes, Recorder, holds, write_back};
-use super::{CasWrite, Contents, Expected, Job, StoredValue, Terms, Write};
+use super::outage::{
+    Delta, HeldId, NOTES_LAST, Notes, Recorder, Source, apply_ids, holds, write_back,
+};
+use super::{CasWrite, Contents, Expected, Job, StoredValue, Terms, Write, lifetime};
 use crate::migration::upgrade_value;
 
 pub(super) struct OpenKeys<'a> {
@@ -42,6 +43,8 @@ struct OpenUsage {
     rule: Rule,
     /// For a large value, as long as all that has been done to it can be appended.
     appending: Option<Box<Appending>>,
+    /// See [`StoredUsage::untold_from`].
+    untold_from: Option<u64>,
 }
 
 /// One job's view of its group's keys.
@@ -68,14 +71,21 @@ impl<'a> OpenKeys<'a> {
             let call = job.calls().get(place);
             let is_reset = call.is_some_and(|it| it.ask.op.action == Action::Reset);
             let Some(rule) = call.map(|it| &*it.rule).or(for_write_back) else { return false };
-            if let Some(beside) = item.beside.as_ref().filter(|it| self.keys[it.number].is_none()) {
-                let has_notes = is_reset || (call.is_none() && place == 0);
-                self.keys[beside.number] = Some(self.open_beside(beside.number, has_notes));
+            for other in item.others() {
+                if self.keys[other.number].is_none() {
+                    let has_notes = is_reset || (call.is_none() && place == 0);
+                    self.keys[other.number] = Some(self.open_beside(other.number, has_notes));
+                }
             }
             let number = item.usage.number;
             if self.keys[number].is_none() {
                 let to_reset = || {
-                    Some(OpenKey::usage(rule.decode_usage(None).ok()?, rule, Expected::Anything))
+                    Some(OpenKey::usage(
+                        rule.decode_usage(None).ok()?,
+                        rule,
+                        None,
+                        Expected::Anything,
+                    ))
                 };
                 self.keys[number] =
                     self.open_usage(number, rule).or_else(|| to_reset().filter(|_| is_reset));
@@ -95,13 +105,14 @@ impl<'a> OpenKeys<'a> {
                 usage,
                 rule: rule.clone(),
                 appending: Some(appending.into()),
+                untold_from: None,
             });
             return Some(OpenKey { held, expected });
         }
         let (expected, found) =
             read(value, Some(rule), now, |record, _| StoredUsage::decode(record).ok())?;
         let usage = rule.decode_usage(found.as_ref()).ok()?;
-        Some(OpenKey::usage(usage, rule, expected))
+        Some(OpenKey::usage(usage, rule, found.and_then(|it| it.untold_from), expected))
     }
 
     /// An id or notes that cannot be read are as good as forgotten.
@@ -140,16 +151,18 @@ impl<'a> OpenKeys<'a> {
             open.appending = None;
             for delta in deltas {
                 let own_ids = ids.split_off(..delta.ids.len()).unwrap_or_default();
-                let repeated = own_ids.iter().zip(&delta.ids).filter_map(|(item, id)| {
-                    Some(id.change.apply(
-                        self.id(item.beside.as_ref()?.number)?,
-                        delta.is_repeat,
-                        |lease| holds(&*open.usage, &delta.rule, lease, now),
-                        now.time,
-                    ))
-                });
-                let repeated = repeated.fold(0, u64::saturating_add);
+                let numbers = own_ids.iter().filter_map(|it| Some(it.beside.as_ref()?.number));
+                let mut held: Vec<_> = numbers.clone().map(|it| *self.id(it)?).collect();
+                let is_held = |lease| holds(&*open.usage, &delta.rule, lease, now);
+                let repeated = apply_ids(delta, &mut held, is_held, now.time);
+                numbers.zip(held).for_each(|(it, held)| _ = self.id(it).map(|id| *id = held));
+
+                let used = open.usage.used_at(&delta.rule, now.time);
                 write_back(delta, &mut open.usage, &mut notes, repeated, now);
+                if delta.has_thresholds && delta.source == Source::Answer && delta.cost() > repeated
+                {
+                    open.untold_from = Some(open.untold_from.map_or(used, |it| it.min(used)));
+                }
             }
         }
         self.keys[number] = Some(key);
@@ -204,9 +217,19 @@ impl<'a> OpenKeys<'a> {
 }
 
 impl OpenKey {
-    fn usage(usage: Box<dyn DecodedUsage>, rule: &Rule, expected: Expected) -> Self {
+    fn usage(
+        usage: Box<dyn DecodedUsage>,
+        rule: &Rule,
+        untold_from: Option<u64>,
+        expected: Expected,
+    ) -> Self {
         Self {
-            held: Held::Usage(OpenUsage { usage, rule: rule.clone(), appending: None }),
+            held: Held::Usage(OpenUsage {
+                usage,
+                rule: rule.clone(),
+                appending: None,
+                untold_from,
+            }),
             expected,
         }
     }
@@ -223,7 +246,11 @@ impl Held {
         }
         let held = match self {
             Self::Usage(open) => {
-                open.usage.to_stored().map(|it| (it.encode_to_vec(), it.forget_at()))
+                let stored = open
+                    .usage
+                    .to_stored()
+                    .map(|it| StoredUsage { untold_from: open.untold_from, ..it });
+                stored.map(|it| (it.encode_to_vec(), it.forget_at()))
             }
             Self::Id(id) => id.map(|it| (it.encode(), it.forget_at)),
             Self::Notes(notes, forget_at) => {
@@ -240,15 +267,14 @@ impl Held {
             return Write::Nothing;
         }
         let kept_until = match self {
-            Self::Usage(open) => {
+            Self::Usage(open @ OpenUsage { untold_from: None, .. }) => {
                 large::make_appendable(&mut record, before, &*open.usage, &open.rule, terms.token)
             }
             _ => None,
         };
         Write::Put {
             value: StoredValue::new(Contents { token: terms.token, forget_at, record: &record }),
-            lifetime: Duration::from(kept_until.unwrap_or(forget_at) - terms.now.time)
-                + terms.slack,
+            lifetime: lifetime(kept_until.unwrap_or(forget_at), terms.now.time, terms.slack),
         }
     }
 }
@@ -270,8 +296,8 @@ fn read<T>(
 }
 
 impl JobKeys<'_, '_> {
-    fn id(&mut self, item: usize) -> Option<&mut Option<HeldId>> {
-        self.keys.id(self.job.items[item].beside.as_ref()?.number)
+    fn id(&mut self, item: usize, slot: IdSlot) -> Option<&mut Option<HeldId>> {
+        self.keys.id(self.job.items[item].id(slot)?.number)
     }
 }
 
@@ -280,8 +306,8 @@ impl HeldKeys for JobKeys<'_, '_> {
         self.job.items.len()
     }
 
-    fn ask(&self, item: usize) -> &Ask {
-        &self.job.calls()[item].ask
+    fn call(&self, item: usize) -> &Prepared<'_> {
+        &self.job.calls()[item]
     }
 
     fn now(&self) -> Micros {
@@ -293,7 +319,7 @@ impl HeldKeys for JobKeys<'_, '_> {
         let Some(open) = self.keys.usage(self.job.items[item].usage.number) else {
             return (Answer::default(), Effect::None);
         };
-        let counts = call.may_change_its_key() && !self.job.is_vetoed();
+        let counts = call.may_count() && !self.job.is_vetoed();
         let last = open.appending.as_ref().map(|_| open.usage.last());
         let stepped = open.usage.step(&call.rule, op, counts, now);
         // A step brings back a key that is ahead of the clock, and no effect says so.
@@ -320,19 +346,24 @@ impl HeldKeys for JobKeys<'_, '_> {
         self.job.is_vetoed()
     }
 
-    fn receipt(&mut self, item: usize) -> Option<Receipt> {
-        self.id(item)?.map(|it| it.receipt)
+    fn untold_from(&mut self, item: usize, used: u64) -> Option<u64> {
+        let open = self.keys.usage(self.job.items[item].usage.number)?;
+        Some(open.untold_from.take().map_or(used, |it| it.min(used)))
     }
 
-    fn set_receipt(&mut self, item: usize, receipt: Option<Receipt>) {
-        let forget_at = self.now() + self.job.calls()[item].policy.settings().id_ttl;
+    fn receipt(&mut self, item: usize, slot: IdSlot) -> Option<Receipt> {
+        self.id(item, slot)?.map(|it| it.receipt)
+    }
+
+    fn set_receipt(&mut self, item: usize, slot: IdSlot, receipt: Option<Receipt>) {
+        let forget_at = self.now() + self.call(item).id_ttl();
         let held = receipt.map(|receipt| HeldId::new(receipt, forget_at));
-        self.id(item).into_iter().for_each(|it| *it = held);
-        self.recorder.note_id(self.job, item, held, self.now());
+        let before = self.id(item, slot).and_then(|it| std::mem::replace(it, held));
+        self.recorder.note_id(self.job, (item, slot), [before, held], self.now());
     }
 
     fn note_repeat(&mut self, item: usize) {
-        let Some(Some(held)) = self.id(item) else { return };
+        let Some(Some(held)) = self.id(item, IdSlot::Own) else { return };
         held.repeats = held.repeats.saturating_add(1);
         let held = *held;
         self.recorder.note_repeat(self.job, item, held);

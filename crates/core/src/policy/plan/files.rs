@@ -109,6 +109,10 @@ impl Planner<'_> {
         let unnamed =
             loaded.map(|id| &id.policy).filter(|it| !named.contains(it) && !has_bad_file(it));
         for name in unnamed.cloned().collect_vec() {
+            // To refuse the load would hold up the files of daemons that never had the policy.
+            if self.catalog.is_needed_for_credit(&name) {
+                continue;
+            }
             if self.catalog.policies.contains_key(&name) {
                 self.retire(&name, false);
             }

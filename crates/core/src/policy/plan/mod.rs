@@ -59,6 +59,7 @@ impl Catalog {
             next.counts_of(&team).check_team(self.counts_of(&team))?;
         }
         next.counts().check()?;
+        self.check_credit_is_kept(&next, change)?;
         with_tiers_to_check.iter().try_for_each(|policy| self.check_tiers(policy, &next))?;
         Ok(Some(next))
     }

@@ -140,6 +140,7 @@ impl Planner<'_> {
                 new.labels.start_fresh(|shape| used.contains(&shape));
             }
             OnSwitch::Erase => {
+                new.policy.credits &= rule.periods_kept().is_some();
                 let erased = self.new_record(name, new.policy, ShapeLabels::fresh());
                 self.put_record(name, PolicyRecord { renamed_from: old.renamed_from, ..erased });
                 return Ok(());

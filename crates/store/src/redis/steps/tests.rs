@@ -9,6 +9,7 @@ use limiter_core::pipeline::{Answers, Mode};
 use limiter_core::rule::Registry;
 use limiter_core::step::{IdDigest, Now, Op};
 use limiter_core::strategy::{ConfigNames, FixedWindow};
+use limiter_core::tier_name::TierName;
 use prost::Message;
 use tokio::sync::oneshot::Receiver;
 
@@ -65,7 +66,8 @@ impl Run {
             }
             let [size, block, most] = [sizes, times, times].map(|it| *random.choice(it).unwrap());
             let factor = random.choice([1., 2., 1000.]).unwrap();
-            let config = names.numbers().zip([size, time, block, factor, most]);
+            let second = if names.options.is_empty() { time } else { random.u8(..3).into() };
+            let config = names.numbers().zip([size, second, block, factor, most]);
             let zone = random.choice(["UTC", "Asia/Tokyo", "America/New_York"]).unwrap();
             let options = names.options.iter().map(|it| it.name).zip([period, zone]);
             Registry::default().rule_with_options(strategy, config, options).ok()
@@ -100,6 +102,9 @@ impl Run {
             4..8 if rule.leases() => Action::Release,
             1..4 if takes_refunds => Action::Refund { charged_at },
             4 => Action::Charge,
+            7 if is_extreme && rule.periods_kept().is_some() => {
+                Action::Credit { amount: self.random.i64(-9..30) }
+            }
             5 | 6 => Action::Hit,
             _ => Action::Allow,
         };
@@ -118,7 +123,8 @@ impl Run {
         });
         let roles = [BatchRole::Required, BatchRole::Alternative, BatchRole::Ignored];
         let (role, dry_run) = (self.random.choice(roles).unwrap(), self.random.u8(..10) == 0);
-        let mut op = Op { action, cost, caller_time, lease: None };
+        let tier = TierName::new(self.random.choice(["", "pro"]).unwrap());
+        let mut op = Op { action, cost, caller_time, lease: None, tier };
         if rule.leases() {
             let recent = self.leases.iter().rev().filter(|it| it.0 == key).take(4).collect_vec();
             let is_new = action == Action::Allow;
@@ -168,6 +174,33 @@ impl Run {
         self.maker.job(calls, mode)
     }
 
+    /// Refunds and then charges, each of them on one of two keys.
+    fn settlement(&mut self) -> (Job, Receiver<Answers>) {
+        let mut items = Vec::new();
+        for (key_number, key) in (0..).zip([0, 0, 1, 0, 1]) {
+            let (name, rule, ask) = self.call(key);
+            if ask.op.action.is_refund() == (key_number < 3)
+                && !matches!(ask.op.action, Action::Reset | Action::Credit { .. })
+            {
+                let action = if key_number < 3 { ask.op.action } else { Action::Charge };
+                let id = if self.random.bool() {
+                    IdUse::None
+                } else {
+                    IdUse::Once(IdDigest((20 + 10 * u128::from(key_number)).to_le_bytes()))
+                };
+                let ask = Ask {
+                    op: Op { action, ..ask.op },
+                    dry_run: false,
+                    role: BatchRole::Ignored,
+                    id,
+                    key_number,
+                };
+                items.push((name, rule, ask));
+            }
+        }
+        if items.is_empty() { self.settlement() } else { self.job(items, Mode::AllOrNothing) }
+    }
+
     /// Some calls, runs of equal calls and batches, each assumed to meet a value that is not there.
     fn groups(&mut self) -> Vec<AssumedState> {
         let mut jobs = Vec::new();
@@ -175,7 +208,11 @@ impl Run {
             let size = self.random.usize(1..=3);
             let keys = self.random.choose_multiple(0..3, size);
             let calls: Vec<_> = keys.into_iter().map(|key| self.call(key)).collect();
-            if self.random.u8(..3) == 0 {
+            if self.random.u8(..8) == 0 && !self.rules[0].leases() {
+                jobs.push(self.settlement());
+            } else if self.random.u8(..3) == 0
+                && calls.iter().all(|it| it.2.op.action.has_verdict())
+            {
                 let mode =
                     if self.random.u8(..10) == 0 { Mode::Vetoed } else { Mode::AllOrNothing };
                 let items = calls.into_iter().flat_map(|call| match call.2.op.action {
@@ -273,18 +310,39 @@ fn assert_is_stored(
             Write::Append { value } => assert_eq!(held.as_deref(), Some(&*value.0), "{case}"),
             Write::Put { value, lifetime } => {
                 assert_eq!(held.as_deref(), Some(&*value.0), "{case}");
-                let left = Duration::from_millis(client.ask("PTTL", key));
-                assert!(left <= *lifetime && *lifetime - left < Duration::from_secs(5), "{case}");
+                let left =
+                    u64::try_from(client.ask::<i64>("PTTL", key)).ok().map(Duration::from_millis);
+                let is_near =
+                    |(left, lifetime)| left <= lifetime && lifetime - left < Duration::from_secs(5);
+                assert!(left.zip(*lifetime).map_or(left == *lifetime, is_near), "{case}");
             }
         }
     }
 }
 
-/// Whether one of its request ids was in the store `before`, or is in two of its jobs.
-fn has_repeats(attempt: &Attempt, before: &[Option<Vec<u8>>]) -> bool {
-    let items = attempt.assumed.group.jobs.iter().flat_map(|job| &job.items);
-    let mut ids = items.filter_map(|item| Some(item.beside.as_ref()?.number));
-    !ids.clone().all_unique() || ids.any(|number| before[number].is_some())
+/// Whether it has what a script leaves to the daemon: a request id that was in the store `before` or is in two of its
+/// jobs, one whose call may cross a threshold, or the start of a key's next period.
+fn has_rare_case(attempt: &Attempt, before: &[Option<Vec<u8>>], now: Micros) -> bool {
+    let jobs = &attempt.assumed.group.jobs;
+    let items = jobs.iter().flat_map(|job| job.items.iter().zip(job.calls()));
+    let own_ids = items.clone().filter_map(|(item, _)| Some(item.beside.as_ref()?.number));
+    let refunded = items.clone().flat_map(|(item, _)| item.refunded.iter().flat_map(|it| &**it));
+    let has_repeat = !own_ids.clone().chain(refunded.map(|it| it.number)).all_unique()
+        || own_ids.clone().any(|number| before[number].is_some());
+    let crosses = attempt.answers.iter().flatten().any(|it| !it.crossed.is_empty())
+        || jobs.iter().any(|job| job.calls().len() > 1 && job.calls()[0].ask.op.action.is_refund());
+    let is_uncounted = |rule: &Rule| rule.blocks() || rule.leases();
+    let begins_period = |(item, call): (&Item, &Prepared)| {
+        let value = before[item.usage.number].as_deref().map(|it| StoredValue(it.into()));
+        let usage =
+            call.rule.decode_usage(value.and_then(|it| it.usage(&call.rule)).as_ref()).unwrap();
+        let time = call.ask.op.caller_time.unwrap_or(now).max(usage.last());
+        usage.books(&call.rule).is_some_and(|it| it.totals.last().is_some_and(|it| it.end <= time))
+    };
+    has_repeat
+        || own_ids.count() > 0
+            && (crosses || items.clone().any(|(_, call)| is_uncounted(&call.rule)))
+        || items.clone().any(begins_period)
 }
 
 async fn scripts_write_what_rust_would(program: &str) {
@@ -304,7 +362,8 @@ async fn scripts_write_what_rust_would(program: &str) {
                         let case =
                             format!("{:?}, {range:?}, seed {seed}, round {round}", run.rules);
                         assert_is_stored(&mut client, &attempt, &before, &case);
-                        let may_give_up = range == Range::Extreme || has_repeats(&attempt, &before);
+                        let may_give_up =
+                            range == Range::Extreme || has_rare_case(&attempt, &before, run.now);
                         assert!(trips == 1 || may_give_up, "it gave up on {case}");
                         counted_by_script += usize::from(trips == 1 && attempt.changes_anything());
                         given_up += trips - 1;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashSet;
+use smallvec::SmallVec;
 
 use super::partition::{Lane, State, Unanswered};
 use super::{Engine, Exchange, Time, weight_of};
@@ -121,6 +122,7 @@ impl Engine {
             self.queue.release(&attempt.assumed.group);
         }
         let has_written = attempt.changes_anything();
+        let is_gone: SmallVec<[_; 4]> = attempt.values_after().map(|it| it.is_none()).collect();
         let (mut answers, mut deltas) =
             (attempt.answers.drain(..), attempt.deltas.drain(..).peekable());
         let Group { jobs, keys, .. } = &attempt.assumed.group;
@@ -143,7 +145,8 @@ impl Engine {
             }
             let stands = job.answer(answers.by_ref());
             while let Some((_, key, delta)) = deltas.next_if(|(it, ..)| *it == number) {
-                if matches!(delta.change, Change::Reset) {
+                // Other daemons would forget the credit and the past periods that such a key keeps.
+                if matches!(delta.change, Change::Reset) && is_gone[key] {
                     self.resets.push((keys[key].clone(), report.time));
                 }
                 if stands {
@@ -153,7 +156,7 @@ impl Engine {
                     && (has_written || jobs.len() > 1)
                 {
                     self.journal.add_earlier((lane.partition, keys[key].clone()), [inverse]);
-                } else {
+                } else if !matches!(delta.change, Change::Credit { .. }) {
                     continue;
                 }
                 remember(self, &keys[key], delta);

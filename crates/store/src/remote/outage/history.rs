@@ -40,8 +40,8 @@ impl History {
     pub(crate) fn add(&mut self, lane: LaneId, number: u64, name: &Arc<str>, delta: Delta) {
         // All of a busy key's calls in one exchange take one entry.
         if let Some(last) = self.entries.back_mut()
-            && (last.number, last.delta.at, last.delta.by_clock)
-                == (number, delta.at, delta.by_clock)
+            && (last.number, last.delta.at, last.delta.by_clock, last.delta.tier)
+                == (number, delta.at, delta.by_clock, delta.tier)
             && last.name == *name
             && last.delta.rule.is_clone_of(&delta.rule)
             && last.delta.ids.is_empty()

@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 
-use limiter_core::step::Receipt;
+use limiter_core::step::{Receipt, ReceiptKind};
 use limiter_core::{LeaseId, Micros};
 use prost::Message;
+
+use super::{Change, Delta};
 
 /// What the store holds under a request id.
 #[derive(Clone, Copy)]
@@ -36,6 +38,9 @@ pub(crate) enum IdChange {
     Keep(Receipt, Micros),
     TakeBack(Receipt),
     Forget,
+    /// The id is that of a call which its delta's refund could undo, with what was removed if it did. There are two of
+    /// these, after the refund's own.
+    Refunded(Option<HeldId>),
 }
 
 impl HeldId {
@@ -56,9 +61,52 @@ impl HeldId {
     }
 }
 
+/// Applies the ids of `delta` to what is `held` under each. Returns the cost that it must leave out, since other calls
+/// account for that.
+pub(crate) fn apply_ids(
+    delta: &Delta,
+    held: &mut [Option<HeldId>],
+    is_held: impl Fn(LeaseId) -> bool,
+    now: Micros,
+) -> u64 {
+    let apply = |change: IdChange, held: &mut _| change.apply(held, delta.is_repeat, &is_held, now);
+    let mut changes: Vec<_> = delta.ids.iter().map(|it| it.change).collect();
+    match (&mut changes[..], &mut *held) {
+        // The store may know of calls that the daemon did not, so it is decided again what the refund undoes.
+        ([IdChange::Keep(receipt, _), IdChange::Refunded(_), _], [own, calls @ ..]) => {
+            let receipts = [0, 1].map(|it| calls[it].map(|it| it.receipt));
+            let charged_at = if let Change::Refund { charged_at, .. } = delta.change {
+                charged_at
+            } else {
+                None
+            };
+            own.take_if(|it| it.receipt.is_outdated_by(receipts, charged_at));
+            if let Some((place, _)) =
+                Receipt::undone_by(receipt.cost, receipts).filter(|_| own.is_none())
+            {
+                (calls[place], receipt.kind) = (None, ReceiptKind::UNDOING[place].into());
+            }
+        }
+        (
+            [IdChange::TakeBack(_), IdChange::Refunded(allow), IdChange::Refunded(charge)],
+            [own, calls @ ..],
+        ) if own.is_some_and(|it| it.repeats == 0) => {
+            calls
+                .iter_mut()
+                .zip([allow, charge])
+                .for_each(|(held, undone)| *held = held.or(*undone));
+        }
+        _ => {}
+    }
+    changes
+        .into_iter()
+        .zip(held)
+        .map(|(change, held)| apply(change, held))
+        .fold(0, u64::saturating_add)
+}
+
 impl IdChange {
-    /// Applies it to what is `held`. Returns the cost that its delta must leave out, since another call accounts for it.
-    pub(crate) fn apply(
+    fn apply(
         self,
         held: &mut Option<HeldId>,
         is_repeat: bool,
@@ -66,7 +114,7 @@ impl IdChange {
         now: Micros,
     ) -> u64 {
         let (Self::Keep(receipt, _) | Self::TakeBack(receipt)) = self else {
-            *held = None;
+            held.take_if(|_| matches!(self, Self::Forget));
             return 0;
         };
         let Some(same) = held.as_mut().filter(|it| it.receipt.lease_id == receipt.lease_id) else {

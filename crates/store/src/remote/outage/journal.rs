@@ -231,6 +231,8 @@ impl KeyLog {
     fn drop_expired(&mut self, now: Micros) {
         let has_expired = |it: &Delta| {
             let has_ended = match it.change {
+                // A period that has ended is still in the books.
+                _ if it.rule.periods_kept().is_some() => false,
                 Change::Charge { cost, .. } | Change::Refund { cost, .. } => {
                     it.left_of(cost, now) == 0
                 }
@@ -239,7 +241,10 @@ impl KeyLog {
             };
             it.by_clock
                 && has_ended
-                && it.ids.iter().all(|id| matches!(id.change, IdChange::Keep(_, end) if end <= now))
+                && it.ids.iter().all(|id| match id.change {
+                    IdChange::Keep(_, end) => end <= now,
+                    other => matches!(other, IdChange::Refunded(_)),
+                })
         };
         while self.deltas.get(self.sending).is_some_and(has_expired) {
             self.remove(self.sending);
@@ -255,7 +260,8 @@ fn merged(last: &Delta, next: &Delta) -> Option<Delta> {
     let is_alike = last.ids.is_empty()
         && next.ids.is_empty()
         && (last.source, next.source) == (Source::Answer, Source::Answer)
-        && last.by_clock == next.by_clock
+        && (last.by_clock, last.tier, last.has_thresholds)
+            == (next.by_clock, next.tier, next.has_thresholds)
         && (last.rule.is_clone_of(&next.rule) || last.rule == next.rule);
     let is_near = |since| {
         next.at - since <= Micros::new(next.rule.window().get() / SLICES)

@@ -15,7 +15,7 @@ mod write_back;
 pub(super) use delta::{Change, Delta, Recorder, Restore, Source};
 pub(super) use failure::Failure;
 pub(super) use history::{History, Landed};
-pub(super) use ids::{HeldId, IdChange, IdWrite};
+pub(super) use ids::{HeldId, IdChange, IdWrite, apply_ids};
 pub(crate) use journal::Unsent;
 pub(super) use journal::{Journal, Place};
 pub(super) use shares::Shares;

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use limiter_core::pipeline::{Answers, Prepared};
 use limiter_core::policy::OnStoreError;
 use limiter_core::rule::DecodedUsage;
-use limiter_core::step::{self, Action, Ask, Effect, HeldKeys, Now, Op, Receipt};
+use limiter_core::step::{self, Action, Effect, HeldKeys, IdSlot, Now, Op, Receipt};
 use limiter_core::strategy::Moment;
 use limiter_core::{Answer, Error, LeaseId, Micros, Reason, Rule};
 use quick_cache::unsync::Cache;
@@ -78,7 +78,10 @@ impl Shares {
                 IdChange::Keep(receipt, forget_at) => {
                     self.recent_ids.insert(id.name.clone(), (receipt, forget_at))
                 }
-                IdChange::TakeBack(_) | IdChange::Forget => _ = self.recent_ids.remove(&id.name),
+                IdChange::Refunded(None) => {}
+                IdChange::TakeBack(_) | IdChange::Forget | IdChange::Refunded(_) => {
+                    _ = self.recent_ids.remove(&id.name)
+                }
             }
         }
     }
@@ -167,7 +170,7 @@ impl LocalKey {
             self.share.step(rule, one, counts, now).0,
             self.share.step(rule, op.look(), counts, now).0.remaining,
         );
-        let mut counted = if let Effect::Count { cost, .. } = effect { cost } else { 0 };
+        let mut counted = effect.counted();
         if op.is_judged() && op.cost > 0 && answer.allowed && !for_one.allowed {
             if op.action == Action::Allow {
                 (answer, effect, counted) =
@@ -183,17 +186,23 @@ impl LocalKey {
 }
 
 impl LocalKeys<'_> {
+    fn id(&self, item: usize, slot: IdSlot) -> Option<HeldId> {
+        let &(receipt, forget_at) =
+            self.shares.recent_ids.get(&self.job.items[item].id(slot)?.name)?;
+        (forget_at > self.now.time).then(|| HeldId::new(receipt, forget_at))
+    }
+
     fn try_step(&mut self, item: usize, op: Op) -> Result<(Answer, Effect), Error> {
         let (call, name, now) =
             (&self.job.calls()[item], &self.job.items[item].usage.name, self.now);
         let (fleet_size, choice) = (self.shares.fleet_size, choice(call));
         let key = self.shares.open.get_mut(name).ok_or(Failure::Unreadable)?;
-        let is_undoing = self.job.caller().is_some_and(|it| it.wishes.are_undoing);
+        let must_count = self.job.caller().is_some_and(|it| it.wishes.must_count);
         let is_taken = match call.ask.op.action {
-            Action::Reset => false,
+            Action::Credit { .. } | Action::Reset => false,
             Action::Allow | Action::Hit | Action::Release => true,
             Action::Renew => choice != OnStoreError::Deny,
-            _ => choice == OnStoreError::Local || is_undoing,
+            _ => choice == OnStoreError::Local || must_count,
         };
         if !is_taken {
             return Err(Failure::Down.into());
@@ -237,7 +246,7 @@ impl LocalKeys<'_> {
             && call.ask.id.digest().is_none();
         let needs_room = !(matches!(effect, Effect::None | Effect::Block { .. })
             || merges
-            || is_undoing
+            || must_count
             || is_release_of_held);
         if needs_room && !self.journal.has_room_for(&call.policy.name) {
             if !op.action.has_verdict() {
@@ -258,8 +267,8 @@ impl HeldKeys for LocalKeys<'_> {
         self.job.items.len()
     }
 
-    fn ask(&self, item: usize) -> &Ask {
-        &self.job.calls()[item].ask
+    fn call(&self, item: usize) -> &Prepared<'_> {
+        &self.job.calls()[item]
     }
 
     fn now(&self) -> Micros {
@@ -293,19 +302,17 @@ impl HeldKeys for LocalKeys<'_> {
         self.job.is_vetoed() || self.error.is_some()
     }
 
-    fn receipt(&mut self, item: usize) -> Option<Receipt> {
-        let (receipt, forget_at) =
-            self.shares.recent_ids.get(&self.job.items[item].beside.as_ref()?.name)?;
-        (*forget_at > self.now.time).then_some(*receipt)
+    /// Other daemons could tell of the same threshold, so that is left to the first call after the write-back.
+    fn untold_from(&mut self, _: usize, _: u64) -> Option<u64> {
+        None
     }
 
-    fn set_receipt(&mut self, item: usize, receipt: Option<Receipt>) {
-        let forget_at = self.now.time + self.job.calls()[item].policy.settings().id_ttl;
-        self.recorder.note_id(
-            self.job,
-            item,
-            receipt.map(|it| HeldId::new(it, forget_at)),
-            self.now.time,
-        );
+    fn receipt(&mut self, item: usize, slot: IdSlot) -> Option<Receipt> {
+        self.id(item, slot).map(|it| it.receipt)
+    }
+
+    fn set_receipt(&mut self, item: usize, slot: IdSlot, receipt: Option<Receipt>) {
+        let held = receipt.map(|it| HeldId::new(it, self.now.time + self.call(item).id_ttl()));
+        self.recorder.note_id(self.job, (item, slot), [self.id(item, slot), held], self.now.time);
     }
 }

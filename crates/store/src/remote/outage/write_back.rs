@@ -5,10 +5,13 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use limiter_core::rule::DecodedUsage;
 use limiter_core::step::{Now, StoredUsage};
+use limiter_core::strategy::Books;
 use limiter_core::{Lease, LeaseId, Micros, Rule};
 
+use super::delta::all_used;
 use super::{Change, Delta, Restore, Source};
 
 /// How long notes are kept after they last changed.
@@ -32,6 +35,9 @@ pub(crate) struct Notes {
     /// Leases that have been released, for the same reason.
     #[prost(fixed64, repeated, tag = 5)]
     released: Vec<u64>,
+    /// Credit that could not be taken away, for the same reason.
+    #[prost(uint64, tag = 6)]
+    early_debit: u64,
 }
 
 /// No policy's name has a `%`, so this is the name of no usage.
@@ -39,7 +45,7 @@ pub(crate) fn notes_name(usage_name: &str) -> Arc<str> {
     [usage_name, ":%notes"].concat().into()
 }
 
-/// Applies `delta` to `usage`. It leaves out the cost that is `repeated`: see [`IdChange::apply`](super::IdChange::apply).
+/// Applies `delta` to `usage`. It leaves out the cost that is `repeated`: see [`apply_ids`](super::apply_ids).
 pub(crate) fn write_back(
     delta: &Delta,
     usage: &mut Box<dyn DecodedUsage>,
@@ -51,7 +57,16 @@ pub(crate) fn write_back(
         notes.note_release(lease);
     }
     let landed_at = if let Source::Landed(time) = delta.source { Some(time) } else { None };
-    if landed_at.is_some_and(|it| it.get() <= notes.settled_until_micros) {
+    // A reset settles the usage of the period that it was in, and nothing else that the key has.
+    let is_settled = |it: Micros| {
+        let settled_until = Micros::new(notes.settled_until_micros);
+        let outlasts_reset = || match delta.change {
+            Change::Credit { .. } => true,
+            _ => delta.rule.periods_kept().is_some() && delta.left_of(1, settled_until) == 0,
+        };
+        it <= settled_until && (notes.base.is_some() || !outlasts_reset())
+    };
+    if landed_at.is_some_and(is_settled) {
         return;
     }
     let change = match delta.change {
@@ -65,7 +80,14 @@ pub(crate) fn write_back(
         Change::CancelCharge { cost } => {
             Change::CancelCharge { cost: cost.saturating_sub(repeated) }
         }
-        Change::Hold { .. } | Change::CancelHold { .. } if repeated > 0 => return,
+        Change::Hold { .. } | Change::CancelHold { .. } | Change::Credit { .. } if repeated > 0 => {
+            return;
+        }
+        Change::Credit { amount } => {
+            let amount = amount.saturating_sub_unsigned(notes.early_debit);
+            notes.early_debit = delta.apply(&Change::Credit { amount }, &mut **usage, now);
+            return;
+        }
         Change::Hold { lease, .. } if notes.released.contains(&lease.bits()) => return,
         // Its caller was given the same lease without the store, and has released it since.
         Change::CancelHold { lease }
@@ -126,7 +148,7 @@ impl Notes {
         };
         let adds = now.time < restore.adds_until;
         if delta.at.get() <= self.settled_until_micros
-            || !adds && used(&*restored, rule, now) <= used(&**usage, rule, now)
+            || !adds && at_stake(&*restored, rule, now) <= at_stake(&**usage, rule, now)
         {
             return;
         }
@@ -152,6 +174,11 @@ fn used(usage: &dyn DecodedUsage, rule: &Rule, now: Now) -> u64 {
     usage.used_at(rule, now.time)
 }
 
+/// All that would be lost with a key: what it has used in any period, and its credit.
+fn at_stake(usage: &dyn DecodedUsage, rule: &Rule, now: Now) -> u64 {
+    all_used(usage, rule, now.time).saturating_add(usage.books(rule).map_or(0, |it| it.credit))
+}
+
 /// What has been done to a key since it held `base`, as far as its `usage` now shows.
 fn changes_between(
     base: &dyn DecodedUsage,
@@ -159,6 +186,9 @@ fn changes_between(
     rule: &Rule,
     now: Now,
 ) -> Vec<Delta> {
+    if let (Some(before), Some(after)) = (base.books(rule), usage.books(rule)) {
+        return changes_to_books(&before, &after, rule, now.time);
+    }
     if !rule.leases() {
         let (before, after) = (used(base, rule, now), used(usage, rule, now));
         let change = match after.checked_sub(before) {
@@ -182,4 +212,22 @@ fn changes_between(
         )
     });
     ended.chain(held).collect()
+}
+
+fn changes_to_books(before: &Books, after: &Books, rule: &Rule, now: Micros) -> Vec<Delta> {
+    let periods =
+        after.totals.iter().chain(&before.totals).filter(|it| it.end > after.complete_since);
+    let each = periods.unique_by(|it| it.end).sorted_by_key(|it| it.end).map(|period| {
+        let [before, after] = [before, after].map(|books| {
+            books.totals.iter().find(|it| it.end == period.end).map_or(0, |it| it.used)
+        });
+        let time = now.min(period.end - Micros::new(1));
+        let change = match after.checked_sub(before) {
+            Some(cost) => Change::Charge { cost, since: time },
+            None => Change::Refund { cost: before - after, charged_at: Some(time) },
+        };
+        Delta { tier: period.tier, ..Delta::new(rule, change, time) }
+    });
+    let credit = Delta::new(rule, Change::Credit { amount: after.granted_since(before) }, now);
+    [credit].into_iter().chain(each).collect()
 }

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fastrand::Rng;
-use limiter_core::pipeline::{Answers, InFlight, Mode, Prepared};
+use limiter_core::pipeline::{Answers, InFlight};
 use limiter_core::policy::{OnStoreError, Policy};
 use limiter_core::step::Action;
 use limiter_core::{Answer, LeaseId, Limiter, Options, Request};
 use tokio::sync::oneshot::Receiver;
 
 use super::network::Network;
-use crate::remote::job::{Caller, Wishes};
+use super::{Workload, answer_of};
 use crate::remote::testing::rule;
 
 const KEYS: [&str; 4] = ["ann", "abe", "bo", "cy"];
@@ -118,48 +118,6 @@ impl Callers {
         Self { limiter, limit, has_leases, choice, accounts, waiting, to_retry, random, verdicts }
     }
 
-    /// Makes one random call, or a batch.
-    pub(super) fn call(&mut self, network: &mut Network) {
-        let random = &mut self.random;
-        let (mut daemon, key) = (random.usize(..network.daemons.len()), random.usize(..KEYS.len()));
-        let (allow, account) =
-            (Call::new(key, Action::Allow, random.u64(1..=MOST_COST)), &mut self.accounts[key]);
-        let calls = match random.u8(..16) {
-            0..5 if self.has_leases && !account.leases.is_empty() => {
-                let action = if random.u8(..4) == 0 { Action::Renew } else { Action::Release };
-                let &(id, cost) = random.choice(account.leases.iter().rev().take(6)).unwrap();
-                vec![Call { lease: Some(id), ..Call::new(key, action, cost) }]
-            }
-            0 if !self.has_leases => vec![Call { action: Action::Charge, ..allow }],
-            1 | 2 if !account.to_refund.is_empty() => {
-                let cost;
-                (daemon, cost) =
-                    account.to_refund.swap_remove(random.usize(..account.to_refund.len()));
-                vec![Call::new(key, Action::Refund { charged_at: None }, cost)]
-            }
-            5 | 6 => vec![
-                self.to_retry
-                    .push_mut(Call { id: Some(random.u64(..).to_string()), ..allow })
-                    .clone(),
-            ],
-            7 | 8 if !self.to_retry.is_empty() => {
-                let retry = random.choice(self.to_retry.iter().rev().take(5)).unwrap().clone();
-                self.accounts[retry.key].retried += retry.cost;
-                vec![retry]
-            }
-            // These two keys share a partition.
-            9 => vec![Call { key: 0, ..allow.clone() }, Call { key: 1, ..allow }],
-            _ => vec![allow],
-        };
-        // The store can act on these before they are answered, and even if they fail.
-        if let [Call { action: Action::Refund { .. } | Action::Release, cost, .. }] = calls[..] {
-            self.accounts[key].allowed -= cost as i64;
-        }
-        let patience = (random.u8(..4) == 0).then(|| Duration::from_millis(random.u64(1..300)));
-        let waiting = self.start(network, daemon, calls, patience);
-        self.waiting.push(waiting);
-    }
-
     fn start(
         &self,
         network: &mut Network,
@@ -168,42 +126,11 @@ impl Callers {
         patience: Option<Duration>,
     ) -> Waiting {
         network.trace(|| format!("daemon {daemon} is asked {calls:?} within {patience:?}"));
-        let (requests, view) =
-            (Vec::from_iter(calls.iter().map(Call::request)), network.daemons[daemon].view.clone());
-        let outage = view.is_down.load(Relaxed).then_some(network.daemons[daemon].outages);
-        let mode = if calls.len() > 1 { Mode::AllOrNothing } else { Mode::Each };
-        let started = self.limiter.start(&requests, mode, |calls, mode| {
-            let wishes = Wishes {
-                answer_by: patience.map(|it| network.now().moment + it),
-                ..Wishes::new(mode)
-            };
-            let (caller, answers) =
-                Caller::new(calls.iter().map(Prepared::to_static).collect(), wishes, None);
-            network.submit(daemon, caller.jobs(&*view));
-            answers
-        });
-        let (in_flight, answers) = started.unwrap();
+        let is_down = network.daemons[daemon].view.is_down.load(Relaxed);
+        let outage = is_down.then_some(network.daemons[daemon].outages);
+        let requests = Vec::from_iter(calls.iter().map(Call::request));
+        let (in_flight, answers) = network.ask(&self.limiter, daemon, &requests, patience);
         Waiting { daemon, outage, calls, in_flight, answers }
-    }
-
-    pub(super) fn note_answers(&mut self, network: &Network) {
-        for mut waiting in std::mem::take(&mut self.waiting) {
-            let Ok(answers) = waiting.answers.try_recv() else {
-                self.waiting.push(waiting);
-                continue;
-            };
-            for (call, answer) in
-                waiting.calls.iter().zip(waiting.in_flight.finish(answers).answers)
-            {
-                let summary = answer
-                    .as_ref()
-                    .map(|it| (it.allowed, it.degraded, it.duplicate, it.lease, it.remaining));
-                network.trace(|| {
-                    format!("daemon {} answers {call:?} with {summary:?}", waiting.daemon)
-                });
-                answer.into_iter().for_each(|answer| self.note(&waiting, call, &answer, network));
-            }
-        }
     }
 
     fn note(
@@ -271,8 +198,86 @@ impl Callers {
         }
     }
 
-    /// With the faults over: every call has its answer, the store has each count once, and verdicts are exact.
-    pub(super) fn check(&mut self, network: &mut Network) {
+    /// The store's own answer to one call.
+    fn ask(&mut self, network: &mut Network, call: Call) -> Answer {
+        let (in_flight, answers) = self.wait_for(network, call);
+        let answer = in_flight.finish(answers).into_only().unwrap();
+        assert!(!answer.degraded, "a daemon is still degraded");
+        answer
+    }
+
+    /// Makes one call, through any daemon.
+    fn wait_for(&mut self, network: &mut Network, call: Call) -> (InFlight, Answers) {
+        let daemon = self.random.usize(..network.daemons.len());
+        let waiting = self.start(network, daemon, vec![call], None);
+        (waiting.in_flight, answer_of(waiting.answers, network))
+    }
+}
+
+impl Workload for Callers {
+    fn call(&mut self, network: &mut Network) {
+        let random = &mut self.random;
+        let (mut daemon, key) = (random.usize(..network.daemons.len()), random.usize(..KEYS.len()));
+        let (allow, account) =
+            (Call::new(key, Action::Allow, random.u64(1..=MOST_COST)), &mut self.accounts[key]);
+        let calls = match random.u8(..16) {
+            0..5 if self.has_leases && !account.leases.is_empty() => {
+                let action = if random.u8(..4) == 0 { Action::Renew } else { Action::Release };
+                let &(id, cost) = random.choice(account.leases.iter().rev().take(6)).unwrap();
+                vec![Call { lease: Some(id), ..Call::new(key, action, cost) }]
+            }
+            0 if !self.has_leases => vec![Call { action: Action::Charge, ..allow }],
+            1 | 2 if !account.to_refund.is_empty() => {
+                let cost;
+                (daemon, cost) =
+                    account.to_refund.swap_remove(random.usize(..account.to_refund.len()));
+                vec![Call::new(key, Action::Refund { charged_at: None }, cost)]
+            }
+            5 | 6 => vec![
+                self.to_retry
+                    .push_mut(Call { id: Some(random.u64(..).to_string()), ..allow })
+                    .clone(),
+            ],
+            7 | 8 if !self.to_retry.is_empty() => {
+                let retry = random.choice(self.to_retry.iter().rev().take(5)).unwrap().clone();
+                self.accounts[retry.key].retried += retry.cost;
+                vec![retry]
+            }
+            // These two keys share a partition.
+            9 => vec![Call { key: 0, ..allow.clone() }, Call { key: 1, ..allow }],
+            _ => vec![allow],
+        };
+        // The store can act on these before they are answered, and even if they fail.
+        if let [Call { action: Action::Refund { .. } | Action::Release, cost, .. }] = calls[..] {
+            self.accounts[key].allowed -= cost as i64;
+        }
+        let patience = (random.u8(..4) == 0).then(|| Duration::from_millis(random.u64(1..300)));
+        let waiting = self.start(network, daemon, calls, patience);
+        self.waiting.push(waiting);
+    }
+
+    fn note_answers(&mut self, network: &Network) {
+        for mut waiting in std::mem::take(&mut self.waiting) {
+            let Ok(answers) = waiting.answers.try_recv() else {
+                self.waiting.push(waiting);
+                continue;
+            };
+            for (call, answer) in
+                waiting.calls.iter().zip(waiting.in_flight.finish(answers).answers)
+            {
+                let summary = answer
+                    .as_ref()
+                    .map(|it| (it.allowed, it.degraded, it.duplicate, it.lease, it.remaining));
+                network.trace(|| {
+                    format!("daemon {} answers {call:?} with {summary:?}", waiting.daemon)
+                });
+                answer.into_iter().for_each(|answer| self.note(&waiting, call, &answer, network));
+            }
+        }
+    }
+
+    /// Verdicts must be exact again, too.
+    fn check(&mut self, network: &mut Network) {
         assert!(self.waiting.is_empty(), "{} calls were never answered", self.waiting.len());
         self.to_retry.clear();
         for (key, name) in KEYS.into_iter().enumerate() {
@@ -314,24 +319,5 @@ impl Callers {
             }
         }
         network.run_for(Duration::from_secs(1));
-    }
-
-    /// The store's own answer to one call.
-    fn ask(&mut self, network: &mut Network, call: Call) -> Answer {
-        let (in_flight, answers) = self.wait_for(network, call);
-        let answer = in_flight.finish(answers).into_only().unwrap();
-        assert!(!answer.degraded, "a daemon is still degraded");
-        answer
-    }
-
-    /// Makes one call, through any daemon.
-    fn wait_for(&mut self, network: &mut Network, call: Call) -> (InFlight, Answers) {
-        let daemon = self.random.usize(..network.daemons.len());
-        let mut waiting = self.start(network, daemon, vec![call], None);
-        let answers = (0..100).find_map(|_| {
-            network.run_for(Duration::from_millis(10));
-            waiting.answers.try_recv().ok()
-        });
-        (waiting.in_flight, answers.expect("a healthy store gives an answer"))
     }
 }

@@ -18,6 +18,7 @@ pub(super) fn costs_of(exchange: &Exchange) -> Costs {
     let costs = jobs_of(exchange).flat_map(|(key, job)| {
         let deltas = job.deltas().into_iter().flatten().map(move |it| match it.change {
             Change::Refund { cost, .. } | Change::CancelCharge { cost } => (key.into(), cost),
+            Change::Credit { amount } => (key.into(), amount.unsigned_abs()),
             _ => (key.into(), it.cost()),
         });
         job.calls().iter().map(|it| (it.key.to_string(), it.ask.op.cost)).chain(deltas)

@@ -1,10 +1,11 @@
 //! Fleets of real engines on a store that fails, in simulated time.
 //!
 //! A seed picks the fleet, its policy, its calls and the faults. `network` moves the daemons and the store through
-//! time, and `callers` makes the calls and keeps account of the answers.
+//! time, and `callers` makes the calls and keeps account of the answers. So does `books`, under a policy with credits.
 //!
 //! `SEEDS=100000` runs that many, and `SEED=7` runs that one and prints what happens.
 
+mod books;
 mod callers;
 mod exchanges;
 mod faults;
@@ -13,19 +14,44 @@ mod network;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use books::Customers;
 use callers::Callers;
 use fastrand::Rng;
+use limiter_core::pipeline::Answers;
 use network::{Defect, Network};
+use tokio::sync::oneshot::Receiver;
 
 const QUICK_SEEDS: u64 = 250;
 const CALLS_PER_ROUND: usize = 120;
 
+/// The calls of one run, and what is checked of their answers.
+trait Workload {
+    /// Makes one random call, or a batch.
+    fn call(&mut self, network: &mut Network);
+
+    fn note_answers(&mut self, network: &Network);
+
+    /// With the faults over: every call has its answer, and the store has each count once.
+    fn check(&mut self, network: &mut Network);
+}
+
+type NewWorkload<W> = fn(&Network, Rng) -> W;
+
+/// Waits for a store that is healthy.
+fn answer_of(mut answers: Receiver<Answers>, network: &mut Network) -> Answers {
+    let answers = (0..100).find_map(|_| {
+        network.run_for(Duration::from_millis(10));
+        answers.try_recv().ok()
+    });
+    answers.expect("a healthy store gives an answer")
+}
+
 /// Runs some rounds of calls and faults. After each the faults stop, and all must be exact again.
-fn run(seed: u64, defect: Option<Defect>) -> Callers {
+fn run<W: Workload>(seed: u64, new: NewWorkload<W>, defect: Option<Defect>) -> W {
     let mut random = Rng::with_seed(seed);
     let fleet_size = random.choice([1, 2, 2, 3, 3, 4, 8, 16, 32]).unwrap();
     let mut network = Network::new(fleet_size, random.fork(), defect);
-    let mut callers = Callers::new(&network, random.fork());
+    let mut callers = new(&network, random.fork());
     callers.check(&mut network);
     for _ in 0..random.u8(1..=3) {
         let length = Duration::from_millis(random.u64(500..6000));
@@ -49,8 +75,8 @@ fn run(seed: u64, defect: Option<Defect>) -> Callers {
 }
 
 /// What went wrong with this seed, if anything did.
-fn failure(seed: u64, defect: Option<Defect>) -> Option<String> {
-    let panic = catch_unwind(AssertUnwindSafe(|| run(seed, defect))).err()?;
+fn failure<W: Workload>(seed: u64, new: NewWorkload<W>, defect: Option<Defect>) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(|| run(seed, new, defect))).err()?;
     Some(panic.downcast::<String>().map_or_else(|_| "it panicked".into(), |it| *it))
 }
 
@@ -64,19 +90,33 @@ fn is_traced() -> bool {
     *IS_TRACED
 }
 
-#[test]
-fn outages_stay_within_their_bound_and_every_answer_is_counted_once() {
+fn run_seeds<W: Workload>(new: NewWorkload<W>) {
     let seeds =
         number_in("SEED").map_or(0..number_in("SEEDS").unwrap_or(QUICK_SEEDS), |it| it..it + 1);
-    let failed = seeds.filter_map(|seed| Some(format!("SEED={seed}: {}", failure(seed, None)?)));
+    let failed =
+        seeds.filter_map(|seed| Some(format!("SEED={seed}: {}", failure(seed, new, None)?)));
     let failed: Vec<_> = failed.take(20).collect();
     assert!(failed.is_empty(), "{}", failed.join("\n"));
 }
 
 #[test]
+fn outages_stay_within_their_bound_and_every_answer_is_counted_once() {
+    run_seeds(Callers::new);
+}
+
+#[test]
+fn usage_is_booked_to_its_period_and_credit_adds_up() {
+    run_seeds(Customers::new);
+}
+
+#[test]
 fn a_seed_replays_its_run() {
     for seed in 0..10 {
-        assert_eq!(run(seed, None).verdicts, run(seed, None).verdicts, "SEED={seed}");
+        assert_eq!(
+            run(seed, Callers::new, None).verdicts,
+            run(seed, Callers::new, None).verdicts,
+            "SEED={seed}"
+        );
     }
 }
 
@@ -87,8 +127,12 @@ fn the_checks_catch_a_defect() {
         (Defect::FencesAreNotWritten, "the store has"),
         (Defect::FailoverKeepsTheLanes, "the store has"),
     ] {
-        let caught = (0..4 * QUICK_SEEDS)
-            .find_map(|seed| failure(seed, Some(defect)).filter(|it| it.contains(expected)));
+        let caught = (0..4 * QUICK_SEEDS).find_map(|seed| {
+            failure(seed, Callers::new, Some(defect)).filter(|it| it.contains(expected))
+        });
         assert!(caught.is_some(), "{defect:?}");
     }
+    let mut failures = (0..4 * QUICK_SEEDS)
+        .filter_map(|seed| failure(seed, Customers::new, Some(Defect::FailoverKeepsTheLanes)));
+    assert!(failures.any(|it| it.contains("was granted")));
 }

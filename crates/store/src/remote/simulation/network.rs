@@ -6,16 +6,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use limiter_core::Micros;
+use limiter_core::pipeline::{Answers, InFlight, Mode, Prepared};
+use limiter_core::{Limiter, Micros, Request};
+use tokio::sync::oneshot::Receiver;
 
 use super::exchanges::{Costs, costs_of, describe, describe_result};
 use super::faults::Fault;
 use super::is_traced;
 use crate::remote::engine::{Engine, Exchange, Time};
+use crate::remote::job::{Caller, Wishes};
 use crate::remote::testing::{MapStore, SETTINGS, Sent, Server};
-use crate::remote::{Down, Exchanged, Job, LaneId, TurnResult};
+use crate::remote::{Down, Exchanged, LaneId, TurnResult};
 
-const START: Micros = Micros::from_secs(1_800_000_000);
+pub(super) const START: Micros = Micros::from_secs(1_800_000_000);
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 const BEAT_EVERY: Duration = Duration::from_millis(600);
 /// How long a fleet may take to have all in the store once the faults have stopped.
@@ -175,9 +178,28 @@ impl Network {
             (self.elapsed + time, false, false);
     }
 
-    pub(super) fn submit(&mut self, daemon: usize, jobs: Vec<Job>) {
-        self.daemons[daemon].engine.submit(jobs);
-        self.poll(daemon);
+    /// Hands one request, or an all-or-nothing batch, to a `daemon` that has the policies of `limiter`.
+    pub(super) fn ask(
+        &mut self,
+        limiter: &Limiter,
+        daemon: usize,
+        requests: &[Request],
+        patience: Option<Duration>,
+    ) -> (InFlight, Receiver<Answers>) {
+        let mode = if requests.len() > 1 { Mode::AllOrNothing } else { Mode::Each };
+        let started = limiter.start(requests, mode, |calls, mode| {
+            let wishes = Wishes {
+                answer_by: patience.map(|it| self.now().moment + it),
+                ..Wishes::new(mode)
+            };
+            let (caller, answers) =
+                Caller::new(calls.iter().map(Prepared::to_static).collect(), wishes, None);
+            let Daemon { engine, view, .. } = &mut self.daemons[daemon];
+            engine.submit(caller.jobs(&**view));
+            self.poll(daemon);
+            answers
+        });
+        started.unwrap()
     }
 
     pub(super) fn run_for(&mut self, time: Duration) {

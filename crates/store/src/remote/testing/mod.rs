@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use limiter_core::pipeline::{Answers, Mode, Prepared};
 use limiter_core::policy::{CatalogEntry, Label};
 use limiter_core::step::{Ask, IdDigest};
-use limiter_core::{Limiter, Micros, Rule};
+use limiter_core::{Limiter, Micros, Options, Policy, Rule, Thresholds};
 use parking_lot::Mutex;
 pub(super) use server::{Sent, Server};
 use tokio::sync::oneshot;
@@ -109,12 +109,17 @@ pub(super) fn rule(text: &str) -> Rule {
     Limiter::new(strategy, config).unwrap().policies().remove(0).1.rule
 }
 
-/// Makes jobs under one policy.
+/// Makes jobs under one policy, which has a threshold.
 pub(crate) struct JobMaker(Arc<CatalogEntry>);
 
 impl JobMaker {
     pub(crate) fn new() -> Self {
-        let limiter = Limiter::new("fixed-window", [("limit", 1.0), ("windowSec", 1.0)]).unwrap();
+        let (limiter, mut policy) = (
+            Limiter::with_options(Options::default()),
+            Policy::new(rule("fixed-window limit=1 windowSec=1")),
+        );
+        policy.thresholds = Thresholds::new([50]).unwrap();
+        limiter.set_policy("default", policy).unwrap();
         Self(limiter.snapshot().get("default").unwrap().clone())
     }
 
@@ -127,6 +132,11 @@ impl JobMaker {
         let calls = calls.into_iter().map(|(key, rule, ask)| Prepared {
             policy: Cow::Owned(self.0.clone()),
             key: key.into(),
+            threshold_base: Some(rule.limit()),
+            // Calls of all kinds take their ids from a few small numbers.
+            refunded: (ask.id.digest().filter(|_| ask.op.action.is_refund())).map(|id| {
+                [1, 2].map(|it| IdDigest((u128::from_le_bytes(id.0) + 3 * it).to_le_bytes())).into()
+            }),
             rule: Cow::Owned(rule),
             label: Label(0),
             has_override: false,

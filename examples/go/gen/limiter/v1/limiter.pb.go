@@ -261,7 +261,7 @@ type AllowResponse struct {
 	Limit uint64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The window, or capacity divided by rate, or leaseSec.
 	WindowSec float64 `protobuf:"fixed64,3,opt,name=window_sec,json=windowSec,proto3" json:"window_sec,omitempty"`
-	// Always set. The largest cost that would be allowed now, after this request.
+	// Always set. The largest cost that would be allowed now, after this request. It includes any credit.
 	Remaining *uint64 `protobuf:"varint,4,opt,name=remaining,proto3,oneof" json:"remaining,omitempty"`
 	// Set when waiting would help: with no other traffic, the same request is allowed exactly this
 	// much later. Behind calls that are waiting, it is an estimate.
@@ -276,7 +276,8 @@ type AllowResponse struct {
 	Reason Reason `protobuf:"varint,9,opt,name=reason,proto3,enum=limiter.v1.Reason" json:"reason,omitempty"`
 	// The cause, for REASON_UNKNOWN_POLICY and REASON_INVALID.
 	Message string `protobuf:"bytes,10,opt,name=message,proto3" json:"message,omitempty"`
-	// The usual state could not be used: memory is full, or the shared store failed or is overloaded.
+	// The usual state could not be used: memory is full, the state folder cannot be written, or the shared store
+	// failed or is overloaded.
 	Degraded bool `protobuf:"varint,11,opt,name=degraded,proto3" json:"degraded,omitempty"`
 	// The tier that was used, or empty.
 	Tier string `protobuf:"bytes,12,opt,name=tier,proto3" json:"tier,omitempty"`
@@ -287,7 +288,8 @@ type AllowResponse struct {
 	AvailableAfterSec *float64 `protobuf:"fixed64,14,opt,name=available_after_sec,json=availableAfterSec,proto3,oneof" json:"available_after_sec,omitempty"`
 	// Given with_headers, what to add to an HTTP response: ratelimit-policy, ratelimit,
 	// x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset, and retry-after if waiting helps.
-	// There are none under a shadow policy, for an exempt key, or when the store or memory failed it.
+	// There are none under a shadow policy, for an exempt key, or when the store or memory failed it. A policy
+	// with headers = false has only retry-after.
 	Headers map[string]string `protobuf:"bytes,15,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Under concurrency, the lease that the request now holds, for Renew and Release. It is empty if the
 	// request holds nothing, even if it is allowed.
@@ -295,7 +297,15 @@ type AllowResponse struct {
 	// An access list exempts the key, so no usage was read or changed.
 	Exempt bool `protobuf:"varint,17,opt,name=exempt,proto3" json:"exempt,omitempty"`
 	// How long the daemon held the call, under max_wait_sec. The other waits count from the end of that.
-	WaitedSec     float64 `protobuf:"fixed64,18,opt,name=waited_sec,json=waitedSec,proto3" json:"waited_sec,omitempty"`
+	WaitedSec float64 `protobuf:"fixed64,18,opt,name=waited_sec,json=waitedSec,proto3" json:"waited_sec,omitempty"`
+	// Always set. What the key has used, with this request and rounded up. That is above the limit while it is
+	// overdrawn or spending credit, and 0 if its usage was not read, as for a key on an access list.
+	Used *uint64 `protobuf:"varint,19,opt,name=used,proto3,oneof" json:"used,omitempty"`
+	// The credit that the key has left. Set if it has any, or its policy has credits.
+	Credit *uint64 `protobuf:"varint,20,opt,name=credit,proto3,oneof" json:"credit,omitempty"`
+	// The policy's thresholds that this call took the key's usage to or past, from the lowest up. One call in a
+	// fleet says so, and so do its repeats. A dry run never does.
+	Crossed       []uint32 `protobuf:"varint,21,rep,packed,name=crossed,proto3" json:"crossed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -456,6 +466,27 @@ func (x *AllowResponse) GetWaitedSec() float64 {
 	return 0
 }
 
+func (x *AllowResponse) GetUsed() uint64 {
+	if x != nil && x.Used != nil {
+		return *x.Used
+	}
+	return 0
+}
+
+func (x *AllowResponse) GetCredit() uint64 {
+	if x != nil && x.Credit != nil {
+		return *x.Credit
+	}
+	return 0
+}
+
+func (x *AllowResponse) GetCrossed() []uint32 {
+	if x != nil {
+		return x.Crossed
+	}
+	return nil
+}
+
 var File_limiter_v1_limiter_proto protoreflect.FileDescriptor
 
 const file_limiter_v1_limiter_proto_rawDesc = "" +
@@ -482,7 +513,7 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
 	"\b_now_secB\a\n" +
-	"\x05_cost\"\xfd\x05\n" +
+	"\x05_cost\"\xe1\x06\n" +
 	"\rAllowResponse\x12\x1d\n" +
 	"\aallowed\x18\x01 \x01(\bH\x00R\aallowed\x88\x01\x01\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12\x1d\n" +
@@ -504,7 +535,10 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\blease_id\x18\x10 \x01(\tR\aleaseId\x12\x16\n" +
 	"\x06exempt\x18\x11 \x01(\bR\x06exempt\x12\x1d\n" +
 	"\n" +
-	"waited_sec\x18\x12 \x01(\x01R\twaitedSec\x1a:\n" +
+	"waited_sec\x18\x12 \x01(\x01R\twaitedSec\x12\x17\n" +
+	"\x04used\x18\x13 \x01(\x04H\x04R\x04used\x88\x01\x01\x12\x1b\n" +
+	"\x06credit\x18\x14 \x01(\x04H\x05R\x06credit\x88\x01\x01\x12\x18\n" +
+	"\acrossed\x18\x15 \x03(\rR\acrossed\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
@@ -513,7 +547,9 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\n" +
 	"_remainingB\x12\n" +
 	"\x10_retry_after_secB\x16\n" +
-	"\x14_available_after_sec*\x8f\x02\n" +
+	"\x14_available_after_secB\a\n" +
+	"\x05_usedB\t\n" +
+	"\a_credit*\x8f\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11REASON_OVER_LIMIT\x10\x01\x12\x1d\n" +

@@ -35,8 +35,8 @@ const (
 // A token has a role and a scope. A call outside either is PERMISSION_DENIED, whether or not its policy
 // exists. One such item refuses a whole batch, and ends a stream. Lists show only what is in the scope.
 //
-// A call that got no answer may have counted. So resend Allow, AllowBatch, AllowStream, Charge and
-// Refund only if they have a request_id, and never UseStrategy.
+// A call that got no answer may have counted. So resend Allow, AllowBatch, AllowStream, Charge, Refund
+// and Settle only if they have request ids, and never UseStrategy.
 type LimiterClient interface {
 	// Decides one request, and counts it if it is allowed.
 	// An unknown policy is NOT_FOUND and a bad field is INVALID_ARGUMENT. A call that is still waiting when
@@ -75,8 +75,8 @@ func (c *limiterClient) Allow(ctx context.Context, in *AllowRequest, opts ...grp
 // A token has a role and a scope. A call outside either is PERMISSION_DENIED, whether or not its policy
 // exists. One such item refuses a whole batch, and ends a stream. Lists show only what is in the scope.
 //
-// A call that got no answer may have counted. So resend Allow, AllowBatch, AllowStream, Charge and
-// Refund only if they have a request_id, and never UseStrategy.
+// A call that got no answer may have counted. So resend Allow, AllowBatch, AllowStream, Charge, Refund
+// and Settle only if they have request ids, and never UseStrategy.
 type LimiterServer interface {
 	// Decides one request, and counts it if it is allowed.
 	// An unknown policy is NOT_FOUND and a bad field is INVALID_ARGUMENT. A call that is still waiting when
