@@ -92,9 +92,11 @@ fn a_step_that_lasts_is_believed() {
         limiter.sweep();
         machine.uptime.store(601, SeqCst);
         limiter.sweep();
-        assert_eq!(limiter.inspect("key").unwrap().at, machine.now());
+        let seen = limiter.inspect("key").unwrap();
+        assert_eq!(seen.at, machine.now());
         // Going back must not free a key, and going forward ends its month.
-        assert_eq!(limiter.memory_used() == 0, wrong_by > 0);
+        let past = seen.periods.first().map(|it| it.used);
+        assert_eq!((seen.used, past), if wrong_by > 0 { (0, Some(900)) } else { (900, None) });
     }
 }
 
@@ -148,4 +150,20 @@ async fn the_daemon_keeps_usage_through_a_wrong_clock_even_at_its_start() {
         daemon.stop().await;
         assert_eq!(start().rpc().used("").await, expected, "{offset}, {at_start}");
     }
+}
+
+#[test]
+fn a_past_period_is_kept_by_the_clock_and_then_freed() {
+    let (limiter, machine) = limiter(RULES[0]);
+    let used = |days| {
+        machine.uptime.store(days * DAY, SeqCst);
+        limiter.sweep();
+        let view = limiter.inspect("acme").unwrap();
+        (view.used, view.periods.first().map(|it| it.used), limiter.key_count())
+    };
+    limiter.decide(Request::new("acme").cost(900)).unwrap();
+    assert_eq!(
+        [0, 20, 44, 45, 49].map(used),
+        [(900, None, 1), (0, Some(900), 1), (0, Some(900), 1), (0, None, 1), (0, None, 0)]
+    );
 }

@@ -48,7 +48,7 @@ const SESSION: &[(&str, i32, &str)] = &[
     (
         "list-strategies",
         0,
-        "calendar-window (limit, period, [timeZone=UTC], [anchor=2001-01-01])\n",
+        "calendar-window (limit, [keepPeriods=1], period, [timeZone=UTC], [anchor=2001-01-01])\n",
     ),
     (
         "use-strategy sliding-window-log limit=1 window_sec=1h30m --policy m",

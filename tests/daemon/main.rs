@@ -7,6 +7,7 @@ mod address_lists;
 mod audit;
 mod backups;
 mod behaviour;
+mod billing;
 mod calendar;
 mod changes;
 mod client;

@@ -6,7 +6,8 @@ use tonic::Code;
 
 use crate::support::*;
 
-const USAGE: [&str; 11] = [
+const USAGE: [&str; 12] = [
+    "Settle",
     "Allow",
     "AllowBatch",
     "AllowStream",

@@ -69,7 +69,7 @@ pub(super) async fn the_narrowest_entry_decides(store: &Deployment) {
         );
     }
 
-    // Neither reads or changes usage, whatever the call.
+    // No verdict changes usage. Only a blocked key's charge does.
     let rpc = fleet.next();
     for (key, access, has_headers) in
         [("admin", pb::Access::Exempt, false), ("mallory", pb::Access::Block, true)]
@@ -82,7 +82,8 @@ pub(super) async fn the_narrowest_entry_decides(store: &Deployment) {
         );
         assert_eq!(rpc.charge(ask("user", key)).await.unwrap().access(), access);
         let view = rpc.get_key(ask("user", key)).await;
-        assert_eq!((view.used, view.access.unwrap().access()), (Some(0), access));
+        let used = u64::from(access == pb::Access::Block);
+        assert_eq!((view.used, view.access.unwrap().access()), (Some(used), access));
     }
     let entry = rpc.get_key(ask("net", "10.2.0.1")).await.access.unwrap();
     assert_eq!((&*entry.policy, &*entry.key), ("*", "10.0.0.0/8"));

@@ -5,11 +5,8 @@ use super::waiting::POLICIES;
 use crate::support::*;
 
 pub(super) async fn the_latest_end_wins_and_outlives_a_restart(store: &Deployment) {
-    let scratch = Scratch::new();
-    let file = scratch
-        .write("limits.toml", format!("{POLICIES}key_type = 'ip'\nblock = ['192.0.2.0/24']"));
-    let flags = ["--config", &file, "--state-dir", &scratch.path("state")];
-    let start = || store.daemon(&flags[..if store.url.is_some() { 2 } else { 4 }]);
+    let durable = store.durable(&format!("{POLICIES}key_type = 'ip'\nblock = ['192.0.2.0/24']"));
+    let start = || durable.start();
     let blocked_for = async |daemon: &Daemon, policy: &str, key: &str| {
         let answer = daemon.rpc().allow(ask(policy, key).dry()).await;
         (answer.reason() == Reason::Blocked)

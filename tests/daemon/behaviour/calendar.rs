@@ -75,7 +75,10 @@ pub(super) async fn bad_calendars_are_refused(store: &Deployment) {
     let daemon = store.daemon(&[]);
     let rpc = daemon.rpc();
     for (config, mentions) in [
-        ("", "period is missing; calendar-window takes limit and period, and optionally timeZone"),
+        (
+            "",
+            "period is missing; calendar-window takes limit and period, and optionally keepPeriods",
+        ),
         ("period=hour", "period must be day, week, month or year, got \"hour\""),
         ("period=30", "period must be text"),
         ("period=day timezone=UTC", "did you mean \"timeZone\""),

@@ -7,11 +7,14 @@ mod backups;
 mod batches;
 mod calendar;
 mod checks;
+pub(crate) mod credit;
 mod edits;
 mod keys;
 mod leases;
+mod ledger;
 mod lockout;
 mod model;
+mod periods;
 mod policies;
 mod priorities;
 mod races;
@@ -19,6 +22,7 @@ mod reference;
 mod refusals;
 mod request_ids;
 mod seeing;
+mod settling;
 mod tiers;
 mod timelines;
 mod usage;
@@ -75,5 +79,12 @@ suite! {
         a_waiting_batch_is_counted_at_one_moment;
     priorities: a_priority_leaves_the_rest_for_others, priorities_are_kept_with_their_policy;
     back_offs: the_latest_end_wins_and_outlives_a_restart, waiters_keep_their_places_through_a_back_off;
+    periods: last_month_outlasts_the_rollover, idle_periods_follow_the_keys_own_calendar, a_key_remembers_its_tier;
+    credit: credit_is_spent_last_and_never_expires, only_an_overdraft_is_paid_from_a_top_up,
+        racing_top_ups_each_count_once, no_change_but_an_erasure_loses_credit, a_backup_has_the_books_and_the_ids;
+    settling: a_settlement_applies_all_or_none, a_refund_under_its_calls_id_undoes_it,
+        exactly_one_call_crosses_a_threshold, a_blocked_key_is_still_charged,
+        a_policy_can_keep_its_numbers_out_of_headers;
+    ledger: the_books_agree_with_the_reference;
     model: every_operation_agrees_with_the_reference;
 }

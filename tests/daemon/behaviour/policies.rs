@@ -102,6 +102,7 @@ pub(super) async fn policies_are_listed_in_pages(store: &Deployment) {
         on_store_error: "deny".into(),
         id_ttl_sec: 120.0,
         key_type: "text".into(),
+        headers: Some(true),
         ..Default::default()
     };
     assert_eq!(first.policies[0], a);

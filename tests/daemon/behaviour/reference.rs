@@ -166,6 +166,7 @@ impl Rule {
             limit: self.limit.to_integer() as u64,
             window_sec: secs(window),
             remaining: Some((self.limit - self.used(key, now)).to_integer().max(0) as u64),
+            used: Some(self.used(key, now).ceil().to_integer() as u64),
             retry_after_sec: (reason == Reason::OverLimit)
                 .then(|| secs(search(|wait| fits(key, wait)))),
             reset_after_sec: secs(empty_in(key)),

@@ -46,6 +46,7 @@ pub(super) async fn every_field_is_reported(store: &Deployment) {
         available_after_sec: Some(0.5),
         delay_sec: 1.0,
         decided_at_sec: 100.0,
+        used: Some(3),
         ..Default::default()
     };
     assert_eq!(rpc.allow(key.clone().at(100.0)).await, allowed);

@@ -1,4 +1,4 @@
-//! Overrides that the latest release stored keep their usage and their meaning.
+//! Overrides and calendars that the latest release stored keep their usage and their meaning.
 
 use super::{MONTHLY, Site, in_march};
 use crate::support::*;
@@ -33,4 +33,22 @@ async fn overrides_keep_their_usage_and_their_meaning() {
         daemon.rpc().delete_override("api", "changed").await.unwrap();
         assert_eq!(daemon.used_in_march("api", "changed").await, Some(900));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and the released binary"]
+async fn a_store_keeps_the_month_of_the_upgrade_after_it_has_ended() {
+    let site = Site { store: Deployment::redis().await, scratch: Scratch::new() };
+    let file = ["--config", &site.scratch.write("limits.toml", MONTHLY)];
+    let old = Daemon::start_with(released_limiterd(), &[&site.store.flags()[..], &file].concat());
+    old.rpc().allow(ask("api", "idle")).await;
+    old.stop().await;
+    let server = &site.store.servers[0];
+    let [name]: [String; 1] = server.try_send(redis::cmd("KEYS").arg("*{idle}*")).unwrap();
+    let days_left = || server.try_send::<f64>(redis::cmd("TTL").arg(&name)).unwrap() / 86_400.0;
+    let before = days_left();
+
+    let daemon = site.start_with_file(MONTHLY);
+    eventually("it is ready", async || daemon.get("/readyz").await.contains(" 200 ")).await;
+    assert_eq!((days_left() - before).round(), 31.0);
 }

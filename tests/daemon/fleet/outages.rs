@@ -10,7 +10,8 @@ struct Fleet<const N: usize> {
     daemons: [Daemon; N],
     relay: Relay,
     file: String,
-    _keeps: (Redis, Scratch),
+    server: Redis,
+    _scratch: Scratch,
 }
 
 impl<const N: usize> Fleet<N> {
@@ -20,7 +21,7 @@ impl<const N: usize> Fleet<N> {
         let daemons = [(); N].map(|()| {
             Daemon::start(&[&["--store", &relay.url(), "--config", &file], flags].concat())
         });
-        Self { daemons, relay, file, _keeps: (server, scratch) }
+        Self { daemons, relay, file, server, _scratch: scratch }
     }
 
     async fn add_policy(&self, name: &str, rule: &str) {
@@ -74,6 +75,54 @@ async fn each_daemon_allows_a_share_and_the_store_gets_it_all() {
     for (policy, key, _) in expected {
         assert_eq!(allowed(&first.rpc(), ask(policy, key), 5, false).await, 0, "{policy} {key}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server"]
+async fn an_outage_books_usage_to_its_period_and_leaves_the_thresholds_to_one_call() {
+    let fleet = Fleet::<2>::start(1000, &[]).await;
+    let [one, other] = fleet.daemons.each_ref().map(Daemon::rpc);
+    fleet.add_policy("year", "calendar-window limit=100 period=year").await;
+    fleet.daemons[0].command("update-policy --policy year --thresholds 50");
+    fleet
+        .add_policy(
+            "day",
+            &format!("calendar-window limit=10 period=day anchor={}", crate::billing::soon(6)),
+        )
+        .await;
+    fleet.daemons[0].command("update-policy --policy day --credits");
+    one.credit("day", "acme", 100, "first").await.unwrap();
+    let stored: String = fleet.server.ask::<Vec<String>>("KEYS *{acme}:day:*").remove(0);
+    assert_eq!(fleet.server.ask::<i64>(&format!("PTTL {stored}")), -1);
+    other.allow(ask("year", "undone").costing(9).id("job")).await;
+
+    fleet.relay.cut();
+    let ends_at = one
+        .charge(ask("day", "acme").costing(30))
+        .await
+        .map(|it| it.decided_at_sec + it.reset_after_sec);
+    assert_refused(one.credit("day", "acme", 7, "second").await, Code::Unavailable, "store");
+    one.refund(ask("year", "undone").costing(9).id("job"), None).await.unwrap();
+    for rpc in [&one, &other] {
+        assert!(rpc.charge(ask("year", "acme").costing(60)).await.unwrap().crossed.is_empty());
+    }
+    let has_ended = async || {
+        other.allow(ask("day", "acme").costing(0)).await.decided_at_sec > *ends_at.as_ref().unwrap()
+    };
+    eventually("the day has ended", has_ended).await;
+    other.charge(ask("day", "acme").costing(4)).await.unwrap();
+
+    fleet.restore().await;
+    let seen = one.get_key(ask("day", "acme")).await;
+    assert_eq!(
+        (seen.used(), seen.credit(), seen.periods[0].used(), seen.periods[0].credit_used),
+        (4, 80, 30, 20)
+    );
+    for (rpc, crossed) in [(&other, &[50][..]), (&one, &[])] {
+        assert_eq!(rpc.charge(ask("year", "acme")).await.unwrap().crossed, crossed);
+    }
+    let retry = other.allow(ask("year", "undone").costing(9).id("job")).await;
+    assert_eq!((retry.duplicate, retry.used()), (false, 9));
 }
 
 #[tokio::test]

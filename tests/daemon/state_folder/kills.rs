@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::{Folder, long_key};
@@ -38,6 +39,46 @@ fn a_hundred_kills_lose_no_acknowledged_change_and_no_saved_usage() {
     let in_compaction: usize = lanes.into_iter().map(|lane| lane.join().unwrap()).sum();
     println!("{in_compaction} kills fell in a compaction");
     assert!(in_compaction > 0);
+}
+
+#[tokio::test]
+async fn a_kill_loses_no_settlement_that_was_answered_and_splits_none() {
+    let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(38));
+    let both = |number: usize| ["org", "ann"].map(|key| ask("", key).id(&number.to_string()));
+    let (answered, mut sent) = (RefCell::new(Vec::new()), 0..);
+    for _ in 0..6 {
+        let (mut daemon, first) = (folder.start(), sent.start);
+        let (rpc, numbers) = (daemon.rpc(), RefCell::new(&mut sent));
+        let callers = join_all((0..8).map(async |_| {
+            loop {
+                let number = numbers.borrow_mut().next().unwrap();
+                let Ok(_) = rpc.settle(&both(number), &[]).await else { return };
+                answered.borrow_mut().push(number);
+            }
+        }));
+        let killing = async {
+            eventually("some were answered", async || answered.borrow().last() > Some(&first))
+                .await;
+            sleep(Duration::from_millis(random.u64(..1300))).await;
+            daemon.process.kill();
+        };
+        tokio::join!(callers, killing);
+    }
+    // All that got no answer are sent again, and each then counts once.
+    let (daemon, answered) = (folder.start(), answered.into_inner());
+    for number in (0..sent.start).filter(|it| !answered.contains(it)) {
+        daemon.rpc().settle(&both(number), &[]).await.unwrap();
+    }
+    assert!(daemon.rpc().used("").await.into_values().eq([sent.start as u64; 2]));
+    daemon.stop().await;
+    assert!(
+        !std::fs::read_dir(folder.path("")).unwrap().any(|it| it
+            .unwrap()
+            .path()
+            .file_stem()
+            .unwrap()
+            == "wal")
+    );
 }
 
 /// Returns how many of its kills fell in a compaction.

@@ -1,5 +1,6 @@
 //! Starting daemons and servers, and talking to them.
 
+mod billing;
 mod certificates;
 mod daemon;
 mod imitation;
@@ -15,6 +16,7 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+pub(crate) use billing::settlement;
 pub(crate) use certificates::Authority;
 pub(crate) use daemon::{
     Daemon, Finished, example, limiterd, released_limiterd, run, run_with_input,

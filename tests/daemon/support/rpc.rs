@@ -52,6 +52,16 @@ impl AllowRequest {
     pub(crate) fn dry(self) -> Self {
         Self { dry_run: true, ..self }
     }
+
+    pub(super) fn into_charge(self) -> pb::ChargeRequest {
+        let Self { key, now_sec, policy, cost, tier, options, request_id, .. } = self;
+        pb::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id }
+    }
+
+    pub(super) fn into_refund(self, charged_at_sec: Option<f64>) -> pb::RefundRequest {
+        let Self { key, now_sec, policy, cost, tier, options, request_id, .. } = self;
+        pb::RefundRequest { key, now_sec, policy, cost, charged_at_sec, tier, options, request_id }
+    }
 }
 
 /// The strategy and the numbers in `fixed-window limit=2 windowSec=10`.
@@ -151,9 +161,7 @@ impl Rpc {
     }
 
     pub(crate) async fn charge(&self, request: AllowRequest) -> Result<pb::ChargeResponse, Status> {
-        let AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } = request;
-        let request = pb::ChargeRequest { key, now_sec, policy, cost, tier, options, request_id };
-        Ok(self.stub().charge(request).await?.into_inner())
+        Ok(self.stub().charge(request.into_charge()).await?.into_inner())
     }
 
     pub(crate) async fn refund(
@@ -161,18 +169,7 @@ impl Rpc {
         request: AllowRequest,
         charged_at_sec: Option<f64>,
     ) -> Result<pb::RefundResponse, Status> {
-        let AllowRequest { key, now_sec, policy, cost, tier, options, request_id, .. } = request;
-        let request = pb::RefundRequest {
-            key,
-            now_sec,
-            policy,
-            cost,
-            charged_at_sec,
-            tier,
-            options,
-            request_id,
-        };
-        Ok(self.stub().refund(request).await?.into_inner())
+        Ok(self.stub().refund(request.into_refund(charged_at_sec)).await?.into_inner())
     }
 
     pub(crate) async fn renew(
@@ -228,9 +225,16 @@ impl Rpc {
     }
 
     pub(crate) async fn get_key(&self, request: AllowRequest) -> pb::GetKeyResponse {
+        self.try_get_key(request).await.unwrap()
+    }
+
+    pub(crate) async fn try_get_key(
+        &self,
+        request: AllowRequest,
+    ) -> Result<pb::GetKeyResponse, Status> {
         let AllowRequest { key, now_sec, policy, tier, options, .. } = request;
         let request = pb::GetKeyRequest { key, policy, tier, options, now_sec };
-        self.stub().get_key(request).await.unwrap().into_inner()
+        Ok(self.stub().get_key(request).await?.into_inner())
     }
 
     /// Takes `pro limit=1000`.

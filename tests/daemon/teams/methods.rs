@@ -26,7 +26,8 @@ fn rule(method: &str) -> (&'static str, Reach) {
         "Allow" | "AllowBatch" | "AllowStream" | "Charge" | "Refund" | "Renew" | "Release" => {
             ("use", Named)
         }
-        "BackOff" | "ShouldRateLimit" => ("use", Named),
+        "Settle" | "BackOff" | "ShouldRateLimit" => ("use", Named),
+        "Credit" => ("operate", Named),
         "ResetKey" => ("use operate", Named),
         "GetKey" => ("use read operate", Named),
         "ListStrategies" => ("use read operate", Filtered),
@@ -72,7 +73,7 @@ async fn methods(daemon: &Daemon) -> Vec<MethodDescriptor> {
 /// A request that names the `policy` or the `domain` of `team`, in whichever fields it has for that.
 fn request(method: &MethodDescriptor, team: &str, [policy, domain]: [&str; 2]) -> Vec<u8> {
     let item = json!({ "policy": format!("{team}/{policy}"), "key": "key" });
-    let mut all = json!({ "team": team, "text": super::policy("api", 5), "requests": [item] });
+    let mut all = json!({ "team": team, "text": super::policy("api", 5), "requests": [item], "charges": [item] });
     (all["policy"], all["key"]) = (item["policy"].clone(), item["key"].clone());
     all["domain"] = format!("{team}/{domain}").into();
     all.as_object_mut().unwrap().retain(|name, _| method.input().get_field_by_name(name).is_some());

@@ -17,7 +17,7 @@ async fn each_usage_call_is_served() {
     let call = async |method, message| call(&daemon, method, message).await;
     let allowed = json!({
         "allowed": true, "limit": "3", "windowSec": 315360000.0, "remaining": "1",
-        "resetAfterSec": 315359998.5, "decidedAtSec": 1.5,
+        "resetAfterSec": 315359998.5, "decidedAtSec": 1.5, "used": "2",
     });
     assert_eq!(call("Allow", json!({"key": "a", "cost": 2, "nowSec": 1.5})).await, allowed);
     let denied = call(
