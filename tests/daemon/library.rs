@@ -172,7 +172,7 @@ fn a_call_that_needs_room_leaves_the_backlog_to_the_sweep() {
     let held = (0..).take_while(|key| limiter.decide(&key.to_string()).unwrap().allowed).count();
     clock.set(10.0);
     assert!(limiter.decide(&"long".repeat(250)).unwrap().allowed);
-    assert!(held > 45_000 && limiter.key_count() > held - 1000, "{held}");
+    assert!(held > 50_000 && limiter.key_count() > held - 1000, "{held}");
 }
 
 #[test]

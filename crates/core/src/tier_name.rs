@@ -19,6 +19,9 @@ static NAMES: LazyLock<RwLock<(Vec<SmolStr>, HashMap<SmolStr, u32>)>> =
 
 impl TierName {
     pub const NONE: Self = Self(0);
+    /// A process that has seen more names than fit in these, which is twice as many as can be in force, takes the
+    /// rest for no tier.
+    pub(crate) const BITS: u32 = 21;
 
     pub fn new(name: &str) -> Self {
         if name.is_empty() {
@@ -27,11 +30,22 @@ impl TierName {
         let known = NAMES.read().1.get(name).copied();
         Self(known.unwrap_or_else(|| {
             let (names, numbers) = &mut *NAMES.write();
+            if names.len() + 1 >= 1 << Self::BITS {
+                return 0;
+            }
             *numbers.entry(name.into()).or_insert_with(|| {
                 names.push(name.into());
                 names.len() as u32
             })
         }))
+    }
+
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+
+    pub(crate) fn from_number(number: u32) -> Self {
+        Self(number)
     }
 
     /// It is empty for no tier.

@@ -210,18 +210,18 @@ impl LockedBatch<'_, '_> {
     }
 
     /// Takes away what `op` would have counted, if there is no room to remember its request id.
-    fn reserve_id(&mut self, item: usize, op: Op, stepped: (Answer, Effect)) -> (Answer, Effect) {
+    fn reserve_id(&mut self, item: usize, op: Op, (answer, effect): &mut (Answer, Effect)) {
         let Item { call, for_table: KeyCall { space, dry_run, .. }, .. } = self.items[item];
-        let leaves_receipt = op.cost > 0 && op.action != Action::Renew && stepped.0.fits();
-        let Some(digest) = call.ask.id.digest().filter(|_| leaves_receipt) else { return stepped };
+        let leaves_receipt = op.cost > 0 && op.action != Action::Renew && answer.fits();
+        let Some(digest) = call.ask.id.digest().filter(|_| leaves_receipt) else { return };
         let bytes = self.memory.id_growth(digest, &call.key, call.id_ttl());
         if self.cx.account.reserve(bytes, &space.holding, Purpose::KnownKey, dry_run) {
-            return stepped;
+            return;
         }
         self.memory.ids.refused.fetch_add((!self.will_retry).into(), Relaxed);
         let (unchanged, _) = self.work_on(item, |table, call, cx| table.step(call, op.look(), cx));
-        self.cx.shortage = Some(Shortage::Bytes);
-        (stepped.0.without_room(&unchanged, self.cx.allow_when_full), Effect::None)
+        (self.cx.shortage, *effect) = (Some(Shortage::Bytes), Effect::None);
+        answer.lack_room(&unchanged, self.cx.allow_when_full);
     }
 
     /// Gives back the room that was reserved and not used, and then the locks.
@@ -253,7 +253,7 @@ impl HeldKeys for LockedBatch<'_, '_> {
     fn step(&mut self, item: usize, op: Op) -> (Answer, Effect) {
         let mut stepped = self.work_on(item, |table, call, cx| table.step(call, op, cx));
         if let IdUse::Once(_) = self.ask(item).id {
-            stepped = self.reserve_id(item, op, stepped);
+            self.reserve_id(item, op, &mut stepped);
         }
         self.items[item].holds_room |= std::mem::take(&mut self.cx.has_added_key);
         if let Some(shortage) = self.cx.shortage.take() {

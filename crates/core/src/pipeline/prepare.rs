@@ -127,6 +127,7 @@ impl<'a> Preparer<'a> {
 
     /// Takes the request's own rule, or else its tier's or the policy's. Any override of `key` is laid over that,
     /// then the request's options, and last the ceiling of its priority.
+    #[inline(always)]
     fn pick_rule(
         &self,
         request: &Request<'a>,

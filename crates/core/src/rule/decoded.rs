@@ -76,11 +76,11 @@ impl<A: Algorithm> DecodedUsage for Typed<A> {
     }
 
     fn last(&self) -> Micros {
-        self.usage.as_ref().map_or(Micros::ZERO, |it| it.last.time())
+        self.usage.as_ref().map_or(Micros::ZERO, |it| it.stamp.last())
     }
 
     fn forget_at(&self) -> Micros {
-        self.usage.as_ref().map_or(Micros::ZERO, |it| it.forget_at)
+        self.usage.as_ref().map_or(Micros::ZERO, |it| it.stamp.forget_at())
     }
 
     fn used_at(&self, rule: &Rule, time: Micros) -> u64 {
@@ -101,8 +101,8 @@ impl<A: Algorithm> DecodedUsage for Typed<A> {
     }
 
     fn copy(&self) -> Option<Box<dyn DecodedUsage>> {
-        let Usage { forget_at, last, tier, ref state } = *self.usage.as_ref()?;
-        let usage = Some(Usage { forget_at, last, tier, state: A::copy(state)? });
+        let Usage { stamp, ref state } = *self.usage.as_ref()?;
+        let usage = Some(Usage { stamp, state: A::copy(state)? });
         Some(Box::new(Self { first_rule: self.first_rule.clone(), usage }))
     }
 }

@@ -219,21 +219,12 @@ impl Answer {
         self.crossed.clear();
     }
 
-    /// The answer once it is known that there is no room to count it, on a key that stands as `unchanged` says.
-    pub(crate) fn without_room(self, unchanged: &Self, allow_when_full: bool) -> Self {
-        Self {
-            allowed: self.allowed && allow_when_full,
-            reason: self.reason.or(Some(Reason::MemoryFull)),
-            remaining: 0,
-            used: unchanged.used,
-            credit: unchanged.credit,
-            reset_after: unchanged.reset_after,
-            available_after: Micros::ZERO,
-            delay: Micros::ZERO,
-            degraded: true,
-            lease: None,
-            ..self
-        }
+    /// There is no room to count it, on a key that stands as `unchanged` says.
+    pub(crate) fn lack_room(&mut self, unchanged: &Self, allow_when_full: bool) {
+        self.report_as(unchanged);
+        (self.allowed, self.degraded) = (self.allowed && allow_when_full, true);
+        (self.reason, self.remaining) = (self.reason.or(Some(Reason::MemoryFull)), 0);
+        (self.available_after, self.delay, self.lease) = (Micros::ZERO, Micros::ZERO, None);
     }
 
     /// Makes the waits count from a request that was made `lag` before the time it was decided at.

@@ -8,6 +8,7 @@ mod answer;
 mod batch;
 mod inspection;
 mod request_id;
+mod stamp;
 mod timing;
 mod usage;
 
@@ -125,11 +126,12 @@ pub fn step<A: Algorithm>(
 ) -> (Answer, Effect) {
     let asked_at = op.caller_time.unwrap_or(now.time);
     let (live, unused) = (usage.filter(|usage| usage.is_live(now.time)), A::State::default());
-    let (state, last) = live.map_or((&unused, asked_at), |usage| (&usage.state, usage.last.time()));
+    let (state, last) =
+        live.map_or((&unused, asked_at), |usage| (&usage.state, usage.stamp.last()));
     // A key's time never runs backwards, so a request from before its last one is decided at that time.
     let at = Moment::new(last, asked_at);
     // A key that lives by the clock goes on doing so, or one call from the past would open it to any from the future.
-    let by_clock = op.caller_time.is_none() || live.is_some_and(|it| it.last.is_by_clock());
+    let by_clock = op.caller_time.is_none() || live.is_some_and(|it| it.stamp.is_by_clock());
 
     let billing = rule.billing();
     let blocking = rule.blocking().filter(|_| op.action.spends());
@@ -203,7 +205,7 @@ pub fn step<A: Algorithm>(
     let forget_at = kept_from + answer.reset_after + kept_after_reset;
     let effect = match (op.action, held) {
         (Action::Inspect, _) => {
-            let (tier, time) = (live.map(|it| it.tier), op.caller_time.unwrap_or(at.now));
+            let (tier, time) = (live.map(|it| it.stamp.tier()), op.caller_time.unwrap_or(at.now));
             inspection::complete(rule, (state, tier.unwrap_or_default()), at, time, &mut answer);
             Effect::None
         }
@@ -222,7 +224,8 @@ pub fn step<A: Algorithm>(
         }
         (Action::Reset, _) if usage.is_some() => {
             // A reset brings no time, and the clock does not tell which period a key of its callers' times is in.
-            let present = if live.is_some_and(|it| !it.last.is_by_clock()) { last } else { at.now };
+            let present =
+                if live.is_some_and(|it| !it.stamp.is_by_clock()) { last } else { at.now };
             match billing.is_some_and(|it| it.books(state).outlast(present)) {
                 true => Effect::ClearPeriod { at: present },
                 false => Effect::Forget,

@@ -39,7 +39,7 @@ fn decisions_describe_their_effects<A: Algorithm>(rule: A) {
             assert!(retry.allowed, "{} was denied again after its wait: {op:?}", A::NAME);
         }
         assert!(
-            !usage.is_live(time) || usage.forget_at == usage.needed_until(&rule),
+            !usage.is_live(time) || usage.stamp.forget_at() == usage.needed_until(&rule),
             "{}",
             A::NAME
         );
@@ -66,9 +66,7 @@ fn a_decision_describes_the_key_with_its_effect_applied() {
 fn each_operation_on_a_spent_key_has_its_own_effect() {
     let (rule, now) = (FixedWindow::new(2, Duration::from_secs(10)).unwrap(), clock(Micros::ZERO));
     let spent = Usage {
-        forget_at: Micros::from_secs(10),
-        last: usage::LastCounted::new(Micros::ZERO, true),
-        tier: TierName::NONE,
+        stamp: stamp::Stamp::new(Micros::from_secs(10), Micros::ZERO, true, TierName::NONE),
         state: 2,
     };
     for (action, cost, allowed, effect) in [

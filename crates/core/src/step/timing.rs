@@ -5,7 +5,6 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::usage::LastCounted;
 use super::{Action, Answer, Ask, Effect, Now, Op, Refusal, Usage, step};
 use crate::clock::RIDE_OUT;
 use crate::strategy::{Algorithm, Micros, Moment};
@@ -26,9 +25,9 @@ impl<S> Usage<S> {
     /// A call that `counts` is one that may count on its key, or give back.
     #[inline(always)]
     pub(crate) fn timing(&self, op: Op, counts: bool, now: Now) -> Timing {
-        let (is_live, by_clock) = (self.is_live(now.time), self.last.is_by_clock());
+        let (is_live, by_clock) = (self.is_live(now.time), self.stamp.is_by_clock());
         match op.caller_time {
-            None if self.last.time() <= now.time => Timing::AsAsked,
+            None if self.stamp.last() <= now.time => Timing::AsAsked,
             None if self.is_ahead_of(now) => Timing::KeyIsAhead,
             None if by_clock || !is_live => Timing::AsAsked,
             None if matches!(op.action, Action::Credit { .. }) => Timing::AsAsked,
@@ -43,14 +42,14 @@ impl<S> Usage<S> {
     /// Whether the clock counted it at a time that it has since stepped back from, by more than is ridden
     /// out. Once the clock is known to have stepped back, any lead comes from that.
     pub(crate) fn is_ahead_of(&self, now: Now) -> bool {
-        self.last.is_by_clock()
-            && self.last.time() > now.time
-            && (now.last_step_back > Micros::ZERO || self.last.time() - now.time > RIDE_OUT)
+        self.stamp.is_by_clock()
+            && self.stamp.last() > now.time
+            && (now.last_step_back > Micros::ZERO || self.stamp.last() - now.time > RIDE_OUT)
     }
 
     /// Whether it was live when the clock made a jump that is still in doubt, and has not been counted since.
     pub(crate) fn is_from_before_jump(&self, now: Now) -> bool {
-        self.last.time() < now.jump.to && self.is_live(now.jump.from)
+        self.stamp.last() < now.jump.to && self.is_live(now.jump.from)
     }
 }
 
@@ -77,7 +76,7 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     pub(crate) fn is_reduced_by_jump<A: Algorithm<State = S>>(&self, rule: &A, now: Now) -> bool {
         // Leases cannot be added up again, and their holders learn that they have ended.
         self.is_from_before_jump(now)
-            && self.last.is_by_clock()
+            && self.stamp.is_by_clock()
             && rule.leasing().is_none()
             && self.used_at(rule, now.time) < self.used_at(rule, now.jump.from)
     }
@@ -90,30 +89,31 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         before_jump: Option<Self>,
         now: Now,
     ) {
-        let last = self.last.time();
+        let last = self.stamp.last();
         if let Some(mut before) = before_jump.filter(|it| it.is_live(now.time)) {
             let cost = self.used_at(rule, last).saturating_sub(before.used_at(rule, last));
             if let Some(billing) = rule.billing() {
                 let granted =
                     billing.books(&self.state).granted_since(&billing.books(&before.state));
                 billing.add_credit(&mut before.state, now.time, granted);
-                before.forget_at = before.needed_until(rule);
+                before.stamp.set_forget_at(before.needed_until(rule));
             }
-            let charge = Op { action: Action::Charge, tier: self.tier, ..Ask::allow(cost).op };
+            let charge =
+                Op { action: Action::Charge, tier: self.stamp.tier(), ..Ask::allow(cost).op };
             *self = before;
             return self.apply(rule, step(rule, Some(self), charge, now).1);
         }
         // A key that the clock counted moves as far as the clock did, if that is known.
-        let by_clock = if self.last.is_by_clock() { now.last_step_back } else { Micros::ZERO };
+        let by_clock = if self.stamp.is_by_clock() { now.last_step_back } else { Micros::ZERO };
         let by = by_clock.max(last - now.time);
-        self.last = LastCounted::new(last - by, true);
+        self.stamp.set_last(last - by, true);
         A::move_times(&mut self.state, |time| if time > now.time { time - by } else { time });
         rule.billing().into_iter().for_each(|it| it.bring_back(&mut self.state, now.time));
-        self.forget_at = self.needed_until(rule);
+        self.stamp.set_forget_at(self.needed_until(rule));
     }
 
     pub(crate) fn used_at<A: Algorithm<State = S>>(&self, rule: &A, time: Micros) -> u64 {
-        let at = Moment::new(self.last.time(), time);
+        let at = Moment::new(self.stamp.last(), time);
         if self.is_live(time) { rule.amount_used(&self.state, at) } else { 0 }
     }
 }

@@ -3,43 +3,15 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::stamp::Stamp;
 use crate::strategy::{Algorithm, Billing, LeaseId, Micros, Moment};
 use crate::tier_name::TierName;
 
 /// An algorithm's state for one key, with the times that no algorithm has to look after.
 #[derive(Debug, Default)]
 pub struct Usage<S> {
-    /// From this time on the storage's clock, the key counts as new whether or not it was swept.
-    pub forget_at: Micros,
-    pub last: LastCounted,
-    /// That of its last counted request.
-    pub tier: TierName,
+    pub stamp: Stamp,
     pub state: S,
-}
-
-/// The time of a key's last counted request, and whether that came from the storage's clock and not from a
-/// caller. They share a word, which saves 8 bytes a key.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LastCounted(u64);
-
-impl LastCounted {
-    pub(super) fn new(time: Micros, by_clock: bool) -> Self {
-        Self(time.get().min(u64::MAX >> 1) << 1 | u64::from(by_clock))
-    }
-
-    pub(crate) fn time(self) -> Micros {
-        Micros::new(self.0 >> 1)
-    }
-
-    pub(super) fn is_by_clock(self) -> bool {
-        self.0 & 1 == 1
-    }
-}
-
-impl From<When> for LastCounted {
-    fn from(when: When) -> Self {
-        Self::new(when.at.now, when.by_clock)
-    }
 }
 
 /// [`Usage`] as folders, backups and stores hold it. `steps.lua` reads it too, and relies on every
@@ -154,7 +126,7 @@ impl StoredUsage {
 
 impl<S> Usage<S> {
     pub(crate) fn is_live(&self, now: Micros) -> bool {
-        self.forget_at > now
+        self.stamp.forget_at() > now
     }
 }
 
@@ -163,18 +135,18 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
         let Ok((state, [])) = postcard::take_from_bytes(&stored.state) else {
             return Err(Unreadable);
         };
-        let last = LastCounted::new(Micros::new(stored.last_micros), stored.by_clock);
-        Ok(Self { forget_at: stored.forget_at(), last, tier: TierName::new(&stored.tier), state })
+        let (last, tier) = (Micros::new(stored.last_micros), TierName::new(&stored.tier));
+        Ok(Self { stamp: Stamp::new(stored.forget_at(), last, stored.by_clock, tier), state })
     }
 
     /// The stored form. There is none only if an algorithm's own `Serialize` fails.
     pub fn to_stored(&self) -> Option<StoredUsage> {
         Some(StoredUsage {
-            forget_at_micros: self.forget_at.get(),
-            last_micros: self.last.time().get(),
-            by_clock: self.last.is_by_clock(),
+            forget_at_micros: self.stamp.forget_at().get(),
+            last_micros: self.stamp.last().get(),
+            by_clock: self.stamp.is_by_clock(),
             state: postcard::to_stdvec(&self.state).ok()?,
-            tier: self.tier.text().into(),
+            tier: self.stamp.tier().text().into(),
             ..StoredUsage::default()
         })
     }
@@ -192,10 +164,10 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
                     (_, Some(billing)) => billing.book(state, at.now, at.now, cost, tier),
                     _ => rule.commit(state, at, cost),
                 }
-                (self.last, self.forget_at, self.tier) = (when.into(), forget_at, tier);
+                self.stamp = Stamp::new(forget_at, at.now, when.by_clock, tier);
             }
             Effect::CountLate { cost, time, tier } => {
-                let now = self.last.time();
+                let now = self.stamp.last();
                 self.amend_books(rule, |it, state| it.book(state, now, time, cost, tier));
             }
             Effect::Credit { amount, as_new, at, kept_from } => {
@@ -203,8 +175,8 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
                     *self = Self::default();
                 }
                 self.amend_books(rule, |it, state| it.add_credit(state, at.now, amount));
-                if !self.last.is_by_clock() {
-                    self.forget_at = kept_from + self.needed_for(rule);
+                if !self.stamp.is_by_clock() {
+                    self.stamp.set_forget_at(kept_from + self.needed_for(rule));
                 }
             }
             Effect::ClearPeriod { at } => {
@@ -214,15 +186,15 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
                 rule.blocking()
                     .into_iter()
                     .for_each(|it| self.state = it.blocked(&self.state, when.at));
-                (self.last, self.forget_at) = (when.into(), forget_at);
+                self.stamp = Stamp::new(forget_at, when.at.now, when.by_clock, self.stamp.tier());
             }
             Effect::Refund { cost, at, charged_at } => {
                 self.amend(rule, |state| rule.refund(state, at, cost, charged_at));
             }
             Effect::Renew { lease, when, kept_from, .. } => {
                 rule.leasing().into_iter().for_each(|it| it.renew(&mut self.state, when.at, lease));
-                self.last = when.into();
-                self.forget_at = kept_from + self.needed_for(rule);
+                self.stamp.set_last(when.at.now, when.by_clock);
+                self.stamp.set_forget_at(kept_from + self.needed_for(rule));
             }
             Effect::Release { lease } => self.amend(rule, |state| {
                 rule.leasing().into_iter().for_each(|it| it.release(state, lease));
@@ -235,8 +207,8 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     fn amend<A: Algorithm<State = S>>(&mut self, rule: &A, change: impl FnOnce(&mut S)) {
         change(&mut self.state);
         let needed_until = self.needed_until(rule);
-        if self.last.is_by_clock() || needed_until == Micros::NEVER {
-            self.forget_at = needed_until;
+        if self.stamp.is_by_clock() || needed_until == Micros::NEVER {
+            self.stamp.set_forget_at(needed_until);
         }
     }
 
@@ -251,12 +223,12 @@ impl<S: Default + Serialize + DeserializeOwned> Usage<S> {
     }
 
     pub(super) fn needed_until<A: Algorithm<State = S>>(&self, rule: &A) -> Micros {
-        self.last.time() + self.needed_for(rule)
+        self.stamp.last() + self.needed_for(rule)
     }
 
     /// From its last time until it is the same as a new key.
     fn needed_for<A: Algorithm<State = S>>(&self, rule: &A) -> Micros {
-        let last = self.last.time();
+        let last = self.stamp.last();
         match rule.billing() {
             Some(billing) => billing.kept_for(&self.state, last),
             None => rule.standing(&self.state, Moment::new(last, last), 0).reset_after,

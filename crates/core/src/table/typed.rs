@@ -165,7 +165,7 @@ impl<A: Algorithm> Table for TypedTable<A> {
             self.bring_back(place, call, cx);
         }
         let usage = place.map(|place| self.entries.usage(place));
-        let stepped = match (usage, timing) {
+        let mut stepped = match (usage, timing) {
             (Some(usage), Some((_, Timing::Disagrees))) => {
                 usage.step_in_disagreement(rule, op, now)
             }
@@ -173,19 +173,23 @@ impl<A: Algorithm> Table for TypedTable<A> {
         };
         let growth = match (stepped.1, usage) {
             (Effect::Count { when, as_new: false, .. }, Some(usage)) => {
-                rule.heap_growth(&usage.state, when.at)
+                Some(rule.heap_growth(&usage.state, when.at))
             }
-            (Effect::Count { when, .. }, _) => rule.heap_growth(&A::State::default(), when.at),
-            (Effect::Credit { .. }, _) => 0,
-            _ => return stepped,
+            (Effect::Count { when, .. }, _) => Some(rule.heap_growth(&A::State::default(), when.at)),
+            (Effect::Credit { .. }, _) => Some(0),
+            _ => None,
         };
-        cx.shortage = self.reserve(call, place.is_none(), growth, &mut cx.account).err();
-        if cx.shortage.is_none() {
-            cx.has_added_key = place.is_none();
-            return stepped;
+        // With one way out, the answer is built where the caller wants it and is not copied there.
+        match growth.map(|it| self.reserve(call, place.is_none(), it, &mut cx.account)) {
+            None => {}
+            Some(Ok(())) => (cx.shortage, cx.has_added_key) = (None, place.is_none()),
+            Some(Err(shortage)) => {
+                cx.shortage = Some(shortage);
+                stepped.0.lack_room(&self.step(call, op.look(), cx).0, cx.allow_when_full);
+                stepped.1 = Effect::None;
+            }
         }
-        let (unchanged, _) = self.step(call, op.look(), cx);
-        (stepped.0.without_room(&unchanged, cx.allow_when_full), Effect::None)
+        stepped
     }
 
     fn apply(&mut self, call: &KeyCall, effect: Effect, cx: &mut Context) {
@@ -309,7 +313,7 @@ impl<A: Algorithm> Table for TypedTable<A> {
                 Sweep::ExpiredForRoom => !usage.is_live(now.time),
                 // Only a key that has credit is kept for ever.
                 Sweep::SetAside { is_set_aside, .. } => {
-                    usage.forget_at < Micros::NEVER && is_set_aside(space, key)
+                    usage.stamp.forget_at() < Micros::NEVER && is_set_aside(space, key)
                 }
             }
         };

@@ -17,8 +17,9 @@ enum Form {
     Boxed(Box<Books>),
 }
 
-/// Its times are in seconds.
+/// Its times are in seconds. It is packed to leave room for the tag of its `Form`.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C, packed(4))]
 struct Inline {
     /// It is 0 where there is no total.
     used: [u64; 2],
@@ -29,6 +30,8 @@ struct Inline {
     zone: u32,
     anchor: u32,
 }
+
+const _: () = assert!(size_of::<PackedBooks>() == 56);
 
 impl PackedBooks {
     pub(super) fn credit(&self) -> u64 {

@@ -98,16 +98,16 @@ impl<S: Default> Entries<S> {
     pub(super) fn change(&mut self, place: usize, change: impl FnOnce(&mut Usage<S>)) -> Micros {
         let chunk = &mut self.chunks[place / CHUNK];
         let usage = &mut chunk.entries[place % CHUNK].usage;
-        let before = usage.forget_at;
+        let before = usage.stamp.forget_at();
         change(usage);
         chunk.changed.set(place, true);
-        if usage.forget_at < before {
+        if usage.stamp.forget_at() < before {
             chunk.shortened.set(place, true);
         }
-        if usage.forget_at < chunk.due {
-            chunk.due = usage.forget_at;
+        if usage.stamp.forget_at() < chunk.due {
+            chunk.due = usage.stamp.forget_at();
         }
-        usage.forget_at
+        usage.stamp.forget_at()
     }
 
     pub(super) fn mark_saved(&mut self, place: usize) {
@@ -169,7 +169,7 @@ impl<S: Default> Entries<S> {
         if place != self.len {
             self.index.relocate(entry.key.hash(), self.len, place);
             let chunk = &mut self.chunks[place / CHUNK];
-            chunk.due = chunk.due.min(entry.usage.forget_at);
+            chunk.due = chunk.due.min(entry.usage.stamp.forget_at());
             std::mem::swap(&mut chunk.entries[place % CHUNK], &mut entry);
             marks = chunk.swap_marks(place, marks);
         }
@@ -202,7 +202,7 @@ impl<S: Default> Entries<S> {
             }
         }
         if let Some(chunk) = self.chunks.get_mut(number) {
-            let times = chunk.entries.iter().map(|entry| entry.usage.forget_at);
+            let times = chunk.entries.iter().map(|entry| entry.usage.stamp.forget_at());
             chunk.due = times.min().unwrap_or(Micros::NEVER).max(now + Micros::new(1));
         }
         Some((count, taken))

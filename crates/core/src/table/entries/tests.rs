@@ -25,12 +25,12 @@ fn agrees_with_a_plain_map_and_ends_up_empty() {
         let space = SpaceId(random.u32(..3) * 40_000);
         let found = table.find(space, key);
         let expected = plain.remove(&(space.0, name.clone()));
-        assert_eq!(found.map(|at| table.usage(at).forget_at), expected);
+        assert_eq!(found.map(|at| table.usage(at).stamp.forget_at()), expected);
         let granted = table.bytes() + table.growth(space, key);
         let place = found.unwrap_or_else(|| table.insert(space, key));
         assert!(table.bytes() <= granted);
         let forget_at = Micros::new(now + random.u64(1..900));
-        table.change(place, |usage| usage.forget_at = forget_at);
+        table.change(place, |usage| usage.stamp.set_forget_at(forget_at));
         plain.insert((space.0, name), forget_at);
         if now % 97 == 0 {
             sweep(&mut table, now);
@@ -76,8 +76,8 @@ fn marks_follow_their_entries() {
         } else {
             let place = found.unwrap_or_else(|| table.insert(SPACE, Hashed::new(&name)));
             let forget_at = Micros::new(random.u64(1..100));
-            *unsaved.entry(number).or_default() |= forget_at < table.usage(place).forget_at;
-            table.change(place, |usage| usage.forget_at = forget_at);
+            *unsaved.entry(number).or_default() |= forget_at < table.usage(place).stamp.forget_at();
+            table.change(place, |usage| usage.stamp.set_forget_at(forget_at));
         }
         if step % 900 == 0 {
             let (mut below, mut places) = (u64::MAX, Vec::new());
