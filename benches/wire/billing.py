@@ -18,7 +18,9 @@ def write_ahead() -> None:
     for name, flags in (("monthly", MONTHLY()), ("short-lived", short)):
         in_folder = f"{flags} --state-dir {SCRATCH / name}"
         with limiterd(flags) as plain, limiterd(in_folder) as saved:
-            calls = [Call(it, "/limiter.v1.Limiter/Allow", field(1, "key")) for it in (plain, saved)]
+            calls = [
+                Call(it, "/limiter.v1.Limiter/Allow", field(1, "key")) for it in (plain, saved)
+            ]
             rates = in_turn(
                 "/s", {f"{name}, in memory": calls[0].h2load, "in a folder": calls[1].h2load}
             )

@@ -10,6 +10,10 @@ use super::check::MatchedDescriptor;
 use super::decide::is_quota;
 use super::limit::Limit;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are verdicts, and a box would slow those"
+)]
 pub(super) enum Outcome<'a> {
     /// It matched no rule, or one that has no limit or was replaced.
     NoLimit,

@@ -14,8 +14,9 @@ use smol_str::SmolStr;
 pub struct TierName(u32);
 
 /// The names by their numbers, which start at 1, and the numbers by name.
-static NAMES: LazyLock<RwLock<(Vec<SmolStr>, HashMap<SmolStr, u32>)>> =
-    LazyLock::new(RwLock::default);
+type Names = (Vec<SmolStr>, HashMap<SmolStr, u32>);
+
+static NAMES: LazyLock<RwLock<Names>> = LazyLock::new(RwLock::default);
 
 impl TierName {
     pub const NONE: Self = Self(0);

@@ -186,7 +186,8 @@ async fn call(rpc: &Rpc, key: AllowRequest, ledger: &mut Ledger, random: &mut Rn
         }
         4..8 => {
             let (day, back) = (today - random.u64(..=KEPT), random.usize(1..6));
-            let mut settlement = settlement(&[request.clone()], &[request.costing(back as u64)]);
+            let mut settlement =
+                settlement(std::slice::from_ref(&request), &[request.clone().costing(back as u64)]);
             settlement.refunds[0].charged_at_sec = Some((day * DAY) as f64);
             let answer =
                 rpc.stub().settle(settlement).await.unwrap().into_inner().charges.remove(0);

@@ -42,10 +42,7 @@ pub(super) async fn last_month_outlasts_the_rollover(store: &Deployment) {
     };
     let charged = fleet.next().charge(acme("", "03-10").in_tier("pro").costing(420)).await.unwrap();
     fleet.next().allow(acme("", "03-15").costing(7)).await;
-    assert_eq!(
-        periods(&fleet.next(), acme("", "03-20")).await,
-        [(day("02-15"), day("03-15"), 420)]
-    );
+    assert_eq!(periods(fleet.next(), acme("", "03-20")).await, [(day("02-15"), day("03-15"), 420)]);
     assert_has(&command("keys --csv", "03-14").out, "\"acme\",\"default\",420,1000,580,86400");
     assert_has(&command("keys --csv", "03-20").out, "\"acme\",\"default\",7,100,93,");
 
@@ -90,18 +87,18 @@ pub(super) async fn idle_periods_follow_the_keys_own_calendar(store: &Deployment
     let [january, february, march] =
         [("01-15", "02-15", 5), ("02-15", "03-15", 0), ("03-15", "04-15", 0)]
             .map(|(from, to, used)| (day(from), day(to), used));
-    assert_eq!(periods(&rpc, plain("04-20")).await, [march, february, january]);
-    assert_eq!(periods(&rpc, plain("05-15")).await, []);
+    assert_eq!(periods(rpc, plain("04-20")).await, [march, february, january]);
+    assert_eq!(periods(rpc, plain("05-15")).await, []);
 
     fleet.next().allow(acme("long", "04-20").costing(9)).await;
-    assert_eq!(periods(&rpc, plain("04-20")).await, [march, february, january]);
+    assert_eq!(periods(rpc, plain("04-20")).await, [march, february, january]);
     for (on, used) in [("01-15", 5), ("03-01", 0), ("04-15", 9)] {
         assert_eq!(rpc.get_key(plain(on)).await.used(), used, "{on}");
     }
     // A period that has been dropped does not come back as an idle one.
     fleet.next().allow(acme("long", "05-15")).await;
     rpc.change_numbers("long", "calendar-window limit=100 period=month keepPeriods=36").await;
-    assert_eq!(periods(&rpc, plain("05-15")).await, [(day("04-15"), day("05-15"), 9)]);
+    assert_eq!(periods(rpc, plain("05-15")).await, [(day("04-15"), day("05-15"), 9)]);
     assert_refused(rpc.try_get_key(plain("01-20")).await, Code::InvalidArgument, "no longer kept");
     let refused =
         rpc.try_switch("long", "calendar-window limit=1 period=month keepPeriods=37", true).await;

@@ -115,7 +115,7 @@ impl CatalogSnapshot {
             let labels = ShapeLabels::with_pinned(policy.shapes(), Label(0));
             PolicyRecord::new(policy, namespace_for(name, self.catalog.salts.internal), labels)
         });
-        self.internal.edit(Edit::Policy { name: name.into(), to });
+        self.internal.edit(Edit::Policy { name: name.into(), to: to.map(Box::new) });
     }
 
     /// A test of whether usage in a namespace is in force or set aside, and not gone for good.

@@ -181,7 +181,7 @@ impl Restored {
             let restored_ids = Some(IdSpace { namespace: made_for.clone(), mask: mask ^ salt });
             let to =
                 PolicyRecord { namespace, previous: None, restored_ids, ..entry.record.clone() };
-            catalog.edit(Edit::Policy { name: name.clone(), to: Some(to) });
+            catalog.edit(Edit::Policy { name: name.clone(), to: Some(to.into()) });
         }
         catalog.salts = Salts { policies: salt, internal: salt };
         Self { catalog }

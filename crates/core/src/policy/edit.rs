@@ -49,7 +49,8 @@ pub enum Edit {
     /// Removing a policy removes its tiers, overrides and access list.
     Policy {
         name: SmolStr,
-        to: Option<PolicyRecord>,
+        /// Boxed, or it would swell the edits of a million overrides.
+        to: Option<Box<PolicyRecord>>,
     },
     Tier {
         policy: SmolStr,
@@ -139,7 +140,7 @@ impl CatalogEntry {
             key: key.clone(),
             to: to.to_vec(),
         });
-        let own = Edit::Policy { name: policy(), to: Some(self.record.clone()) };
+        let own = Edit::Policy { name: policy(), to: Some(self.record.clone().into()) };
         chain!([own], tiers, lasting, timed, access_edits(&self.name, &self.access))
     }
 }
@@ -183,7 +184,7 @@ impl Catalog {
         match edit {
             Edit::Policy { name, to: None } => _ = self.policies.remove(&name),
             Edit::Policy { name, to: Some(record) } => {
-                let entry = CatalogEntry::new(name.clone(), record, self.get(&name).ok());
+                let entry = CatalogEntry::new(name.clone(), *record, self.get(&name).ok());
                 self.policies.insert(name, entry.into());
             }
             Edit::Tier { policy, name, to } => self.edit_policy(&policy, |entry| {

@@ -175,7 +175,9 @@ impl<A: Algorithm> Table for TypedTable<A> {
             (Effect::Count { when, as_new: false, .. }, Some(usage)) => {
                 Some(rule.heap_growth(&usage.state, when.at))
             }
-            (Effect::Count { when, .. }, _) => Some(rule.heap_growth(&A::State::default(), when.at)),
+            (Effect::Count { when, .. }, _) => {
+                Some(rule.heap_growth(&A::State::default(), when.at))
+            }
             (Effect::Credit { .. }, _) => Some(0),
             _ => None,
         };

@@ -273,7 +273,7 @@ impl CatalogReader for OldCatalogReader {
             };
             catalog.edit(Edit::Policy {
                 name,
-                to: Some(PolicyRecord { labels, ..entry.record.clone() }),
+                to: Some(PolicyRecord { labels, ..entry.record.clone() }.into()),
             });
         }
         // A file's entry that a timed one has taken the place of comes back under it, at the next load.

@@ -231,7 +231,7 @@ impl From<&Edit> for Record {
         let of_no_entry = |value| Self { value: Some(value), ..Self::default() };
         match edit {
             Edit::Policy { name, to } => {
-                let to = to.as_ref().map(|it| Value::Policy(Box::new(it.into())));
+                let to = to.as_deref().map(|it| Value::Policy(Box::new(it.into())));
                 Self::new(name, EntryKind::Policy, "", to)
             }
             Edit::Tier { policy, name, to } => Self::new(

@@ -92,7 +92,7 @@ impl RecordReader {
         if id.kind == EntryKind::Policy && self.catalog.get(&id.policy).is_err() {
             let policy = Policy::new(TokenBucket::new(0.0, 1.0)?);
             let to = Some(PolicyRecord::new(policy, id.policy.clone(), ShapeLabels::default()));
-            self.catalog.edit(Edit::Policy { name: id.policy.clone(), to });
+            self.catalog.edit(Edit::Policy { name: id.policy.clone(), to: to.map(Box::new) });
         }
         self.unknown.insert(id, cause);
         Ok(())
@@ -102,7 +102,9 @@ impl RecordReader {
         let EntryId { policy, key, .. } = id.clone();
         Ok(match value {
             None => Edit::remove(id),
-            Some(Value::Policy(it)) => Edit::Policy { name: policy, to: Some(self.policy(*it)?) },
+            Some(Value::Policy(it)) => {
+                Edit::Policy { name: policy, to: Some(self.policy(*it)?.into()) }
+            }
             Some(Value::Tier(values)) => {
                 Edit::Tier { policy, name: key, to: Some(values.to_values().into()) }
             }

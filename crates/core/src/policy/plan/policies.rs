@@ -31,7 +31,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn put_record(&mut self, name: &SmolStr, record: PolicyRecord) {
-        self.edit(Edit::Policy { name: name.clone(), to: Some(record) });
+        self.edit(Edit::Policy { name: name.clone(), to: Some(record.into()) });
     }
 
     /// The record of a new policy. With default `labels`, every daemon would make the same one.

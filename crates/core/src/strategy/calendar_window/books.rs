@@ -56,7 +56,7 @@ impl CalendarWindow {
     /// Lets credit pay for what the total at `place` owes. It owes nothing that its limit has since grown to cover.
     fn pay_what_is_owed(&self, books: &mut Books, place: usize) {
         let total = &mut books.totals[place];
-        let owed = total.owed.min(total.unpaid().saturating_sub(self.limit));
+        let owed = total.owed.min(total.unpaid().saturating_sub(self.quota));
         let paid = owed.min(books.credit);
         (total.owed, total.paid) = (owed - paid, total.paid.saturating_add(paid));
         books.credit -= paid;
@@ -100,7 +100,7 @@ impl Billing<PackedBooks> for CalendarWindow {
     }
 
     fn credit_after(&self, packed: &PackedBooks, now: Micros, cost: u64) -> u64 {
-        let covered = || self.limit.saturating_sub(self.running(packed, now).unpaid());
+        let covered = || self.quota.saturating_sub(self.running(packed, now).unpaid());
         match packed.credit() {
             0 => 0,
             credit => credit.saturating_sub(cost.saturating_sub(covered())),
@@ -115,7 +115,7 @@ impl Billing<PackedBooks> for CalendarWindow {
         packed.edit(|books| {
             let place = self.open(books, time);
             let total = &mut books.totals[place];
-            let (is_new, covered) = (total.used == 0, self.limit.saturating_sub(total.unpaid()));
+            let (is_new, covered) = (total.used == 0, self.quota.saturating_sub(total.unpaid()));
             total.used = total.used.saturating_add(cost);
             total.owed = total.owed.saturating_add(cost.saturating_sub(covered));
             if is_new || time == now {

@@ -20,8 +20,9 @@ const MOST_KEPT: usize = 36;
 /// A fixed window that follows the calendar: a day, a week, a month or a year in some time zone.
 #[derive(Clone, Debug)]
 pub struct CalendarWindow {
-    limit: u64,
-    /// How far this request may fill the limit.
+    /// The limit, after which credit is spent.
+    quota: u64,
+    /// How far this request may fill that.
     ceiling: u64,
     keep: usize,
     calendar: Calendar,
@@ -32,7 +33,7 @@ impl CalendarWindow {
     pub fn new(limit: u64, period: &str) -> Result<Self, ConfigError> {
         let limit = config::count("limit", limit as f64)?;
         let calendar = Calendar::new(unit(period)?, TimeZone::UTC, DEFAULT_ANCHOR);
-        Ok(Self { limit, ceiling: limit, keep: USUALLY_KEPT, calendar })
+        Ok(Self { quota: limit, ceiling: limit, keep: USUALLY_KEPT, calendar })
     }
 
     /// Follows the clocks of the zone with this IANA name, such as `Asia/Tokyo`.
@@ -64,7 +65,7 @@ impl CalendarWindow {
 
     /// Credit is for what lies beyond the limit, so a request with a lower ceiling never gets to it.
     fn usable_credit(&self, books: &PackedBooks) -> u64 {
-        if self.ceiling == self.limit { books.credit() } else { 0 }
+        if self.ceiling == self.quota { books.credit() } else { 0 }
     }
 
     /// What counts as used, and out of how much. With credit, a key that is past its limit is only at it.
@@ -80,7 +81,7 @@ impl CalendarWindow {
         // This is how postcard writes a signed number.
         let anchor = (id.anchor << 1 ^ id.anchor >> 63).cast_unsigned();
         let [retention, end, length] = [self.retention(), end, length].map(Micros::get);
-        [self.limit, self.ceiling, retention, end, length, id.zone.into(), anchor]
+        [self.quota, self.ceiling, retention, end, length, id.zone.into(), anchor]
             .map(|it| it as f64)
             .into()
     }
