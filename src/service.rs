@@ -91,7 +91,8 @@ impl Service {
         }
     }
 
-    async fn inspect_as_asked(
+    /// The same under the tier that the request names, or else under none.
+    pub(crate) async fn inspect_as_asked(
         &self,
         caller: &Caller,
         request: &Request<'_>,

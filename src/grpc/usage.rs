@@ -87,7 +87,7 @@ pub(super) async fn credit(
     let (caller, proto::CreditRequest { policy, key, amount, request_id, now_sec }) = open(call)?;
     let credit = Request::new(&key).policy(&policy).request_id(&request_id).credit(amount);
     // What the key has left, and what it owes, depend on the limit of its tier.
-    let tier = service.inspect(&caller, &credit).await?.last_tier;
+    let tier = service.inspect_as_asked(&caller, &credit).await?.last_tier;
     let credit = credit.tier(&tier).at_secs(now_sec);
     let change = format!(
         "Credit {} {key:?}: {amount:+} request_id={}",

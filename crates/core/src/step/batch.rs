@@ -154,10 +154,7 @@ fn run_keys<K: HeldKeys>(
     for key in 0..count {
         let (item, ask) = key_at(keys, key);
         let (answer, effect) = keys.step(item, ask.op);
-        match answer.refusal {
-            None => answers.push(Ok(answer)),
-            Some(_) => answers.push(answer.checked()),
-        }
+        answers.push(answer.checked());
         effects.push(effect);
     }
     let is_vetoed = is_invalid || keys.is_vetoed();

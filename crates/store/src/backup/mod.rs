@@ -1,7 +1,7 @@
 //! Copying policies and usage out of a running daemon or fleet, and into another of any kind of storage.
 //!
-//! The policies are those of one moment. Each key is as it was when the scan met it, and request ids come last. Retired policies, and usage
-//! that a change of shape has set aside, are left out.
+//! The policies are those of one moment. Each key is as it was when the scan met it, and request ids come last.
+//! Retired policies, and usage that a change of shape has set aside, are left out.
 
 mod format;
 mod restore;
