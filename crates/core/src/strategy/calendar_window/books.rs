@@ -53,10 +53,22 @@ impl CalendarWindow {
         }
     }
 
-    /// Lets credit pay for what the total at `place` owes. It owes nothing that its limit has since grown to cover.
+    /// The `total` with `cost` counted. What the limit does not cover is owed.
+    fn with_cost(&self, total: Total, cost: u64) -> Total {
+        let beyond = cost.saturating_sub(self.quota.saturating_sub(total.unpaid()));
+        let (used, owed) = (total.used.saturating_add(cost), total.owed.saturating_add(beyond));
+        Total { used, owed, ..total }
+    }
+
+    /// What a `total` owes, less what its limit has since grown to cover.
+    fn due(&self, total: &Total) -> u64 {
+        total.owed.min(total.unpaid().saturating_sub(self.quota))
+    }
+
+    /// Lets credit pay for what the total at `place` owes.
     fn pay_what_is_owed(&self, books: &mut Books, place: usize) {
         let total = &mut books.totals[place];
-        let owed = total.owed.min(total.unpaid().saturating_sub(self.quota));
+        let owed = self.due(total);
         let paid = owed.min(books.credit);
         (total.owed, total.paid) = (owed - paid, total.paid.saturating_add(paid));
         books.credit -= paid;
@@ -100,10 +112,11 @@ impl Billing<PackedBooks> for CalendarWindow {
     }
 
     fn credit_after(&self, packed: &PackedBooks, now: Micros, cost: u64) -> u64 {
-        let covered = || self.quota.saturating_sub(self.running(packed, now).unpaid());
         match packed.credit() {
-            0 => 0,
-            credit => credit.saturating_sub(cost.saturating_sub(covered())),
+            credit if credit == 0 || cost == 0 => credit,
+            credit => {
+                credit.saturating_sub(self.due(&self.with_cost(self.running(packed, now), cost)))
+            }
         }
     }
 
@@ -115,9 +128,8 @@ impl Billing<PackedBooks> for CalendarWindow {
         packed.edit(|books| {
             let place = self.open(books, time);
             let total = &mut books.totals[place];
-            let (is_new, covered) = (total.used == 0, self.quota.saturating_sub(total.unpaid()));
-            total.used = total.used.saturating_add(cost);
-            total.owed = total.owed.saturating_add(cost.saturating_sub(covered));
+            let is_new = total.used == 0;
+            *total = self.with_cost(*total, cost);
             if is_new || time == now {
                 total.tier = tier;
             }
