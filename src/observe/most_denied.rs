@@ -11,7 +11,7 @@ use super::sketch::Denied;
 
 /// The first byte of a report, which is then a [`Report`].
 const FORMAT: u8 = 2;
-/// The store gets a report from each daemon every second.
+/// The store gets a report from each daemon every few seconds.
 const MOST_REPORTED: usize = 1000;
 const MOST_REPORT_BYTES: usize = 128 << 10;
 

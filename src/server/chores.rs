@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use limiter_store::blocking;
+use limiter_store::storage::REPORT_EVERY;
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
@@ -43,6 +44,7 @@ pub(super) fn start(server: &Server) -> JoinSet<()> {
             let observer = reporting.clone();
             if let Ok(Some(report)) = blocking(move || observer.report()).await {
                 peers.publish_report(&report).await;
+                ticks.reset_after(REPORT_EVERY);
             }
         }
     });

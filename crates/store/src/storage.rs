@@ -4,6 +4,7 @@
 //! No method has a default, so a new one has to be thought through for every kind.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use limiter_core::Error;
@@ -79,6 +80,9 @@ pub trait Upkeep: Send + Sync {
     /// Does that work. It completes only if the storage can no longer go on, and the daemon must then stop.
     async fn run(self: Arc<Self>) -> anyhow::Error;
 
+    /// The daemon is about to stop, and should hold nothing that others could use.
+    fn begin_shutdown(&self) {}
+
     /// Completes when the calls that have outlived their callers are done and stored, and any other daemons know that this
     /// one is stopping.
     async fn drain(&self);
@@ -94,6 +98,9 @@ pub trait Upkeep: Send + Sync {
     /// The other daemons, for a storage that several can share.
     fn peers(&self) -> Option<&dyn Peers>;
 }
+
+/// How often a daemon that goes on denying keys tells the others of them.
+pub const REPORT_EVERY: Duration = Duration::from_secs(3);
 
 /// The other daemons of a fleet, which tell each other of the keys that they deny.
 #[async_trait]

@@ -146,3 +146,35 @@ impl Redis {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::redis::testing::Server;
+
+    #[tokio::test]
+    #[ignore = "needs redis-server"]
+    async fn a_beat_that_goes_by_the_latest_census_hears_of_every_change() {
+        let server = Server::start("redis-server").await;
+        let [a, b, c] = [server.connect().await, server.connect().await, server.connect().await];
+        let others = async |daemon: &Redis, files: &[u64]| {
+            let heard = daemon.announce(files.iter().copied().map(Digest).collect()).await;
+            let files = heard.unwrap().unwrap().into_iter().map(|it| it.0).sorted().collect_vec();
+            (daemon.heartbeat.fleet_size.load(Relaxed), files)
+        };
+        assert_eq!(others(&a, &[1, 1]).await, (1, vec![]));
+        assert_eq!(others(&b, &[0x11]).await, (2, vec![1]));
+        assert_eq!(others(&c, &[0x11, 2]).await, (3, vec![1, 0x11]));
+        for _ in 0..10 {
+            assert_eq!(others(&a, &[1, 1]).await, (3, vec![2, 0x11]));
+            assert_eq!(others(&b, &[0x11]).await, (3, vec![1, 2, 0x11]));
+        }
+        assert_eq!(others(&b, &[1]).await, (3, vec![1, 2, 0x11]));
+        c.leave().await;
+        assert_eq!(others(&a, &[1, 1]).await, (2, vec![1]));
+
+        let commands: String = server.client().ask("INFO", "commandstats");
+        let (_, in_place) = commands.split_once("cmdstat_setrange:calls=").unwrap();
+        assert!(in_place.split(',').next().unwrap().parse::<u32>().unwrap() >= 10, "{commands}");
+    }
+}

@@ -136,13 +136,9 @@ impl Names {
         format!("{}:vocabularies", self.policies)
     }
 
-    /// Lists the daemons that have a report of the keys that they deny.
-    pub(super) fn reporters(&self) -> String {
-        format!("{}:denied", self.policies)
-    }
-
+    /// Holds the keys that a daemon has lately denied most.
     pub(super) fn report(&self, daemon: &str) -> String {
-        format!("{}:{daemon}", self.reporters())
+        format!("{}:denied:{daemon}", self.policies)
     }
 
     /// Holds the daemons that are running, with their config files.

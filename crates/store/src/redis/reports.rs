@@ -1,31 +1,28 @@
 //! How daemons tell each other which keys they deny. They know nothing of each other but the store.
 
-use std::sync::LazyLock;
-
 use async_trait::async_trait;
 use itertools::Itertools;
 use limiter_core::Error;
 
 use super::Redis;
-use super::link::Script;
 use crate::remote::Down;
-use crate::storage::Peers;
-
-static PUBLISH: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("reports.lua")));
+use crate::storage::{Peers, REPORT_EVERY};
 
 #[async_trait]
 impl Peers for Redis {
     async fn publish_report(&self, report: &[u8]) {
-        let (Self { names, link, .. }, id) = (self, format!("{:016x}", self.id));
-        let [list, own] = [names.reporters(), names.report(&id)];
-        if link.is_up_for(&list) {
-            _ = self.run::<()>(&PUBLISH, &[&list, &own], |it| it.arg(&id).arg(report)).await;
+        let name = self.names.report(&format!("{:016x}", self.id));
+        // It outlasts one report that fails.
+        let lifetime_sec = 2 * REPORT_EVERY.as_secs() + 1;
+        let set = redis::cmd("SET").arg(&name).arg(report).arg("EX").arg(lifetime_sec).clone();
+        if self.link.is_up_for(&name) {
+            _ = self.link.ask_each::<()>(vec![(name.into(), set)]).await;
         }
     }
 
     async fn reports(&self) -> Result<Vec<Vec<u8>>, Error> {
         let Self { names, link, .. } = self;
-        let (list, own) = (names.reporters(), format!("{:016x}", self.id));
+        let (list, own) = (names.daemons(), format!("{:016x}", self.id));
         if !link.is_up_for(&list) {
             return Err(Down::already().into());
         }
