@@ -155,6 +155,7 @@ impl Client {
             thresholds,
             headers,
             credits,
+            borrow,
         } = update;
         let on_store_error = on_store_error.map(|choice| match choice {
             OnStoreError::Local => "local".into(),
@@ -179,6 +180,7 @@ impl Client {
             thresholds: thresholds.unwrap_or_default(),
             headers,
             credits,
+            borrow_sec: borrow.map(|it| it.as_secs_f64()),
             ..Default::default()
         };
         self.call(request, async |mut stub, it| stub.update_policy(it).await).await.map(Policy::new)

@@ -28,6 +28,8 @@ pub struct Decision {
     pub decided_at: Duration,
     /// The daemon could not use its usual state: memory is full, or the shared store failed.
     pub degraded: bool,
+    /// The daemon decided it from a loan or a remembered denial, so its numbers are estimates.
+    pub estimated: bool,
     /// The tier that was used, or empty.
     pub tier: String,
     /// An earlier call had its request id, so this one counted nothing.
@@ -183,6 +185,7 @@ pub(crate) fn decision(response: proto::AllowResponse) -> Decision {
         delay: duration(response.delay_sec),
         decided_at: duration(response.decided_at_sec),
         degraded: response.degraded,
+        estimated: response.estimated,
         message: response.message,
         tier: response.tier,
         duplicate: response.duplicate,

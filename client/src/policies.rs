@@ -75,6 +75,8 @@ pub struct Policy {
     pub headers: bool,
     /// Whether its keys can be granted [credit](crate::Client::credit).
     pub credits: bool,
+    /// How long a daemon of a fleet may hand out permits that it has taken from the store in advance.
+    pub borrow: Option<Duration>,
 }
 
 /// What a policy's config becomes for the requests that name this.
@@ -113,6 +115,8 @@ pub struct PolicyUpdate {
     pub headers: Option<bool>,
     /// As in [`Policy`].
     pub credits: Option<bool>,
+    /// As in [`Policy`]. Zero turns it off.
+    pub borrow: Option<Duration>,
 }
 
 // A daemon refuses a priority that is NaN.
@@ -200,6 +204,7 @@ impl Policy {
             thresholds: policy.thresholds,
             headers: policy.headers.unwrap_or(true),
             credits: policy.credits,
+            borrow: Some(duration(policy.borrow_sec)).filter(|it| !it.is_zero()),
         }
     }
 }

@@ -155,7 +155,8 @@ pub(super) fn line(decision: &Decision) -> String {
     parts.extend((!decision.delay.is_zero()).then(|| format!("delay {}", Wait(decision.delay))));
     parts.extend((!decision.waited.is_zero()).then(|| format!("waited {}", Wait(decision.waited))));
     let remarks = notices(decision.credit, &decision.crossed)
-        + &remarks(&decision.tier, decision.duplicate, decision.degraded);
+        + &remarks(&decision.tier, decision.duplicate, decision.degraded)
+        + if decision.estimated { ", estimated" } else { "" };
     format!(
         "{verdict}{reason}: {}{remarks}{}",
         parts.join(", "),
@@ -189,6 +190,7 @@ pub(super) fn to_json(decision: &Decision) -> Value {
         "waited_sec": secs(decision.waited),
         "decided_at_sec": secs(decision.decided_at),
         "degraded": decision.degraded,
+        "estimated": decision.estimated,
         "tier": decision.tier,
         "duplicate": decision.duplicate,
         "available_after_sec": decision.available_after.map(secs),

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use limiter_client::{KeyType, OnStoreError, OnSwitch, Policy, PolicyUpdate, Strategy, Switched};
-use limiter_core::policy::{DEFAULT_ID_TTL, Percentages, PriorityFractions, check_id_ttl};
+use limiter_core::policy::{
+    DEFAULT_ID_TTL, Percentages, PriorityFractions, check_borrow, check_id_ttl,
+};
 use limiter_core::rule::notation;
 use serde_json::{Value, json};
 
@@ -92,6 +94,9 @@ pub(super) struct Update {
     /// Let its keys be granted prepaid credit
     #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     credits: Option<bool>,
+    /// In a fleet, decide busy keys from permits that are taken in advance and held this long, such as 2s; 0 for never
+    #[arg(long, value_name = "TIME", value_parser = borrow_time)]
+    borrow: Option<Duration>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -182,7 +187,7 @@ impl List {
 impl Update {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let mut update = PolicyUpdate::default();
-        (update.shadow, update.id_ttl) = (self.shadow, self.id_ttl);
+        (update.shadow, update.id_ttl, update.borrow) = (self.shadow, self.id_ttl, self.borrow);
         update.on_store_error = self.on_store_error.map(|choice| match choice {
             Choice::Local => OnStoreError::Local,
             Choice::Allow => OnStoreError::Allow,
@@ -216,6 +221,10 @@ impl Delete {
         };
         Ok(self.remote.print(said, json!({}))?)
     }
+}
+
+pub(super) fn borrow_time(time: &str) -> anyhow::Result<Duration> {
+    Ok(check_borrow(notation::time("it", time)?)?.unwrap_or_default().into())
 }
 
 fn id_ttl(time: &str) -> anyhow::Result<Duration> {
@@ -270,6 +279,7 @@ fn row(policy: &Policy) -> (String, Value) {
     words.extend((!policy.thresholds.is_empty()).then(|| format!("thresholds={thresholds}")));
     words.extend((!policy.headers).then(|| "headers=false".into()));
     words.extend(policy.credits.then(|| "credits=true".into()));
+    words.extend(policy.borrow.map(|it| format!("borrow={}s", secs(it))));
     let (tier_lines, tiers): (String, Vec<_>) = policy
         .tiers
         .iter()
@@ -292,6 +302,7 @@ fn row(policy: &Policy) -> (String, Value) {
         "thresholds": policy.thresholds,
         "headers": policy.headers,
         "credits": policy.credits,
+        "borrow_sec": policy.borrow.map(secs),
         "shadow": shadow,
         "on_store_error": on_store_error,
         "max_keys": max_keys,

@@ -27,9 +27,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 pub(crate) use counters::Counters;
 pub(crate) use limit::domain_of;
-use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_core::policy::{OnStoreError, Policy};
+use limiter_core::{Error, Micros};
 pub(crate) use load::{Loaded, Source, Switches, is_for_envoy};
 use metrics::{Metrics, Tally};
 use parking_lot::Mutex;
@@ -54,6 +54,7 @@ pub(crate) struct Behaviour {
     /// With `None` the call fails, and Envoy's own `failure_mode_deny` decides.
     pub(crate) on_store_error: Option<OnStoreError>,
     pub(crate) ready_when: ReadyWhen,
+    pub(crate) borrow: Option<Micros>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -113,7 +114,7 @@ impl Rules {
         limiter.update_internal(|snapshot| {
             for (name, rule) in &wanted {
                 let mut policy = Policy::new(rule.clone());
-                policy.on_store_error = on_store_error;
+                (policy.on_store_error, policy.borrow) = (on_store_error, self.behaviour.borrow);
                 snapshot.set_internal(name, Some(policy));
             }
         });

@@ -117,6 +117,7 @@ pub(super) async fn update_policy(
             .then_some(Percentages { each: request.thresholds }),
         headers: request.headers,
         credits: request.credits,
+        borrow: request.borrow_sec,
     };
     let change = Change::UpdatePolicy { policy: name.into(), settings, values };
     Ok(to_policy(name, service.change(&caller, change).await?.after.get(name)?))
@@ -220,5 +221,6 @@ fn to_policy(name: &str, entry: &CatalogEntry) -> proto::Policy {
         thresholds: policy.thresholds.percentages().into(),
         headers: Some(policy.headers),
         credits: policy.credits,
+        borrow_sec: policy.borrow.unwrap_or_default().as_secs_f64(),
     }
 }

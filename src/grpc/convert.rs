@@ -67,6 +67,7 @@ pub(super) fn response(message: &proto::AllowRequest, answer: &Answer) -> proto:
         used: Some(answer.used),
         credit: answer.credit,
         crossed: answer.crossed.clone(),
+        estimated: answer.estimated,
     }
 }
 

@@ -180,6 +180,7 @@ impl Server {
         drop((grpc, http));
         draining.cancel();
         server.waiting.close();
+        server.store.upkeep.begin_shutdown();
         let drained = async {
             workers.drained().await;
             server.waiting.drain().await;

@@ -10,6 +10,8 @@ pub mod strategy;
 
 // These are for `limiter-store` and `limiterd`, and may change in any release.
 #[doc(hidden)]
+pub mod borrowing;
+#[doc(hidden)]
 pub mod clock;
 #[doc(hidden)]
 pub mod intern;

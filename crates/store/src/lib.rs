@@ -81,7 +81,7 @@ impl Store {
         let keeps_credit = !options.link.may_evict;
         check_credits(keeps_credit, options.file.policy_with_credits())?;
         let fleet = Arc::new(RedisFleet::join(options, limiter.clone()).await?);
-        let (usage, keys) = (fleet.usage.clone(), fleet.redis.clone());
+        let (usage, keys) = (Arc::new(fleet.borrowing.clone()), fleet.redis.clone());
         Ok(Self {
             limiter,
             usage,

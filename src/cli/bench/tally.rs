@@ -15,6 +15,7 @@ pub(super) struct Tally {
     allowed: u64,
     denied: u64,
     degraded: u64,
+    estimated: u64,
     /// Answers that were not verdicts, such as for an unknown policy.
     refused: u64,
     nanos: Histogram<u64>,
@@ -23,7 +24,7 @@ pub(super) struct Tally {
 impl Tally {
     pub(super) fn new() -> anyhow::Result<Self> {
         let nanos = Histogram::new_with_max(3_600_000_000_000, 3)?;
-        Ok(Self { allowed: 0, denied: 0, degraded: 0, refused: 0, nanos })
+        Ok(Self { allowed: 0, denied: 0, degraded: 0, estimated: 0, refused: 0, nanos })
     }
 
     pub(super) fn count(&mut self, decision: &Decision) {
@@ -33,6 +34,7 @@ impl Tally {
             _ => &mut self.denied,
         } += 1;
         self.degraded += u64::from(decision.degraded);
+        self.estimated += u64::from(decision.estimated);
     }
 
     /// Each request of a shot is timed to the shot's last answer.
@@ -41,7 +43,7 @@ impl Tally {
     }
 
     pub(super) fn report(&self, elapsed: Duration, unsent: u64) -> (String, Value) {
-        let Self { allowed, denied, degraded, refused, .. } = *self;
+        let Self { allowed, denied, degraded, estimated, refused, .. } = *self;
         let (decisions, secs) = (allowed + denied, elapsed.as_secs_f64());
         let rate = (decisions as f64 / secs).round();
         let micros =
@@ -50,10 +52,14 @@ impl Tally {
             "{rate} decisions a second over {secs:.1}s: {allowed} allowed, {denied} denied\nlatency: {}",
             micros.map(|(name, micros)| format!("{name} {micros:.0}µs")).join(", ")
         );
-        let troubles =
-            [(degraded, "were degraded"), (refused, "got no verdict"), (unsent, "were never sent")];
-        for (count, trouble) in troubles.into_iter().filter(|(count, _)| *count > 0) {
-            text += &format!("\n{count} requests {trouble}");
+        let remarks = [
+            (estimated, "were decided without the store"),
+            (degraded, "were degraded"),
+            (refused, "got no verdict"),
+            (unsent, "were never sent"),
+        ];
+        for (count, remark) in remarks.into_iter().filter(|(count, _)| *count > 0) {
+            text += &format!("\n{count} requests {remark}");
         }
         let json = json!({
             "decisions_per_sec": rate,
@@ -61,6 +67,7 @@ impl Tally {
             "allowed": allowed,
             "denied": denied,
             "degraded": degraded,
+            "estimated": estimated,
             "refused": refused,
             "unsent": unsent,
             "latency_us": Map::from_iter(micros.map(|(name, micros)| (name.into(), micros.into()))),

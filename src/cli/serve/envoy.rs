@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use limiter_core::limiter::Limiter;
 use limiter_core::policy::OnStoreError;
 
 use crate::cli::envoy_files::EnvoyFileFlags;
+use crate::cli::policies::borrow_time;
 use crate::config::Watch;
 use crate::envoy::{
     Behaviour, ControlPlane, ControlPlaneTls, HeaderNames, ReadyWhen, Rules, Source, Subscription,
@@ -76,6 +78,9 @@ pub(super) struct EnvoyFlags {
         ignore_case = true
     )]
     envoy_on_store_error: WithoutStore,
+    /// With --store, decide busy keys from permits that are taken in advance and held this long, such as 2s
+    #[arg(long, env = "LIMITERD_ENVOY_BORROW", value_name = "TIME", value_parser = borrow_time)]
+    envoy_borrow: Option<Duration>,
     /// Give Envoy dynamic metadata: the request, and the metadata of the rules that it passed
     #[arg(long, env = "LIMITERD_ENVOY_METADATA", value_parser = BoolishValueParser::new())]
     envoy_metadata: bool,
@@ -157,6 +162,7 @@ impl EnvoyFlags {
             }),
             metadata: self.envoy_metadata,
             ready_when: self.envoy_ready_when,
+            borrow: self.envoy_borrow.filter(|it| !it.is_zero()).map(Into::into),
             shadow: self.envoy_shadow,
             quota_mode: self.envoy_quota_mode,
             all_or_nothing: self.envoy_all_or_nothing,

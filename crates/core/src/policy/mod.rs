@@ -46,7 +46,9 @@ pub(crate) use plan::MOST_CLEARED;
 pub use priorities::{MAX_PRIORITIES, Priorities, Priority, PriorityFractions};
 pub use scope::{Scope, check_team, team_of};
 pub(crate) use settings::MAX_ID_TTL;
-pub use settings::{DEFAULT_ID_TTL, OnStoreError, Policy, PolicySettings, check_id_ttl};
+pub use settings::{
+    DEFAULT_ID_TTL, OnStoreError, Policy, PolicySettings, check_borrow, check_id_ttl,
+};
 use smol_str::SmolStr;
 pub use thresholds::{Percentages, Thresholds};
 pub use tier::check_tier_count;

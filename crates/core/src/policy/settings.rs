@@ -15,6 +15,7 @@ use crate::text::Quoted;
 
 pub const DEFAULT_ID_TTL: Micros = Micros::from_secs(120);
 pub(crate) const MAX_ID_TTL: Micros = Micros::from_secs(86_400);
+const MAX_BORROW: Micros = Micros::from_secs(300);
 
 /// A rule for many keys, each with a budget of its own, and the settings that go with it.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +40,9 @@ pub struct Policy {
     /// Whether its keys can be granted credit, which needs a daemon with a state folder or a store.
     #[doc(hidden)]
     pub credits: bool,
+    /// How long a daemon of a fleet may hand out permits that it has taken from the store in advance.
+    #[doc(hidden)]
+    pub borrow: Option<Micros>,
     /// What a daemon answers when its shared store fails.
     #[doc(hidden)]
     pub on_store_error: OnStoreError,
@@ -75,11 +79,15 @@ pub struct PolicySettings {
     pub headers: Option<bool>,
     #[prost(bool, optional, tag = 11)]
     pub credits: Option<bool>,
+    /// In seconds. 0 turns it off.
+    #[prost(double, optional, tag = 12)]
+    #[serde(deserialize_with = "notation::deserialize_borrow")]
+    pub borrow: Option<f64>,
 }
 
 impl PolicySettings {
     /// Each setting's name and what a file may give for it, in the order that they are read and written.
-    pub const FIELDS: [(&str, &str); 11] = [
+    pub const FIELDS: [(&str, &str); 12] = [
         ("shadow", "true or false"),
         ("on_store_error", "a string"),
         ("max_keys", "a whole number from 0 up"),
@@ -91,6 +99,7 @@ impl PolicySettings {
         ("thresholds", "a list of whole percentages, such as [80, 100]"),
         ("headers", "true or false"),
         ("credits", "true or false"),
+        ("borrow", "a time"),
     ];
 
     /// Checks these settings, and lays them over `policy`.
@@ -107,6 +116,7 @@ impl PolicySettings {
             thresholds,
             headers,
             credits,
+            borrow,
         } = self;
         if *credits == Some(true) && policy.rule.periods_kept().is_none() {
             let problem = format!(
@@ -115,7 +125,7 @@ impl PolicySettings {
             );
             return Err(Error::invalid("credits", problem));
         }
-        Ok(Policy {
+        let changed = Policy {
             rule: policy.rule.clone(),
             shadow: shadow.unwrap_or(policy.shadow),
             on_store_error: on_store_error
@@ -131,7 +141,19 @@ impl PolicySettings {
                 .unwrap_or_else(|| Ok(policy.thresholds.clone()))?,
             headers: headers.unwrap_or(policy.headers),
             credits: credits.unwrap_or(policy.credits),
-        })
+            borrow: borrow.map_or(Ok(policy.borrow), check_borrow)?,
+        };
+        let problem = match changed.borrow {
+            Some(_) if !changed.rule.lends() => format!(
+                "cannot be used with {}; it is for token-bucket, fixed-window, calendar-window and sliding-window-counter",
+                changed.rule.name()
+            ),
+            Some(_) if !changed.thresholds.percentages().is_empty() => {
+                "cannot be used with thresholds, since the store does not see which call crosses one".into()
+            }
+            _ => return Ok(changed),
+        };
+        Err(Error::invalid("borrow", problem))
     }
 }
 
@@ -148,6 +170,7 @@ impl Policy {
             thresholds: Thresholds::default(),
             headers: true,
             credits: false,
+            borrow: None,
             on_store_error: OnStoreError::Local,
         }
     }
@@ -166,6 +189,7 @@ impl Policy {
             ref thresholds,
             headers,
             credits,
+            borrow,
         } = *self;
         PolicySettings {
             shadow: shadow.then_some(true),
@@ -180,6 +204,7 @@ impl Policy {
             thresholds: thresholds.to_percentages(),
             headers: (!headers).then_some(false),
             credits: credits.then_some(true),
+            borrow: borrow.map(Micros::as_secs_f64),
         }
     }
 }
@@ -205,6 +230,7 @@ impl fmt::Display for PolicySettings {
             thresholds,
             headers,
             credits,
+            borrow,
         } = self;
         let given = [
             shadow.map(|is_on| if is_on { "shadow" } else { "shadow=false" }.into()),
@@ -218,6 +244,7 @@ impl fmt::Display for PolicySettings {
             thresholds.as_ref().map(|it| format!("thresholds={it}")),
             headers.map(|it| format!("headers={it}")),
             credits.map(|it| format!("credits={it}")),
+            borrow.map(|it| format!("borrow={it}s")),
         ];
         given.into_iter().flatten().try_for_each(|it: String| write!(f, " {it}"))
     }
@@ -228,6 +255,14 @@ pub fn check_id_ttl(secs: f64) -> Result<Micros, Error> {
     let ttl = Micros::try_from_secs(secs).ok().filter(|it| *it > Micros::ZERO && *it <= MAX_ID_TTL);
     let problem = || format!("must be above 0 and at most a day (86400 s), got {secs:?} s");
     ttl.ok_or_else(|| Error::invalid("id_ttl", problem()))
+}
+
+/// The `borrow` that this many seconds make.
+pub fn check_borrow(secs: f64) -> Result<Option<Micros>, Error> {
+    let time = Micros::try_from_secs(secs).ok().filter(|it| *it <= MAX_BORROW);
+    let problem = || format!("must be from 0 to five minutes (300 s), got {secs:?} s");
+    Ok(Some(time.ok_or_else(|| Error::invalid("borrow", problem()))?)
+        .filter(|it| *it > Micros::ZERO))
 }
 
 /// The answer when the shared store fails.

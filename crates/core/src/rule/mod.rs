@@ -22,7 +22,7 @@ pub(crate) use registry::StrategyInfo;
 pub use values::{ConfigValue, Values};
 
 use crate::step::{StoredUsage, Unreadable};
-use crate::strategy::{Algorithm, ConfigError, ConfigNames, Micros};
+use crate::strategy::{Algorithm, ConfigError, ConfigNames, Lending, Micros};
 
 const HOUR: Micros = Micros::from_secs(3600);
 
@@ -51,6 +51,7 @@ trait AnyAlgorithm: Any + Send + Sync {
     fn limit_and_window(&self) -> (u64, Micros);
     fn usage_kind(&self) -> UsageKind;
     fn lowered(&self, ceiling: u64) -> Option<Rule>;
+    fn loan_terms(&self, longest: Micros) -> Option<Lending<Rule>>;
     fn script_numbers(&self, time: Micros) -> Option<Vec<f64>>;
     fn decode(
         self: Arc<Self>,
@@ -101,6 +102,10 @@ impl<A: Algorithm> AnyAlgorithm for A {
 
     fn lowered(&self, ceiling: u64) -> Option<Rule> {
         self.with_ceiling(ceiling).map(Rule::new)
+    }
+
+    fn loan_terms(&self, longest: Micros) -> Option<Lending<Rule>> {
+        Some(self.lending(longest)?.map(Rule::new))
     }
 
     fn script_numbers(&self, time: Micros) -> Option<Vec<f64>> {
@@ -217,6 +222,15 @@ impl Rule {
     /// Whether what it allows is held as a lease.
     pub fn leases(&self) -> bool {
         self.algorithm.leases()
+    }
+
+    /// See [`Algorithm::lending`].
+    pub fn lending(&self, longest: Micros) -> Option<Lending<Rule>> {
+        self.algorithm.loan_terms(longest)
+    }
+
+    pub fn lends(&self) -> bool {
+        self.lending(Micros::ZERO).is_some()
     }
 
     /// How many finished periods its keys keep, if it is one that keeps books.

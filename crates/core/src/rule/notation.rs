@@ -59,8 +59,21 @@ pub fn time(name: &str, text: &str) -> Result<f64, ConfigError> {
         .ok_or_else(|| refusal(name, "a time in lower case, such as 90s, 1h30m or 7d", text))
 }
 
-/// Reads a file's `id_ttl`, which is seconds or a time such as `15m`.
 pub(crate) fn deserialize_id_ttl<'de, D: Deserializer<'de>>(
+    it: D,
+) -> Result<Option<f64>, D::Error> {
+    deserialize_time("id_ttl", it)
+}
+
+pub(crate) fn deserialize_borrow<'de, D: Deserializer<'de>>(
+    it: D,
+) -> Result<Option<f64>, D::Error> {
+    deserialize_time("borrow", it)
+}
+
+/// Reads the setting with this `name` from a file, as seconds or as a time such as `15m`.
+fn deserialize_time<'de, D: Deserializer<'de>>(
+    name: &str,
     value: D,
 ) -> Result<Option<f64>, D::Error> {
     #[derive(Deserialize)]
@@ -71,7 +84,7 @@ pub(crate) fn deserialize_id_ttl<'de, D: Deserializer<'de>>(
     }
     match Time::deserialize(value)? {
         Time::Seconds(secs) => Ok(Some(secs)),
-        Time::Text(text) => time("id_ttl", &text).map(Some).map_err(de::Error::custom),
+        Time::Text(text) => time(name, &text).map(Some).map_err(de::Error::custom),
     }
 }
 

@@ -50,6 +50,9 @@ pub struct Answer {
     pub exempt: bool,
     /// Whether it named a tier that its policy does not have.
     pub has_unknown_tier: bool,
+    /// Whether a daemon gave it from a loan, or from a denial that it remembers, without asking the store.
+    #[doc(hidden)]
+    pub estimated: bool,
     /// For a cost that was denied and still counted, as Envoy's are: how much of it fitted.
     #[doc(hidden)]
     pub counted_within_limit: u64,

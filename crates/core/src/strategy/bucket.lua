@@ -1,6 +1,6 @@
 -- bucket.rs for a store, in the same whole units. The state is the level at the last counted request,
 -- and the rate then. Only the level must be exact: a capacity that is too large for that is above it.
-local numbers, capacity, per_sec, units_per_token, units_per_micro, fullest = ...
+local numbers, capacity, per_sec, units_per_token, units_per_micro, fullest, floor = ...
 
 local function units(level)
   -- A level from another rate is in other units, which takes 128 bits to convert.
@@ -13,7 +13,7 @@ local function current(level, last, now)
 end
 
 local function filled(level, last, now, cost)
-  return numbers.exact(current(level, last, now) + cost * units_per_token)
+  return numbers.exact(math.max(current(level, last, now), floor) + cost * units_per_token)
 end
 
 ---@type Strategy

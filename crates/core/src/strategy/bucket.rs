@@ -27,6 +27,8 @@ pub(super) struct Bucket {
     units_per_millionth: u64,
     limit: u64,
     window: Micros,
+    /// A cost is counted on top of at least this level.
+    floor: u128,
 }
 
 /// A level as of now, in this bucket's units.
@@ -63,7 +65,14 @@ impl Bucket {
             units_per_millionth: rate.seconds,
             limit: (millionths / u128::from(MILLION)) as u64,
             window,
+            floor: 0,
         })
+    }
+
+    /// Itself for a cost that may be spent up to `time` after it is counted. A full bucket gains nothing meanwhile, so
+    /// the cost goes on top of as much as would drain in that time, and none of it drains before it is spent.
+    pub(super) fn withholding(&self, time: Micros) -> Self {
+        Self { floor: self.drained(time), ..self.clone() }
     }
 
     pub(super) fn config(&self) -> Vec<f64> {
@@ -78,7 +87,9 @@ impl Bucket {
     /// What `bucket.lua` takes.
     pub(super) fn script_numbers(&self) -> Vec<f64> {
         let (per_token, per_micro) = (self.units(1) as f64, self.units_per_micro as f64);
-        vec![self.capacity as f64, self.per_sec, per_token, per_micro, self.fullest() as f64]
+        let [capacity, fullest, floor] =
+            [self.capacity, self.fullest(), self.floor].map(|it| it as f64);
+        vec![capacity, self.per_sec, per_token, per_micro, fullest, floor]
     }
 
     pub(super) fn limit(&self) -> u64 {
@@ -93,7 +104,7 @@ impl Bucket {
     #[inline(always)]
     pub(super) fn decide(&self, level: &Level, at: Moment, cost: u64) -> Fit {
         let current = self.current(level, at);
-        match current.units.saturating_add(self.units(cost)).saturating_sub(self.capacity) {
+        match self.with(current.units, cost).saturating_sub(self.capacity) {
             0 => Fit::Now,
             excess => Fit::After(self.time_to_drain(excess).min(current.new_within)),
         }
@@ -154,8 +165,12 @@ impl Bucket {
         Current { units: units.saturating_sub(self.drained(at.elapsed())), new_within }
     }
 
+    fn with(&self, units: u128, cost: u64) -> u128 {
+        units.max(self.floor).saturating_add(self.units(cost))
+    }
+
     fn filled(&self, units: u128, cost: u64) -> u128 {
-        match units.saturating_add(self.units(cost)) {
+        match self.with(units, cost) {
             within if within <= self.capacity => within,
             over => over.min(self.fullest()),
         }

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use super::window::{self, Window};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, next_fit_on};
+use super::{
+    Algorithm, Config, ConfigError, Fit, Lending, Micros, Moment, Script, Standing, next_fit_on,
+};
 
 /// One count for each window, with windows aligned to time 0.
 #[derive(Clone, Debug)]
@@ -49,6 +51,10 @@ impl Algorithm for FixedWindow {
 
     fn usage_tag(&self) -> u64 {
         self.0.length().get()
+    }
+
+    fn lending(&self, _: Micros) -> Option<Lending<Self>> {
+        Some(Lending::WithinWindow { before_reset: Micros::ZERO })
     }
 
     fn decide(&self, count: &u64, at: Moment, cost: u64) -> Fit {

@@ -12,6 +12,7 @@ mod config;
 mod fixed_window;
 mod leaky_bucket;
 mod leasing;
+mod lending;
 mod lockout;
 mod rate;
 mod script;
@@ -37,6 +38,8 @@ pub use fixed_window::FixedWindow;
 pub use leaky_bucket::LeakyBucket;
 pub(crate) use leasing::Leasing;
 pub use leasing::{Lease, LeaseId, NotALeaseId};
+#[doc(hidden)]
+pub use lending::Lending;
 pub use lockout::Lockout;
 pub(crate) use rate::quotient;
 pub(crate) use script::Script;
@@ -160,6 +163,12 @@ pub trait Algorithm: Sized + Send + Sync + 'static {
     /// Itself, if it keeps past periods and credit. Only built-in algorithms can.
     #[doc(hidden)]
     fn billing(&self) -> Option<&dyn Billing<Self::State>> {
+        None
+    }
+
+    /// The terms for a loan that lasts at most `_longest`, if it lends. Only built-in algorithms can.
+    #[doc(hidden)]
+    fn lending(&self, _longest: Micros) -> Option<Lending<Self>> {
         None
     }
 

@@ -3,7 +3,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::window::{self, Window};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, next_fit_on};
+use super::{
+    Algorithm, Config, ConfigError, Fit, Lending, Micros, Moment, Script, Standing, next_fit_on,
+};
 
 /// Fixed windows, with the previous one counted in proportion to how much of it is still in view.
 #[derive(Clone, Debug)]
@@ -72,6 +74,10 @@ impl Algorithm for SlidingWindowCounter {
 
     fn usage_tag(&self) -> u64 {
         self.0.length().get()
+    }
+
+    fn lending(&self, _: Micros) -> Option<Lending<Self>> {
+        Some(Lending::WithinWindow { before_reset: self.0.length() })
     }
 
     fn decide(&self, counts: &Counts, at: Moment, cost: u64) -> Fit {

@@ -1,5 +1,7 @@
 use super::bucket::{Bucket, Level};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, next_fit_on};
+use super::{
+    Algorithm, Config, ConfigError, Fit, Lending, Micros, Moment, Script, Standing, next_fit_on,
+};
 
 /// A key starts with `capacity` tokens, spends one for each unit of cost, and regains them steadily.
 #[derive(Clone, Debug)]
@@ -36,6 +38,12 @@ impl Algorithm for TokenBucket {
 
     fn window(&self) -> Micros {
         self.0.window()
+    }
+
+    /// A loan withholds the refill of its length, so that is kept to a third of the capacity.
+    fn lending(&self, longest: Micros) -> Option<Lending<Self>> {
+        let length = longest.min(Micros::new(self.window().get() / 3));
+        Some(Lending::BeforeRefill { rule: Self(self.0.withholding(length)), length })
     }
 
     fn decide(&self, level: &Level, at: Moment, cost: u64) -> Fit {

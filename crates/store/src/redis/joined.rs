@@ -19,7 +19,7 @@ use super::link::Unfit;
 use super::{LinkOptions, Redis, StoreClock};
 use crate::audit::Applied;
 use crate::fleet::{Follower, Member, SyncError};
-use crate::remote::{Down, RemoteUsage, Settings, StoreView, Unsent};
+use crate::remote::{Borrowing, Down, RemoteUsage, Settings, StoreView, Unsent};
 use crate::storage::{CatalogStore, KeyStore, Metric, Peers, Upkeep};
 use crate::{Author, Changed, blocking};
 
@@ -41,7 +41,8 @@ pub struct FleetOptions {
 
 pub(crate) struct RedisFleet {
     pub(crate) redis: Arc<Redis>,
-    pub(crate) usage: Arc<RemoteUsage>,
+    usage: Arc<RemoteUsage>,
+    pub(crate) borrowing: Borrowing,
     member: Mutex<Member>,
     /// Why this daemon cannot follow the fleet's policies, while it cannot.
     held_up: ArcSwapOption<SyncError>,
@@ -69,6 +70,7 @@ impl RedisFleet {
         let member = Member::new(follower, file).into();
         let fleet = Self {
             redis,
+            borrowing: Borrowing::new(usage.clone()),
             usage: usage.into(),
             member,
             held_up: None.into(),
@@ -87,6 +89,7 @@ impl RedisFleet {
         tasks.spawn(async move { beating.keep_beating(&usage).await });
         tasks.spawn(async move { match redis.link.keep_open(finder, &redis.names).await {} });
         tasks.spawn(deciding);
+        tasks.spawn(fleet.borrowing.clone().keep_sweeping());
         drop(tasks);
 
         let trouble = match fleet.poll(&mut member, "start").await {
@@ -244,7 +247,12 @@ impl Upkeep for RedisFleet {
             .context("the store's task has stopped")
     }
 
+    fn begin_shutdown(&self) {
+        self.borrowing.stop();
+    }
+
     async fn drain(&self) {
+        self.borrowing.drain().await;
         self.usage.drain().await;
         self.redis.leave().await;
     }
@@ -262,7 +270,7 @@ impl Upkeep for RedisFleet {
         let is_up = has_joined.load(Relaxed) && link.is_up();
         let is_behind = matches!(self.held_up.load().as_deref(), Some(SyncError::Unreadable(_)));
         let Unsent { keys, cost, bytes } = self.usage.unsent();
-        vec![
+        let own = [
             Metric::Gauge(
                 "store_unsent_keys",
                 "Keys with usage that this daemon has yet to write to the store.",
@@ -314,7 +322,8 @@ impl Upkeep for RedisFleet {
                 "Reads of a value that made no sense.",
                 health.unreadable_values.count(),
             ),
-        ]
+        ];
+        own.into_iter().chain(self.borrowing.metrics()).collect()
     }
 
     fn peers(&self) -> Option<&dyn Peers> {

@@ -11,6 +11,9 @@ use super::outage::Failure;
 use super::task::Message;
 use super::{RemoteUsage, in_parts};
 
+/// So many calls go to the store without waiting for any others.
+const ENOUGH_FOR_AN_EXCHANGE: usize = 32;
+
 /// A caller that has room in the queue, for as many trips to the store as its calls need.
 pub(super) struct Admitted {
     pub(super) usage: RemoteUsage,
@@ -20,6 +23,18 @@ pub(super) struct Admitted {
 
 impl UsageStore for RemoteUsage {
     fn execute(&self, calls: &[Prepared], mode: Mode, deadline: Option<Instant>) -> PendingAnswers {
+        self.submit(calls.iter().map(Prepared::to_static).collect(), Wishes::new(mode), deadline)
+    }
+}
+
+impl RemoteUsage {
+    /// See [`UsageStore::execute`].
+    pub(super) fn submit(
+        &self,
+        calls: Calls,
+        wishes: Wishes,
+        deadline: Option<Instant>,
+    ) -> PendingAnswers {
         let Ok(room) = self.0.room.clone().try_acquire_many_owned(calls.len() as u32) else {
             self.0.health.overloads.report(Error::from(Failure::Overloaded));
             let now = self.0.clock.now();
@@ -28,13 +43,12 @@ impl UsageStore for RemoteUsage {
         };
         let answer_by = deadline.map(|it| answer_by(it, Instant::now()));
         let admitted = Admitted { usage: self.clone(), room: room.into(), answer_by };
-        let calls: Calls = calls.iter().map(Prepared::to_static).collect();
-        let spans_partitions = mode != Mode::Each
+        let spans_partitions = wishes.mode != Mode::Each
             && self.0.store.is_partitioned()
             && calls.iter().any(|call| call.key != calls[0].key);
         match spans_partitions {
-            true => Box::pin(in_parts::start(admitted, calls, mode)),
-            false => Box::pin(admitted.execute(calls, Wishes::new(mode))),
+            true => Box::pin(in_parts::start(admitted, calls, wishes.mode)),
+            false => Box::pin(admitted.execute(calls, wishes)),
         }
     }
 }
@@ -48,7 +62,12 @@ impl Admitted {
     ) -> impl Future<Output = Answers> + use<> {
         let (count, wishes) = (calls.len(), Wishes { answer_by: self.answer_by, ..wishes });
         let (caller, answered) = Caller::new(calls, wishes, Some(self.room.clone()));
-        _ = self.usage.0.inbox.send(Message::Jobs(caller.jobs(&*self.usage.0.store)));
+        let (jobs, inbox) = (Message::Jobs(caller.jobs(&*self.usage.0.store)), &self.usage.0.inbox);
+        if count < ENOUGH_FOR_AN_EXCHANGE {
+            inbox.send_with_others(jobs)
+        } else {
+            inbox.send(jobs)
+        }
         async move { answered.await.unwrap_or_else(|_| vec![Err(Failure::Down.into()); count]) }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use limiter_core::borrowing::LoanRequest;
 use limiter_core::pipeline::{Answers, Mode, Prepared};
 use limiter_core::step::{Action, IdSlot, IdUse};
 use limiter_core::{Answer, Error};
@@ -58,6 +59,10 @@ pub(super) struct Wishes {
     pub(super) answer_by: Option<Instant>,
     /// Whether they finish a batch that is partly counted, or take it back. No outage may prevent that.
     pub(super) must_count: bool,
+    /// Whether they fail in an outage, and take no share.
+    pub(super) need_store: bool,
+    /// Whether they stay counted if their write lands after they have failed.
+    pub(super) stay_counted: bool,
 }
 
 /// Someone who waits for the answers to several jobs.
@@ -97,7 +102,11 @@ impl Item {
 
 impl Wishes {
     pub(super) fn new(mode: Mode) -> Self {
-        Self { mode, answer_by: None, must_count: false }
+        Self { mode, answer_by: None, must_count: false, need_store: false, stay_counted: false }
+    }
+
+    pub(super) fn of_loan(request: &LoanRequest) -> Self {
+        Self { need_store: true, stay_counted: !request.is_refundable(), ..Self::new(Mode::Each) }
     }
 }
 

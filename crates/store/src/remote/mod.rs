@@ -8,9 +8,11 @@
 //! The engine reads no clock and does no I/O. `task` drives it in a daemon, and `simulation` in a test.
 
 mod attempt;
+mod borrowing;
 mod calls;
 mod engine;
 mod in_parts;
+mod inbox;
 mod job;
 mod large;
 mod last_seen;
@@ -31,6 +33,7 @@ mod value;
 use std::time::Duration;
 
 pub(crate) use attempt::{AssumedState, Attempt, CasWrite, Expected, Found, Outcome, Terms, Write};
+pub(crate) use borrowing::Borrowing;
 pub(crate) use engine::Settings;
 pub(crate) use job::{Item, Job};
 pub(crate) use large::LARGE_BYTES;

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use limiter_core::borrowing::Unspent;
 use limiter_core::{Clock, Error, Micros};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::engine::{Engine, Exchange, Time};
+use super::inbox::{Inbox, Receiver, inbox};
 use super::outage::Unsent;
 use super::{Job, RemoteStore, Settings};
 use crate::health::Health;
@@ -30,7 +32,7 @@ pub(super) struct Shared {
     pub(super) health: Arc<Health>,
     /// The store's.
     pub(super) clock: Arc<dyn Clock>,
-    pub(super) inbox: mpsc::UnboundedSender<Message>,
+    pub(super) inbox: Inbox<Message>,
     /// One permit for each call that may wait on the store.
     pub(super) room: Arc<Semaphore>,
     pub(super) batches_in_parts: TaskTracker,
@@ -39,6 +41,7 @@ pub(super) struct Shared {
 
 pub(super) enum Message {
     Jobs(Vec<Job>),
+    Unspent(Vec<Unspent>),
     /// Another daemon has reset the usage with this name, at about this time.
     Reset(Arc<str>, Micros),
     /// No more calls will come. It is answered once the store has all that was counted.
@@ -53,7 +56,7 @@ impl RemoteUsage {
         health: Arc<Health>,
         clock: Arc<dyn Clock>,
     ) -> (Self, impl Future<Output = ()> + Send + use<>) {
-        let (inbox, messages) = mpsc::unbounded_channel();
+        let (inbox, messages) = inbox();
         let engine =
             Engine::new(store.clone(), settings, health.clone(), fastrand::u64(..), Instant::now());
         let (room, batches_in_parts) = (Semaphore::new(MAX_WAITING).into(), TaskTracker::new());
@@ -70,7 +73,7 @@ impl RemoteUsage {
 
     /// Another daemon has reset the usage with this `name`, so what this one saw before `time` must not be put back.
     pub(crate) fn note_reset(&self, name: Arc<str>, time: Micros) {
-        _ = self.0.inbox.send(Message::Reset(name, time));
+        self.0.inbox.send(Message::Reset(name, time));
     }
 
     /// Completes when no batch is half counted, and nothing is unsent. No call is decided after that.
@@ -78,7 +81,7 @@ impl RemoteUsage {
         self.0.batches_in_parts.close();
         self.0.batches_in_parts.wait().await;
         let (send_to, closed) = oneshot::channel();
-        _ = self.0.inbox.send(Message::Close(send_to));
+        self.0.inbox.send(Message::Close(send_to));
         _ = closed.await;
     }
 
@@ -99,15 +102,15 @@ impl Shared {
         Time { store: self.clock.now(), moment: Instant::now() }
     }
 
-    async fn drive(&self, mut engine: Engine, mut inbox: mpsc::UnboundedReceiver<Message>) {
+    async fn drive(&self, mut engine: Engine, mut inbox: Receiver<Message>) {
         let (mut exchanges, mut timer) = (FuturesUnordered::new(), pin!(sleep(Duration::ZERO)));
         let mut closed_for = None;
         while closed_for.is_none() || !engine.is_settled() {
-            let (mut ended, mut message) = (None, None);
+            let mut ended = None;
             tokio::select! {
                 biased;
                 Some(first) = exchanges.next() => ended = Some(first),
-                first = inbox.recv() => message = first,
+                () = inbox.woken() => {}
                 () = &mut timer => {}
             }
             while let Some((exchange, result)) =
@@ -115,9 +118,10 @@ impl Shared {
             {
                 engine.settle(exchange, result, self.now());
             }
-            while let Some(message) = message.take().or_else(|| inbox.try_recv().ok()) {
+            while let Some(message) = inbox.take() {
                 match message {
                     Message::Jobs(jobs) => engine.submit(jobs),
+                    Message::Unspent(all) => all.iter().for_each(|it| engine.give_back(it)),
                     Message::Reset(name, time) => engine.note_reset(&name, time),
                     Message::Close(waiting) => closed_for = Some(waiting),
                 }

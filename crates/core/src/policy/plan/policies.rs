@@ -30,7 +30,9 @@ impl Planner<'_> {
         self.catalog.policies.get(name).map(|it| it.record.clone())
     }
 
-    pub(super) fn put_record(&mut self, name: &SmolStr, record: PolicyRecord) {
+    /// A policy that is switched to a strategy which does not lend stops borrowing.
+    pub(super) fn put_record(&mut self, name: &SmolStr, mut record: PolicyRecord) {
+        record.policy.borrow = record.policy.borrow.filter(|_| record.policy.rule.lends());
         self.edit(Edit::Policy { name: name.clone(), to: Some(record.into()) });
     }
 

@@ -9,7 +9,9 @@ use jiff::tz::TimeZone;
 use packed::PackedBooks;
 
 use super::billing::{Billing, Total};
-use super::{Algorithm, Config, ConfigError, Fit, Micros, Moment, Script, Standing, TextOption};
+use super::{
+    Algorithm, Config, ConfigError, Fit, Lending, Micros, Moment, Script, Standing, TextOption,
+};
 use super::{config, window};
 use crate::tier_name::TierName;
 
@@ -155,6 +157,10 @@ impl Algorithm for CalendarWindow {
 
     fn billing(&self) -> Option<&dyn Billing<PackedBooks>> {
         Some(self)
+    }
+
+    fn lending(&self, _: Micros) -> Option<Lending<Self>> {
+        Some(Lending::WithinWindow { before_reset: Micros::ZERO })
     }
 
     fn decide(&self, books: &PackedBooks, at: Moment, cost: u64) -> Fit {

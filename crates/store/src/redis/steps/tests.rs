@@ -8,7 +8,7 @@ use itertools::Itertools;
 use limiter_core::pipeline::{Answers, Mode};
 use limiter_core::rule::Registry;
 use limiter_core::step::{IdDigest, Now, Op};
-use limiter_core::strategy::{ConfigNames, FixedWindow};
+use limiter_core::strategy::{ConfigNames, FixedWindow, Lending};
 use limiter_core::tier_name::TierName;
 use prost::Message;
 use tokio::sync::oneshot::Receiver;
@@ -92,7 +92,7 @@ impl Run {
     }
 
     fn call(&mut self, key: usize) -> (String, Rule, Ask) {
-        let rule = self.random.choice(&self.rules).unwrap().clone();
+        let mut rule = self.random.choice(&self.rules).unwrap().clone();
         let is_extreme = self.range == Range::Extreme;
         let takes_refunds = !rule.paces() && (is_extreme || !rule.name().ends_with("log"));
         let charged_at = self.random.bool().then(|| self.now - self.span());
@@ -108,6 +108,12 @@ impl Run {
             5 | 6 => Action::Hit,
             _ => Action::Allow,
         };
+        if let Some(Lending::BeforeRefill { rule: for_loans, .. }) = rule.lending(self.span())
+            && action == Action::Allow
+            && self.random.u8(..4) == 0
+        {
+            rule = for_loans;
+        }
         let cost = match self.random.u8(..10) {
             0 => 0,
             1 if is_extreme => self.random.u64(..) >> self.random.u8(..30),

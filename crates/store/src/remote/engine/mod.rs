@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use limiter_core::Micros;
+use limiter_core::borrowing::Unspent;
 use limiter_core::step::Now;
 use limiter_core::text::Quoted;
 use partition::{Lane, Partition, State};
@@ -21,7 +22,7 @@ use recovery::Checks;
 use super::job::Caller;
 use super::large::LargeKeys;
 use super::last_seen::LastSeen;
-use super::outage::{Delta, Failure, History, Journal, Place, Shares, Unsent};
+use super::outage::{Change, Delta, Failure, History, Journal, Place, Shares, Source, Unsent};
 use super::queue::{KEY_WEIGHT, Queue};
 use super::throttle::Throttle;
 use super::{
@@ -134,6 +135,19 @@ impl Engine {
             self.deadlines.insert((moment, self.number), Arc::downgrade(caller));
         }
         self.queue.add(jobs);
+    }
+
+    /// The journal takes it to the store, whatever befalls that or the key meanwhile.
+    pub(super) fn give_back(&mut self, unspent: &Unspent) {
+        let (call, change) = (unspent.call(), Change::Return { cost: unspent.permits });
+        let name = self.store.usage_name(call.policy.namespace(), call.label, &call.key);
+        let delta = Delta {
+            source: Source::Correction,
+            ..Delta::new(&call.rule, change, unspent.counted_at)
+        };
+        self.shares.forget(&name);
+        self.journal.add((self.store.partition_of(&name), name), &call.policy.name, delta);
+        self.start_writing_back();
     }
 
     /// Does all that is due, and gives the exchanges to make.
@@ -255,7 +269,7 @@ impl Engine {
 
     /// Answers a job without the store, unless it has been answered. What that counts goes into the journal.
     fn decide_alone(&mut self, job: &Job, now: Time) {
-        if job.is_unwanted() {
+        if job.is_unwanted() || job.caller().is_some_and(|it| it.wishes.need_store) {
             job.answer(std::iter::repeat(Err(Failure::Down.into())));
         } else if job.deltas().is_none() {
             let (known, step_time) = ((&self.last_seen, &self.journal), self.step_time(now));

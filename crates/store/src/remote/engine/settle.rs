@@ -154,6 +154,7 @@ impl Engine {
                 } else if let Some(inverse) = delta.clone().inverse()
                     // Several jobs may have cancelled each other out.
                     && (has_written || jobs.len() > 1)
+                    && !job.caller().is_some_and(|it| it.wishes.stay_counted)
                 {
                     self.journal.add_earlier((lane.partition, keys[key].clone()), [inverse]);
                 } else if !matches!(delta.change, Change::Credit { .. }) {

@@ -73,6 +73,10 @@ pub(crate) enum Change {
     CancelHold {
         lease: LeaseId,
     },
+    /// Gives back what is left of a loan, which was counted at the delta's time.
+    Return {
+        cost: u64,
+    },
     Reset,
     /// What the key held at this time, before the store lost it.
     Restore(Box<Restore>),
@@ -287,10 +291,13 @@ impl Delta {
             }
             Change::Refund { cost, charged_at: None } => return refund(left_of(cost), None),
             Change::Refund { cost, charged_at } => return refund(cost, charged_at),
+            Change::Return { cost } => _ = refund(cost, Some(self.at)),
             Change::CancelCharge { cost } => {
-                // Under a sliding log, another refund may have taken its entry.
+                // Under a sliding log, another refund may have taken its entry. Under a rule that frees usage by degrees,
+                // what is missing has been freed.
                 let rest = refund(cost, Some(self.at));
-                return if rest > 0 { refund(left_of(rest), None) } else { 0 };
+                let is_missing = rest > 0 && left_of(rule.limit()) == rule.limit();
+                return if is_missing { refund(rest, None) } else { 0 };
             }
             Change::Hold { lease, cost, .. } => {
                 run(usage, rule, op(Action::Release, 0, Some(lease)), now);

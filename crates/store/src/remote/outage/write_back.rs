@@ -66,7 +66,11 @@ pub(crate) fn write_back(
         };
         it <= settled_until && (notes.base.is_some() || !outlasts_reset())
     };
-    if landed_at.is_some_and(is_settled) {
+    // A reset has cleared the loan, and all that the key holds now was counted since.
+    let is_cleared = matches!(delta.change, Change::Return { .. })
+        && notes.base.is_none()
+        && is_settled(delta.at);
+    if is_cleared || landed_at.is_some_and(is_settled) {
         return;
     }
     let change = match delta.change {

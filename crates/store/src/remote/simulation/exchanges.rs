@@ -17,7 +17,9 @@ fn jobs_of(exchange: &Exchange) -> impl Iterator<Item = (&str, &Job)> {
 pub(super) fn costs_of(exchange: &Exchange) -> Costs {
     let costs = jobs_of(exchange).flat_map(|(key, job)| {
         let deltas = job.deltas().into_iter().flatten().map(move |it| match it.change {
-            Change::Refund { cost, .. } | Change::CancelCharge { cost } => (key.into(), cost),
+            Change::Refund { cost, .. }
+            | Change::CancelCharge { cost }
+            | Change::Return { cost } => (key.into(), cost),
             Change::Credit { amount } => (key.into(), amount.unsigned_abs()),
             _ => (key.into(), it.cost()),
         });

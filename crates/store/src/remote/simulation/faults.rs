@@ -28,7 +28,7 @@ pub(super) enum Fault {
 
 impl Fault {
     /// Those of one round, in sets that begin together. At most one of them loses data.
-    pub(super) fn some(fleet_size: usize, random: &mut Rng) -> Vec<Vec<Self>> {
+    pub(super) fn some(fleet_size: usize, may_lose_data: bool, random: &mut Rng) -> Vec<Vec<Self>> {
         let mut faults = Vec::new();
         for _ in 0..random.u8(..6) {
             let (length, is_closed) = (Duration::from_millis(random.u64(50..3500)), random.bool());
@@ -42,7 +42,7 @@ impl Fault {
             });
         }
         let losses = [Some(Self::Failover), Some(Self::Wipe { is_restart: random.bool() }), None];
-        faults.extend(random.choice(losses).flatten().map(|it| vec![it]));
+        faults.extend(random.choice(losses).flatten().filter(|_| may_lose_data).map(|it| vec![it]));
         faults
     }
 }

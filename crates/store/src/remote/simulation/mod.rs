@@ -2,6 +2,7 @@
 //!
 //! A seed picks the fleet, its policy, its calls and the faults. `network` moves the daemons and the store through
 //! time, and `callers` makes the calls and keeps account of the answers. So does `books`, under a policy with credits.
+//! `loans` puts a borrower above each engine.
 //!
 //! `SEEDS=100000` runs that many, and `SEED=7` runs that one and prints what happens.
 
@@ -9,6 +10,7 @@ mod books;
 mod callers;
 mod exchanges;
 mod faults;
+mod loans;
 mod network;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -55,7 +57,7 @@ fn run<W: Workload>(seed: u64, new: NewWorkload<W>, defect: Option<Defect>) -> W
     callers.check(&mut network);
     for _ in 0..random.u8(1..=3) {
         let length = Duration::from_millis(random.u64(500..6000));
-        network.plan_faults(length);
+        network.plan_faults(length, true);
         for _ in 0..CALLS_PER_ROUND {
             // Half of the calls come in bursts, so that they share exchanges and race for keys.
             let most = if random.bool() {
@@ -74,10 +76,14 @@ fn run<W: Workload>(seed: u64, new: NewWorkload<W>, defect: Option<Defect>) -> W
     callers
 }
 
-/// What went wrong with this seed, if anything did.
-fn failure<W: Workload>(seed: u64, new: NewWorkload<W>, defect: Option<Defect>) -> Option<String> {
-    let panic = catch_unwind(AssertUnwindSafe(|| run(seed, new, defect))).err()?;
+/// What went wrong with a run, if anything did.
+fn failure_of<T>(run: impl FnOnce() -> T) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(run)).err()?;
     Some(panic.downcast::<String>().map_or_else(|_| "it panicked".into(), |it| *it))
+}
+
+fn failure<W: Workload>(seed: u64, new: NewWorkload<W>, defect: Option<Defect>) -> Option<String> {
+    failure_of(|| run(seed, new, defect))
 }
 
 fn number_in(variable: &str) -> Option<u64> {
@@ -90,23 +96,22 @@ fn is_traced() -> bool {
     *IS_TRACED
 }
 
-fn run_seeds<W: Workload>(new: NewWorkload<W>) {
-    let seeds =
-        number_in("SEED").map_or(0..number_in("SEEDS").unwrap_or(QUICK_SEEDS), |it| it..it + 1);
+fn run_seeds<T>(usual: u64, run: impl Fn(u64) -> T) {
+    let seeds = number_in("SEED").map_or(0..number_in("SEEDS").unwrap_or(usual), |it| it..it + 1);
     let failed =
-        seeds.filter_map(|seed| Some(format!("SEED={seed}: {}", failure(seed, new, None)?)));
+        seeds.filter_map(|seed| Some(format!("SEED={seed}: {}", failure_of(|| run(seed))?)));
     let failed: Vec<_> = failed.take(20).collect();
     assert!(failed.is_empty(), "{}", failed.join("\n"));
 }
 
 #[test]
 fn outages_stay_within_their_bound_and_every_answer_is_counted_once() {
-    run_seeds(Callers::new);
+    run_seeds(QUICK_SEEDS, |seed| run(seed, Callers::new, None));
 }
 
 #[test]
 fn usage_is_booked_to_its_period_and_credit_adds_up() {
-    run_seeds(Customers::new);
+    run_seeds(QUICK_SEEDS, |seed| run(seed, Customers::new, None));
 }
 
 #[test]

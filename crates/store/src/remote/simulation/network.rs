@@ -14,7 +14,7 @@ use super::exchanges::{Costs, costs_of, describe, describe_result};
 use super::faults::Fault;
 use super::is_traced;
 use crate::remote::engine::{Engine, Exchange, Time};
-use crate::remote::job::{Caller, Wishes};
+use crate::remote::job::{Caller, Calls, Wishes};
 use crate::remote::testing::{MapStore, SETTINGS, Sent, Server};
 use crate::remote::{Down, Exchanged, LaneId, TurnResult};
 
@@ -59,7 +59,7 @@ pub(super) struct Network {
 
 pub(super) struct Daemon {
     pub(super) view: Arc<MapStore>,
-    engine: Engine,
+    pub(super) engine: Engine,
     server: usize,
     /// One way.
     latency: Duration,
@@ -169,8 +169,8 @@ impl Network {
     }
 
     /// Picks the faults that begin within `time`.
-    pub(super) fn plan_faults(&mut self, time: Duration) {
-        for together in Fault::some(self.daemons.len(), &mut self.random) {
+    pub(super) fn plan_faults(&mut self, time: Duration, may_lose_data: bool) {
+        for together in Fault::some(self.daemons.len(), may_lose_data, &mut self.random) {
             let delay = time.mul_f64(self.random.f64());
             together.into_iter().for_each(|fault| self.after(delay, Event::Fault(fault)));
         }
@@ -192,14 +192,22 @@ impl Network {
                 answer_by: patience.map(|it| self.now().moment + it),
                 ..Wishes::new(mode)
             };
-            let (caller, answers) =
-                Caller::new(calls.iter().map(Prepared::to_static).collect(), wishes, None);
-            let Daemon { engine, view, .. } = &mut self.daemons[daemon];
-            engine.submit(caller.jobs(&**view));
-            self.poll(daemon);
-            answers
+            self.submit(daemon, calls.iter().map(Prepared::to_static).collect(), wishes)
         });
         started.unwrap()
+    }
+
+    pub(super) fn submit(
+        &mut self,
+        daemon: usize,
+        calls: Calls,
+        wishes: Wishes,
+    ) -> Receiver<Answers> {
+        let (caller, answers) = Caller::new(calls, wishes, None);
+        let Daemon { engine, view, .. } = &mut self.daemons[daemon];
+        engine.submit(caller.jobs(&**view));
+        self.poll(daemon);
+        answers
     }
 
     pub(super) fn run_for(&mut self, time: Duration) {

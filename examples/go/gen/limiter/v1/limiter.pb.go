@@ -305,7 +305,10 @@ type AllowResponse struct {
 	Credit *uint64 `protobuf:"varint,20,opt,name=credit,proto3,oneof" json:"credit,omitempty"`
 	// The policy's thresholds that this call took the key's usage to or past, from the lowest up. One call in a
 	// fleet says so, and so do its repeats. A dry run never does.
-	Crossed       []uint32 `protobuf:"varint,21,rep,packed,name=crossed,proto3" json:"crossed,omitempty"`
+	Crossed []uint32 `protobuf:"varint,21,rep,packed,name=crossed,proto3" json:"crossed,omitempty"`
+	// Under a policy that borrows, this daemon decided it without the store: from a loan, or from a denial that
+	// it remembers. remaining, used and credit are then estimates.
+	Estimated     bool `protobuf:"varint,22,opt,name=estimated,proto3" json:"estimated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -487,6 +490,13 @@ func (x *AllowResponse) GetCrossed() []uint32 {
 	return nil
 }
 
+func (x *AllowResponse) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
+}
+
 var File_limiter_v1_limiter_proto protoreflect.FileDescriptor
 
 const file_limiter_v1_limiter_proto_rawDesc = "" +
@@ -513,7 +523,7 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
 	"\b_now_secB\a\n" +
-	"\x05_cost\"\xe1\x06\n" +
+	"\x05_cost\"\xff\x06\n" +
 	"\rAllowResponse\x12\x1d\n" +
 	"\aallowed\x18\x01 \x01(\bH\x00R\aallowed\x88\x01\x01\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12\x1d\n" +
@@ -538,7 +548,8 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"waited_sec\x18\x12 \x01(\x01R\twaitedSec\x12\x17\n" +
 	"\x04used\x18\x13 \x01(\x04H\x04R\x04used\x88\x01\x01\x12\x1b\n" +
 	"\x06credit\x18\x14 \x01(\x04H\x05R\x06credit\x88\x01\x01\x12\x18\n" +
-	"\acrossed\x18\x15 \x03(\rR\acrossed\x1a:\n" +
+	"\acrossed\x18\x15 \x03(\rR\acrossed\x12\x1c\n" +
+	"\testimated\x18\x16 \x01(\bR\testimated\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
