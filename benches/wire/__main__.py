@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Callable
 
-from . import billing, calls, fleet, headline, policies, simulate, stored, teams, waiting
+from . import billing, borrowing, calls, fleet, headline, policies, simulate, stored, teams, waiting
 
-MODULES = (headline, calls, policies, teams, waiting, stored, billing, fleet, simulate)
+MODULES = (headline, calls, policies, teams, waiting, stored, billing, fleet, borrowing, simulate)
 BENCHMARKS: dict[str, tuple[Callable[[], None], ...]] = {
     it.__name__: (it,) for module in MODULES for it in module.BENCHMARKS
 }

@@ -35,6 +35,11 @@ shadow = true
 strategy = "token-bucket"
 config = { capacity = 1e6, refillPerSec = 1 }
 
+[policies.lends]
+strategy = "fixed-window"
+config = { limit = 1e6, windowSec = "1d" }
+borrow = "200ms"
+
 [checks.site]
 limits = [{ policy = "default", key = "{header.x-user}" }]
 """
@@ -106,6 +111,7 @@ def load(alone: Daemon, in_fleet: Daemon, http: str) -> None:
         it.command("bench --requests 100 --keys 10 --policy trial")
         for _ in range(2):
             it.command("allow ann --request-id 1")
+    in_fleet.command("bench --duration 1s --keys 1 --rate 1000 --policy lends")
     for key in ("user", "unknown") * 5:
         ask_as_envoy(http, "edge", key)
 
@@ -144,7 +150,7 @@ def make_trouble(alone: Daemon, in_fleet: Daemon, http: str, scratch: Path, url:
 
 
 def check_dashboard(server: Prometheus) -> int:
-    """Every query must give numbers and, but for two, show some of the load or the trouble."""
+    """Every query must give numbers and, but for three, show some of the load or the trouble."""
     for variable in DASHBOARD["templating"]["list"][1:]:
         query = Template(variable["query"]).substitute(VARIABLES)
         series, label = query.removeprefix("label_values(").removesuffix(")").split(", ")
@@ -155,7 +161,7 @@ def check_dashboard(server: Prometheus) -> int:
         found = server.ask("query", query=query)["result"]
         values = [float(it["value"][1]) for it in found]
         assert values and all(it >= 0 for it in values), (query, values)
-        assert any(values) or re.search("store_overloads|store_up", query), query
+        assert any(values) or re.search("store_overloads|store_up|borrow_lost", query), query
         legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
         assert all(legend <= set(it["metric"]) for it in found), target
     return len(targets)

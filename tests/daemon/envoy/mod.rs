@@ -1,6 +1,7 @@
 //! Envoy's service, called with Envoy's own messages. The rules here count by the year, so that no window ends during a test.
 
 mod addresses;
+mod borrowing;
 mod calendar;
 mod control_plane;
 mod counting;

@@ -1,5 +1,6 @@
 //! Several daemons on one real store.
 
+mod borrowing;
 mod connecting;
 mod deploys;
 mod failures;
