@@ -207,6 +207,8 @@ impl Upkeep for InMemory {
         std::future::pending().await
     }
 
+    fn begin_shutdown(&self) {}
+
     async fn drain(&self) {}
 
     async fn save(self: Arc<Self>) -> Result<(), Error> {

@@ -81,7 +81,7 @@ pub trait Upkeep: Send + Sync {
     async fn run(self: Arc<Self>) -> anyhow::Error;
 
     /// The daemon is about to stop, and should hold nothing that others could use.
-    fn begin_shutdown(&self) {}
+    fn begin_shutdown(&self);
 
     /// Completes when the calls that have outlived their callers are done and stored, and any other daemons know that this
     /// one is stopping.

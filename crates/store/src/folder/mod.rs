@@ -249,6 +249,8 @@ impl Upkeep for Folder {
         }
     }
 
+    fn begin_shutdown(&self) {}
+
     async fn drain(&self) {}
 
     async fn save(self: Arc<Self>) -> Result<(), Error> {

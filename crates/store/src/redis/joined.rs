@@ -41,7 +41,7 @@ pub struct FleetOptions {
 
 pub(crate) struct RedisFleet {
     pub(crate) redis: Arc<Redis>,
-    usage: Arc<RemoteUsage>,
+    usage: RemoteUsage,
     pub(crate) borrowing: Borrowing,
     member: Mutex<Member>,
     /// Why this daemon cannot follow the fleet's policies, while it cannot.
@@ -71,7 +71,7 @@ impl RedisFleet {
         let fleet = Self {
             redis,
             borrowing: Borrowing::new(usage.clone()),
-            usage: usage.into(),
+            usage,
             member,
             held_up: None.into(),
             tasks: Mutex::default(),
