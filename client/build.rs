@@ -18,8 +18,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 (Some(".BoxedRequest".into()), Some(".BoxedResponse".into()));
         }
     }
-    let stubs = tonic_prost_build::configure().build_transport(false).build_server(false);
+    let stubs = tonic_prost_build::configure().build_transport(false);
     let stubs = stubs
+        .build_server(std::env::var_os("CARGO_FEATURE_TESTING").is_some())
+        .generate_default_stubs(true)
         .extern_path(".BoxedRequest", "::std::boxed::Box<super::AllowRequest>")
         .extern_path(".BoxedResponse", "::std::boxed::Box<super::AllowResponse>");
     Ok(stubs.btree_map(".").compile_fds(files)?)

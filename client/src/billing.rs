@@ -58,8 +58,10 @@ impl Client {
                 .map(|(it, at)| self.to_refund(it, at))
                 .collect::<Result<_, _>>()?,
         };
-        let response =
-            self.repeatable_call(request, async |mut stub, it| stub.settle(it).await).await?;
+        let response = self
+            .retrying()
+            .repeatable_call(request, async |mut stub, it| stub.settle(it).await)
+            .await?;
         Ok(Settled {
             charges: response.charges.into_iter().map(|it| balance!(it, it.crossed)).collect(),
             refunds: response.refunds.into_iter().map(|it| balance!(it, Vec::new())).collect(),
@@ -77,7 +79,10 @@ impl Client {
     ) -> Result<Credited, Error> {
         let (policy, key, request_id) = (policy.into(), key.into(), request_id.into());
         let request = proto::CreditRequest { policy, key, amount, request_id, now_sec: None };
-        let it = self.repeatable_call(request, async |mut stub, it| stub.credit(it).await).await?;
+        let it = self
+            .retrying()
+            .repeatable_call(request, async |mut stub, it| stub.credit(it).await)
+            .await?;
         Ok(Credited { credit: it.credit(), remaining: it.remaining(), duplicate: it.duplicate })
     }
 }

@@ -6,14 +6,15 @@ use tonic::metadata::AsciiMetadataValue;
 use crate::daemons::Daemons;
 use crate::decision::{balance, decision, duration, pairs};
 use crate::proto::limiter_client::LimiterClient;
-use crate::{Balance, Batch, Builder, Decision, Error, ErrorKind, Request, proto};
+use crate::{Balance, Batch, Builder, Decision, Error, ErrorKind, OnError, Request, proto};
 
-/// A connection to a daemon, or to one of several. Clones share it, and it reconnects by itself.
+/// A connection to a daemon, or to several. Clones share it, and it reconnects by itself.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) daemons: Arc<Daemons>,
     pub(crate) timeout: Duration,
     pub(crate) retries: bool,
+    pub(crate) on_error: Option<OnError>,
     pub(crate) authorization: Option<AsciiMetadataValue>,
 }
 
@@ -23,9 +24,19 @@ impl Client {
         Self::builder(address).connect().await
     }
 
-    /// Sets up a connection with another deadline, retries, a token or TLS.
+    /// Sets up a service's client: for `LIMITERD_ADDR` with `LIMITERD_TOKEN`, with a deadline of 250 ms, and
+    /// [failing open](Builder::on_error).
+    pub fn from_env() -> Builder {
+        let variable = |name| std::env::var(name).ok().filter(|it| !it.trim().is_empty());
+        let builder = Self::builder(variable("LIMITERD_ADDR").unwrap_or("127.0.0.1:50051".into()));
+        let builder = builder.timeout(Duration::from_millis(250)).on_error(OnError::Allow);
+        variable("LIMITERD_TOKEN").iter().fold(builder, |builder, it| builder.token(it.trim()))
+    }
+
+    /// Sets up a connection with another deadline, retries, a token or TLS. Several daemons of one fleet have commas
+    /// between them.
     pub fn builder(address: impl Into<String>) -> Builder {
-        Builder::new(address.into())
+        Builder::new(&address.into())
     }
 
     /// Decides one request, and counts it if it is allowed.
@@ -33,14 +44,18 @@ impl Client {
         let request = *self.identified(request.into()).0;
         let method = async |mut stub: LimiterClient<_>, it| stub.allow(it).await;
         if request.max_wait_sec == 0.0 {
-            return self.repeatable_call(request, method).await.map(decision);
+            let answer = self.repeatable_call(request, method).await;
+            return answer.map(decision).or_else(|error| self.unanswered(error));
         }
         let message = |max_wait_sec| proto::AllowRequest { max_wait_sec, ..request.clone() };
         // Boxed, or its size would slow the calls that do not wait.
-        let (response, before) =
-            Box::pin(self.waiting_call(request.max_wait_sec, message, method)).await?;
-        let decision = decision(response);
-        Ok(Decision { waited: decision.waited + before, ..decision })
+        match Box::pin(self.waiting_call(request.max_wait_sec, message, method)).await {
+            Ok((response, before)) => {
+                let decision = decision(response);
+                Ok(Decision { waited: decision.waited + before, ..decision })
+            }
+            Err(error) => self.unanswered(error),
+        }
     }
 
     /// Decides up to 1,000 requests in order, each by itself.
@@ -60,10 +75,13 @@ impl Client {
         self.batch(requests.into_iter().map(|it| *self.identified(it).0).collect(), true).await
     }
 
-    /// Counts the request's cost, even past the limit.
+    /// Counts the request's cost, even past the limit. It is resent under one id until the deadline.
     pub async fn charge(&self, request: impl Into<Request>) -> Result<Balance, Error> {
         let request = self.to_charge(request.into())?;
-        let it = self.repeatable_call(request, async |mut stub, it| stub.charge(it).await).await?;
+        let it = self
+            .retrying()
+            .repeatable_call(request, async |mut stub, it| stub.charge(it).await)
+            .await?;
         Ok(balance!(it, it.crossed))
     }
 
@@ -77,7 +95,10 @@ impl Client {
         charged_at: Option<Duration>,
     ) -> Result<Balance, Error> {
         let request = self.to_refund(request.into(), charged_at)?;
-        let it = self.repeatable_call(request, async |mut stub, it| stub.refund(it).await).await?;
+        let it = self
+            .retrying()
+            .repeatable_call(request, async |mut stub, it| stub.refund(it).await)
+            .await?;
         Ok(balance!(it, Vec::new()))
     }
 
@@ -99,12 +120,17 @@ impl Client {
         let request =
             proto::AllowBatchRequest { requests, all_or_nothing, with_headers, max_wait_sec };
         let method = async |mut stub: LimiterClient<_>, it| stub.allow_batch(it).await;
-        let (response, before) = if max_wait_sec == 0.0 {
-            (self.repeatable_call(request, method).await?, Duration::ZERO)
+        let count = request.requests.len();
+        let answer = if max_wait_sec == 0.0 {
+            self.repeatable_call(request, method).await.map(|it| (it, Duration::ZERO))
         } else {
             let message =
                 |max_wait_sec| proto::AllowBatchRequest { max_wait_sec, ..request.clone() };
-            Box::pin(self.waiting_call(max_wait_sec, message, method)).await?
+            Box::pin(self.waiting_call(max_wait_sec, message, method)).await
+        };
+        let (response, before) = match answer {
+            Ok(answer) => answer,
+            Err(error) => return Ok(Batch::of_equals(self.unanswered(error)?, count)),
         };
         let waited = duration(response.waited_sec) + before;
         Ok(Batch {
@@ -154,14 +180,21 @@ impl Client {
                 "a charge or refund has no dry run",
             ));
         }
-        Ok(*self.identified(request).0)
+        Ok(*self.retrying().identified(request).0)
     }
 
     pub(crate) fn signed<T>(&self, message: T) -> tonic::Request<T> {
-        let mut request = tonic::Request::new(message);
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
-        }
-        request
+        signed(message, self.authorization.as_ref())
     }
+}
+
+pub(crate) fn signed<T>(
+    message: T,
+    authorization: Option<&AsciiMetadataValue>,
+) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    if let Some(authorization) = authorization {
+        request.metadata_mut().insert("authorization", authorization.clone());
+    }
+    request
 }

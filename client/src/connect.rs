@@ -1,12 +1,13 @@
 use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::daemons::{Daemon, Daemons};
-use crate::proto::limiter_client::LimiterClient;
-use crate::{Client, Error, ErrorKind};
+use crate::{Client, Error, ErrorKind, OnError, names};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Finds a dead daemon behind a stream that would otherwise wait for ever.
@@ -17,20 +18,24 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 #[must_use]
 pub struct Builder {
     /// There is at least one.
-    addresses: Vec<String>,
+    pub(crate) addresses: Vec<String>,
+    has_standby: bool,
     timeout: Duration,
     retries: bool,
+    on_error: Option<OnError>,
     token: Option<String>,
     #[cfg(feature = "tls")]
     tls: Tls,
 }
 
 impl Builder {
-    pub(crate) fn new(address: String) -> Self {
+    pub(crate) fn new(addresses: &str) -> Self {
         Self {
-            addresses: vec![address],
+            addresses: addresses.split(',').map(|it| it.trim().into()).collect(),
+            has_standby: false,
             timeout: DEFAULT_TIMEOUT,
             retries: false,
+            on_error: None,
             token: None,
             #[cfg(feature = "tls")]
             tls: Tls::default(),
@@ -50,13 +55,22 @@ impl Builder {
     /// Sends a call that got no answer again, until its deadline. Each request is given an id, so that
     /// it counts once.
     ///
-    /// It is for decisions, charges, refunds, leases and `get_key`. Admin calls and resets are never repeated.
+    /// It is for decisions, leases and `get_key`. Charges, refunds and credits are always resent, and other admin calls
+    /// and resets never.
     pub fn retry(self) -> Self {
         Self { retries: true, ..self }
     }
 
-    /// Adds another daemon of the same fleet. Calls go to one daemon until it fails, and then to the next.
+    /// Gives a request that no daemon answers a verdict in place of an error. Its reason is
+    /// [`Unavailable`](crate::Reason::Unavailable).
+    pub fn on_error(self, on_error: OnError) -> Self {
+        Self { on_error: Some(on_error), ..self }
+    }
+
+    /// Adds another daemon of the same fleet, to stand by. All calls then go to one daemon until it fails, and then to
+    /// the next.
     pub fn or(mut self, address: impl Into<String>) -> Self {
+        self.has_standby = true;
         self.addresses.push(address.into());
         self
     }
@@ -66,7 +80,9 @@ impl Builder {
         let (mut channels, mut failures) = (self.channels()?, Vec::new());
         for (number, address) in self.addresses.iter().enumerate() {
             let failure =
-                match tokio::time::timeout(self.timeout, self.endpoint(address)?.connect()).await {
+                match tokio::time::timeout(self.timeout, self.endpoint(address, None)?.connect())
+                    .await
+                {
                     Ok(Ok(channel)) => {
                         channels[number] = channel;
                         return self.client(channels, number);
@@ -86,10 +102,18 @@ impl Builder {
     }
 
     fn channels(&self) -> Result<Vec<Channel>, Error> {
-        self.addresses.iter().map(|address| Ok(self.endpoint(address)?.connect_lazy())).collect()
+        self.addresses
+            .iter()
+            .map(|address| Ok(self.endpoint(address, None)?.connect_lazy()))
+            .collect()
     }
 
-    fn endpoint(&self, address: &str) -> Result<Endpoint, Error> {
+    /// That of an `address`, or of one of the daemons that its name stands for.
+    pub(crate) fn endpoint(
+        &self,
+        address: &str,
+        one: Option<SocketAddr>,
+    ) -> Result<Endpoint, Error> {
         let bad = |_| {
             let accepted = "HOST:PORT, https://HOST:PORT or unix:PATH";
             Error::new(ErrorKind::InvalidArgument, format!("{address:?} is not {accepted}"))
@@ -104,7 +128,18 @@ impl Builder {
             Some(_) => address.into(),
             None => format!("http://{address}"),
         };
-        let endpoint = Endpoint::from_shared(url).map_err(bad)?;
+        let mut endpoint = Endpoint::from_shared(url).map_err(bad)?;
+        let name = endpoint.uri().clone();
+        if let Some((one, scheme)) = one.zip(name.scheme()) {
+            endpoint = Endpoint::from_shared(format!("{scheme}://{one}"))
+                .map_err(bad)?
+                .origin(name.clone());
+        }
+        #[cfg(feature = "tls")]
+        let tls = match one.and(name.host()) {
+            Some(host) => tls.map(|it| it.domain_name(host)),
+            None => tls,
+        };
         #[cfg(feature = "tls")]
         let endpoint = match tls {
             Some(tls) => endpoint.tls_config(tls).map_err(|error| {
@@ -113,7 +148,10 @@ impl Builder {
             })?,
             None => endpoint,
         };
-        Ok(endpoint.connect_timeout(self.timeout).http2_keep_alive_interval(KEEP_ALIVE))
+        // A call's own deadline comes first, and counts against the daemon.
+        Ok(endpoint
+            .connect_timeout(self.timeout.saturating_mul(2))
+            .http2_keep_alive_interval(KEEP_ALIVE))
     }
 
     fn client(&self, channels: Vec<Channel>, first: usize) -> Result<Client, Error> {
@@ -125,11 +163,13 @@ impl Builder {
             header.set_sensitive(true);
             Ok(header)
         });
-        let daemons = channels.into_iter().zip(self.addresses.clone());
-        let daemons =
-            daemons.map(|(channel, address)| Daemon { stub: LimiterClient::new(channel), address });
+        let daemons = self.addresses.iter().zip(channels);
+        let daemons = daemons.map(|(address, channel)| Daemon::new(address.clone(), channel));
+        let daemons = Arc::new(Daemons::new(daemons.collect(), first, self.has_standby));
+        names::follow(self, &daemons);
         Ok(Client {
-            daemons: Daemons::new(daemons.collect(), first).into(),
+            daemons,
+            on_error: self.on_error,
             timeout: self.timeout,
             retries: self.retries,
             authorization: authorization.transpose()?,

@@ -1,225 +1,147 @@
-//! The daemons that a client was given, and sending a call again until one of them answers it.
+//! The daemons that a client was given: whose turn it is, and which are skipped.
 
-use std::error::Error as _;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::transport::Channel;
-use tonic::{Response, Status};
 
+use crate::proto::ListStrategiesRequest;
 use crate::proto::limiter_client::LimiterClient;
-use crate::{Client, Error, ErrorKind, Request};
+use crate::{Client, Error, ErrorKind};
 
-/// How often a call that never began is sent again. Once is enough unless connections are very young.
-const RESENDS: usize = 4;
-/// The waits after every daemon has failed a call double from the first of these to the second.
-pub(crate) const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(200)];
+/// How many deadlines in a row a daemon may miss before it is skipped.
+const MISSES_TO_SKIP: u32 = 3;
 
 #[derive(Debug)]
 pub(crate) struct Daemon {
     pub(crate) stub: LimiterClient<Channel>,
     pub(crate) address: String,
+    misses: AtomicU32,
 }
 
-/// Calls all go to one daemon until it fails, and then to the next.
+/// A turn is any number, and stands for the daemon at that place, counting round.
 #[derive(Debug)]
 pub(crate) struct Daemons {
     /// There is at least one.
-    all: Vec<Daemon>,
-    /// How often they have moved on.
-    turn: watch::Sender<usize>,
+    all: RwLock<Vec<Arc<Daemon>>>,
+    next: AtomicUsize,
+    kept: AtomicUsize,
+    /// Every call then has the route `Kept`.
+    has_standby: bool,
+    stalls: watch::Sender<()>,
 }
 
-/// What a client that retries does when a daemon has said nothing for half of the deadline.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum WhenSlow {
-    Wait,
-    /// The daemon may have hung or only be slow, so the next is asked beside it.
-    AskAnother,
+/// How a call gets its turn.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    RoundRobin,
+    /// One daemon until it fails, for streams, and for admin calls, which should see each other's changes.
+    Kept,
+}
+
+impl Daemon {
+    pub(crate) fn new(address: String, channel: Channel) -> Arc<Self> {
+        Arc::new(Self { stub: LimiterClient::new(channel), address, misses: 0.into() })
+    }
+
+    pub(crate) fn note_answer(&self) {
+        if self.misses.load(Relaxed) > 0 {
+            self.misses.store(0, Relaxed);
+        }
+    }
+
+    fn is_skipped(&self) -> bool {
+        self.misses.load(Relaxed) >= MISSES_TO_SKIP
+    }
 }
 
 impl Daemons {
-    pub(crate) fn new(all: Vec<Daemon>, first: usize) -> Self {
-        Self { all, turn: watch::Sender::new(first) }
+    pub(crate) fn new(all: Vec<Arc<Daemon>>, first: usize, has_standby: bool) -> Self {
+        let (next, kept) = (first.into(), first.into());
+        Self { all: all.into(), next, kept, has_standby, stalls: Default::default() }
     }
 
-    pub(crate) fn current(&self) -> (usize, &Daemon) {
-        let turn = if self.all.len() > 1 { *self.turn.borrow() } else { 0 };
-        (turn, &self.all[turn % self.all.len()])
+    pub(crate) fn all(&self) -> Vec<Arc<Daemon>> {
+        self.all.read().clone()
     }
 
-    /// Completes when the daemon of this `turn` has been left.
-    pub(crate) async fn left(&self, turn: usize) {
-        if self.all.len() == 1 {
-            return std::future::pending().await;
+    pub(crate) fn replace(&self, all: Vec<Arc<Daemon>>) {
+        *self.all.write() = all;
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.all.read().len()
+    }
+
+    pub(crate) fn at(&self, turn: usize) -> Arc<Daemon> {
+        let all = self.all.read();
+        all[turn % all.len()].clone()
+    }
+
+    /// It fails at once if all are skipped.
+    pub(crate) fn turn(&self, route: Route) -> Result<usize, Error> {
+        let route = if self.has_standby { Route::Kept } else { route };
+        let wanted = match route {
+            Route::RoundRobin => self.next.fetch_add(1, Relaxed),
+            Route::Kept => self.kept.load(Relaxed),
+        };
+        let turn = self.first_from(wanted)?;
+        match route {
+            _ if turn == wanted => {}
+            Route::RoundRobin => _ = self.next.fetch_add(turn - wanted, Relaxed),
+            Route::Kept => self.kept.store(turn, Relaxed),
         }
-        _ = self.turn.subscribe().wait_for(|current| *current != turn).await;
+        Ok(turn)
     }
 
-    /// The daemon of this `turn` has failed. However many calls say so, they move on by one.
-    pub(crate) fn move_on(&self, turn: usize) {
-        self.turn.send_if_modified(|current| {
-            let moves = self.all.len() > 1 && *current == turn;
-            *current += usize::from(moves);
-            moves
-        });
+    /// The first turn from `wanted` on whose daemon is not skipped.
+    pub(crate) fn first_from(&self, wanted: usize) -> Result<usize, Error> {
+        let all = self.all.read();
+        (wanted..wanted + all.len()).find(|it| !all[it % all.len()].is_skipped()).ok_or_else(|| {
+            let message = format!("limiterd at {} has stopped answering", all[0].address);
+            Error::new(ErrorKind::DeadlineExceeded, message)
+        })
+    }
+
+    /// Completes when the daemon that is now kept to has missed a deadline, and been left.
+    pub(crate) fn left(&self) -> impl Future<Output = ()> {
+        let mut stalls = self.stalls.subscribe();
+        async move { _ = stalls.changed().await }
+    }
+
+    /// The daemon of this `turn` has failed. If it is the one that is kept to, the next takes its place.
+    pub(crate) fn move_on(&self, turn: usize) -> bool {
+        let count = self.count();
+        let next = |kept: usize| (count > 1 && kept % count == turn % count).then_some(kept + 1);
+        self.kept.fetch_update(Relaxed, Relaxed, next).is_ok()
     }
 }
 
 impl Client {
-    /// Makes one call within the deadline. It is sent again only if it cannot have begun.
-    pub(crate) async fn call<M: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
-        &self,
-        message: M,
-        method: impl Fn(LimiterClient<Channel>, tonic::Request<M>) -> F,
-    ) -> Result<T, Error> {
-        self.in_time(self.send(&message, &method)).await
-    }
-
-    /// Makes a call that is safe to repeat. If the client retries, it is sent until the deadline.
-    pub(crate) async fn repeatable_call<
-        M: Clone,
-        T,
-        F: Future<Output = Result<Response<T>, Status>>,
-    >(
-        &self,
-        message: M,
-        method: impl Fn(LimiterClient<Channel>, tonic::Request<M>) -> F,
-    ) -> Result<T, Error> {
-        self.persist(WhenSlow::AskAnother, || self.send(&message, &method)).await
-    }
-
-    /// Makes an `attempt` within the deadline and, if the client retries, as many more as it takes.
-    pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(
-        &self,
-        when_slow: WhenSlow,
-        attempt: impl Fn() -> F,
-    ) -> Result<T, Error> {
-        if !self.retries {
-            return self.in_time(attempt()).await;
+    /// The daemon of this `turn` was too slow. After a few such misses, it is skipped until it answers a probe.
+    pub(crate) fn note_miss(&self, turn: usize) {
+        if self.daemons.move_on(turn) {
+            self.daemons.stalls.send_replace(());
         }
-        // Boxed, or its size would slow the calls of a client that does not retry.
-        Box::pin(self.retry(when_slow, attempt)).await
-    }
-
-    async fn retry<T, F: Future<Output = Result<T, Error>>>(
-        &self,
-        when_slow: WhenSlow,
-        attempt: impl Fn() -> F,
-    ) -> Result<T, Error> {
-        let (count, last_failure) = (self.daemons.all.len(), parking_lot::Mutex::new(None));
-        let attempts = || async {
-            let mut pause = PAUSES[0];
-            loop {
-                for _ in 0..count {
-                    match attempt().await {
-                        Err(error) if error.kind() == ErrorKind::Unavailable => {
-                            *last_failure.lock() = Some(error)
-                        }
-                        outcome => return outcome,
-                    }
+        let daemon = self.daemons.at(turn);
+        if daemon.misses.fetch_add(1, Relaxed) + 1 != MISSES_TO_SKIP {
+            return;
+        }
+        let (daemon, authorization) = (Arc::downgrade(&daemon), self.authorization.clone());
+        let patience = self.timeout.min(Duration::from_secs(1));
+        tokio::spawn(async move {
+            while let Some(daemon) = daemon.upgrade() {
+                let probe = crate::client::signed(ListStrategiesRequest {}, authorization.as_ref());
+                // A refused connection ends it too, since that costs a call no time.
+                if timeout(patience, daemon.stub.clone().list_strategies(probe)).await.is_ok() {
+                    return daemon.note_answer();
                 }
-                sleep(pause).await;
-                pause = (pause * 2).min(PAUSES[1]);
             }
-        };
-        let (turn, _) = self.daemons.current();
-        let second_line = async {
-            sleep(self.timeout / 2).await;
-            self.daemons.move_on(turn);
-            attempts().await
-        };
-        let either = async {
-            tokio::select! {
-                biased;
-                outcome = attempts() => outcome,
-                outcome = second_line, if count > 1 && when_slow == WhenSlow::AskAnother => outcome,
-            }
-        };
-        self.in_time(either).await.map_err(|error| match error.kind() {
-            ErrorKind::DeadlineExceeded => last_failure.lock().take().unwrap_or(error),
-            _ => error,
-        })
+        });
     }
-
-    pub(crate) async fn in_time<T>(
-        &self,
-        attempt: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        let (turn, _) = self.daemons.current();
-        timeout(self.timeout, attempt).await.unwrap_or_else(|_| {
-            self.daemons.move_on(turn);
-            Err(self.late(turn))
-        })
-    }
-
-    pub(crate) async fn send<M: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
-        &self,
-        message: &M,
-        method: &impl Fn(LimiterClient<Channel>, tonic::Request<M>) -> F,
-    ) -> Result<T, Error> {
-        let ((turn, daemon), mut resends) = (self.daemons.current(), 0..RESENDS);
-        loop {
-            match method(daemon.stub.clone(), self.signed(message.clone())).await {
-                Ok(response) => return Ok(response.into_inner()),
-                Err(status) if never_began(&status) && resends.next().is_some() => {}
-                Err(status) => return Err(self.failed(turn, &status)),
-            }
-        }
-    }
-
-    /// The error for a `status` from the daemon of this `turn`, which is left if it is unavailable.
-    pub(crate) fn failed(&self, turn: usize, status: &Status) -> Error {
-        let error = Error::from_status(self.address(turn), status);
-        if error.kind() == ErrorKind::Unavailable {
-            self.daemons.move_on(turn);
-        }
-        error
-    }
-
-    fn late(&self, turn: usize) -> Error {
-        let message =
-            format!("limiterd at {} gave no answer in {:?}", self.address(turn), self.timeout);
-        Error::new(ErrorKind::DeadlineExceeded, message)
-    }
-
-    fn address(&self, turn: usize) -> &str {
-        &self.daemons.all[turn % self.daemons.all.len()].address
-    }
-
-    /// Gives a request that has no id one of its own, if the client retries.
-    pub(crate) fn identified(&self, request: Request) -> Request {
-        match self.retries && request.0.request_id.is_empty() {
-            true => request.request_id(new_id()),
-            false => request,
-        }
-    }
-}
-
-/// 128 bits that tell this process from any other, and a count.
-pub(crate) fn new_id() -> String {
-    static PROCESS: LazyLock<String> = LazyLock::new(|| {
-        // The standard library keys this from the system's randomness.
-        let random = RandomState::new();
-        format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
-    });
-    static COUNT: AtomicU64 = AtomicU64::new(0);
-    format!("{}-{:x}", *PROCESS, COUNT.fetch_add(1, Relaxed))
-}
-
-/// Whether the daemon cannot have seen the call, as when it met a connection that was closing.
-fn never_began(status: &Status) -> bool {
-    let mut causes = std::iter::successors(status.source(), |&error| error.source());
-    causes.any(|cause| {
-        let turned_away = |error: &h2::Error| {
-            error.is_remote()
-                && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-        };
-        cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
-            || cause.downcast_ref().is_some_and(turned_away)
-    })
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Access, proto};
+use crate::{Access, Error, ErrorKind, proto};
 
 /// The answer to a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +79,8 @@ pub enum Reason {
     Blocked,
     /// It would have had to wait, and too many calls are waiting already.
     QueueFull,
+    /// No daemon answered, so the verdict is the client's [`on_error`](crate::Builder::on_error).
+    Unavailable,
 }
 
 /// The answers to a batch.
@@ -128,7 +130,24 @@ pub struct Balance {
     pub crossed: Vec<u32>,
 }
 
+impl Batch {
+    pub(crate) fn of_equals(decision: Decision, count: usize) -> Self {
+        let Decision { allowed, retry_after, delay, waited, .. } = decision;
+        let (http_headers, decisions) = (decision.http_headers.clone(), vec![decision; count]);
+        Self { allowed, retry_after, decisions, http_headers, delay, waited }
+    }
+}
+
 impl Decision {
+    /// A batch or a stream answers a mistake with a denial, where a call of its own would fail.
+    pub(crate) fn or_its_mistake(self) -> Result<Self, Error> {
+        match self.reason {
+            Some(Reason::Invalid) => Err(Error::new(ErrorKind::InvalidArgument, self.message)),
+            Some(Reason::UnknownPolicy) => Err(Error::new(ErrorKind::NotFound, self.message)),
+            _ => Ok(self),
+        }
+    }
+
     /// The `RateLimit-Policy`, `RateLimit` and, if waiting helps, `Retry-After` headers for an HTTP
     /// response, under the name `policy`. Times round up to whole seconds.
     ///

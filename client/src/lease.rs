@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::daemons::{PAUSES, new_id};
+use crate::attempts::{PAUSES, new_id};
 use crate::decision::duration;
 use crate::{Client, Decision, Error, ErrorKind, Request, proto};
 

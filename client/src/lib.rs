@@ -23,10 +23,12 @@
 //! | feature | adds |
 //! |---|---|
 //! | `tls` | TLS and mutual TLS, on `Builder` |
-//! | `tower` | `RateLimitLayer` and `LeaseLayer`, for axum and tonic servers |
+//! | `tower` | `RateLimitLayer` and `LeaseLayer`, for axum and tonic servers, and `OutgoingLayer` for HTTP clients |
+//! | `testing` | a fake daemon, and a way to start a real one |
 
 mod access;
 mod admin;
+mod attempts;
 mod backup;
 mod billing;
 mod client;
@@ -35,17 +37,21 @@ mod connect;
 mod daemons;
 mod decision;
 mod error;
+mod failing;
 mod inspect;
 mod keys;
 #[cfg(feature = "tower")]
 mod layer;
 mod lease;
+mod names;
 mod overrides;
 mod pieces;
 mod pipeline;
 mod policies;
 mod request;
 mod stream;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod waiting;
 
 pub use access::{Access, AccessEntry, Listed};
@@ -56,10 +62,14 @@ pub use config::{ConfigChange, ConfigDiff, ConfigText, Fate, UsageLoss};
 pub use connect::Builder;
 pub use decision::{Balance, Batch, Decision, Reason};
 pub use error::{Error, ErrorKind};
+pub use failing::OnError;
 pub use inspect::{HeldLease, KeyView};
 pub use keys::{DeniedKey, KeyPage, KeyUsage, MostDenied};
 #[cfg(feature = "tower")]
-pub use layer::{LeaseLayer, Leased, LeasedBody, OnError, RateLimit, RateLimitLayer};
+pub use layer::{
+    Denied, LeaseLayer, Leased, LeasedBody, Outgoing, OutgoingLayer, RateLimit, RateLimitLayer,
+    client_address,
+};
 pub use lease::Lease;
 pub use overrides::{NewOverride, Override};
 pub use pipeline::Pipeline;

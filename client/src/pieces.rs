@@ -5,6 +5,7 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
+use crate::daemons::Route;
 use crate::proto::limiter_client::LimiterClient;
 use crate::{Client, Error};
 
@@ -18,8 +19,9 @@ impl Client {
         message: M,
         method: impl FnOnce(LimiterClient<Channel>, tonic::Request<M>) -> F,
     ) -> Result<T, Error> {
-        let (turn, daemon) = self.daemons.current();
-        let response = method(daemon.stub.clone(), self.signed(message)).await;
+        let turn = self.daemons.turn(Route::Kept)?;
+        let stub = self.daemons.at(turn).stub.clone();
+        let response = method(stub, self.signed(message)).await;
         response.map(Response::into_inner).map_err(|status| self.failed(turn, &status))
     }
 
@@ -33,8 +35,8 @@ impl Client {
         F: Future<Output = Result<Response<Streaming<T>>, Status>>,
         C: FnOnce(LimiterClient<Channel>, tonic::Request<M>) -> F,
     {
-        let (client, (turn, _)) = (self.clone(), self.daemons.current());
-        let pieces = self.in_time(self.long_call(message, method)).await?;
+        let (client, turn) = (self.clone(), self.daemons.turn(Route::Kept)?);
+        let pieces = self.in_time(Route::Kept, |_| self.long_call(message, method)).await?;
         Ok(pieces.map(move |piece| piece.map_err(|status| client.failed(turn, &status))))
     }
 }

@@ -5,8 +5,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use crate::daemons::WhenSlow;
-use crate::{Client, Decision, Error, ErrorKind, Reason, Request};
+use crate::attempts::WhenSlow;
+use crate::daemons::Route;
+use crate::{Client, Decision, Error, ErrorKind, Request};
 
 /// The requests that may wait to be sent, and again those that may wait for an answer.
 const DEPTH: usize = 1024;
@@ -43,19 +44,19 @@ impl Pipeline {
     /// [wait](Request::max_wait) gets a call of its own.
     pub async fn allow(&self, request: impl Into<Request>) -> Result<Decision, Error> {
         let (client, request) = (&self.client, self.client.identified(request.into()));
-        check_size(&request)?;
+        request.check_size()?;
         if request.0.max_wait_sec > 0.0 {
             return Box::pin(client.allow(request)).await;
         }
-        let decision = match client.retries {
-            true => client.persist(WhenSlow::AskAnother, || self.exchange(request.clone())).await?,
-            false => client.in_time(self.exchange(request)).await?,
+        let answer = match client.retries {
+            true => {
+                client
+                    .persist(Route::Kept, WhenSlow::AskAnother, |_| self.exchange(request.clone()))
+                    .await
+            }
+            false => client.in_time(Route::Kept, |_| self.exchange(request)).await,
         };
-        match decision.reason {
-            Some(Reason::Invalid) => Err(Error::new(ErrorKind::InvalidArgument, decision.message)),
-            Some(Reason::UnknownPolicy) => Err(Error::new(ErrorKind::NotFound, decision.message)),
-            _ => Ok(decision),
-        }
+        answer.or_else(|error| client.unanswered(error))?.or_its_mistake()
     }
 
     async fn exchange(&self, request: Request) -> Result<Decision, Error> {
@@ -65,13 +66,15 @@ impl Pipeline {
     }
 }
 
-fn check_size(Request(request): &Request) -> Result<(), Error> {
-    if request.encoded_len() <= MAX_TEXT_BYTES && request.options.len() <= MAX_OPTIONS {
-        return Ok(());
-    }
-    let message = "key must be 1 to 1024 bytes; policy, tier, priority and request_id up to 128; and options at \
+impl Request {
+    pub(crate) fn check_size(&self) -> Result<(), Error> {
+        if self.0.encoded_len() <= MAX_TEXT_BYTES && self.0.options.len() <= MAX_OPTIONS {
+            return Ok(());
+        }
+        let message = "key must be 1 to 1024 bytes; policy, tier, priority and request_id up to 128; and options at \
                    most 16 of up to 256 bytes";
-    Err(Error::new(ErrorKind::InvalidArgument, message))
+        Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
 }
 
 fn ended() -> Error {
@@ -85,7 +88,6 @@ async fn drive(client: Client, mut waiting: mpsc::Receiver<(Request, Reply)>) {
         // Answers come in the order of the requests. A caller that has gone keeps its place here,
         // and no place outlives its stream, so nobody is handed another's answer.
         let mut sent = VecDeque::<Reply>::new();
-        let (turn, _) = client.daemons.current();
         let error = tokio::select! {
             biased;
             carried = carry(&client, &mut waiting, &mut taken, &mut sent) => match carried {
@@ -93,7 +95,7 @@ async fn drive(client: Client, mut waiting: mpsc::Receiver<(Request, Reply)>) {
                 Err(error) => error,
             },
             // A daemon that hangs never ends its stream.
-            () = client.daemons.left(turn) => ended(),
+            () = client.daemons.left() => ended(),
         };
         for reply in sent.into_iter().chain(taken.drain(..).map(|(_, reply)| reply)) {
             _ = reply.send(Err(error.clone()));

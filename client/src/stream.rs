@@ -14,7 +14,8 @@ use tokio::time::Instant;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Status, Streaming};
 
-use crate::daemons::{PAUSES, WhenSlow};
+use crate::attempts::{PAUSES, WhenSlow};
+use crate::daemons::Route;
 use crate::decision::decision;
 use crate::error::is_resumable;
 use crate::proto::limiter_client::LimiterClient;
@@ -101,15 +102,16 @@ struct Opened {
 }
 
 async fn open(client: Client, requests: Requests) -> Result<Opened, Error> {
-    let attempt = || async {
-        let (turn, _) = client.daemons.current();
+    let (client, requests) = (&client, &requests);
+    let attempt = |turn| async move {
         let open = async |mut stub: LimiterClient<_>, it: tonic::Request<Requests>| {
             stub.allow_stream(it.map(Requests::attempt)).await
         };
-        Ok(Opened { answers: client.send(&requests, &open).await?, turn })
+        let answers = client.send(turn, requests, &open).await?;
+        Ok(Opened { answers, turn: client.daemons.turn(Route::Kept).unwrap_or(turn) })
     };
     // Only the latest attempt is fed requests, so two cannot run side by side.
-    client.persist(WhenSlow::Wait, attempt).await
+    client.persist(Route::Kept, WhenSlow::Wait, attempt).await
 }
 
 struct Answers {

@@ -6,7 +6,8 @@ use tokio::time::{Instant, sleep};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use crate::daemons::PAUSES;
+use crate::attempts::PAUSES;
+use crate::daemons::Route;
 use crate::proto::limiter_client::LimiterClient;
 use crate::{Client, Error, ErrorKind, proto};
 
@@ -44,11 +45,12 @@ impl Client {
         loop {
             let (left, asked_at) = (max_wait.saturating_sub(before), Instant::now());
             let patient = Self { timeout: self.timeout.saturating_add(left), ..self.clone() };
-            let error =
-                match patient.in_time(patient.send(&message(left.as_secs_f64()), &method)).await {
-                    Ok(answer) => return Ok((answer, before)),
-                    Err(error) => error,
-                };
+            let message = message(left.as_secs_f64());
+            let attempt = |turn| patient.send(turn, &message, &method);
+            let error = match patient.in_time(Route::RoundRobin, attempt).await {
+                Ok(answer) => return Ok((answer, before)),
+                Err(error) => error,
+            };
             // A daemon that held the call for a while was up until now.
             failing_since.take_if(|_| !left.is_zero() && asked_at.elapsed() > self.timeout);
             let is_safe =

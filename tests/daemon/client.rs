@@ -3,6 +3,7 @@ use std::time::Duration;
 use axum::Router;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use limiter_client::testing::{self, Fake};
 use limiter_client::{Client, ErrorKind, OnError, RateLimitLayer, Request};
 
 use crate::support::*;
@@ -167,4 +168,32 @@ async fn the_layer_paces_refuses_and_fails_as_told() {
     assert_has(&http_get(&open, "/", ann).await, "served");
     assert_has(&http_get(&closed, "/", ann).await, "503");
     assert_has(&http_get(&closed, "/", "").await, "served");
+}
+
+#[tokio::test]
+async fn the_fake_follows_its_script_and_keeps_its_calls() {
+    let fake = Fake::start().unwrap();
+    let client = connect(fake.address()).await;
+    let site = web_service(&client, OnError::Deny).await;
+    fake.deny("ann", 1, Duration::from_secs(7));
+    assert_has(&http_get(&site, "/", "user: ann\r\n").await, "served");
+    assert_has(&http_get(&site, "/", "user: ann\r\n").await, "retry-after: 7");
+    client.charge(Request::new("bo").cost(3)).await.unwrap();
+    let calls = fake.calls();
+    let calls: Vec<_> = calls.iter().map(|it| (it.method, &*it.key, it.cost)).collect();
+    assert_eq!(calls, [("Allow", "ann", 1), ("Allow", "ann", 1), ("Charge", "bo", 3)]);
+
+    fake.set_down(true);
+    assert_eq!(client.allow("bo").await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test]
+#[ignore = "needs limiterd on the PATH"]
+async fn the_helper_runs_a_daemon_until_it_is_dropped() {
+    let daemon = testing::Daemon::start(&["--set", "capacity=3,refillPerSec=1/h"]).unwrap();
+    let client = connect(daemon.address()).await;
+    assert_eq!(client.allow("ann").await.unwrap().remaining, 2);
+    drop(daemon);
+    assert_eq!(client.allow("ann").await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(testing::Daemon::start(&["--strategy", "nope"]).is_err());
 }

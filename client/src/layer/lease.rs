@@ -7,8 +7,8 @@ use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
 use tower::{Layer, Service};
 
-use super::{Ask, OnError, Responding, Verdict, take_ready};
-use crate::{Client, Lease, Request};
+use super::{Ask, OnError, Responding, Verdict, giving_errors, take_ready};
+use crate::{Batch, Client, Lease, Request};
 
 /// Holds a [`Lease`] for each request of an axum or tonic server, until the response's body has ended or
 /// its caller has gone.
@@ -29,7 +29,7 @@ impl LeaseLayer {
         on_error: OnError,
         ask: impl Fn(&Parts) -> Option<Request> + Send + Sync + 'static,
     ) -> Self {
-        Self { client: client.clone(), on_error, ask: Arc::new(ask) }
+        Self { client: giving_errors(client), on_error, ask: Arc::new(ask) }
     }
 
     async fn acquire(&self, request: Request) -> (Verdict, Option<Lease>) {
@@ -38,7 +38,7 @@ impl LeaseLayer {
             Ok(Err(denial)) => (Ok(denial), None),
             Err(error) => (Err(error), None),
         };
-        (Verdict::new(answer, self.on_error).await, lease)
+        (Verdict::new(answer.map(|it| Batch::of_equals(it, 0)), self.on_error).await, lease)
     }
 }
 

@@ -1,27 +1,21 @@
 //! Middleware for axum and tonic servers, and what its two layers share: turning a verdict into a response.
 
+mod address;
 mod lease;
+mod outgoing;
 mod rate_limit;
 
 use std::pin::Pin;
 
+pub use address::client_address;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 pub use lease::{LeaseLayer, Leased, LeasedBody};
+pub use outgoing::{Denied, Outgoing, OutgoingLayer};
 pub use rate_limit::{RateLimit, RateLimitLayer};
 use tonic::Status;
 
-use crate::{Decision, Error, ErrorKind, Request};
-
-/// What to do with a request when limiterd gives no verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnError {
-    /// Fail open: serve it.
-    Allow,
-    /// Fail closed: answer 503, or `UNAVAILABLE` to gRPC.
-    Deny,
-}
+use crate::{Batch, Client, Error, ErrorKind, OnError, Request};
 
 type Ask = dyn Fn(&Parts) -> Option<Request> + Send + Sync;
 
@@ -36,21 +30,21 @@ struct Verdict {
 
 impl Verdict {
     /// Turns an answer into a response's status and headers, after waiting out any pacing delay.
-    async fn new(answer: Result<Decision, Error>, on_error: OnError) -> Self {
+    async fn new(answer: Result<Batch, Error>, on_error: OnError) -> Self {
         let refusal = match answer {
-            Ok(decision) => {
-                if !decision.delay.is_zero() {
-                    tokio::time::sleep(decision.delay).await;
+            Ok(batch) => {
+                if !batch.delay.is_zero() {
+                    tokio::time::sleep(batch.delay).await;
                 }
-                let refusal = (!decision.allowed).then(|| {
+                let refusal = (!batch.allowed).then(|| {
                     (StatusCode::TOO_MANY_REQUESTS, Status::resource_exhausted("rate limited"))
                 });
-                return Self { refusal, headers: decision.http_headers };
+                return Self { refusal, headers: batch.http_headers };
             }
             Err(error) if error.kind() == ErrorKind::InvalidArgument => {
                 Some((StatusCode::BAD_REQUEST, Status::invalid_argument(error.to_string())))
             }
-            Err(_) => (on_error == OnError::Deny).then(|| {
+            Err(error) => (!on_error.allows(&error)).then(|| {
                 (StatusCode::SERVICE_UNAVAILABLE, Status::unavailable("the rate limiter is down"))
             }),
         };
@@ -86,6 +80,11 @@ impl Verdict {
         }
         Ok(response)
     }
+}
+
+/// A layer goes by its own [`OnError`], so its client must give it the error.
+fn giving_errors(client: &Client) -> Client {
+    Client { on_error: None, ..client.clone() }
 }
 
 /// The service that was made ready is the one to call, so a clone takes its place.

@@ -5,8 +5,10 @@ use http::Response;
 use http::request::Parts;
 use tower::{Layer, Service};
 
-use super::{Ask, OnError, Responding, Verdict, take_ready};
-use crate::{Client, Pipeline, Request};
+use super::{OnError, Responding, Verdict, giving_errors, take_ready};
+use crate::{Batch, Client, Error, Pipeline, Request};
+
+type AskAll = dyn Fn(&Parts) -> Vec<Request> + Send + Sync;
 
 /// Asks limiterd before each request of an axum or tonic server.
 ///
@@ -17,9 +19,10 @@ use crate::{Client, Pipeline, Request};
 /// It releases nothing, so a `concurrency` policy takes a [`LeaseLayer`](super::LeaseLayer).
 #[derive(Clone)]
 pub struct RateLimitLayer {
+    client: Client,
     pipeline: Pipeline,
     on_error: OnError,
-    ask: Arc<Ask>,
+    ask: Arc<AskAll>,
 }
 
 impl RateLimitLayer {
@@ -30,7 +33,29 @@ impl RateLimitLayer {
         on_error: OnError,
         ask: impl Fn(&Parts) -> Option<Request> + Send + Sync + 'static,
     ) -> Self {
-        Self { pipeline: client.pipeline(), on_error, ask: Arc::new(ask) }
+        Self::all(client, on_error, move |request| ask(request).into_iter().collect())
+    }
+
+    /// As [`new`](Self::new), with several limits on each request, of which all are counted or none.
+    pub fn all(
+        client: &Client,
+        on_error: OnError,
+        ask: impl Fn(&Parts) -> Vec<Request> + Send + Sync + 'static,
+    ) -> Self {
+        let client = giving_errors(client);
+        Self { pipeline: client.pipeline(), client, on_error, ask: Arc::new(ask) }
+    }
+
+    async fn decide(&self, mut requests: Vec<Request>) -> Result<Batch, Error> {
+        // The pipeline is far faster, but has no batches and keeps to one daemon.
+        if requests.len() == 1 && self.client.daemons.count() == 1 {
+            let request = requests.swap_remove(0).with_headers();
+            return self.pipeline.allow(request).await.map(|it| Batch::of_equals(it, 0));
+        }
+        requests.iter().try_for_each(Request::check_size)?;
+        let batch = self.client.allow_all(requests.into_iter().map(Request::with_headers)).await?;
+        batch.decisions.iter().try_for_each(|it| it.clone().or_its_mistake().map(drop))?;
+        Ok(batch)
     }
 }
 
@@ -72,11 +97,8 @@ where
         Box::pin(async move {
             let (parts, body) = request.into_parts();
             let verdict = match (layer.ask)(&parts) {
-                Some(ask) => {
-                    Verdict::new(layer.pipeline.allow(ask.with_headers()).await, layer.on_error)
-                        .await
-                }
-                None => Verdict::default(),
+                requests if requests.is_empty() => Verdict::default(),
+                requests => Verdict::new(layer.decide(requests).await, layer.on_error).await,
             };
             verdict.respond(inner, parts, body).await
         })
