@@ -11,7 +11,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from processes import ROOT, built, free_port, running, shell, wait_for_port
+from processes import ROOT, blocks, built, free_port, running, shell, wait_for_port
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PORTS = ("50051", "50052", "8080", "9464", "6379", "3000")
@@ -25,10 +25,6 @@ OTHER_PROGRAMS_FLAGS = {
     "--git",
     "--lib",
 }
-
-
-def blocks(text: str, language: str) -> list[str]:
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
 
 
 def prose(text: str) -> str:
@@ -126,5 +122,7 @@ else:
         check_flags(path.read_text())
         check_configs(path.read_text())
         count += run_commands(path.read_text(), ROOT)
+    for path in ROOT.glob("sdk/*/README.md"):
+        check_links(path)
     assert count > 100, count
     print(f"{count} commands in the manual print what it says")

@@ -26,6 +26,11 @@ def free_address() -> str:
     return f"127.0.0.1:{free_port()}"
 
 
+def blocks(text: str, language: str) -> list[str]:
+    """The code blocks of a Markdown page."""
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+
+
 def built(command: str) -> str:
     """The program that `cargo run` would build, which has been built already."""
     return re.sub(r"^cargo run --example (\w+)( --)?", r"target/debug/examples/\1", command)

@@ -1,25 +1,20 @@
-"""A way to a server that can hold back the server's answers, as a failing network does."""
+"""A way to a server that can lose the server's answer, as a failing network does."""
 
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from threading import Event, Thread
 
 
 class Relay:
     def __init__(self, server: str) -> None:
-        self.answers_pass = Event()
-        self.answers_pass.set()
+        self.cuts = Event()
         listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{listener.getsockname()[1]}"
         Thread(target=self.accept, args=(listener, server), daemon=True).start()
 
-    @contextmanager
-    def holding_answers(self) -> Iterator[None]:
-        """Requests still reach the server."""
-        self.answers_pass.clear()
-        yield
-        self.answers_pass.set()
+    def cut_at_the_next_answer(self) -> None:
+        """The request reaches the server, and then its connection breaks."""
+        self.cuts.set()
 
     def accept(self, listener: socket.socket, server: str) -> None:
         host, port = server.split(":")
@@ -31,15 +26,16 @@ class Relay:
                 caller.close()
                 continue
             Thread(target=copy, args=(caller, callee, None), daemon=True).start()
-            Thread(target=copy, args=(callee, caller, self.answers_pass), daemon=True).start()
+            Thread(target=copy, args=(callee, caller, self.cuts), daemon=True).start()
 
 
-def copy(source: socket.socket, sink: socket.socket, gate: Event | None) -> None:
+def copy(source: socket.socket, sink: socket.socket, cuts: Event | None) -> None:
     with suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(65536):
-            if gate:
-                gate.wait()
+            if cuts and cuts.is_set():
+                cuts.clear()
+                break
             sink.sendall(data)
     with suppress(OSError):
         sink.shutdown(socket.SHUT_RDWR)

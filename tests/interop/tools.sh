@@ -31,6 +31,13 @@ toolchains() {
     command -v npm >/dev/null || { conda node-toolchain nodejs && PATH="$TOOLS/node-toolchain/bin:$PATH"; }
 }
 
+# Puts a Python on the PATH that has the tests' packages.
+python_packages() {
+    [[ -x $TOOLS/python/bin/pip ]] || python3 -m venv "$TOOLS/python"
+    "$TOOLS/python/bin/pip" install -q --disable-pip-version-check -r tests/interop/requirements.txt
+    PATH="$TOOLS/python/bin:$PATH"
+}
+
 # Other copies of our crates are all built here, so that their dependencies are built once.
 COPIES=$PWD/target/packages
 
