@@ -3,9 +3,33 @@
 import sys
 from collections.abc import Callable
 
-from . import billing, borrowing, calls, fleet, headline, policies, simulate, stored, teams, waiting
+from . import (
+    billing,
+    borrowing,
+    calls,
+    fleet,
+    headline,
+    libraries,
+    policies,
+    simulate,
+    stored,
+    teams,
+    waiting,
+)
 
-MODULES = (headline, calls, policies, teams, waiting, stored, billing, fleet, borrowing, simulate)
+MODULES = (
+    headline,
+    calls,
+    libraries,
+    policies,
+    teams,
+    waiting,
+    stored,
+    billing,
+    fleet,
+    borrowing,
+    simulate,
+)
 BENCHMARKS: dict[str, tuple[Callable[[], None], ...]] = {
     it.__name__: (it,) for module in MODULES for it in module.BENCHMARKS
 }
