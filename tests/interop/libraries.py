@@ -21,7 +21,7 @@ POM = """<project><modelVersion>4.0.0</modelVersion>
 PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0"
 CLASSPATH = f"mvn -q {PLUGIN}:build-classpath -Dmdep.outputFile=jars"
 SERVICES = {
-    "Python": "uvicorn --app-dir examples/python --port $PORT --log-level error server:app",
+    "Python": "uvicorn --app-dir examples/python --port $PORT server:app",
     "Node": "node examples/node/server.js",
     "Go": "cd examples/go && go run .",
     "Java": "cd examples/java && mvn -q compile exec:java",

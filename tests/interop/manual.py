@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
 PORTS = ("50051", "50052", "8080", "9464", "6379", "3000")
 # Of cargo, curl and the like.
 OTHER_PROGRAMS_FLAGS = {
+    "--app-dir",
     "--example",
     "--help",
     "--workspace",
@@ -24,6 +25,7 @@ OTHER_PROGRAMS_FLAGS = {
     "--locked",
     "--git",
     "--lib",
+    "--port",
 }
 
 
