@@ -140,11 +140,11 @@ impl Batch {
 
 impl Decision {
     /// A batch or a stream answers a mistake with a denial, where a call of its own would fail.
-    pub(crate) fn or_its_mistake(self) -> Result<Self, Error> {
+    pub(crate) fn check_for_mistake(&self) -> Result<(), Error> {
         match self.reason {
-            Some(Reason::Invalid) => Err(Error::new(ErrorKind::InvalidArgument, self.message)),
-            Some(Reason::UnknownPolicy) => Err(Error::new(ErrorKind::NotFound, self.message)),
-            _ => Ok(self),
+            Some(Reason::Invalid) => Err(Error::new(ErrorKind::InvalidArgument, &self.message)),
+            Some(Reason::UnknownPolicy) => Err(Error::new(ErrorKind::NotFound, &self.message)),
+            _ => Ok(()),
         }
     }
 

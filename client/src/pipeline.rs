@@ -56,7 +56,8 @@ impl Pipeline {
             }
             false => client.in_time(Route::Kept, |_| self.exchange(request)).await,
         };
-        answer.or_else(|error| client.unanswered(error))?.or_its_mistake()
+        let decision = answer.or_else(|error| client.unanswered(error))?;
+        decision.check_for_mistake().map(|()| decision)
     }
 
     async fn exchange(&self, request: Request) -> Result<Decision, Error> {

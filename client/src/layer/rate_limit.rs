@@ -6,14 +6,14 @@ use http::request::Parts;
 use tower::{Layer, Service};
 
 use super::{OnError, Responding, Verdict, giving_errors, take_ready};
-use crate::{Batch, Client, Error, Pipeline, Request};
+use crate::{Batch, Client, Decision, Error, Pipeline, Request};
 
 type AskAll = dyn Fn(&Parts) -> Vec<Request> + Send + Sync;
 
 /// Asks limiterd before each request of an axum or tonic server.
 ///
 /// A denied request gets 429, or `RESOURCE_EXHAUSTED` if it is gRPC. An allowed one first waits out
-/// any pacing delay. Both get the daemon's [headers](crate::Decision::http_headers). A key
+/// any pacing delay. Both get the daemon's [headers](Decision::http_headers). A key
 /// that limiterd refuses, such as one that is too long, gets 400 even when failing open.
 ///
 /// It releases nothing, so a `concurrency` policy takes a [`LeaseLayer`](super::LeaseLayer).
@@ -54,7 +54,7 @@ impl RateLimitLayer {
         }
         requests.iter().try_for_each(Request::check_size)?;
         let batch = self.client.allow_all(requests.into_iter().map(Request::with_headers)).await?;
-        batch.decisions.iter().try_for_each(|it| it.clone().or_its_mistake().map(drop))?;
+        batch.decisions.iter().try_for_each(Decision::check_for_mistake)?;
         Ok(batch)
     }
 }
