@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use futures_util::future::Either;
 use limiter_core::pipeline::{InFlight, Mode, PendingAnswers, Prepared, check_policy};
-use limiter_core::policy::{Catalog, Change};
+use limiter_core::policy::{Catalog, Change, Tenure};
 use limiter_core::waiting::check_max_wait;
 use limiter_core::{Answer, Batch, Error, KeyView, Micros, Request};
 use limiter_store::{Changed, Store};
@@ -121,6 +121,16 @@ impl Service {
     /// The policies that `caller` may see.
     pub(crate) fn catalog(&self, caller: &Caller) -> Catalog {
         self.store.limiter.snapshot().catalog.within(caller.policies())
+    }
+
+    /// That of an override or an access entry which `caller` sets now.
+    pub(crate) fn tenure(
+        &self,
+        caller: &Caller,
+        ttl_sec: Option<f64>,
+        note: &str,
+    ) -> Result<Tenure, Error> {
+        Ok(Tenure::new(ttl_sec, note, self.store.limiter.now())?.set_by(caller.author().name()))
     }
 
     pub(crate) async fn change(&self, caller: &Caller, change: Change) -> Result<Changed, Error> {

@@ -30,6 +30,8 @@ pub struct AccessEntry {
     pub ttl: Option<Duration>,
     /// Why it is there.
     pub note: String,
+    /// Who set it, if it ends.
+    pub set_by: String,
 }
 
 /// How an entry that has just been set stands.
@@ -56,7 +58,8 @@ impl AccessEntry {
     /// Gives nothing for a kind of access that is newer than this client.
     pub(crate) fn new(entry: proto::AccessEntry) -> Option<Self> {
         let (access, ttl) = (Access::of(entry.access())?, entry.ttl_sec.map(duration));
-        Some(Self { policy: entry.policy, key: entry.key, access, ttl, note: entry.note })
+        let proto::AccessEntry { policy, key, note, set_by, .. } = entry;
+        Some(Self { policy, key, access, ttl, note, set_by })
     }
 }
 

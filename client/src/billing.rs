@@ -77,8 +77,20 @@ impl Client {
         amount: i64,
         request_id: &str,
     ) -> Result<Credited, Error> {
-        let (policy, key, request_id) = (policy.into(), key.into(), request_id.into());
-        let request = proto::CreditRequest { policy, key, amount, request_id, now_sec: None };
+        self.credit_with_note(policy, key, amount, request_id, "").await
+    }
+
+    /// The same, with a `note` for the audit log.
+    pub async fn credit_with_note(
+        &self,
+        policy: &str,
+        key: &str,
+        amount: i64,
+        request_id: &str,
+        note: &str,
+    ) -> Result<Credited, Error> {
+        let [policy, key, request_id, note] = [policy, key, request_id, note].map(Into::into);
+        let request = proto::CreditRequest { policy, key, amount, request_id, now_sec: None, note };
         let it = self
             .retrying()
             .repeatable_call(request, async |mut stub, it| stub.credit(it).await)

@@ -104,7 +104,18 @@ impl Client {
 
     /// Makes a key the same as a new one, but for its credit and its past periods.
     pub async fn reset_key(&self, policy: &str, key: &str) -> Result<(), Error> {
-        let request = proto::ResetKeyRequest { key: key.into(), policy: policy.into() };
+        self.reset_key_with_note(policy, key, "").await
+    }
+
+    /// The same, with a `note` for the audit log.
+    pub async fn reset_key_with_note(
+        &self,
+        policy: &str,
+        key: &str,
+        note: &str,
+    ) -> Result<(), Error> {
+        let request =
+            proto::ResetKeyRequest { key: key.into(), policy: policy.into(), note: note.into() };
         self.call(request, async |mut stub, it| stub.reset_key(it).await).await.map(drop)
     }
 

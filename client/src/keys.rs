@@ -50,6 +50,32 @@ pub struct DeniedKey {
     pub key: String,
     /// How often, shadow denials included.
     pub denied: u64,
+    /// Why the latest was denied, as in the metrics: `over_limit`, `blocked` and so on.
+    pub reason: String,
+    /// Its limit then.
+    pub limit: u64,
+    /// What it had used then, or 0 if that was not read.
+    pub used: u64,
+    /// That one was only a shadow denial.
+    pub shadow: bool,
+    /// The time of that one, since the Unix epoch.
+    pub denied_at: Duration,
+}
+
+/// Which denials to look at. Start from the default, which is this daemon's of the last one to two minutes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DenialQuery {
+    /// Without one, every policy.
+    pub policy: Option<String>,
+    /// Without one, every key.
+    pub key: Option<String>,
+    /// How many keys to give; 0 means 10.
+    pub count: u32,
+    /// Adds those of the other daemons.
+    pub fleet: bool,
+    /// How far back to look, up to an hour.
+    pub since: Duration,
 }
 
 /// Who is being limited.
@@ -122,7 +148,8 @@ impl Client {
         policy: Option<&str>,
         count: u32,
     ) -> Result<Vec<DeniedKey>, Error> {
-        Ok(self.ask_denied(policy, count, false).await?.0.keys)
+        let query = DenialQuery { policy: policy.map(Into::into), count, ..Default::default() };
+        Ok(self.ask_denied(query).await?.0.keys)
     }
 
     /// The same for this daemon or its whole `fleet`. Here a policy that does not exist is an error.
@@ -132,27 +159,53 @@ impl Client {
         count: u32,
         fleet: bool,
     ) -> Result<MostDenied, Error> {
-        match self.ask_denied(policy, count, fleet).await? {
+        self.find_denied(DenialQuery {
+            policy: policy.map(Into::into),
+            count,
+            fleet,
+            ..Default::default()
+        })
+        .await
+    }
+
+    /// The same for one key, or further back.
+    pub async fn find_denied(&self, query: DenialQuery) -> Result<MostDenied, Error> {
+        let unknown = format!("unknown policy {:?}", query.policy.as_deref().unwrap_or(""));
+        match self.ask_denied(query).await? {
             (denied, false) => Ok(denied),
-            (_, true) => Err(Error::new(
-                ErrorKind::NotFound,
-                format!("unknown policy {:?}", policy.unwrap_or("")),
-            )),
+            (_, true) => Err(Error::new(ErrorKind::NotFound, unknown)),
         }
     }
 
     /// Asks for the most denied keys, and whether the policy is unknown.
-    async fn ask_denied(
-        &self,
-        policy: Option<&str>,
-        count: u32,
-        fleet: bool,
-    ) -> Result<(MostDenied, bool), Error> {
-        let request =
-            proto::ListDeniedKeysRequest { policy: policy.unwrap_or("").into(), count, fleet };
+    async fn ask_denied(&self, query: DenialQuery) -> Result<(MostDenied, bool), Error> {
+        let DenialQuery { policy, key, count, fleet, since } = query;
+        let (policy, key, since_sec) =
+            (policy.unwrap_or_default(), key.unwrap_or_default(), since.as_secs_f64());
+        let request = proto::ListDeniedKeysRequest { policy, count, fleet, since_sec, key };
         let proto::ListDeniedKeysResponse { keys, unknown_policy, degraded } =
             self.call(request, async |mut stub, it| stub.list_denied_keys(it).await).await?;
-        let plain = |proto::DeniedKey { policy, key, denied }| DeniedKey { policy, key, denied };
+        let plain = |proto::DeniedKey {
+                         policy,
+                         key,
+                         denied,
+                         reason,
+                         limit,
+                         used,
+                         shadow,
+                         denied_at_sec,
+                     }| {
+            DeniedKey {
+                policy,
+                key,
+                denied,
+                reason,
+                limit,
+                used,
+                shadow,
+                denied_at: duration(denied_at_sec),
+            }
+        };
         Ok((MostDenied { keys: keys.into_iter().map(plain).collect(), degraded }, unknown_policy))
     }
 }

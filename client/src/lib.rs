@@ -49,6 +49,7 @@ mod pieces;
 mod pipeline;
 mod policies;
 mod request;
+mod status;
 mod stream;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -64,7 +65,7 @@ pub use decision::{Balance, Batch, Decision, Reason};
 pub use error::{Error, ErrorKind};
 pub use failing::OnError;
 pub use inspect::{HeldLease, KeyView};
-pub use keys::{DeniedKey, KeyPage, KeyUsage, MostDenied};
+pub use keys::{DenialQuery, DeniedKey, KeyPage, KeyUsage, MostDenied};
 #[cfg(feature = "tower")]
 pub use layer::{
     Denied, LeaseLayer, Leased, LeasedBody, Outgoing, OutgoingLayer, RateLimit, RateLimitLayer,
@@ -77,6 +78,7 @@ pub use policies::{
     KeyType, OnStoreError, OnSwitch, Policy, PolicyUpdate, Strategy, StrategyOption, Switched, Tier,
 };
 pub use request::Request;
+pub use status::{Status, TimedEntry, Traffic};
 
 /// The messages and stubs that are generated from the proto. They may change with it.
 #[doc(hidden)]

@@ -23,6 +23,15 @@ pub struct Override {
     pub ttl: Option<Duration>,
     /// Why that one is there.
     pub note: String,
+    /// Who set that one, if it ends.
+    pub set_by: String,
+}
+
+impl Override {
+    pub(crate) fn new(it: proto::Override) -> Self {
+        let proto::Override { key, strategy, config, options, ttl_sec, note, set_by, .. } = it;
+        Self { key, strategy, config, options, ttl: ttl_sec.map(duration), note, set_by }
+    }
 }
 
 /// An override to set. Start from the default.
@@ -100,15 +109,12 @@ impl Client {
 
     /// Every key of `policy` that has an override, in order.
     pub async fn list_overrides(&self, policy: &str) -> Result<Vec<Override>, Error> {
-        let plain = |proto::Override { key, strategy, config, options, ttl_sec, note, .. }| {
-            Override { key, strategy, config, options, ttl: ttl_sec.map(duration), note }
-        };
         all_pages(|page_size, page_token| async move {
             let request =
                 proto::ListOverridesRequest { policy: policy.into(), page_size, page_token };
             let page =
                 self.call(request, async |mut stub, it| stub.list_overrides(it).await).await?;
-            Ok((page.overrides.into_iter().map(plain), page.next_page_token))
+            Ok((page.overrides.into_iter().map(Override::new), page.next_page_token))
         })
         .await
     }

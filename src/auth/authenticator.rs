@@ -57,6 +57,16 @@ impl Authenticator {
         }
     }
 
+    /// Whether admin calls need a token of their own.
+    pub(crate) fn guards_admin(&self) -> bool {
+        self.guards_admin
+    }
+
+    /// Whether they need any.
+    pub(crate) fn has_tokens(&self) -> bool {
+        self.guards_usage || self.guards_admin
+    }
+
     pub(crate) fn files(&self) -> impl Iterator<Item = &TokenFile> {
         self.table.files.iter()
     }
@@ -82,7 +92,7 @@ impl Authenticator {
             return refuse(Cause::Role, Status::permission_denied, problem.into());
         }
         let token = secret
-            .filter(|_| self.guards_usage || self.guards_admin)
+            .filter(|_| self.has_tokens())
             .and_then(|it| self.table.find(it, &peer.last_token));
         let wanted = || match roles {
             _ if is_usage && token.is_none() => "a token".into(),

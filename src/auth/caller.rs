@@ -9,6 +9,7 @@ use limiter_core::text::Quoted;
 use limiter_store::Author;
 use tonic::Status;
 
+use super::Role;
 use super::failures::Cause;
 use super::table::LiveToken;
 use crate::envoy;
@@ -30,6 +31,10 @@ impl Caller {
 
     pub(crate) fn has_token(&self) -> bool {
         self.token.is_some()
+    }
+
+    pub(crate) fn only_reads(&self) -> bool {
+        self.token.as_ref().is_some_and(|it| it.token.role == Role::Read)
     }
 
     pub(crate) fn policies(&self) -> &Scope {

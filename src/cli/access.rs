@@ -45,7 +45,7 @@ impl Set {
         let (client, policy, ttl) = (remote.connect().await?, remote.policy(), tenure.ttl());
         let Listed { key, covered_for, .. } =
             client.put_on_list(policy, &key, access, ttl, &tenure.note).await?;
-        let (time, cover) = (describe(ttl, ""), describe_cover(covered_for));
+        let (time, cover) = (describe(ttl, "", ""), describe_cover(covered_for));
         let said = format_args!("{policy}: {} {key:?}{time}{cover}", name(access));
         Ok(remote.print(said, json!({ "key": key, "covered_for_sec": covered_for.map(secs) }))?)
     }
@@ -85,7 +85,7 @@ pub(super) fn name(access: Access) -> &'static str {
 }
 
 pub(super) fn row(entry: &AccessEntry) -> (String, Value) {
-    let AccessEntry { policy, key, access, ttl, note, .. } = entry;
-    let json = json!({ "policy": policy, "key": key, "access": name(*access), "ttl_sec": ttl.map(secs), "note": note });
-    (format!("{policy}: {} {key:?}{}", name(*access), describe(*ttl, note)), json)
+    let AccessEntry { policy, key, access, ttl, note, set_by, .. } = entry;
+    let json = json!({ "policy": policy, "key": key, "access": name(*access), "ttl_sec": ttl.map(secs), "note": note, "set_by": set_by });
+    (format!("{policy}: {} {key:?}{}", name(*access), describe(*ttl, note, set_by)), json)
 }

@@ -42,6 +42,9 @@ pub(super) struct Credit {
     /// An id that makes it count once, such as that of the payment
     #[arg(long, value_name = "ID")]
     request_id: String,
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    note: String,
     #[command(flatten)]
     remote: Remote,
 }
@@ -80,8 +83,12 @@ impl Settle {
 
 impl Credit {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let Self { key, amount, request_id, remote } = self;
-        let it = remote.connect().await?.credit(remote.policy(), &key, amount, &request_id).await?;
+        let Self { key, amount, request_id, note, remote } = self;
+        let it = remote
+            .connect()
+            .await?
+            .credit_with_note(remote.policy(), &key, amount, &request_id, &note)
+            .await?;
         let said = format_args!(
             "{} of credit, {} left{}",
             it.credit,

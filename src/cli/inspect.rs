@@ -26,6 +26,15 @@ pub(super) struct Inspect {
 pub(super) struct ResetKey {
     #[command(flatten)]
     target: Target,
+    /// Why, for the audit log
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "",
+        hide_default_value = true,
+        conflicts_with = "domain"
+    )]
+    note: String,
     #[command(flatten)]
     remote: Remote,
 }
@@ -90,7 +99,9 @@ impl ResetKey {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (named, client) = (self.target.named()?, self.remote.connect().await?);
         match named {
-            Named::Key(key) => client.reset_key(self.remote.policy(), key).await?,
+            Named::Key(key) => {
+                client.reset_key_with_note(self.remote.policy(), key, &self.note).await?
+            }
             Named::Descriptor(domain, entries) => client.reset_descriptor(domain, entries).await?,
         }
         Ok(self.remote.print(format_args!("reset {:?}", self.target.words.join(" ")), json!({}))?)

@@ -23,6 +23,7 @@ mod run;
 mod serve;
 mod settings;
 mod simulate;
+mod status;
 mod tenure;
 mod tiers;
 mod token;
@@ -115,7 +116,11 @@ enum Command {
     DeleteAccess(access::Delete),
     /// List what is blocked or exempt
     ListAccess(access::List),
-    /// Show the most denied keys, live on a terminal
+    /// List the overrides, blocks and exemptions that end, and who set them
+    ListTimed(status::ListTimed),
+    /// Show what is wrong with a daemon, and its last hour; exit 0 if nothing is, 1 if something is and 2 on an error
+    Status(status::Status),
+    /// Show the most denied keys and why, live on a terminal
     Top(top::Top),
     /// List what every key has used, now or in its last period, as a table, JSON lines or CSV
     Keys(keys::Keys),
@@ -191,6 +196,7 @@ impl Command {
             Self::AllowBatch(command) => return command.run().await.map(verdict),
             Self::Explain(command) => return command.run(&registry).map(verdict),
             Self::Diff(command) => return command.run(&registry).await.map(verdict),
+            Self::Status(command) => return command.run().await.map(verdict),
             Self::Run(command) => return command.run().await,
             Self::Renew(lease) => return lease.renew().await.map(verdict),
             Self::Release(lease) => return lease.release().await.map(verdict),
@@ -220,6 +226,7 @@ impl Command {
             Self::Exempt(command) => command.run(Access::Exempt).await?,
             Self::DeleteAccess(command) => command.run().await?,
             Self::ListAccess(command) => command.run().await?,
+            Self::ListTimed(command) => command.run().await?,
             Self::Top(command) => command.run().await?,
             Self::Keys(command) => command.run().await?,
             Self::Export(command) => command.run().await?,

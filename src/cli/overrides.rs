@@ -1,7 +1,7 @@
 //! The commands for overrides.
 
-use limiter_client::NewOverride;
-use serde_json::json;
+use limiter_client::{NewOverride, Override};
+use serde_json::{Value, json};
 
 use super::remote::{Remote, of_each_policy, or_every_policy, secs};
 use super::settings::{Setting, describe, setting, values_for};
@@ -51,7 +51,7 @@ impl Set {
         (new.strategy, new.ttl, new.note) = (strategy, tenure.ttl(), tenure.note.clone());
         let covered_for = client.set_override_with(remote.policy(), &key, new).await?;
         let (time, cover) =
-            (tenure::describe(tenure.ttl(), ""), tenure::describe_cover(covered_for));
+            (tenure::describe(tenure.ttl(), "", ""), tenure::describe_cover(covered_for));
         let json = json!({ "covered_for_sec": covered_for.map(secs) });
         Ok(remote.print(format_args!("set the override for {key:?}{time}{cover}"), json)?)
     }
@@ -78,19 +78,25 @@ impl List {
             of_each_policy(&client, only, async |name| client.list_overrides(name).await).await?;
         let rows = overrides.iter().map(|(policy, it)| {
             let start = if only.is_none() { format!("{policy} ") } else { String::new() };
-            let (config, tenure) =
-                (describe(&it.config, &it.options), tenure::describe(it.ttl, &it.note));
-            let json = json!({
-                "policy": policy,
-                "key": it.key,
-                "strategy": it.strategy,
-                "config": it.config,
-                "options": it.options,
-                "ttl_sec": it.ttl.map(secs),
-                "note": it.note,
-            });
-            (format!("{start}{:?}: {}{config}{tenure}", it.key, it.strategy), json)
+            let (line, json) = row(policy, it);
+            (start + &line, json)
         });
         Ok(self.remote.print_list("overrides", rows)?)
     }
+}
+
+pub(super) fn row(policy: &str, it: &Override) -> (String, Value) {
+    let (config, tenure) =
+        (describe(&it.config, &it.options), tenure::describe(it.ttl, &it.note, &it.set_by));
+    let json = json!({
+        "policy": policy,
+        "key": it.key,
+        "strategy": it.strategy,
+        "config": it.config,
+        "options": it.options,
+        "ttl_sec": it.ttl.map(secs),
+        "note": it.note,
+        "set_by": it.set_by,
+    });
+    (format!("{:?}: {}{config}{tenure}", it.key, it.strategy), json)
 }

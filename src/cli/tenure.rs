@@ -31,10 +31,11 @@ impl Tenure {
 }
 
 /// What follows an entry in a line of output.
-pub(super) fn describe(ttl: Option<Duration>, note: &str) -> String {
+pub(super) fn describe(ttl: Option<Duration>, note: &str, set_by: &str) -> String {
     let time = ttl.map(|ttl| format!(" for {}", Wait(ttl)));
     let why = (!note.is_empty()).then(|| format!(", note {note:?}"));
-    time.into_iter().chain(why).collect()
+    let who = (!set_by.is_empty()).then(|| format!(", set by {set_by:?}"));
+    time.into_iter().chain(why).chain(who).collect()
 }
 
 /// Tells of the timed entries that lie over one which has just been set.

@@ -3,10 +3,11 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use limiter_client::{DeniedKey, MostDenied};
+use limiter_client::{DenialQuery, DeniedKey, MostDenied};
 use serde_json::json;
 
-use super::remote::{Remote, or_every_policy};
+use super::remote::{Remote, or_every_policy, secs};
+use super::wait::Wait;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -17,6 +18,12 @@ pub(super) struct Top {
     /// How many keys to show
     #[arg(long, default_value_t = 20)]
     count: u32,
+    /// How far back to look, up to 1h; it reaches back to the start of a minute
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = since)]
+    since: Duration,
+    /// Show only this key, or the group of this address
+    #[arg(long)]
+    key: Option<String>,
     /// Print once, even on a terminal
     #[arg(long)]
     once: bool,
@@ -31,17 +38,28 @@ impl Top {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let client = self.remote.connect().await?;
         let live = io::stdout().is_terminal() && !self.once && !self.remote.json;
+        let mut query = DenialQuery::default();
+        (query.policy, query.key) = (self.remote.policy.clone(), self.key);
+        (query.count, query.fleet, query.since) = (self.count, !self.local, self.since);
         loop {
-            let MostDenied { keys, degraded, .. } =
-                client.most_denied(self.remote.policy.as_deref(), self.count, !self.local).await?;
+            let MostDenied { keys, degraded, .. } = client.find_denied(query.clone()).await?;
             if live {
                 write!(io::stdout(), "{CLEAR_SCREEN}")?;
             }
-            let rows = keys
-                .iter()
-                .map(|it| json!({ "policy": it.policy, "key": it.key, "denied": it.denied }));
+            let rows = keys.iter().map(|it| {
+                json!({
+                    "policy": it.policy,
+                    "key": it.key,
+                    "denied": it.denied,
+                    "reason": it.reason,
+                    "limit": it.limit,
+                    "used": it.used,
+                    "shadow": it.shadow,
+                    "denied_at_sec": secs(it.denied_at),
+                })
+            });
             self.remote.print(
-                table(&keys),
+                table(&keys, self.since),
                 json!({ "keys": rows.collect::<Vec<_>>(), "degraded": degraded }),
             )?;
             if degraded {
@@ -58,11 +76,30 @@ impl Top {
     }
 }
 
-fn table(keys: &[DeniedKey]) -> String {
-    let Some(width) = keys.iter().map(|it| it.policy.len().max(6)).max() else {
-        return "nobody was denied in the last minute".into();
+fn since(text: &str) -> anyhow::Result<Duration> {
+    let time = super::period(text)?;
+    anyhow::ensure!(
+        time <= Duration::from_secs(3600),
+        "it must be at most 1h, which is all that is kept"
+    );
+    Ok(time)
+}
+
+fn table(keys: &[DeniedKey], since: Duration) -> String {
+    if keys.is_empty() {
+        return format!("nobody was denied in the last {}", Wait(since));
+    }
+    let row = |it: &DeniedKey| {
+        let reason = format!("{}{}", it.reason, if it.shadow { " (shadow)" } else { "" });
+        let [denied, used, limit] = [it.denied, it.used, it.limit].map(|it| it.to_string());
+        [denied, used, limit, reason, it.policy.clone(), format!("{:?}", it.key)]
     };
-    let rows =
-        keys.iter().map(|it| format!("\n{:>10}  {:width$}  {:?}", it.denied, it.policy, it.key));
-    format!("{:>10}  {:width$}  KEY{}", "DENIED", "POLICY", rows.collect::<String>())
+    let heads = ["DENIED", "USED", "LIMIT", "REASON", "POLICY", "KEY"].map(String::from);
+    let rows: Vec<_> = [heads].into_iter().chain(keys.iter().map(row)).collect();
+    let [a, b, c, d, e] =
+        std::array::from_fn(|at| rows.iter().map(|it| it[at].len()).fold(0, usize::max));
+    let line = |[denied, used, limit, reason, policy, key]: &[String; 6]| {
+        format!("{denied:>a$}  {used:>b$}  {limit:>c$}  {reason:d$}  {policy:e$}  {key}")
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -24,7 +24,8 @@ pub(super) async fn set(
         }
     };
     let proto::SetAccessRequest { policy, key, ttl_sec, note, .. } = request;
-    let change = service.store.limiter.to_set_access((&policy, &key), access, ttl_sec, &note)?;
+    let change =
+        Limiter::to_set_access((&policy, &key), access, service.tenure(&caller, ttl_sec, &note)?)?;
     let (after, policy) = (service.change(&caller, change).await?.after, check_list_name(&policy)?);
     let (list, key) = (after.access_list(policy)?, after.access_key(policy, &key)?);
     let is_over = |timed: &AccessRule| ttl_sec.is_none() && timed.access != access;

@@ -2,7 +2,8 @@
 
 use limiter_core::Error;
 use limiter_core::pipeline::{Batch, KeyView, Request};
-use limiter_core::policy::{Access, AccessEntry};
+use limiter_core::policy::{Access, AccessEntry, Tenure};
+use limiter_core::rule::Rule;
 use limiter_core::step::{Answer, Reason, Source};
 use limiter_core::strategy::{Lease, Micros, Period};
 use tonic::Status;
@@ -82,15 +83,25 @@ pub(super) fn access_of(answer: &Answer) -> proto::Access {
 
 /// The entry as it stands `now`, by the limiter's clock.
 pub(super) fn access_entry(entry: AccessEntry, now: Micros) -> proto::AccessEntry {
-    let AccessEntry { policy, key, access, ends_at, note, .. } = entry;
+    let AccessEntry { policy, key, access, ends_at, note, set_by, .. } = entry;
     let access =
         if access == Access::Exempt { proto::Access::Exempt } else { proto::Access::Block };
     let (ttl_sec, ends_at_sec) = ending(ends_at, now);
-    proto::AccessEntry { policy, key, access: access.into(), ttl_sec, note, ends_at_sec }
+    proto::AccessEntry { policy, key, access: access.into(), ttl_sec, note, ends_at_sec, set_by }
+}
+
+/// The override of `key` that has this `tenure`, and makes this `rule`.
+pub(super) fn to_override(key: &str, rule: &Rule, tenure: &Tenure, now: Micros) -> proto::Override {
+    let ((config, options), (ttl_sec, ends_at_sec)) =
+        (rule.all_values().to_maps(), ending(tenure.ends_at, now));
+    let [note, set_by] =
+        [&tenure.note, &tenure.set_by].map(|it| it.as_deref().unwrap_or_default().into());
+    let (key, strategy) = (key.into(), rule.name().into());
+    proto::Override { key, strategy, config, options, ttl_sec, note, ends_at_sec, set_by }
 }
 
 /// The `ttl_sec` and the `ends_at_sec` of an entry.
-pub(super) fn ending(ends_at: Option<Micros>, now: Micros) -> (Option<f64>, Option<f64>) {
+fn ending(ends_at: Option<Micros>, now: Micros) -> (Option<f64>, Option<f64>) {
     ends_at.map(|end| ((end - now).as_secs_f64(), end.as_secs_f64())).unzip()
 }
 
@@ -157,7 +168,10 @@ pub(super) fn key_response(request: &Request, tier: &str, view: KeyView) -> prot
         Source::Override => "override",
         _ => "policy",
     };
+    let tenure = view.override_tenure.filter(|_| view.source == Source::Override);
     proto::GetKeyResponse {
+        r#override: tenure.map(|it| to_override(&view.key, &view.rule, &it, view.clock_time)),
+        shadow: view.shadow,
         strategy: strategy.into(),
         config,
         options,

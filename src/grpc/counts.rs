@@ -59,6 +59,8 @@ impl Counted for proto::SetAccessRequest {}
 impl Counted for proto::DeleteAccessRequest {}
 impl Counted for proto::ListAccessRequest {}
 impl Counted for proto::ListDeniedKeysRequest {}
+impl Counted for proto::ListTimedEntriesRequest {}
+impl Counted for proto::GetStatusRequest {}
 impl Counted for proto::ListKeysRequest {}
 impl Counted for proto::ExportConfigRequest {}
 impl Counted for proto::DiffConfigRequest {}

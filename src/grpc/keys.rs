@@ -1,13 +1,15 @@
 //! The calls that list keys: those that have usage, and those that are denied most.
 
-use limiter_core::Error;
 use limiter_core::limiter::check_list_name;
 use limiter_core::pipeline::Request;
 use limiter_core::policy::EVERY_POLICY;
+use limiter_core::{Error, Micros};
+use limiter_store::storage::{Peers, Span};
 use limiter_store::{KeyQuery, KeyRow, blocking};
 
 use super::admin::size;
 use super::{convert, open, proto};
+use crate::observe::{Denied, MINUTE, MINUTES, spans};
 use crate::service::Service;
 
 pub(super) async fn list(
@@ -49,25 +51,55 @@ pub(super) async fn list_denied(
     Service { store, recorder, .. }: &Service,
     request: tonic::Request<proto::ListDeniedKeysRequest>,
 ) -> Result<proto::ListDeniedKeysResponse, Error> {
-    let (caller, proto::ListDeniedKeysRequest { policy, count, fleet }) = open(request)?;
+    let (caller, proto::ListDeniedKeysRequest { policy, count, fleet, since_sec, key }) =
+        open(request)?;
+    let minutes = minutes_in(since_sec)?;
     let reports = match store.upkeep.peers() {
-        Some(peers) if fleet => peers.reports().await,
+        Some(peers) if fleet => reports(peers, minutes).await,
         _ => Ok(Vec::new()),
     };
-    let (observer, degraded) = (recorder.observer.clone(), reports.is_err());
-    let policy = Some(policy).filter(|name| !name.is_empty());
-    let is_known = policy.as_ref().is_none_or(|name| store.limiter.snapshot().get(name).is_ok());
-    let denied =
-        blocking(move || observer.most_denied(policy.as_deref(), &reports.unwrap_or_default()));
-    let denied =
-        denied.await?.into_iter().filter(|it| caller.has_policy(&it.policy)).take(size(count, 10));
-    let keys: Vec<_> = denied
-        .map(|it| proto::DeniedKey { policy: it.policy, key: it.key, denied: it.count })
-        .collect();
-    // Another daemon may have Envoy rules that this one lacks.
-    Ok(proto::ListDeniedKeysResponse {
-        unknown_policy: !is_known && keys.is_empty(),
-        keys,
-        degraded,
+    let (observer, snapshot) = (recorder.observer.clone(), store.limiter.snapshot());
+    let (degraded, is_known) =
+        (reports.is_err(), policy.is_empty() || snapshot.get(&policy).is_ok());
+    let keys: Vec<_> = blocking(move || {
+        let is_its_group = |it: &Denied| {
+            let group =
+                snapshot.get(&it.policy).and_then(|it| it.settings().key_type.name_of(&key));
+            group.is_ok_and(|group| group == it.key)
+        };
+        let all = observer.most_denied(minutes, &reports.unwrap_or_default()).into_iter();
+        all.filter(|it| caller.has_policy(&it.policy) && (policy.is_empty() || it.policy == policy))
+            .filter(|it| key.is_empty() || it.key == key || is_its_group(it))
+            .take(size(count, 10))
+            .map(denied_key)
+            .collect()
     })
+    .await?;
+    // Another daemon may have Envoy rules that this one lacks.
+    let unknown_policy = !is_known && keys.is_empty();
+    Ok(proto::ListDeniedKeysResponse { unknown_policy, keys, degraded })
+}
+
+fn minutes_in(since_sec: f64) -> Result<usize, Error> {
+    let minutes = (since_sec / MINUTE.as_secs_f64()).ceil();
+    match (0.0..=MINUTES as f64).contains(&minutes) && since_sec >= 0.0 {
+        true => Ok((minutes as usize).max(1)),
+        false => {
+            Err(Error::invalid("since_sec", format!("must be from 0 to 3600, got {since_sec}")))
+        }
+    }
+}
+
+async fn reports(peers: &dyn Peers, minutes: usize) -> Result<Vec<(Span, Vec<u8>)>, Error> {
+    let mut all = Vec::new();
+    for &span in spans(minutes) {
+        all.extend(peers.reports(span).await?.into_iter().map(|it| (span, it)));
+    }
+    Ok(all)
+}
+
+fn denied_key(it: Denied) -> proto::DeniedKey {
+    let (denied, denied_at_sec) = (it.count(), Micros::new(it.at_micros).as_secs_f64());
+    let Denied { policy, key, reason, limit, used, shadow, .. } = it;
+    proto::DeniedKey { policy, key, denied, reason, limit, used, shadow, denied_at_sec }
 }

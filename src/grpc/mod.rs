@@ -7,11 +7,13 @@ pub(crate) mod codec;
 mod config;
 mod convert;
 mod counts;
+mod health;
 mod inspect;
 mod keys;
 mod overrides;
 mod permissions;
 mod sent_config;
+mod timed;
 mod usage;
 
 use std::sync::Arc;
@@ -259,6 +261,20 @@ impl limiter_server::Limiter for GrpcService {
         request: Request<proto::ListAccessRequest>,
     ) -> Reply<proto::ListAccessResponse> {
         reply(access::list(&self.service, request).await)
+    }
+
+    async fn list_timed_entries(
+        &self,
+        request: Request<proto::ListTimedEntriesRequest>,
+    ) -> Reply<proto::ListTimedEntriesResponse> {
+        reply(timed::list(&self.service, request).await)
+    }
+
+    async fn get_status(
+        &self,
+        request: Request<proto::GetStatusRequest>,
+    ) -> Reply<proto::GetStatusResponse> {
+        reply(self.report_status(request).await)
     }
 
     async fn list_denied_keys(

@@ -8,7 +8,7 @@ use limiter_store::blocking;
 use tonic::Request;
 
 use super::admin::page;
-use super::convert::ending;
+use super::convert::to_override;
 use super::{open, proto};
 use crate::service::Service;
 
@@ -23,13 +23,9 @@ pub(super) async fn set(
     let (strategy, values) =
         (Some(&*strategy).filter(|it| !it.is_empty()), Values::of_maps(&config, &options));
     service.store.catalog.catch_up().await?;
-    let change = service.store.limiter.to_set_override(
-        (&policy, &key),
-        strategy,
-        &values,
-        ttl_sec,
-        &note,
-    )?;
+    let tenure = service.tenure(&caller, ttl_sec, &note)?;
+    let change =
+        service.store.limiter.to_set_override((&policy, &key), strategy, &values, tenure)?;
     let after = service.change(&caller, change).await?.after;
     let entry = after.get(check_policy(&policy)?)?;
     let key = entry.settings().key_type.name_of(&key)?;
@@ -59,12 +55,7 @@ pub(super) async fn list(
         let rest = entry.overrides.keys_after(&request.page_token);
         let rest = rest.filter_map(|key| Some((key, entry.overrides.layers(key, now).next()?)));
         let (overrides, next_page_token) = page(rest, request.page_size, |key, topmost| {
-            let (rule, tenure) = (entry.rule_for(key, now), topmost.tenure());
-            let ((config, options), (ttl_sec, ends_at_sec)) =
-                (rule.all_values().to_maps(), ending(tenure.ends_at, now));
-            let (key, strategy) = (key.into(), rule.name().into());
-            let note = tenure.note.as_deref().unwrap_or_default().into();
-            proto::Override { key, strategy, config, options, ttl_sec, note, ends_at_sec }
+            to_override(key, &entry.rule_for(key, now), topmost.tenure(), now)
         });
         Ok(proto::ListOverridesResponse { overrides, next_page_token })
     };

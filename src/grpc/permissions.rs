@@ -21,6 +21,7 @@ pub(crate) fn roles(method: &str) -> Option<&'static [Role]> {
         "ListPolicies" | "ListOverrides" | "ListAccess" | "ListKeys" | "ListDeniedKeys" => {
             &[Read, Operate]
         }
+        "GetStatus" | "ListTimedEntries" => &[Read, Operate],
         "InspectKey" | "InspectDescriptor" | "ExportConfig" | "DiffConfig" => &[Read, Operate],
         "SetOverride" | "DeleteOverride" | "SetAccess" | "DeleteAccess" | "ResetDescriptor" => {
             &[Operate]
@@ -73,7 +74,10 @@ guard! {
 }
 guard!([ListAccessRequest], |it, by| check_unless(it.only_if_in_scope, &it.policy, by));
 guard!([ListKeysRequest], |it, by| check_unless(it.policy == EVERY_POLICY, &it.policy, by));
-guard!([ListDeniedKeysRequest], |it, by| check_unless(it.policy.is_empty(), &it.policy, by));
+guard! {
+    [ListDeniedKeysRequest, ListTimedEntriesRequest, GetStatusRequest],
+    |it, by| check_unless(it.policy.is_empty(), &it.policy, by)
+}
 guard!([InspectDescriptorRequest, ResetDescriptorRequest], |it, by| by.check_domain(&it.domain));
 guard!([BackupRequest, Streaming<RestoreRequest>], |_, by| by.check_everything("backups"));
 

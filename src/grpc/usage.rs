@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use limiter_core::pipeline::{Mode, Settlement, check_key, check_policy};
+use limiter_core::policy::Tenure;
 use limiter_core::step::Action;
 use limiter_core::text::Quoted;
 use limiter_core::{Error, Micros, Request};
@@ -84,15 +85,17 @@ pub(super) async fn credit(
     service: &Service,
     call: tonic::Request<proto::CreditRequest>,
 ) -> Result<proto::CreditResponse, Error> {
-    let (caller, proto::CreditRequest { policy, key, amount, request_id, now_sec }) = open(call)?;
+    let (caller, proto::CreditRequest { policy, key, amount, request_id, now_sec, note }) =
+        open(call)?;
     let credit = Request::new(&key).policy(&policy).request_id(&request_id).credit(amount);
     // What the key has left, and what it owes, depend on the limit of its tier.
     let tier = service.inspect_as_asked(&caller, &credit).await?.last_tier;
     let credit = credit.tier(&tier).at_secs(now_sec);
     let change = format!(
-        "Credit {} {key:?}: {amount:+} request_id={}",
+        "Credit {} {key:?}: {amount:+} request_id={}{}",
         check_policy(&policy)?,
-        Quoted(&request_id)
+        Quoted(&request_id),
+        noted(&note)?
     );
     let answer = caller.author().attempt(change, service.run_one(&caller, &credit)).await?;
     Ok(proto::CreditResponse {
@@ -141,11 +144,17 @@ pub(super) async fn reset_key(
     service: &Service,
     request: tonic::Request<proto::ResetKeyRequest>,
 ) -> Result<proto::ResetKeyResponse, Error> {
-    let (caller, proto::ResetKeyRequest { key, policy }) = open(request)?;
+    let (caller, proto::ResetKeyRequest { key, policy, note }) = open(request)?;
     let reset = Request::new(&key).policy(&policy).action(Action::Reset);
-    let change = format!("ResetKey {} {:?}", check_policy(&policy)?, check_key(&key)?);
+    let change =
+        format!("ResetKey {} {:?}{}", check_policy(&policy)?, check_key(&key)?, noted(&note)?);
     caller.author().attempt(change, service.run_one(&caller, &reset)).await?;
     Ok(proto::ResetKeyResponse {})
+}
+
+/// A note as the audit log has those of entries.
+fn noted(note: &str) -> Result<Tenure, Error> {
+    Tenure::new(None, note, Micros::ZERO)
 }
 
 pub(super) fn allow_request(message: &proto::AllowRequest) -> Request<'_> {

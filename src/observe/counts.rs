@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use limiter_core::{Answer, Reason};
 
+use super::Verdicts;
+
 #[derive(Clone, Default)]
 pub(super) struct Counts {
     /// By whether it was a shadow, whether it was allowed, and its reason.
@@ -13,6 +15,7 @@ pub(super) struct Counts {
     pub(super) duplicates: u64,
     pub(super) unknown_tiers: u64,
     pub(super) back_offs: u64,
+    pub(super) this_minute: Verdicts,
 }
 
 pub(super) fn reason_label(reason: Option<Reason>) -> &'static str {
@@ -31,6 +34,7 @@ impl Counts {
         *self.decisions.entry((answer.shadow, answer.allowed, answer.reason)).or_default() += 1;
         self.degraded += u64::from(answer.degraded);
         self.exempt += u64::from(answer.exempt);
+        self.this_minute.count(answer);
         self.add_call(answer);
     }
 

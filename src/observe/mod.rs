@@ -1,12 +1,16 @@
-//! What the daemon has been deciding: counts, latency, and the most denied keys.
+//! What the daemon has been deciding: counts, latency, the last hour, and the most denied keys.
 //!
 //! Each thread records into a tally of its own, and readers add the tallies up.
 
 mod counts;
 mod denial_log;
 mod export;
+mod history;
 mod most_denied;
+mod problems;
 mod sketch;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,13 +20,16 @@ use counts::Counts;
 use denial_log::DenialLog;
 pub(crate) use export::{Output, metrics};
 use foldhash::HashMap;
-use limiter_core::Error;
+use history::History;
+pub(crate) use history::{Hour, MINUTE, MINUTES, Verdicts};
 use limiter_core::limiter::Limiter;
 use limiter_core::pipeline::{Request, group_of};
 use limiter_core::step::{Action, Answer};
 use limiter_core::strategy::Micros;
+use limiter_core::{Error, Reason};
+pub(crate) use most_denied::{Denied, spans};
 use parking_lot::Mutex;
-use sketch::Sketch;
+use sketch::{Denial, Sketch};
 use smol_str::SmolStr;
 
 /// Powers of two, from a microsecond to about a second.
@@ -30,8 +37,10 @@ const LATENCY_BUCKETS: usize = 21;
 
 pub(crate) struct Observer {
     limiter: Arc<Limiter>,
-    /// Whether anything reads the metrics. Denied keys are always recorded.
-    counting: bool,
+    pub(crate) started_at: Micros,
+    /// Whether anything reads the metrics, which alone need the time that a decision takes.
+    is_timing: bool,
+    history: Mutex<History>,
     denial_log: Option<DenialLog>,
     tallies: Mutex<Vec<Arc<Mutex<Tally>>>>,
     /// Successes and failures, by what was reloaded.
@@ -54,6 +63,18 @@ struct Tally {
     latency_nanos: u64,
     denied: Sketch,
     unlogged_denials: u64,
+    /// When a key last found no room in memory.
+    full_at: Option<Instant>,
+}
+
+impl Tally {
+    fn count(&mut self, policy: &str, add: impl FnOnce(&mut Counts)) {
+        // `entry` alone would copy the name for each decision.
+        match self.policies.get_mut(policy) {
+            Some(counts) => add(counts),
+            None => add(self.policies.entry(policy.into()).or_default()),
+        }
+    }
 }
 
 /// One thread's way to record.
@@ -65,11 +86,14 @@ pub(crate) struct Recorder {
 
 impl Observer {
     /// An observer that logs up to `denials_a_second`, if that is above 0.
-    pub(crate) fn new(limiter: Arc<Limiter>, counting: bool, denials_a_second: u32) -> Arc<Self> {
+    pub(crate) fn new(limiter: Arc<Limiter>, is_timing: bool, denials_a_second: u32) -> Arc<Self> {
         let denial_log = (denials_a_second > 0).then(|| DenialLog::new(denials_a_second));
+        let started_at = limiter.now();
         Arc::new(Self {
             limiter,
-            counting,
+            started_at,
+            is_timing,
+            history: History::new(started_at).into(),
             denial_log,
             tallies: Mutex::default(),
             reloads: Mutex::default(),
@@ -99,8 +123,9 @@ impl Observer {
         self.reloads.lock().entry(what).or_default().failing = is_failing;
     }
 
-    /// Starts the next second of `--log-denials`.
+    /// Starts the next second of `--log-denials`, and the next minute of the history if that is due.
     pub(crate) fn next_second(&self) {
+        self.advance(&mut self.history.lock());
         self.denial_log.iter().for_each(|log| log.next_second(self.unlogged_denials()));
     }
 
@@ -121,11 +146,11 @@ impl Observer {
 impl Recorder {
     /// The time to pass to `record`.
     pub(crate) fn start(&self) -> Option<Instant> {
-        self.observer.counting.then(Instant::now)
+        self.observer.is_timing.then(Instant::now)
     }
 
     pub(crate) fn record_back_off(&self, policy: &str) {
-        self.tally.lock().policies.entry(policy.into()).or_default().back_offs += 1;
+        self.tally.lock().count(policy, |it| it.back_offs += 1);
     }
 
     /// Records answers that were decided together.
@@ -147,8 +172,8 @@ impl Recorder {
             match (request.real_action(), answer) {
                 (Some(Action::Allow | Action::Hit), _) => {}
                 // These have no verdict to count.
-                (Some(Action::Charge | Action::Refund { .. }), Ok(answer)) if started.is_some() => {
-                    tally.policies.entry(policy.into()).or_default().add_call(answer);
+                (Some(Action::Charge | Action::Refund { .. }), Ok(answer)) => {
+                    tally.count(policy, |it| it.add_call(answer));
                     continue;
                 }
                 (Some(_), Err(Error::UnknownPolicy(_))) => {
@@ -163,14 +188,19 @@ impl Recorder {
                     if answer.is_limited() {
                         let now = *now.get_or_insert_with(|| self.observer.limiter.now());
                         let group = group_of(key, answer);
-                        tally.denied.add(policy, group.as_deref().unwrap_or(key), now);
+                        tally.denied.add(
+                            policy,
+                            group.as_deref().unwrap_or(key),
+                            Denial::new(answer, now),
+                        );
                         if let Some(log) = &self.observer.denial_log {
                             tally.unlogged_denials += u64::from(!log.try_log(policy, key, answer));
                         }
                     }
-                    if started.is_some() {
-                        tally.policies.entry(policy.into()).or_default().add(answer);
+                    if answer.reason == Some(Reason::MemoryFull) {
+                        tally.full_at = Some(Instant::now());
                     }
+                    tally.count(policy, |it| it.add(answer));
                 }
                 Err(Error::UnknownPolicy(_)) => tally.unknown_policy += 1,
                 Err(_) => tally.invalid += 1,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use limiter_store::blocking;
-use limiter_store::storage::REPORT_EVERY;
+use limiter_store::storage::Span;
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
@@ -12,7 +12,7 @@ use super::Server;
 /// Starts the background tasks, which stop when the result is dropped.
 pub(super) fn start(server: &Server) -> JoinSet<()> {
     let (mut chores, limiter) = (JoinSet::new(), server.store.limiter.clone());
-    let [pruned, logging, reporting] = [(); 3].map(|()| server.observer.clone());
+    let [pruned, logging] = [(); 2].map(|()| server.observer.clone());
     chores.spawn(every_second(move || {
         limiter.sweep();
         pruned.prune();
@@ -36,18 +36,20 @@ pub(super) fn start(server: &Server) -> JoinSet<()> {
             store.store_back_offs().await;
         }
     });
-    let upkeep = server.store.upkeep.clone();
-    chores.spawn(async move {
-        let (Some(peers), mut ticks) = (upkeep.peers(), ticks()) else { return };
-        loop {
-            ticks.tick().await;
-            let observer = reporting.clone();
-            if let Ok(Some(report)) = blocking(move || observer.report()).await {
-                peers.publish_report(&report).await;
-                ticks.reset_after(REPORT_EVERY);
+    for span in [Span::Recent, Span::Hour] {
+        let (upkeep, observer) = (server.store.upkeep.clone(), server.observer.clone());
+        chores.spawn(async move {
+            let (Some(peers), mut ticks) = (upkeep.peers(), ticks()) else { return };
+            loop {
+                ticks.tick().await;
+                let observer = observer.clone();
+                if let Ok(Some(report)) = blocking(move || observer.report(span)).await {
+                    peers.publish_report(span, &report).await;
+                    ticks.reset_after(span.report_every());
+                }
             }
-        }
-    });
+        });
+    }
     chores
 }
 

@@ -19,14 +19,16 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub(crate) struct Listeners {
     pub(crate) grpc: Listener,
     pub(crate) http: Option<Listener>,
+    pub(crate) console: Option<Listener>,
     pub(crate) metrics: Option<Listener>,
 }
 
-/// One of the two that take calls.
-#[derive(Clone, Copy)]
+/// One of those that take calls.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Port {
     Grpc,
     Http,
+    Console,
 }
 
 pub(crate) struct Listener {

@@ -31,6 +31,7 @@ pub(crate) use ending::resumable;
 use limiter_core::Error;
 use limiter_core::limiter::Limiter;
 use limiter_store::{Store, blocking};
+use listener::Port;
 pub(crate) use listener::{Listener, Listeners};
 pub(crate) use reload::{
     NotApplied, Occasion, PartlyApplied, RETRY_EVERY, Reloader, is_read_failure, keep_looking,
@@ -59,7 +60,7 @@ pub async fn serve(
     let listener = Listener::from_std(listener)?;
     let server = Server::plain(limiter, listener.is_local());
     server
-        .run(Listeners { grpc: listener, http: None, metrics: None }, shutdown)
+        .run(Listeners { grpc: listener, http: None, console: None, metrics: None }, shutdown)
         .await
         .map_err(io::Error::other)
 }
@@ -154,11 +155,14 @@ impl Server {
 
     pub(crate) async fn run(
         self,
-        Listeners { grpc, http, metrics }: Listeners,
+        Listeners { grpc, http, console, metrics }: Listeners,
         shutdown: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         let (server, draining) = (Arc::new(self), CancellationToken::new());
-        let workers = Workers::start(&server, http.is_some(), &draining)?;
+        let web_ports = [(Port::Http, &http), (Port::Console, &console)];
+        let web_ports: Vec<_> =
+            web_ports.iter().filter_map(|(port, it)| it.as_ref().map(|_| *port)).collect();
+        let workers = Workers::start(&server, &web_ports, &draining)?;
         let mut chores = chores::start(&server);
         let mut upkeep = AbortOnDropHandle::new(tokio::spawn(server.store.upkeep.clone().run()));
         if let Some(metrics) = metrics {
@@ -171,13 +175,13 @@ impl Server {
             sleep(server.limits.shutdown_delay).await;
         };
         let outcome = tokio::select! {
-            never = workers.accept_from(&grpc, http.as_ref()) => match never {},
+            never = workers.accept_from(&grpc, http.as_ref(), console.as_ref()) => match never {},
             () = shutdown => Ok(()),
             cause = &mut upkeep => Err(cause?),
         };
         tracing::info!("shutting down");
         server.is_stopping.store(true, Relaxed);
-        drop((grpc, http));
+        drop((grpc, http, console));
         draining.cancel();
         server.waiting.close();
         server.store.upkeep.begin_shutdown();

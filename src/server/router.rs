@@ -38,7 +38,7 @@ pub(super) struct Router {
 
 pub(super) struct Method {
     pub(super) path: Uri,
-    name: String,
+    pub(super) name: String,
     /// Those besides `admin` that may call it. With no list, it needs no token.
     roles: Option<&'static [Role]>,
     /// Whether the client sends any number of messages, and not just one.
@@ -69,7 +69,7 @@ impl Method {
         }
     }
 
-    fn is_usage(&self) -> bool {
+    pub(super) fn is_usage(&self) -> bool {
         self.roles.is_some_and(|it| it.contains(&Role::Use))
     }
 
@@ -171,10 +171,9 @@ impl Router {
         Ok(Self { server, service, methods })
     }
 
-    /// The method at `path`, if it takes one message and is a usage call, or the one that a payment leads to.
-    pub(super) fn for_http(&self, path: &str) -> Option<&Arc<Method>> {
-        let is_served = |it: &&Arc<Method>| it.is_usage() || &*it.name == "Credit";
-        self.methods.get(path).filter(is_served).filter(|it| !it.takes_stream)
+    /// The method at `path`, if it takes one message.
+    pub(super) fn unary(&self, path: &str) -> Option<&Arc<Method>> {
+        self.methods.get(path).filter(|it| !it.takes_stream)
     }
 
     pub(super) fn route(

@@ -27,7 +27,7 @@ pub(crate) struct TlsFiles {
 
 pub(crate) struct Tls {
     files: TlsFiles,
-    /// By `Port`.
+    /// For gRPC, and for HTTP.
     configs: ArcSwap<[Arc<ServerConfig>; 2]>,
 }
 
@@ -42,7 +42,7 @@ impl Tls {
     }
 
     pub(super) fn acceptor(&self, port: Port) -> TlsAcceptor {
-        self.configs.load()[port as usize].clone().into()
+        self.configs.load()[usize::from(port != Port::Grpc)].clone().into()
     }
 }
 

@@ -18,6 +18,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::listener::{Accepted, Listener, Port};
 use super::newcomers::{Newcomer, Newcomers};
 use super::router::Router;
+use super::web::Routes;
 use super::{Server, descriptors, web, wire};
 use crate::observe::Output;
 
@@ -43,7 +44,7 @@ impl Refusals {
     }
 }
 
-/// The connections of one port. Each port has its own limit, so that neither can starve the other.
+/// The connections of one port. Each port has its own limit, so that none can starve another.
 #[derive(Default)]
 struct PortConnections {
     open: TaskTracker,
@@ -68,14 +69,15 @@ struct Worker {
 impl Workers {
     pub(super) fn start(
         server: &Arc<Server>,
-        has_http: bool,
+        web_ports: &[Port],
         draining: &CancellationToken,
     ) -> anyhow::Result<Self> {
         let http_seats = web::seats(server.limits);
         let start = |number| {
             let router = Arc::new(Router::new(server.clone())?);
             let routes =
-                has_http.then(|| web::routes(router.clone(), http_seats.clone())).transpose()?;
+                web_ports.iter().map(|port| Routes::new(*port, router.clone(), http_seats.clone()));
+            let routes = routes.collect::<anyhow::Result<Vec<_>>>()?;
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let (inbox, mut admitted) = mpsc::unbounded_channel();
             let (draining, keep_alive) = (draining.clone(), server.limits.keep_alive);
@@ -85,13 +87,15 @@ impl Workers {
                 {
                     let Ok((stream, peer)) = accepted.register() else { continue };
                     let draining = draining.child_token();
-                    let serving = match (port, &routes) {
-                        (Port::Http, Some(routes)) => {
+                    let serving = match routes.iter().find(|it| it.port == port) {
+                        Some(routes) => {
                             web::serve(stream, peer, routes.clone(), draining, newcomer.clone())
                                 .boxed()
                         }
-                        _ => wire::serve(stream, peer, router.clone(), draining, newcomer.clone())
-                            .boxed(),
+                        None => {
+                            wire::serve(stream, peer, router.clone(), draining, newcomer.clone())
+                                .boxed()
+                        }
                     };
                     tokio::spawn(async move {
                         tokio::select! {
@@ -116,21 +120,27 @@ impl Workers {
         })
     }
 
-    pub(super) async fn accept_from(&self, grpc: &Listener, http: Option<&Listener>) -> Infallible {
-        let mut ports = <[PortConnections; 2]>::default();
+    pub(super) async fn accept_from(
+        &self,
+        grpc: &Listener,
+        http: Option<&Listener>,
+        console: Option<&Listener>,
+    ) -> Infallible {
+        let mut ports = <[PortConnections; 3]>::default();
         loop {
             let (accepted, port) = tokio::select! {
                 accepted = grpc.accept() => (accepted, Port::Grpc),
                 Some(accepted) = OptionFuture::from(http.map(Listener::accept)) => (accepted, Port::Http),
+                Some(accepted) = OptionFuture::from(console.map(Listener::accept)) => (accepted, Port::Console),
             };
             let PortConnections { open, newcomers } = &mut ports[port as usize];
-            let lacks_descriptor = match port {
-                Port::Grpc => false,
-                // Half are kept for gRPC.
-                Port::Http => {
-                    open.len() as u64 >= descriptors::limit() / 2 && !newcomers.make_room()
-                }
+            // At least three eighths are kept for gRPC.
+            let share = match port {
+                Port::Grpc => u64::MAX,
+                Port::Http => descriptors::limit() / 2,
+                Port::Console => descriptors::limit() / 8,
             };
+            let lacks_descriptor = open.len() as u64 >= share && !newcomers.make_room();
             if lacks_descriptor || !descriptors::can_spare(accepted.descriptor()) {
                 let cause = "the last file descriptors are kept for files, so raise their limit";
                 self.refusals.no_descriptor.report(format_args!("refused a connection: {cause}"));

@@ -87,6 +87,20 @@ async fn a_reset_over_http_is_logged_and_so_is_a_change_of_checks() {
 }
 
 #[tokio::test]
+async fn a_reset_and_a_credit_log_their_notes() {
+    let plan = "[policies.default]\nstrategy = 'calendar-window'\nconfig = { limit = 1, period = 'month' }\ncredits = true";
+    let store = Deployment::memory().await;
+    let durable = store.durable(plan);
+    let daemon = durable.start();
+    for (line, logged) in [("reset-key ann", "ResetKey"), ("credit ann --amount 5 --request-id a", "Credit")]
+    {
+        assert_has(&daemon.command(&format!("{line} --note {}", "x".repeat(257))).err, "256 bytes");
+        assert_eq!(daemon.command(&format!("{line} --note T-1\n\x1b")).code, 0);
+        assert_has(&daemon.logged(logged).await, "T-1\\n\\u{1b}");
+    }
+}
+
+#[tokio::test]
 async fn denials_are_logged_up_to_a_number_and_the_rest_are_counted() {
     let daemon =
         Daemon::start(&["--set", "capacity=0", "--log-denials", "3", "--log-format", "json"]);

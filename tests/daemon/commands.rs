@@ -111,7 +111,7 @@ const SESSION: &[(&str, i32, &str)] = &[
     ),
     ("exempt bo --policy *", 0, "*: exempt \"bo\"\n"),
     ("list-access", 0, "*: exempt \"bo\"\nnet: block \"10.0.0.0/8\" for "),
-    ("inspect 10.0.0.1", 0, ", note \"a\\u{1b}b\"\n"),
+    ("inspect 10.0.0.1", 0, ", note \"a\\u{1b}b\", set by \"127.0.0.1:"),
     ("allow 10.0.0.1 --policy net", 1, "denied (blocked): 0 of 1 left, retry in "),
     ("allow bo", 0, "allowed: exempt\n"),
     ("charge bo", 0, "nothing changed"),

@@ -10,6 +10,7 @@ async fn a_key_that_does_not_fit_gets_the_chosen_answer() {
             Daemon::start(&["--max-memory", "64KiB", "--when-full", choice, "--set", "capacity=1"]);
         let (rpc, key) = (daemon.rpc(), |name: &str| ask("", name).at(0.0));
         rpc.allow(key("abuser")).await;
+        assert_eq!(rpc.problems().await, [""; 0]);
         rpc.stream((0..10_000).map(|it| key(&it.to_string())).collect()).await;
         let late = key(&"late".repeat(200));
         let answer = rpc.allow(late.clone()).await;
@@ -17,6 +18,7 @@ async fn a_key_that_does_not_fit_gets_the_chosen_answer() {
             (answer.allowed(), answer.reason(), answer.degraded),
             (allowed, Reason::MemoryFull, true)
         );
+        assert_eq!(rpc.problems().await, ["memory_full"]);
         assert_eq!(rpc.allow(late.clone().dry()).await, answer);
         assert_refused(rpc.charge(late).await, Code::ResourceExhausted, "--max-memory");
         assert_eq!(rpc.allow(key("abuser")).await.reason(), Reason::OverLimit);

@@ -1,3 +1,4 @@
+use crate::config_file::policy;
 use crate::support::*;
 
 #[tokio::test]
@@ -72,8 +73,64 @@ async fn top_says_who_is_limited_and_by_which_policy() {
         daemon.rpc().stream(vec![ask(policy, key); times]).await;
     }
     assert_eq!(rpc.most_denied("trial").await, [("trial".into(), hostile.into(), 5)]);
-    let table = "    DENIED  POLICY   KEY\n         8  default  \"large\"\n         5  trial    \"\\u{1b}[2J\\nevil\"\n";
+    let table = r#"DENIED  USED  LIMIT  REASON                       POLICY   KEY
+     8     0      0  cost_exceeds_limit           default  "large"
+     5     0      0  cost_exceeds_limit (shadow)  trial    "\u{1b}[2J\nevil"
+"#;
     assert_eq!(daemon.command("top --count 2").out, table);
+    assert_eq!(daemon.command("top --count 2 --since 1h").out, table);
+    assert_has(&daemon.command("top --since 61m").err, "at most 1h");
+    for since_sec in [-1.0, 3601.0, f64::NAN] {
+        let request = pb::ListDeniedKeysRequest { since_sec, ..Default::default() };
+        assert_refused(
+            rpc.stub().list_denied_keys(request).await,
+            tonic::Code::InvalidArgument,
+            "since_sec",
+        );
+    }
+}
+
+#[tokio::test]
+async fn top_finds_an_address_by_its_group() {
+    let file = "[policies.site]\nstrategy = 'fixed-window'\nconfig = { limit = 2, windowSec = '3650d' }\nkey_type = 'ip'";
+    let fleet = Deployment::memory().await.fleet(file);
+    for address in ["2001:db8::1", "192.0.2.1"] {
+        fleet.next().stream(vec![ask("site", address); 3]).await;
+    }
+    let found = fleet.daemons[0].command("top --key 2001:DB8::7").out;
+    let rows: Vec<_> = found.lines().skip(1).collect();
+    assert_eq!(rows, ["     1     2      2  over_limit  site    \"2001:db8::/56\""]);
+}
+
+#[tokio::test]
+async fn status_has_the_last_hour_and_a_file_that_is_bad() {
+    let text = policy("api", 2) + &policy("idle", 1) + &policy("trial", 1) + "shadow = true";
+    let fleet = Deployment::memory().await.fleet(&text);
+    let (daemon, rpc) = (&fleet.daemons[0], fleet.next());
+    for name in ["api", "trial"] {
+        rpc.stream(vec![ask(name, "ann").at(0.0); 5]).await;
+        rpc.allow(ask(name, "ann").at(0.0).dry()).await;
+    }
+    let well = daemon.command("status");
+    let table = "Nothing is wrong.
+In the last hour:
+     ALLOWED      DENIED  SHADOW DENIED  POLICY
+           2           3              0  api
+           1           0              4  trial
+           0           0              0  idle
+";
+    assert_eq!((well.code, &*well.out), (0, table));
+
+    let search = pb::GetStatusRequest { search: "I".into(), count: 1, ..Default::default() };
+    let found = rpc.stub().get_status(search).await.unwrap().into_inner();
+    assert_eq!((found.policy_count, found.policies.len()), (3, 1));
+    assert_eq!(found.total.unwrap().allowed.iter().sum::<u32>(), 3);
+
+    daemon.reload("config", false, || _ = fleet.scratch.write("limits.toml", "[secret")).await;
+    let bad = daemon.command("status");
+    assert!(bad.code == 1 && bad.out.contains("failed to load (config)"), "{}", bad.out);
+    daemon.reload("config", true, || _ = fleet.scratch.write("limits.toml", text + "\n")).await;
+    assert_eq!(rpc.problems().await, [""; 0]);
 }
 
 #[tokio::test]

@@ -43,6 +43,11 @@ impl Author {
         Self { from: from.into(), ..Self::default() }
     }
 
+    /// The best name that it has.
+    pub fn name(&self) -> Arc<str> {
+        self.token.as_ref().or(self.subject.as_ref()).unwrap_or(&self.from).clone()
+    }
+
     pub fn log(&self, change: impl Display) {
         let (by, token, subject) =
             (&*self.from, self.token.as_deref().map(display), self.subject.as_deref());

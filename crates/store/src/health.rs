@@ -58,6 +58,11 @@ impl Faults {
         }
     }
 
+    /// Whether one has come in the last ten to twenty seconds.
+    pub(crate) fn is_recent(&self) -> bool {
+        self.log.was_busy_within(QUIET)
+    }
+
     pub fn count(&self) -> u64 {
         self.count.load(Relaxed)
     }

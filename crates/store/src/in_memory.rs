@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 
 use crate::audit::Applied;
 use crate::storage::{
-    CatalogStore, KeyStore, Metric, Peers, ScanPosition, Scanned, Upkeep, drop_harmless,
+    CatalogStore, KeyStore, Metric, Peers, Problem, ScanPosition, Scanned, Upkeep, drop_harmless,
 };
 use crate::{Author, Changed, blocking};
 
@@ -220,6 +220,10 @@ impl Upkeep for InMemory {
     }
 
     fn metrics(&self) -> Vec<Metric> {
+        Vec::new()
+    }
+
+    fn problems(&self) -> Vec<Problem> {
         Vec::new()
     }
 

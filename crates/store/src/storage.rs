@@ -95,21 +95,49 @@ pub trait Upkeep: Send + Sync {
 
     fn metrics(&self) -> Vec<Metric>;
 
+    fn problems(&self) -> Vec<Problem>;
+
     /// The other daemons, for a storage that several can share.
     fn peers(&self) -> Option<&dyn Peers>;
 }
 
-/// How often a daemon that goes on denying keys tells the others of them.
-pub const REPORT_EVERY: Duration = Duration::from_secs(3);
+/// The time that a report of denied keys covers.
+#[derive(Clone, Copy)]
+pub enum Span {
+    /// This minute and the one before.
+    Recent,
+    /// The finished minutes of the last hour.
+    Hour,
+}
+
+impl Span {
+    /// How often a daemon that has such a report sends it.
+    pub fn report_every(self) -> Duration {
+        match self {
+            Self::Recent => Duration::from_secs(3),
+            // A minute must get here before it has left the other report.
+            Self::Hour => Duration::from_secs(50),
+        }
+    }
+}
 
 /// The other daemons of a fleet, which tell each other of the keys that they deny.
 #[async_trait]
 pub trait Peers: Send + Sync {
-    /// Lets them read `report` for a few seconds. A failure is logged where it happens.
-    async fn publish_report(&self, report: &[u8]);
+    /// How many daemons there are, with this one.
+    fn count(&self) -> u64;
+
+    /// Lets them read `report` until a little after the next is due. A failure is logged where it happens.
+    async fn publish_report(&self, span: Span, report: &[u8]);
 
     /// The latest report of each that has one.
-    async fn reports(&self) -> Result<Vec<Vec<u8>>, Error>;
+    async fn reports(&self, span: Span) -> Result<Vec<Vec<u8>>, Error>;
+}
+
+/// Something that is wrong now, for the person on call. It names no policy or key, since every team sees it.
+pub struct Problem {
+    pub kind: &'static str,
+    pub message: String,
 }
 
 /// A name, its help text and its value.

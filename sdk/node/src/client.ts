@@ -134,7 +134,7 @@ export class Client {
     options: Pick<ChargeOptions, "policy" | "requestId"> = {},
   ): Promise<Credited> {
     const exact = convert.whole("amount", amount, Number.MIN_SAFE_INTEGER);
-    const message = { ...convert.toRefund(key, options), amount: exact };
+    const message = { ...convert.toRefund(key, options), amount: exact, note: "" };
     const { credit = 0, remaining = 0, duplicate } = await this.send("credit", message, REPEATABLE);
     return { credit: Number(credit), remaining: Number(remaining), duplicate };
   }
@@ -161,7 +161,7 @@ export class Client {
 
   /** Makes a key the same as a new one, but for its credit and its past periods. */
   async resetKey(key: string, { policy = "" }: InPolicy = {}): Promise<void> {
-    await this.send("resetKey", { key, policy }, { isRepeatable: false });
+    await this.send("resetKey", { key, policy, note: "" }, { isRepeatable: false });
   }
 
   /** Shows how a key stands, and changes nothing. */

@@ -26,6 +26,9 @@ pub(in crate::cli) struct Flags {
     /// Where HTTP answers proxies' checks and JSON calls, in the same forms
     #[arg(long, env = "LIMITERD_HTTP_LISTEN", value_name = "ADDRESS")]
     pub(super) http_listen: Option<String>,
+    /// Where the web console is served, in the same forms
+    #[arg(long, env = "LIMITERD_CONSOLE_LISTEN", value_name = "ADDRESS")]
+    pub(super) console_listen: Option<String>,
     /// The threads that decide [default: the cores available]
     #[arg(long, env = "LIMITERD_THREADS", value_name = "N", value_parser = threads)]
     pub(super) threads: Option<NonZeroUsize>,

@@ -62,6 +62,16 @@ async fn serve(flags: Flags, apis: Apis, registry: Registry) -> anyhow::Result<(
              --token-file, or a certificate with --tls-client-ca. Or give --no-auth, if you trust the whole network"
         );
     }
+    let console = bind(&flags.console_listen).await?;
+    if console
+        .as_ref()
+        .is_some_and(|it| !(auth.guards_admin() || it.is_local() && listener.is_local()))
+    {
+        anyhow::bail!(
+            "the console makes admin calls, so it needs --tokens or --admin-token-file, unless both it and --listen \
+             are on loopback"
+        );
+    }
     let (store, checks) = store::open(&flags, limiter, store_clock, &observer).await?;
     if http.is_none() && !checks.in_force().is_empty() {
         tracing::warn!("the config file has checks, but nothing serves them without --http-listen");
@@ -92,13 +102,14 @@ async fn serve(flags: Flags, apis: Apis, registry: Registry) -> anyhow::Result<(
     // A closed standard output is no reason not to serve.
     _ = writeln!(io::stdout(), "listening on {listener}");
     http.iter().for_each(|address| _ = writeln!(io::stdout(), "http on {address}"));
+    console.iter().for_each(|address| _ = writeln!(io::stdout(), "console on {address}"));
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
     };
-    server.run(Listeners { grpc: listener, http, metrics }, shutdown).await
+    server.run(Listeners { grpc: listener, http, console, metrics }, shutdown).await
 }
 
 async fn bind(address: &Option<String>) -> anyhow::Result<Option<Listener>> {

@@ -8,20 +8,20 @@ use axum::response::{IntoResponse, Response};
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, header};
 use http_body_util::{BodyExt, Full};
-use prost_reflect::MethodDescriptor;
+use prost_reflect::{DescriptorPool, MethodDescriptor};
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use super::connection::Connection;
-use super::json;
+use super::{browsers, json};
 use crate::server::budget::{Chunk, Held};
 use crate::server::router::{Method, Router};
 use crate::server::wire::deadline::late;
 use crate::server::wire::framing::{check_length, frame_encoded, sole_message};
 
-/// A usage call, or `Credit`, that takes one message and gives one.
+/// A call that takes one message and gives one.
 pub(super) struct Unary {
-    method: Arc<Method>,
+    pub(super) method: Arc<Method>,
     schema: MethodDescriptor,
 }
 
@@ -41,9 +41,15 @@ impl Format {
 }
 
 impl Unary {
-    pub(super) fn new(router: &Router, schema: MethodDescriptor) -> Option<Self> {
-        let path = format!("/{}/{}", schema.parent_service().full_name(), schema.name());
-        Some(Self { method: router.for_http(&path)?.clone(), schema })
+    /// Each that a `descriptor` declares and the `router` has.
+    pub(super) fn all(router: &Router, descriptor: &[u8]) -> anyhow::Result<Vec<Arc<Self>>> {
+        let pool = DescriptorPool::decode(descriptor)?;
+        let schemas = pool.services().flat_map(|it| it.methods().collect::<Vec<_>>());
+        let new = |schema: MethodDescriptor| {
+            let path = format!("/{}/{}", schema.parent_service().full_name(), schema.name());
+            Some(Arc::new(Self { method: router.unary(&path)?.clone(), schema }))
+        };
+        Ok(schemas.filter_map(new).collect())
     }
 
     pub(super) fn path(&self) -> &str {
@@ -59,11 +65,8 @@ impl Unary {
         format: Format,
     ) -> Result<Bytes, Status> {
         let caller = self.method.admit(&connection.server, headers, &connection.peer)?;
-        // A web page can reach a port on loopback, through a name that it controls.
-        if self.method.is_admin() && !caller.has_token() {
-            return Err(Status::permission_denied(
-                "over HTTP this call needs a token, even on loopback; give the daemon --tokens",
-            ));
+        if !caller.has_token() {
+            browsers::check_without_token(connection, &self.method, headers)?;
         }
         if headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
             return Err(Status::unimplemented(

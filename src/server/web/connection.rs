@@ -39,7 +39,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// What the calls of one connection share. Each request has it as an extension.
 pub(super) struct Connection {
     pub(super) server: Arc<Server>,
-    routes: Routes,
+    pub(super) routes: Routes,
     pub(super) peer: Peer,
     pub(super) account: Arc<Account>,
     /// Whether the latest request has a body that has not been read to its end.
@@ -68,7 +68,7 @@ pub(in crate::server) async fn serve(
     let server = routes.router.server.clone();
     let (limits, now) = (server.limits, Instant::now());
     if let (Some(tls), Apis::All) = (&server.tls, server.apis) {
-        let handshake = tls.acceptor(Port::Http).accept(stream);
+        let handshake = tls.acceptor(routes.port).accept(stream);
         let Some(secured) = closing.run_until_cancelled(handshake).await else { return Ok(()) };
         let secured = secured?;
         (peer.subject, stream) = (subject(&secured), Box::new(secured) as _);
@@ -132,16 +132,21 @@ impl Connection {
         let headers = head.headers.iter().map(|(name, it)| name.as_str().len() + it.len());
         let bytes = headers.sum::<usize>() + target.map_or(0, |it| it.as_str().len());
         self.has_unread_body.store(!body.is_end_stream(), Relaxed);
+        let serves_checks = self.server.apis == Apis::All && self.routes.port == Port::Http;
         let mut response = if bytes > MAX_HEADER_BYTES {
             let problem =
                 format!("the headers must be at most {MAX_HEADER_BYTES} bytes, got {bytes}");
             plain(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, &problem)
         } else if let Err(full) = held.try_resize(CALL_BYTES + bytes) {
             plain(StatusCode::SERVICE_UNAVAILABLE, full.message())
-        } else if self.server.apis == Apis::All && head.uri.path().starts_with(checks::PATH) {
+        } else if serves_checks && head.uri.path().starts_with(checks::PATH) {
             drop(body);
             checks::answer(&self.routes.router, &self.peer, &head).await
         } else {
+            // HTTP/2 has the host in the target.
+            if let Some(Ok(host)) = head.uri.authority().map(|it| it.as_str().parse()) {
+                head.headers.insert(header::HOST, host);
+            }
             head.extensions.insert(self.clone());
             let answering = self.routes.others.clone().call(Request::from_parts(head, body));
             Box::pin(answering).await?

@@ -1,9 +1,12 @@
-//! The HTTP port: checks for proxies, and the usage calls for callers that have no gRPC.
+//! The HTTP port: checks for proxies, and the usage calls for callers that have no gRPC. The console's port is
+//! served in the same way.
 
+mod browsers;
 mod call;
 mod checks;
 mod connect;
 mod connection;
+mod console;
 mod envoy_json;
 mod forwarded;
 mod json;
@@ -17,16 +20,17 @@ use call::Unary;
 pub(super) use checks::PATH as CHECKS_PATH;
 pub(super) use connection::serve;
 use http::StatusCode;
-use prost_reflect::DescriptorPool;
 use tokio::sync::Semaphore;
 
+use super::listener::Port;
 use super::router::Router;
 use super::{Apis, Limits, descriptors, wire};
 use crate::{envoy, grpc};
 
-/// One worker's routes.
+/// One worker's routes for one port.
 #[derive(Clone)]
 pub(super) struct Routes {
+    pub(super) port: Port,
     /// Checks go straight to this, since axum's routing costs as much as deciding one.
     router: Arc<Router>,
     others: axum::Router,
@@ -41,17 +45,24 @@ pub(super) fn seats(limits: Limits) -> Arc<Semaphore> {
     Semaphore::new(wire::MAX_WAITING_STREAMS.min(connections / 2)).into()
 }
 
-pub(super) fn routes(router: Arc<Router>, seats: Arc<Semaphore>) -> anyhow::Result<Routes> {
-    let unary_methods = |descriptor: &[u8]| {
-        let pool = DescriptorPool::decode(descriptor)?;
-        let methods = pool.services().flat_map(|it| it.methods().collect::<Vec<_>>());
-        anyhow::Ok(
-            methods.filter_map(|it| Unary::new(&router, it)).map(Arc::new).collect::<Vec<_>>(),
-        )
-    };
+impl Routes {
+    pub(super) fn new(
+        port: Port,
+        router: Arc<Router>,
+        seats: Arc<Semaphore>,
+    ) -> anyhow::Result<Self> {
+        let others =
+            if port == Port::Console { console::routes(&router) } else { routes(&router) }?;
+        Ok(Self { port, router, seats, others })
+    }
+}
+
+fn routes(router: &Router) -> anyhow::Result<axum::Router> {
     let mut routes = axum::Router::new()
         .route(&format!("/{}/{{method}}", grpc::SERVICE_NAME), any(connect::unknown_method));
-    for method in unary_methods(grpc::DESCRIPTOR)? {
+    // A payment leads to a credit, and often comes to a service that has no gRPC.
+    let is_served = |it: &Arc<Unary>| it.method.is_usage() || it.method.name == "Credit";
+    for method in Unary::all(router, grpc::DESCRIPTOR)?.into_iter().filter(is_served) {
         routes = routes
             .route(method.path(), axum::routing::post(connect::answer).with_state(method.clone()));
     }
@@ -59,7 +70,8 @@ pub(super) fn routes(router: Arc<Router>, seats: Arc<Semaphore>) -> anyhow::Resu
     // Beside Envoy's service alone, this port has no TLS, and must not be a way round that of the other.
     let serves_json = server.apis == Apis::All || server.tls.is_none();
     // Without Envoy's rules there is no such method.
-    for method in unary_methods(envoy::proto::DESCRIPTOR)?.into_iter().filter(|_| serves_json) {
+    for method in Unary::all(router, envoy::proto::DESCRIPTOR)?.into_iter().filter(|_| serves_json)
+    {
         routes = routes.route("/json", any(envoy_json::answer).with_state(method));
     }
     let hint = match server.apis {
@@ -73,11 +85,7 @@ pub(super) fn routes(router: Arc<Router>, seats: Arc<Semaphore>) -> anyhow::Resu
         };
         routes = routes.route("/healthcheck", get(health));
     }
-    Ok(Routes {
-        router,
-        seats,
-        others: routes.fallback(async move || plain(StatusCode::NOT_FOUND, hint)),
-    })
+    Ok(routes.fallback(async move || plain(StatusCode::NOT_FOUND, hint)))
 }
 
 fn plain(status: StatusCode, text: &str) -> Response {

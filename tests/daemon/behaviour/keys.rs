@@ -103,14 +103,25 @@ pub(super) async fn top_covers_the_fleet(store: &Deployment) {
         daemon.rpc().stream(vec![ask("plan:2", "abuser").costing(2); 5]).await;
     }
     let denied = |flags: &str| {
-        serde_json::from_str::<Value>(&fleet.daemons[0].command(&format!("top --json{flags}")).out)
-            .unwrap()["keys"]
-            .take()
+        let printed = fleet.daemons[0].command(&format!("top --json{flags}")).out;
+        let mut keys = serde_json::from_str::<Value>(&printed).unwrap()["keys"].take();
+        for key in keys.as_array_mut().unwrap() {
+            assert!(
+                key.as_object_mut().unwrap().remove("denied_at_sec").unwrap().as_f64() > Some(1e9)
+            );
+        }
+        keys
     };
-    let times = |count: usize| json!([{ "policy": "plan:2", "key": "abuser", "denied": count }]);
+    let times = |count: usize| {
+        json!([{
+            "policy": "plan:2", "key": "abuser", "denied": count,
+            "reason": "cost_exceeds_limit", "limit": 1, "used": 0, "shadow": false,
+        }])
+    };
     eventually("every daemon has reported", async || denied("") == times(5 * fleet.daemons.len()))
         .await;
     assert_eq!([denied(" --local"), denied(" --policy plan")], [times(5), json!([])]);
+    assert_eq!(denied(" --since 1h"), times(5 * fleet.daemons.len()));
     let unknown = fleet.daemons[0].command("top --policy nope");
     assert_eq!((unknown.code, &*unknown.err), (2, "limiterd: unknown policy \"nope\"\n"));
 }

@@ -24,6 +24,7 @@ mod request_ids;
 mod seeing;
 mod settling;
 mod tiers;
+mod timed;
 mod timelines;
 mod usage;
 mod waiting;
@@ -72,6 +73,7 @@ suite! {
     access: the_narrowest_entry_decides, a_block_outlives_a_restart_and_ends_on_time;
     checks: a_check_decides_its_limits_together;
     keys: every_live_key_is_listed_once, hostile_keys_stay_text, top_covers_the_fleet;
+    timed: timed_entries_keep_who_set_them;
     edits: an_export_loads_as_it_was, diff_foretells_a_load_and_the_load_warns;
     backups: usage_moves_in_and_out_of_any_storage, a_restore_spares_usage_unless_told;
     waiting: a_call_can_wait_under_every_strategy, waiters_go_by_priority_and_then_by_arrival,

@@ -30,9 +30,17 @@ pub(super) async fn get_key_changes_nothing(store: &Deployment) {
         fleet.next().get_key(ask("daily", "vip").at(0.0).with("timeZone", "Asia/Tokyo")).await;
     let text = "calendar-window limit=9000 period=week timeZone=Asia/Tokyo anchor=2001-01-01";
     let ((strategy, config), options) = (rule(text), options(text));
+    let own = pb::Override {
+        key: "vip".into(),
+        strategy: strategy.clone(),
+        config: config.clone(),
+        options: options.clone(),
+        ..Default::default()
+    };
     let expected = pb::GetKeyResponse {
         policy: "daily".into(),
         key: "vip".into(),
+        r#override: Some(own),
         strategy,
         config,
         options,

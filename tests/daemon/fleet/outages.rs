@@ -66,7 +66,9 @@ async fn each_daemon_allows_a_share_and_the_store_gets_it_all() {
     for (policy, key, count) in expected {
         assert_eq!(fleet.allowed(ask(policy, key), 1100).await, count, "{policy} {key}");
     }
+    assert_eq!(first.rpc().problems().await, ["store_down", "usage_unsent"]);
     fleet.restore().await;
+    assert_eq!(first.rpc().problems().await, [""; 0]);
     for (policy, key, count) in
         [("local", "new", 1000), ("local", "seen", 1000), ("jobs", "ann", 4)]
     {

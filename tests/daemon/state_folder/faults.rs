@@ -31,6 +31,7 @@ async fn a_full_disk_fails_changes_while_decisions_go_on_and_loses_nothing_once_
             daemon.metric("state_write_failures_total").await > 0.0
         })
         .await;
+        assert_eq!(rpc.problems().await, ["writes_failing"]);
         spend(&daemon, 100..300).await;
         rpc.reset("", "reset").await.unwrap();
 

@@ -54,7 +54,7 @@ impl Rpc {
         id: &str,
     ) -> Result<pb::CreditResponse, Status> {
         let (policy, key, request_id) = (policy.into(), key.into(), id.into());
-        let request = pb::CreditRequest { policy, key, amount, request_id, now_sec: None };
+        let request = pb::CreditRequest { policy, key, amount, request_id, ..Default::default() };
         Ok(self.stub().credit(request).await?.into_inner())
     }
 }

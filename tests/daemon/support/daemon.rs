@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::{HTTP, Process, Rpc, Scratch, eventually, http_get};
+use super::{CONSOLE, HTTP, Process, Rpc, Scratch, eventually, http_get};
 
 /// The binary, clear of any settings in the environment.
 pub(crate) fn limiterd() -> Command {
@@ -63,6 +63,8 @@ pub(crate) struct Daemon {
     pub(crate) address: String,
     /// Empty without `--http-listen`.
     pub(crate) http: String,
+    /// Empty without `--console-listen`.
+    pub(crate) console: String,
     scratch: Scratch,
 }
 
@@ -100,8 +102,10 @@ impl Daemon {
             assert_eq!(process.0.wait().unwrap().code(), Some(2));
             return Err(fs::read_to_string(scratch.path("log")).unwrap());
         };
-        let http = has_http.then(|| address_after("http on ").unwrap());
-        Ok(Self { process, address, http: http.unwrap_or_default(), scratch })
+        let has_console = command.get_args().any(|it| it == CONSOLE[0]);
+        let [http, console] = [(has_http, "http on "), (has_console, "console on ")]
+            .map(|(has, words)| if has { address_after(words).unwrap() } else { String::new() });
+        Ok(Self { process, address, http, console, scratch })
     }
 
     /// A new connection.

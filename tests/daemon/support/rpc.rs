@@ -257,7 +257,8 @@ impl Rpc {
     }
 
     pub(crate) async fn reset(&self, policy: &str, key: &str) -> Result<(), Status> {
-        let request = pb::ResetKeyRequest { key: key.into(), policy: policy.into() };
+        let request =
+            pb::ResetKeyRequest { key: key.into(), policy: policy.into(), ..Default::default() };
         self.stub().reset_key(request).await.map(drop)
     }
 
@@ -314,8 +315,14 @@ impl Rpc {
         policies.into_iter().map(|policy| policy.name).collect()
     }
 
+    /// The kinds of problem that the daemon has now.
+    pub(crate) async fn problems(&self) -> Vec<String> {
+        let status = self.stub().get_status(pb::GetStatusRequest::default()).await.unwrap();
+        status.into_inner().problems.into_iter().map(|it| it.kind).collect()
+    }
+
     pub(crate) async fn most_denied(&self, policy: &str) -> Vec<(String, String, u64)> {
-        let request = pb::ListDeniedKeysRequest { policy: policy.into(), count: 0, fleet: false };
+        let request = pb::ListDeniedKeysRequest { policy: policy.into(), ..Default::default() };
         let keys = self.stub().list_denied_keys(request).await.unwrap().into_inner().keys;
         keys.into_iter().map(|it| (it.policy, it.key, it.denied)).collect()
     }

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::{Daemon, PATIENCE};
 
 pub(crate) const HTTP: [&str; 2] = ["--http-listen", "127.0.0.1:0"];
+pub(crate) const CONSOLE: [&str; 2] = ["--console-listen", "127.0.0.1:0"];
 pub(crate) const JSON: &str = "content-type: application/json";
 
 #[derive(Debug)]
@@ -36,8 +37,17 @@ impl Reply {
 
 /// `start` is as in `GET /`, and `headers` has one on each line.
 pub(crate) fn request(start: &str, headers: impl AsRef<[u8]>, body: impl AsRef<[u8]>) -> Vec<u8> {
+    request_to("test", start, headers, body)
+}
+
+pub(crate) fn request_to(
+    host: &str,
+    start: &str,
+    headers: impl AsRef<[u8]>,
+    body: impl AsRef<[u8]>,
+) -> Vec<u8> {
     let (mut bytes, body) =
-        (format!("{start} HTTP/1.1\r\nhost: test\r\n").into_bytes(), body.as_ref());
+        (format!("{start} HTTP/1.1\r\nhost: {host}\r\n").into_bytes(), body.as_ref());
     for line in headers.as_ref().split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
         bytes.extend(line.iter().chain(b"\r\n"));
     }

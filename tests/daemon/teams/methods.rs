@@ -33,6 +33,7 @@ fn rule(method: &str) -> (&'static str, Reach) {
         "ListStrategies" => ("use read operate", Filtered),
         "ListPolicies" | "InspectKey" => ("read operate", Filtered),
         "ListOverrides" | "ListAccess" | "ListKeys" | "ListDeniedKeys" => ("read operate", Named),
+        "GetStatus" | "ListTimedEntries" => ("read operate", Named),
         "InspectDescriptor" | "ExportConfig" | "DiffConfig" => ("read operate", Named),
         "SetOverride" | "DeleteOverride" | "SetAccess" | "DeleteAccess" | "ResetDescriptor" => {
             ("operate", Named)

@@ -77,8 +77,12 @@ async fn json_checks_and_envoy_keep_to_the_scope() {
 async fn no_list_shows_another_team() {
     let platform = Platform::start(&[]);
     for team in ["ml", "rival"] {
-        for line in ["allow-batch a b c d", "allow a --cost 9", "set-override a limit=7", "block b"]
-        {
+        for line in [
+            "allow-batch a b c d",
+            "allow a --cost 9",
+            "set-override a limit=7",
+            "block b --for 1h",
+        ] {
             platform.run("all-admin", &format!("{line} --policy {team}/api"));
         }
         let body = format!(
@@ -88,14 +92,23 @@ async fn no_list_shows_another_team() {
         assert_eq!(platform.daemon.post("/json", headers, body).await.status, 429);
     }
     platform.says("all-operate", "block rival --policy *");
-    for line in
-        ["list-policies", "list-overrides", "list-access", "keys", "inspect a", "top", "export"]
-    {
+    for line in [
+        "list-policies",
+        "list-overrides",
+        "list-access",
+        "keys",
+        "inspect a",
+        "top",
+        "export",
+        "status",
+        "list-timed",
+    ] {
         let own = platform.says("ml-read", line);
         assert!(own.contains("ml/api") && !own.contains("rival"), "{line}: {own}");
         assert_has(&platform.says("all-read", line), "rival/api");
     }
     assert_has(&platform.says("ml-read", "top"), "envoy@ml/edge/");
+    assert_has(&platform.says("ml-read", "list-timed"), "set by \"all-admin\"");
     assert_eq!(platform.failures("scope").await, 0.0);
     for line in ["list-access --policy *", "block x --policy *", "delete-access rival --policy *"] {
         assert_has(&platform.run("ml-admin", line).err, "needs policies = [\"*\"]");

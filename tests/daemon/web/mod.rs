@@ -3,6 +3,7 @@
 mod bounds;
 mod checks;
 mod config;
+mod console;
 mod forgeries;
 mod json;
 mod proxies;

@@ -39,8 +39,8 @@ impl Limiter {
         ttl: impl Into<Option<Micros>>,
         note: &str,
     ) -> Result<(), Error> {
-        let ttl_sec = ttl.into().map(Micros::as_secs_f64);
-        self.change(&self.to_set_access((policy, key), access, ttl_sec, note)?).map(drop)
+        let tenure = Tenure::new(ttl.into().map(Micros::as_secs_f64), note, self.now())?;
+        self.change(&Self::to_set_access((policy, key), access, tenure)?).map(drop)
     }
 
     /// Takes a key or a range off the list of `policy`.
@@ -73,15 +73,12 @@ impl Limiter {
     }
 
     pub fn to_set_access(
-        &self,
         (policy, key): (&str, &str),
         access: Access,
-        ttl_sec: Option<f64>,
-        note: &str,
+        tenure: Tenure,
     ) -> Result<Change, Error> {
         let (policy, key) = (check_list_name(policy)?.into(), check_key(key)?.into());
-        let to = AccessRule { access, tenure: Tenure::new(ttl_sec, note, self.now())? };
-        Ok(Change::SetAccess { policy, key, to })
+        Ok(Change::SetAccess { policy, key, to: AccessRule { access, tenure } })
     }
 
     pub fn to_delete_access(policy: &str, key: &str, timed_only: bool) -> Result<Change, Error> {

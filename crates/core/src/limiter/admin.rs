@@ -103,7 +103,8 @@ impl Limiter {
     ) -> Result<(), Error> {
         let (values, ttl_sec) =
             (self.values_under(policy, config)?, ttl.into().map(Micros::as_secs_f64));
-        self.change_and_free(&self.to_set_override((policy, key), None, &values, ttl_sec, note)?)
+        let tenure = Tenure::new(ttl_sec, note, self.now())?;
+        self.change_and_free(&self.to_set_override((policy, key), None, &values, tenure)?)
     }
 
     /// Puts a key back under its policy, with the usage that it has there.
@@ -186,17 +187,16 @@ impl Limiter {
         (policy, key): (&str, &str),
         strategy: Option<&str>,
         values: &Values,
-        ttl_sec: Option<f64>,
-        note: &str,
+        tenure: Tenure,
     ) -> Result<Change, Error> {
         let (policy, key, snapshot) = (check_policy(policy)?, check_key(key)?, self.snapshot());
-        let (entry, tenure) =
-            (snapshot.catalog.get(policy)?, Tenure::new(ttl_sec, note, self.now())?);
+        let entry = snapshot.catalog.get(policy)?;
         let own = &entry.settings().rule;
         let strategy = strategy.unwrap_or(own.name());
         // At the end of time, only a lasting override is left.
         let lasting = entry.rule_for(&entry.settings().key_type.name_of(key)?, Micros::NEVER);
-        let under = if ttl_sec.is_some() && lasting.name() == strategy { &*lasting } else { own };
+        let under =
+            if tenure.ends_at.is_some() && lasting.name() == strategy { &*lasting } else { own };
         let to = Override::new(strategy, values, under, tenure, self.registry())?;
         Ok(Change::SetOverride { policy: policy.into(), key: key.into(), to })
     }

@@ -3,7 +3,7 @@
 use super::prepare::apply_access;
 use super::{Answers, InFlight, Prepared};
 use crate::error::Error;
-use crate::policy::{AccessEntry, AccessMatch, AccessRule};
+use crate::policy::{AccessEntry, AccessMatch, AccessRule, Layer, Tenure};
 use crate::rule::Rule;
 use crate::step::{Inspected, Source};
 use crate::strategy::{Lease, Micros, Period};
@@ -48,6 +48,11 @@ pub struct KeyView {
     pub degraded: bool,
     /// The time by the limiter's clock. It differs from `at` if the request brought a time.
     pub clock_time: Micros,
+    /// Its policy is a shadow, and so denies nothing.
+    pub shadow: bool,
+    /// When its topmost override ends, why it is there, and who set it.
+    #[doc(hidden)]
+    pub override_tenure: Option<Tenure>,
 }
 
 /// What the policies say of a key that is being inspected, whatever its usage.
@@ -55,13 +60,18 @@ pub(super) struct Subject {
     key: String,
     rule: Rule,
     listed: Option<(AccessEntry, AccessRule)>,
+    override_tenure: Option<Tenure>,
+    shadow: bool,
     now: Micros,
 }
 
 impl Subject {
     pub(super) fn new(call: &Prepared, listed: Option<AccessMatch>, now: Micros) -> Self {
         let listed = listed.map(|it| (it.to_entry(&call.policy.name, &call.key), it.rule.clone()));
-        Self { key: call.key.to_string(), rule: Rule::clone(&call.rule), listed, now }
+        let topmost = call.policy.overrides.layers(&call.key, now).next();
+        let (key, override_tenure) = (call.key.to_string(), topmost.map(|it| it.tenure().clone()));
+        let shadow = call.policy.settings().shadow;
+        Self { key, rule: Rule::clone(&call.rule), listed, override_tenure, shadow, now }
     }
 }
 
@@ -70,7 +80,7 @@ impl InFlight {
     pub fn finish_inspection(mut self, decided: Answers) -> Result<KeyView, Error> {
         let mut answer = self.finish(decided).into_only()?;
         let subject = self.items.pop().and_then(|item| item.subject);
-        let Subject { key, rule, listed, now } =
+        let Subject { key, rule, listed, override_tenure, shadow, now } =
             *subject.ok_or_else(|| Error::invalid("the request", "is no inspection"))?;
         listed.iter().for_each(|(_, rule)| apply_access(&mut answer, rule, now));
         let Inspected { leases, tier, periods, .. } = *answer.inspected.take().unwrap_or_default();
@@ -91,6 +101,8 @@ impl InFlight {
             degraded: answer.degraded,
             clock_time: now,
             access: listed.map(|(entry, _)| entry),
+            shadow,
+            override_tenure,
             leases,
         })
     }

@@ -17,12 +17,14 @@ const MAX_NOTE_BYTES: usize = 256;
 /// The most timed entries on one key.
 const MOST_TIMED: usize = 8;
 
-/// When an entry ends, and why it is there.
+/// When an entry ends, why it is there, and who set it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tenure {
     /// By the limiter's clock. An entry that has none is a lasting one.
     pub ends_at: Option<Micros>,
     pub note: Option<Arc<str>>,
+    /// Only a timed entry has this. A lasting one is compared with config files, which cannot say it.
+    pub set_by: Option<Arc<str>>,
 }
 
 pub trait Layer: Clone + PartialEq {
@@ -52,7 +54,11 @@ impl Tenure {
             return Err(Error::invalid("note", problem));
         }
         let ends_at = ttl.transpose()?.map(|ttl| now + ttl);
-        Ok(Self { ends_at, note: (!note.is_empty()).then(|| note.into()) })
+        Ok(Self { ends_at, note: (!note.is_empty()).then(|| note.into()), set_by: None })
+    }
+
+    pub fn set_by(self, name: Arc<str>) -> Self {
+        Self { set_by: self.ends_at.map(|_| name), ..self }
     }
 
     pub(super) fn end(&self) -> Micros {
@@ -89,11 +95,7 @@ impl<T: Layer> Layered<T> {
         self.timed_layers(key, now).chain(self.lasting.get(key))
     }
 
-    pub(super) fn timed_layers(
-        &self,
-        key: &str,
-        now: Micros,
-    ) -> impl Iterator<Item = &T> + use<'_, T> {
+    pub fn timed_layers(&self, key: &str, now: Micros) -> impl Iterator<Item = &T> + use<'_, T> {
         let timed = self.timed.get(key).into_iter().flat_map(|it| it.iter());
         timed.filter(move |it| now < it.tenure().end())
     }
@@ -110,8 +112,15 @@ impl<T: Layer> Layered<T> {
 
     /// The keys that sort after `key`, in order.
     pub fn keys_after(&self, key: &str) -> impl Iterator<Item = &SmolStr> + use<'_, T> {
-        let timed = entries_after(&self.timed, key).map(|(key, _)| key);
-        entries_after(&self.lasting, key).map(|(key, _)| key).merge(timed).dedup()
+        entries_after(&self.lasting, key)
+            .map(|(key, _)| key)
+            .merge(self.timed_keys_after(key))
+            .dedup()
+    }
+
+    /// The same for those that have timed entries, which may have ended.
+    pub fn timed_keys_after(&self, key: &str) -> impl Iterator<Item = &SmolStr> + use<'_, T> {
+        entries_after(&self.timed, key).map(|(key, _)| key)
     }
 
     /// The keys whose entries differ in `next`, in order.

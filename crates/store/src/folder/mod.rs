@@ -38,7 +38,7 @@ use write_ahead::WriteAhead;
 use crate::health::Health;
 use crate::in_memory::make_change;
 use crate::record::{self, Record};
-use crate::storage::{CatalogStore, Metric, Peers, Upkeep};
+use crate::storage::{CatalogStore, Metric, Peers, Problem, Upkeep};
 use crate::{Author, Changed, blocking, migration};
 
 /// A change that one save just misses is safe by the end of the next.
@@ -296,6 +296,12 @@ impl Upkeep for Folder {
                 failed_writes.count(),
             ),
         ]
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        let message = "The state folder cannot be written. A restart would forget recent usage.";
+        let failing = Problem { kind: "writes_failing", message: message.into() };
+        self.health.failed_writes.is_recent().then_some(failing).into_iter().collect()
     }
 
     fn peers(&self) -> Option<&dyn Peers> {

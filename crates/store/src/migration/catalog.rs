@@ -227,8 +227,10 @@ impl OldCatalogReader {
         let (mut lasting, mut timed) = (None, None);
         if let Some((is_exempt, ends_at, note)) = to {
             let ends_at_micros = Some(ends_at).filter(|end| *end < u64::MAX);
-            let access =
-                StoredAccess { is_exempt, tenure: Some(StoredTenure { ends_at_micros, note }) };
+            let access = StoredAccess {
+                is_exempt,
+                tenure: Some(StoredTenure { ends_at_micros, note, set_by: None }),
+            };
             match ends_at_micros {
                 None => lasting = Some(Value::Access(access)),
                 Some(_) => {

@@ -19,4 +19,10 @@ impl LogThrottle {
         let next = |due_at| (now >= due_at).then_some(now + period.as_millis() as u64);
         self.due_at_millis.fetch_update(Relaxed, Relaxed, next).is_ok()
     }
+
+    /// Whether it is holding back now, or stopped less than `time` ago.
+    pub(crate) fn was_busy_within(&self, time: Duration) -> bool {
+        let due_at = self.due_at_millis.load(Relaxed);
+        due_at > 0 && START.elapsed() < Duration::from_millis(due_at) + time
+    }
 }

@@ -140,6 +140,8 @@ pub(crate) struct StoredTenure {
     pub(crate) ends_at_micros: Option<u64>,
     #[prost(string, optional, tag = 2)]
     pub(crate) note: Option<String>,
+    #[prost(string, optional, tag = 3)]
+    pub(crate) set_by: Option<String>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -352,18 +354,23 @@ impl From<StoredAccess> for AccessRule {
 
 impl StoredTenure {
     /// Most entries are lasting ones with no note, and store nothing.
-    fn of(tenure @ Tenure { ends_at, note }: &Tenure) -> Option<Self> {
+    fn of(tenure @ Tenure { ends_at, note, set_by }: &Tenure) -> Option<Self> {
         let stored = Self {
             ends_at_micros: ends_at.map(Micros::get),
             note: note.as_deref().map(Into::into),
+            set_by: set_by.as_deref().map(Into::into),
         };
         (*tenure != Tenure::default()).then_some(stored)
     }
 }
 
 impl From<StoredTenure> for Tenure {
-    fn from(StoredTenure { ends_at_micros, note }: StoredTenure) -> Self {
-        Self { ends_at: ends_at_micros.map(Micros::new), note: note.map(Into::into) }
+    fn from(StoredTenure { ends_at_micros, note, set_by }: StoredTenure) -> Self {
+        Self {
+            ends_at: ends_at_micros.map(Micros::new),
+            note: note.map(Into::into),
+            set_by: set_by.map(Into::into),
+        }
     }
 }
 

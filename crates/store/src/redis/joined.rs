@@ -20,7 +20,7 @@ use super::{LinkOptions, Redis, StoreClock};
 use crate::audit::Applied;
 use crate::fleet::{Follower, Member, SyncError};
 use crate::remote::{Borrowing, Down, RemoteUsage, Settings, StoreView, Unsent};
-use crate::storage::{CatalogStore, KeyStore, Metric, Peers, Upkeep};
+use crate::storage::{CatalogStore, KeyStore, Metric, Peers, Problem, Upkeep};
 use crate::{Author, Changed, blocking};
 
 /// Who the log says has made a change that follows from which daemons are running.
@@ -234,6 +234,12 @@ impl CatalogStore for RedisFleet {
     }
 }
 
+impl RedisFleet {
+    fn is_up(&self) -> bool {
+        self.redis.has_joined.load(Relaxed) && self.redis.link.is_up()
+    }
+}
+
 #[async_trait]
 impl Upkeep for RedisFleet {
     /// Only a bug or a strategy's panic can stop one of the tasks.
@@ -266,8 +272,7 @@ impl Upkeep for RedisFleet {
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let Redis { link, health, has_joined, .. } = &*self.redis;
-        let is_up = has_joined.load(Relaxed) && link.is_up();
+        let (health, is_up) = (&self.redis.health, self.is_up());
         let is_behind = matches!(self.held_up.load().as_deref(), Some(SyncError::Unreadable(_)));
         let Unsent { keys, cost, bytes } = self.usage.unsent();
         let own = [
@@ -324,6 +329,23 @@ impl Upkeep for RedisFleet {
             ),
         ];
         own.into_iter().chain(self.borrowing.metrics()).collect()
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        let down = (!self.is_up()).then(|| Problem {
+            kind: "store_down",
+            message: "The shared store is down. Each policy's on_store_error decides meanwhile."
+                .into(),
+        });
+        // What is left of a loan goes back this way all the time, and has no cost.
+        let Unsent { keys, cost, .. } = self.usage.unsent();
+        let unsent = (cost > 0).then(|| Problem {
+            kind: "usage_unsent",
+            message: format!(
+                "Usage has not reached the store (keys: {keys}, cost: {cost}). It is lost if this daemon stops first."
+            ),
+        });
+        down.into_iter().chain(unsent).collect()
     }
 
     fn peers(&self) -> Option<&dyn Peers> {

@@ -9,6 +9,7 @@ use limiter_core::step::IdDigest;
 use percent_encoding::percent_decode_str;
 
 use crate::remote::LaneId;
+use crate::storage::Span;
 
 /// What Redis Cluster hashes keys into.
 pub(super) const SLOTS: usize = 16384;
@@ -137,8 +138,8 @@ impl Names {
     }
 
     /// Holds the keys that a daemon has lately denied most.
-    pub(super) fn report(&self, daemon: &str) -> String {
-        format!("{}:denied:{daemon}", self.policies)
+    pub(super) fn report(&self, span: Span, daemon: &str) -> String {
+        format!("{}:denied:{}:{daemon}", self.policies, span as u8)
     }
 
     /// Holds the daemons that are running, with their config files.

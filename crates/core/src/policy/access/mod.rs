@@ -19,6 +19,8 @@ pub const EVERY_POLICY: &str = "*";
 pub const MAX_ACCESS_ENTRIES: usize = 1_000_000;
 /// Callers cannot add to a list that has this many timed entries, so that the operator still can.
 pub(crate) const MAX_BACK_OFFS: usize = 100_000;
+/// The note on a back-off.
+const BACK_OFF: &str = "back-off";
 
 /// What an access entry does to the keys that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,8 @@ pub struct AccessEntry {
     pub ends_at: Option<Micros>,
     /// Why it is there, for people to read.
     pub note: String,
+    /// Who set it at a daemon, if it ends.
+    pub set_by: String,
 }
 
 /// What a list holds under a key.
@@ -96,8 +100,12 @@ impl AccessRule {
     pub(crate) fn back_off(end: Micros) -> Self {
         Self {
             access: Access::Block,
-            tenure: Tenure { ends_at: Some(end), note: Some("back-off".into()) },
+            tenure: Tenure { ends_at: Some(end), note: Some(BACK_OFF.into()), set_by: None },
         }
+    }
+
+    pub fn is_back_off(&self) -> bool {
+        self.tenure.note.as_deref() == Some(BACK_OFF) && self.tenure.set_by.is_none()
     }
 
     /// Whether it is a block that ends no sooner than `other` does.
@@ -106,10 +114,10 @@ impl AccessRule {
     }
 
     pub fn to_entry(&self, policy: &str, key: &str) -> AccessEntry {
-        let Self { access, tenure: Tenure { ends_at, note } } = self;
-        let (policy, key, note) =
-            (policy.into(), key.into(), note.as_deref().unwrap_or_default().into());
-        AccessEntry { policy, key, access: *access, ends_at: *ends_at, note }
+        let Self { access, tenure: Tenure { ends_at, note, set_by } } = self;
+        let [note, set_by] = [note, set_by].map(|it| it.as_deref().unwrap_or_default().into());
+        let (policy, key) = (policy.into(), key.into());
+        AccessEntry { policy, key, access: *access, ends_at: *ends_at, note, set_by }
     }
 }
 

@@ -1427,7 +1427,9 @@ type CreditRequest struct {
 	// It must be given: up to 128 bytes, such as the id of the payment. It is remembered for 35 days.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// As in AllowRequest. It does not become the key's time.
-	NowSec        *float64 `protobuf:"fixed64,5,opt,name=now_sec,json=nowSec,proto3,oneof" json:"now_sec,omitempty"`
+	NowSec *float64 `protobuf:"fixed64,5,opt,name=now_sec,json=nowSec,proto3,oneof" json:"now_sec,omitempty"`
+	// Why, for the audit log, in up to 256 bytes.
+	Note          string `protobuf:"bytes,6,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1495,6 +1497,13 @@ func (x *CreditRequest) GetNowSec() float64 {
 		return *x.NowSec
 	}
 	return 0
+}
+
+func (x *CreditRequest) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
 }
 
 // The key after a credit.
@@ -1934,7 +1943,9 @@ type ResetKeyRequest struct {
 	// As in GetKeyRequest.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// As in AllowRequest.
-	Policy        string `protobuf:"bytes,2,opt,name=policy,proto3" json:"policy,omitempty"`
+	Policy string `protobuf:"bytes,2,opt,name=policy,proto3" json:"policy,omitempty"`
+	// As in CreditRequest.
+	Note          string `protobuf:"bytes,3,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1979,6 +1990,13 @@ func (x *ResetKeyRequest) GetKey() string {
 func (x *ResetKeyRequest) GetPolicy() string {
 	if x != nil {
 		return x.Policy
+	}
+	return ""
+}
+
+func (x *ResetKeyRequest) GetNote() string {
+	if x != nil {
+		return x.Note
 	}
 	return ""
 }
@@ -2144,7 +2162,11 @@ type GetKeyResponse struct {
 	// in which it used anything.
 	Periods []*Period `protobuf:"bytes,18,rep,name=periods,proto3" json:"periods,omitempty"`
 	// As in AllowResponse.
-	Credit        *uint64 `protobuf:"varint,19,opt,name=credit,proto3,oneof" json:"credit,omitempty"`
+	Credit *uint64 `protobuf:"varint,19,opt,name=credit,proto3,oneof" json:"credit,omitempty"`
+	// Its override, if that is the source.
+	Override *Override `protobuf:"bytes,20,opt,name=override,proto3" json:"override,omitempty"`
+	// Its policy is a shadow, and so denies nothing.
+	Shadow        bool `protobuf:"varint,21,opt,name=shadow,proto3" json:"shadow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2310,6 +2332,20 @@ func (x *GetKeyResponse) GetCredit() uint64 {
 		return *x.Credit
 	}
 	return 0
+}
+
+func (x *GetKeyResponse) GetOverride() *Override {
+	if x != nil {
+		return x.Override
+	}
+	return nil
+}
+
+func (x *GetKeyResponse) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
 }
 
 // What a key used in a period that has ended.
@@ -3763,7 +3799,9 @@ type Override struct {
 	// Why that one is there.
 	Note string `protobuf:"bytes,6,opt,name=note,proto3" json:"note,omitempty"`
 	// The Unix time at which it ends, if it does.
-	EndsAtSec     *float64 `protobuf:"fixed64,7,opt,name=ends_at_sec,json=endsAtSec,proto3,oneof" json:"ends_at_sec,omitempty"`
+	EndsAtSec *float64 `protobuf:"fixed64,7,opt,name=ends_at_sec,json=endsAtSec,proto3,oneof" json:"ends_at_sec,omitempty"`
+	// As in AccessEntry.
+	SetBy         string `protobuf:"bytes,8,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3845,6 +3883,13 @@ func (x *Override) GetEndsAtSec() float64 {
 		return *x.EndsAtSec
 	}
 	return 0
+}
+
+func (x *Override) GetSetBy() string {
+	if x != nil {
+		return x.SetBy
+	}
+	return ""
 }
 
 // An override to set.
@@ -4228,7 +4273,9 @@ type AccessEntry struct {
 	// Why it is there.
 	Note string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
 	// The Unix time at which it ends, if it does.
-	EndsAtSec     *float64 `protobuf:"fixed64,6,opt,name=ends_at_sec,json=endsAtSec,proto3,oneof" json:"ends_at_sec,omitempty"`
+	EndsAtSec *float64 `protobuf:"fixed64,6,opt,name=ends_at_sec,json=endsAtSec,proto3,oneof" json:"ends_at_sec,omitempty"`
+	// For one that ends: the name of the token that set it, or else that caller's certificate or address.
+	SetBy         string `protobuf:"bytes,7,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4303,6 +4350,13 @@ func (x *AccessEntry) GetEndsAtSec() float64 {
 		return *x.EndsAtSec
 	}
 	return 0
+}
+
+func (x *AccessEntry) GetSetBy() string {
+	if x != nil {
+		return x.SetBy
+	}
+	return ""
 }
 
 // An access entry to set.
@@ -4674,6 +4728,549 @@ func (x *ListAccessResponse) GetNextPageToken() string {
 	return ""
 }
 
+// Asks for a page of timed entries.
+type ListTimedEntriesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Here, empty means every policy and the list of "*".
+	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	// As in ListPoliciesRequest. One key's entries are never split between pages.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Adds the blocks that callers have set with BackOff.
+	WithBackOffs  bool `protobuf:"varint,4,opt,name=with_back_offs,json=withBackOffs,proto3" json:"with_back_offs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTimedEntriesRequest) Reset() {
+	*x = ListTimedEntriesRequest{}
+	mi := &file_limiter_v1_limiter_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTimedEntriesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTimedEntriesRequest) ProtoMessage() {}
+
+func (x *ListTimedEntriesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_limiter_v1_limiter_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTimedEntriesRequest.ProtoReflect.Descriptor instead.
+func (*ListTimedEntriesRequest) Descriptor() ([]byte, []int) {
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *ListTimedEntriesRequest) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *ListTimedEntriesRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListTimedEntriesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListTimedEntriesRequest) GetWithBackOffs() bool {
+	if x != nil {
+		return x.WithBackOffs
+	}
+	return false
+}
+
+// A page of timed entries.
+type ListTimedEntriesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of those of one key and kind, the topmost is first.
+	Entries []*TimedEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTimedEntriesResponse) Reset() {
+	*x = ListTimedEntriesResponse{}
+	mi := &file_limiter_v1_limiter_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTimedEntriesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTimedEntriesResponse) ProtoMessage() {}
+
+func (x *ListTimedEntriesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_limiter_v1_limiter_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTimedEntriesResponse.ProtoReflect.Descriptor instead.
+func (*ListTimedEntriesResponse) Descriptor() ([]byte, []int) {
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *ListTimedEntriesResponse) GetEntries() []*TimedEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *ListTimedEntriesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// An override or an access entry that ends.
+type TimedEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The policy's name, or "*".
+	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Which it is.
+	//
+	// Types that are valid to be assigned to Entry:
+	//
+	//	*TimedEntry_Override
+	//	*TimedEntry_Access
+	Entry         isTimedEntry_Entry `protobuf_oneof:"entry"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimedEntry) Reset() {
+	*x = TimedEntry{}
+	mi := &file_limiter_v1_limiter_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimedEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimedEntry) ProtoMessage() {}
+
+func (x *TimedEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_limiter_v1_limiter_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimedEntry.ProtoReflect.Descriptor instead.
+func (*TimedEntry) Descriptor() ([]byte, []int) {
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *TimedEntry) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *TimedEntry) GetEntry() isTimedEntry_Entry {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
+func (x *TimedEntry) GetOverride() *Override {
+	if x != nil {
+		if x, ok := x.Entry.(*TimedEntry_Override); ok {
+			return x.Override
+		}
+	}
+	return nil
+}
+
+func (x *TimedEntry) GetAccess() *AccessEntry {
+	if x != nil {
+		if x, ok := x.Entry.(*TimedEntry_Access); ok {
+			return x.Access
+		}
+	}
+	return nil
+}
+
+type isTimedEntry_Entry interface {
+	isTimedEntry_Entry()
+}
+
+type TimedEntry_Override struct {
+	// It has the config that holds while it is the topmost.
+	Override *Override `protobuf:"bytes,2,opt,name=override,proto3,oneof"`
+}
+
+type TimedEntry_Access struct {
+	// A block or an exemption.
+	Access *AccessEntry `protobuf:"bytes,3,opt,name=access,proto3,oneof"`
+}
+
+func (*TimedEntry_Override) isTimedEntry_Entry() {}
+
+func (*TimedEntry_Access) isTimedEntry_Entry() {}
+
+// Asks how a daemon is doing.
+type GetStatusRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Here, empty means every policy.
+	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Gives only the policies whose names hold this, in any letter case.
+	Search string `protobuf:"bytes,2,opt,name=search,proto3" json:"search,omitempty"`
+	// How many policies to give: 10 if left out, and at most 1,000.
+	Count         uint32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatusRequest) Reset() {
+	*x = GetStatusRequest{}
+	mi := &file_limiter_v1_limiter_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatusRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatusRequest) ProtoMessage() {}
+
+func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_limiter_v1_limiter_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
+func (*GetStatusRequest) Descriptor() ([]byte, []int) {
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *GetStatusRequest) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *GetStatusRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *GetStatusRequest) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// How one daemon is doing. None of it covers the other daemons of a fleet.
+type GetStatusResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// None if all is well.
+	Problems []*Problem `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
+	// The sum for all the policies in the token's scope, whichever were asked for.
+	Total *Traffic `protobuf:"bytes,2,opt,name=total,proto3" json:"total,omitempty"`
+	// The most denied first, and then the busiest.
+	Policies []*Traffic `protobuf:"bytes,3,rep,name=policies,proto3" json:"policies,omitempty"`
+	// How many policies match the request.
+	PolicyCount uint32 `protobuf:"varint,4,opt,name=policy_count,json=policyCount,proto3" json:"policy_count,omitempty"`
+	// The daemons that share its store, itself included. It is 0 without a shared store.
+	FleetSize uint32 `protobuf:"varint,5,opt,name=fleet_size,json=fleetSize,proto3" json:"fleet_size,omitempty"`
+	// The daemon's Unix time.
+	NowSec float64 `protobuf:"fixed64,6,opt,name=now_sec,json=nowSec,proto3" json:"now_sec,omitempty"`
+	// When it started, and so began to count.
+	StartedAtSec float64 `protobuf:"fixed64,7,opt,name=started_at_sec,json=startedAtSec,proto3" json:"started_at_sec,omitempty"`
+	// The name of the caller's token, if it needs one.
+	Token string `protobuf:"bytes,8,opt,name=token,proto3" json:"token,omitempty"`
+	// Whether the caller may set overrides and access entries, grant credit and reset keys.
+	MayOperate    bool `protobuf:"varint,9,opt,name=may_operate,json=mayOperate,proto3" json:"may_operate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatusResponse) Reset() {
+	*x = GetStatusResponse{}
+	mi := &file_limiter_v1_limiter_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatusResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatusResponse) ProtoMessage() {}
+
+func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_limiter_v1_limiter_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
+func (*GetStatusResponse) Descriptor() ([]byte, []int) {
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *GetStatusResponse) GetProblems() []*Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetTotal() *Traffic {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetPolicies() []*Traffic {
+	if x != nil {
+		return x.Policies
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetPolicyCount() uint32 {
+	if x != nil {
+		return x.PolicyCount
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetFleetSize() uint32 {
+	if x != nil {
+		return x.FleetSize
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetNowSec() float64 {
+	if x != nil {
+		return x.NowSec
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetStartedAtSec() float64 {
+	if x != nil {
+		return x.StartedAtSec
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetMayOperate() bool {
+	if x != nil {
+		return x.MayOperate
+	}
+	return false
+}
+
+// Something that is wrong now.
+type Problem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "store_down", "usage_unsent", "writes_failing", "memory_full", "reload_failing" or "not_ready". More may appear.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// What is wrong and what follows from it, for people to read.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Problem) Reset() {
+	*x = Problem{}
+	mi := &file_limiter_v1_limiter_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Problem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Problem) ProtoMessage() {}
+
+func (x *Problem) ProtoReflect() protoreflect.Message {
+	mi := &file_limiter_v1_limiter_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Problem.ProtoReflect.Descriptor instead.
+func (*Problem) Descriptor() ([]byte, []int) {
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *Problem) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Problem) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// Verdicts in each of the last 60 minutes. The last is the running minute, which began on a whole minute.
+type Traffic struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The policy's name, or empty for a sum.
+	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	// As in Policy.
+	Shadow bool `protobuf:"varint,2,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// Those that were allowed, without the shadow denials.
+	Allowed []uint32 `protobuf:"varint,3,rep,packed,name=allowed,proto3" json:"allowed,omitempty"`
+	// Those that were denied.
+	Denied []uint32 `protobuf:"varint,4,rep,packed,name=denied,proto3" json:"denied,omitempty"`
+	// Those that a shadow policy allowed, and would have denied.
+	ShadowDenied  []uint32 `protobuf:"varint,5,rep,packed,name=shadow_denied,json=shadowDenied,proto3" json:"shadow_denied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Traffic) Reset() {
+	*x = Traffic{}
+	mi := &file_limiter_v1_limiter_proto_msgTypes[62]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Traffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Traffic) ProtoMessage() {}
+
+func (x *Traffic) ProtoReflect() protoreflect.Message {
+	mi := &file_limiter_v1_limiter_proto_msgTypes[62]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
+func (*Traffic) Descriptor() ([]byte, []int) {
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{62}
+}
+
+func (x *Traffic) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *Traffic) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
+func (x *Traffic) GetAllowed() []uint32 {
+	if x != nil {
+		return x.Allowed
+	}
+	return nil
+}
+
+func (x *Traffic) GetDenied() []uint32 {
+	if x != nil {
+		return x.Denied
+	}
+	return nil
+}
+
+func (x *Traffic) GetShadowDenied() []uint32 {
+	if x != nil {
+		return x.ShadowDenied
+	}
+	return nil
+}
+
 // Asks who is being limited.
 type ListDeniedKeysRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4681,15 +5278,19 @@ type ListDeniedKeysRequest struct {
 	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
 	// 10 if left out, and at most 1,000 are given.
 	Count uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
-	// On a shared store, adds what the other daemons denied up to about a second ago.
-	Fleet         bool `protobuf:"varint,3,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// On a shared store, adds what the other daemons denied up to a few seconds ago.
+	Fleet bool `protobuf:"varint,3,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// How far back to look: 60 if left out, and up to 3,600. It reaches back to the start of a minute.
+	SinceSec float64 `protobuf:"fixed64,4,opt,name=since_sec,json=sinceSec,proto3" json:"since_sec,omitempty"`
+	// If set, gives only this key, or under an "ip" policy its group.
+	Key           string `protobuf:"bytes,5,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListDeniedKeysRequest) Reset() {
 	*x = ListDeniedKeysRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[56]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4701,7 +5302,7 @@ func (x *ListDeniedKeysRequest) String() string {
 func (*ListDeniedKeysRequest) ProtoMessage() {}
 
 func (x *ListDeniedKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[56]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4714,7 +5315,7 @@ func (x *ListDeniedKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeniedKeysRequest.ProtoReflect.Descriptor instead.
 func (*ListDeniedKeysRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{56}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListDeniedKeysRequest) GetPolicy() string {
@@ -4738,6 +5339,20 @@ func (x *ListDeniedKeysRequest) GetFleet() bool {
 	return false
 }
 
+func (x *ListDeniedKeysRequest) GetSinceSec() float64 {
+	if x != nil {
+		return x.SinceSec
+	}
+	return 0
+}
+
+func (x *ListDeniedKeysRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 // Who is being limited.
 type ListDeniedKeysResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4753,7 +5368,7 @@ type ListDeniedKeysResponse struct {
 
 func (x *ListDeniedKeysResponse) Reset() {
 	*x = ListDeniedKeysResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[57]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4765,7 +5380,7 @@ func (x *ListDeniedKeysResponse) String() string {
 func (*ListDeniedKeysResponse) ProtoMessage() {}
 
 func (x *ListDeniedKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[57]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4778,7 +5393,7 @@ func (x *ListDeniedKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeniedKeysResponse.ProtoReflect.Descriptor instead.
 func (*ListDeniedKeysResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{57}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListDeniedKeysResponse) GetKeys() []*DeniedKey {
@@ -4810,14 +5425,24 @@ type DeniedKey struct {
 	// Whoever was limited. Under an "ip" policy, this is a group.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// Its denials, shadow ones included. Among very many denied keys this may be an undercount.
-	Denied        uint64 `protobuf:"varint,3,opt,name=denied,proto3" json:"denied,omitempty"`
+	Denied uint64 `protobuf:"varint,3,opt,name=denied,proto3" json:"denied,omitempty"`
+	// Why the latest was denied, as in the metrics: "over_limit", "blocked" and so on.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Its limit then.
+	Limit uint64 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	// What it had used then. It is 0 if its usage was not read, as for a key that is blocked.
+	Used uint64 `protobuf:"varint,6,opt,name=used,proto3" json:"used,omitempty"`
+	// That one was only a shadow denial.
+	Shadow bool `protobuf:"varint,7,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// The Unix time of that one.
+	DeniedAtSec   float64 `protobuf:"fixed64,8,opt,name=denied_at_sec,json=deniedAtSec,proto3" json:"denied_at_sec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeniedKey) Reset() {
 	*x = DeniedKey{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[58]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4829,7 +5454,7 @@ func (x *DeniedKey) String() string {
 func (*DeniedKey) ProtoMessage() {}
 
 func (x *DeniedKey) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[58]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4842,7 +5467,7 @@ func (x *DeniedKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeniedKey.ProtoReflect.Descriptor instead.
 func (*DeniedKey) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{58}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *DeniedKey) GetPolicy() string {
@@ -4866,6 +5491,41 @@ func (x *DeniedKey) GetDenied() uint64 {
 	return 0
 }
 
+func (x *DeniedKey) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *DeniedKey) GetLimit() uint64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *DeniedKey) GetUsed() uint64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *DeniedKey) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
+func (x *DeniedKey) GetDeniedAtSec() float64 {
+	if x != nil {
+		return x.DeniedAtSec
+	}
+	return 0
+}
+
 // A key to look for under every policy.
 type InspectKeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4883,7 +5543,7 @@ type InspectKeyRequest struct {
 
 func (x *InspectKeyRequest) Reset() {
 	*x = InspectKeyRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[59]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4895,7 +5555,7 @@ func (x *InspectKeyRequest) String() string {
 func (*InspectKeyRequest) ProtoMessage() {}
 
 func (x *InspectKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[59]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4908,7 +5568,7 @@ func (x *InspectKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectKeyRequest.ProtoReflect.Descriptor instead.
 func (*InspectKeyRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{59}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *InspectKeyRequest) GetKey() string {
@@ -4950,7 +5610,7 @@ type InspectKeyResponse struct {
 
 func (x *InspectKeyResponse) Reset() {
 	*x = InspectKeyResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[60]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4962,7 +5622,7 @@ func (x *InspectKeyResponse) String() string {
 func (*InspectKeyResponse) ProtoMessage() {}
 
 func (x *InspectKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[60]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4975,7 +5635,7 @@ func (x *InspectKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectKeyResponse.ProtoReflect.Descriptor instead.
 func (*InspectKeyResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{60}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *InspectKeyResponse) GetKeys() []*GetKeyResponse {
@@ -4998,7 +5658,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[61]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5010,7 +5670,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[61]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5023,7 +5683,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{61}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *Entry) GetKey() string {
@@ -5053,7 +5713,7 @@ type InspectDescriptorRequest struct {
 
 func (x *InspectDescriptorRequest) Reset() {
 	*x = InspectDescriptorRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[62]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5065,7 +5725,7 @@ func (x *InspectDescriptorRequest) String() string {
 func (*InspectDescriptorRequest) ProtoMessage() {}
 
 func (x *InspectDescriptorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[62]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5078,7 +5738,7 @@ func (x *InspectDescriptorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectDescriptorRequest.ProtoReflect.Descriptor instead.
 func (*InspectDescriptorRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{62}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *InspectDescriptorRequest) GetDomain() string {
@@ -5108,7 +5768,7 @@ type ResetDescriptorRequest struct {
 
 func (x *ResetDescriptorRequest) Reset() {
 	*x = ResetDescriptorRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[63]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5120,7 +5780,7 @@ func (x *ResetDescriptorRequest) String() string {
 func (*ResetDescriptorRequest) ProtoMessage() {}
 
 func (x *ResetDescriptorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[63]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5133,7 +5793,7 @@ func (x *ResetDescriptorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetDescriptorRequest.ProtoReflect.Descriptor instead.
 func (*ResetDescriptorRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{63}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ResetDescriptorRequest) GetDomain() string {
@@ -5159,7 +5819,7 @@ type ResetDescriptorResponse struct {
 
 func (x *ResetDescriptorResponse) Reset() {
 	*x = ResetDescriptorResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[64]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5171,7 +5831,7 @@ func (x *ResetDescriptorResponse) String() string {
 func (*ResetDescriptorResponse) ProtoMessage() {}
 
 func (x *ResetDescriptorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[64]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5184,7 +5844,7 @@ func (x *ResetDescriptorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetDescriptorResponse.ProtoReflect.Descriptor instead.
 func (*ResetDescriptorResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{64}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{71}
 }
 
 // Asks for a page of keys.
@@ -5206,7 +5866,7 @@ type ListKeysRequest struct {
 
 func (x *ListKeysRequest) Reset() {
 	*x = ListKeysRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[65]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5218,7 +5878,7 @@ func (x *ListKeysRequest) String() string {
 func (*ListKeysRequest) ProtoMessage() {}
 
 func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[65]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5231,7 +5891,7 @@ func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysRequest.ProtoReflect.Descriptor instead.
 func (*ListKeysRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{65}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListKeysRequest) GetPolicy() string {
@@ -5283,7 +5943,7 @@ type ListKeysResponse struct {
 
 func (x *ListKeysResponse) Reset() {
 	*x = ListKeysResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[66]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5295,7 +5955,7 @@ func (x *ListKeysResponse) String() string {
 func (*ListKeysResponse) ProtoMessage() {}
 
 func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[66]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5308,7 +5968,7 @@ func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysResponse.ProtoReflect.Descriptor instead.
 func (*ListKeysResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{66}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ListKeysResponse) GetKeys() []*KeyUsage {
@@ -5352,7 +6012,7 @@ type KeyUsage struct {
 
 func (x *KeyUsage) Reset() {
 	*x = KeyUsage{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[67]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5364,7 +6024,7 @@ func (x *KeyUsage) String() string {
 func (*KeyUsage) ProtoMessage() {}
 
 func (x *KeyUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[67]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5377,7 +6037,7 @@ func (x *KeyUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyUsage.ProtoReflect.Descriptor instead.
 func (*KeyUsage) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{67}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *KeyUsage) GetPolicy() string {
@@ -5454,7 +6114,7 @@ type ExportConfigRequest struct {
 
 func (x *ExportConfigRequest) Reset() {
 	*x = ExportConfigRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[68]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5466,7 +6126,7 @@ func (x *ExportConfigRequest) String() string {
 func (*ExportConfigRequest) ProtoMessage() {}
 
 func (x *ExportConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[68]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5479,7 +6139,7 @@ func (x *ExportConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportConfigRequest.ProtoReflect.Descriptor instead.
 func (*ExportConfigRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{68}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ExportConfigRequest) GetTeam() string {
@@ -5500,7 +6160,7 @@ type ExportConfigResponse struct {
 
 func (x *ExportConfigResponse) Reset() {
 	*x = ExportConfigResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[69]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5512,7 +6172,7 @@ func (x *ExportConfigResponse) String() string {
 func (*ExportConfigResponse) ProtoMessage() {}
 
 func (x *ExportConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[69]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5525,7 +6185,7 @@ func (x *ExportConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportConfigResponse.ProtoReflect.Descriptor instead.
 func (*ExportConfigResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{69}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ExportConfigResponse) GetText() string {
@@ -5557,7 +6217,7 @@ type DiffConfigRequest struct {
 
 func (x *DiffConfigRequest) Reset() {
 	*x = DiffConfigRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[70]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5569,7 +6229,7 @@ func (x *DiffConfigRequest) String() string {
 func (*DiffConfigRequest) ProtoMessage() {}
 
 func (x *DiffConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[70]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5582,7 +6242,7 @@ func (x *DiffConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffConfigRequest.ProtoReflect.Descriptor instead.
 func (*DiffConfigRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{70}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *DiffConfigRequest) GetText() string {
@@ -5633,7 +6293,7 @@ type DiffConfigResponse struct {
 
 func (x *DiffConfigResponse) Reset() {
 	*x = DiffConfigResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[71]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5645,7 +6305,7 @@ func (x *DiffConfigResponse) String() string {
 func (*DiffConfigResponse) ProtoMessage() {}
 
 func (x *DiffConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[71]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5658,7 +6318,7 @@ func (x *DiffConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffConfigResponse.ProtoReflect.Descriptor instead.
 func (*DiffConfigResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{71}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *DiffConfigResponse) GetChanges() []*ConfigChange {
@@ -5696,7 +6356,7 @@ type ConfigChange struct {
 
 func (x *ConfigChange) Reset() {
 	*x = ConfigChange{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[72]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5708,7 +6368,7 @@ func (x *ConfigChange) String() string {
 func (*ConfigChange) ProtoMessage() {}
 
 func (x *ConfigChange) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[72]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5721,7 +6381,7 @@ func (x *ConfigChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigChange.ProtoReflect.Descriptor instead.
 func (*ConfigChange) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{72}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ConfigChange) GetPolicy() string {
@@ -5781,7 +6441,7 @@ type UsageLoss struct {
 
 func (x *UsageLoss) Reset() {
 	*x = UsageLoss{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[73]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5793,7 +6453,7 @@ func (x *UsageLoss) String() string {
 func (*UsageLoss) ProtoMessage() {}
 
 func (x *UsageLoss) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[73]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5806,7 +6466,7 @@ func (x *UsageLoss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageLoss.ProtoReflect.Descriptor instead.
 func (*UsageLoss) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{73}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *UsageLoss) GetPolicy() string {
@@ -5839,7 +6499,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[74]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5851,7 +6511,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[74]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5864,7 +6524,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{74}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{81}
 }
 
 // Part of a backup.
@@ -5882,7 +6542,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[75]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5894,7 +6554,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[75]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5907,7 +6567,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{75}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -5946,7 +6606,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[76]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5958,7 +6618,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[76]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5971,7 +6631,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{76}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *RestoreRequest) GetData() []byte {
@@ -6012,7 +6672,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_limiter_v1_limiter_proto_msgTypes[77]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6024,7 +6684,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_limiter_v1_limiter_proto_msgTypes[77]
+	mi := &file_limiter_v1_limiter_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6037,7 +6697,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{77}
+	return file_limiter_v1_limiter_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *RestoreResponse) GetPolicies() uint32 {
@@ -6222,14 +6882,15 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\arefunds\x18\x02 \x03(\v2\x19.limiter.v1.RefundRequestR\arefunds\"|\n" +
 	"\x0eSettleResponse\x124\n" +
 	"\acharges\x18\x01 \x03(\v2\x1a.limiter.v1.ChargeResponseR\acharges\x124\n" +
-	"\arefunds\x18\x02 \x03(\v2\x1a.limiter.v1.RefundResponseR\arefunds\"\x9a\x01\n" +
+	"\arefunds\x18\x02 \x03(\v2\x1a.limiter.v1.RefundResponseR\arefunds\"\xae\x01\n" +
 	"\rCreditRequest\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
 	"\x06amount\x18\x03 \x01(\x03R\x06amount\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\x12\x1c\n" +
-	"\anow_sec\x18\x05 \x01(\x01H\x00R\x06nowSec\x88\x01\x01B\n" +
+	"\anow_sec\x18\x05 \x01(\x01H\x00R\x06nowSec\x88\x01\x01\x12\x12\n" +
+	"\x04note\x18\x06 \x01(\tR\x04noteB\n" +
 	"\n" +
 	"\b_now_sec\"\x87\x01\n" +
 	"\x0eCreditResponse\x12\x1b\n" +
@@ -6267,10 +6928,11 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\b_now_sec\"?\n" +
 	"\x0fReleaseResponse\x12\x1f\n" +
 	"\breleased\x18\x01 \x01(\bH\x00R\breleased\x88\x01\x01B\v\n" +
-	"\t_released\";\n" +
+	"\t_released\"O\n" +
 	"\x0fResetKeyRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
-	"\x06policy\x18\x02 \x01(\tR\x06policy\"\x12\n" +
+	"\x06policy\x18\x02 \x01(\tR\x06policy\x12\x12\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"\x12\n" +
 	"\x10ResetKeyResponse\"\xf5\x01\n" +
 	"\rGetKeyRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
@@ -6282,7 +6944,7 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\b_now_sec\"\xe1\x06\n" +
+	"\b_now_sec\"\xab\a\n" +
 	"\x0eGetKeyResponse\x12\x1a\n" +
 	"\bstrategy\x18\x01 \x01(\tR\bstrategy\x12>\n" +
 	"\x06config\x18\x02 \x03(\v2&.limiter.v1.GetKeyResponse.ConfigEntryR\x06config\x12A\n" +
@@ -6304,7 +6966,9 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x06access\x18\x10 \x01(\v2\x17.limiter.v1.AccessEntryR\x06access\x12)\n" +
 	"\x06leases\x18\x11 \x03(\v2\x11.limiter.v1.LeaseR\x06leases\x12,\n" +
 	"\aperiods\x18\x12 \x03(\v2\x12.limiter.v1.PeriodR\aperiods\x12\x1b\n" +
-	"\x06credit\x18\x13 \x01(\x04H\x03R\x06credit\x88\x01\x01\x1a9\n" +
+	"\x06credit\x18\x13 \x01(\x04H\x03R\x06credit\x88\x01\x01\x120\n" +
+	"\boverride\x18\x14 \x01(\v2\x14.limiter.v1.OverrideR\boverride\x12\x16\n" +
+	"\x06shadow\x18\x15 \x01(\bR\x06shadow\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
@@ -6496,7 +7160,7 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x11DeleteTierRequest\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x12\n" +
 	"\x04tier\x18\x02 \x01(\tR\x04tier\"\x14\n" +
-	"\x12DeleteTierResponse\"\x99\x03\n" +
+	"\x12DeleteTierResponse\"\xb0\x03\n" +
 	"\bOverride\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
 	"\bstrategy\x18\x02 \x01(\tR\bstrategy\x128\n" +
@@ -6504,7 +7168,8 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\aoptions\x18\x04 \x03(\v2!.limiter.v1.Override.OptionsEntryR\aoptions\x12\x1c\n" +
 	"\attl_sec\x18\x05 \x01(\x01H\x00R\x06ttlSec\x88\x01\x01\x12\x12\n" +
 	"\x04note\x18\x06 \x01(\tR\x04note\x12#\n" +
-	"\vends_at_sec\x18\a \x01(\x01H\x01R\tendsAtSec\x88\x01\x01\x1a9\n" +
+	"\vends_at_sec\x18\a \x01(\x01H\x01R\tendsAtSec\x88\x01\x01\x12\x15\n" +
+	"\x06set_by\x18\b \x01(\tR\x05setBy\x1a9\n" +
 	"\vConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
@@ -6546,14 +7211,15 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\"s\n" +
 	"\x15ListOverridesResponse\x122\n" +
 	"\toverrides\x18\x01 \x03(\v2\x14.limiter.v1.OverrideR\toverrides\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd6\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xed\x01\n" +
 	"\vAccessEntry\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12*\n" +
 	"\x06access\x18\x03 \x01(\x0e2\x12.limiter.v1.AccessR\x06access\x12\x1c\n" +
 	"\attl_sec\x18\x04 \x01(\x01H\x00R\x06ttlSec\x88\x01\x01\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12#\n" +
-	"\vends_at_sec\x18\x06 \x01(\x01H\x01R\tendsAtSec\x88\x01\x01B\n" +
+	"\vends_at_sec\x18\x06 \x01(\x01H\x01R\tendsAtSec\x88\x01\x01\x12\x15\n" +
+	"\x06set_by\x18\a \x01(\tR\x05setByB\n" +
 	"\n" +
 	"\b_ttl_secB\x0e\n" +
 	"\f_ends_at_sec\"\xa6\x01\n" +
@@ -6583,19 +7249,66 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x10only_if_in_scope\x18\x04 \x01(\bR\ronlyIfInScope\"o\n" +
 	"\x12ListAccessResponse\x121\n" +
 	"\aentries\x18\x01 \x03(\v2\x17.limiter.v1.AccessEntryR\aentries\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"[\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x93\x01\n" +
+	"\x17ListTimedEntriesRequest\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12$\n" +
+	"\x0ewith_back_offs\x18\x04 \x01(\bR\fwithBackOffs\"t\n" +
+	"\x18ListTimedEntriesResponse\x120\n" +
+	"\aentries\x18\x01 \x03(\v2\x16.limiter.v1.TimedEntryR\aentries\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x94\x01\n" +
+	"\n" +
+	"TimedEntry\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x122\n" +
+	"\boverride\x18\x02 \x01(\v2\x14.limiter.v1.OverrideH\x00R\boverride\x121\n" +
+	"\x06access\x18\x03 \x01(\v2\x17.limiter.v1.AccessEntryH\x00R\x06accessB\a\n" +
+	"\x05entry\"X\n" +
+	"\x10GetStatusRequest\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x16\n" +
+	"\x06search\x18\x02 \x01(\tR\x06search\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\"\xd8\x02\n" +
+	"\x11GetStatusResponse\x12/\n" +
+	"\bproblems\x18\x01 \x03(\v2\x13.limiter.v1.ProblemR\bproblems\x12)\n" +
+	"\x05total\x18\x02 \x01(\v2\x13.limiter.v1.TrafficR\x05total\x12/\n" +
+	"\bpolicies\x18\x03 \x03(\v2\x13.limiter.v1.TrafficR\bpolicies\x12!\n" +
+	"\fpolicy_count\x18\x04 \x01(\rR\vpolicyCount\x12\x1d\n" +
+	"\n" +
+	"fleet_size\x18\x05 \x01(\rR\tfleetSize\x12\x17\n" +
+	"\anow_sec\x18\x06 \x01(\x01R\x06nowSec\x12$\n" +
+	"\x0estarted_at_sec\x18\a \x01(\x01R\fstartedAtSec\x12\x14\n" +
+	"\x05token\x18\b \x01(\tR\x05token\x12\x1f\n" +
+	"\vmay_operate\x18\t \x01(\bR\n" +
+	"mayOperate\"7\n" +
+	"\aProblem\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x90\x01\n" +
+	"\aTraffic\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x16\n" +
+	"\x06shadow\x18\x02 \x01(\bR\x06shadow\x12\x18\n" +
+	"\aallowed\x18\x03 \x03(\rR\aallowed\x12\x16\n" +
+	"\x06denied\x18\x04 \x03(\rR\x06denied\x12#\n" +
+	"\rshadow_denied\x18\x05 \x03(\rR\fshadowDenied\"\x8a\x01\n" +
 	"\x15ListDeniedKeysRequest\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x14\n" +
-	"\x05fleet\x18\x03 \x01(\bR\x05fleet\"\x86\x01\n" +
+	"\x05fleet\x18\x03 \x01(\bR\x05fleet\x12\x1b\n" +
+	"\tsince_sec\x18\x04 \x01(\x01R\bsinceSec\x12\x10\n" +
+	"\x03key\x18\x05 \x01(\tR\x03key\"\x86\x01\n" +
 	"\x16ListDeniedKeysResponse\x12)\n" +
 	"\x04keys\x18\x01 \x03(\v2\x15.limiter.v1.DeniedKeyR\x04keys\x12%\n" +
 	"\x0eunknown_policy\x18\x02 \x01(\bR\runknownPolicy\x12\x1a\n" +
-	"\bdegraded\x18\x03 \x01(\bR\bdegraded\"M\n" +
+	"\bdegraded\x18\x03 \x01(\bR\bdegraded\"\xcb\x01\n" +
 	"\tDeniedKey\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
-	"\x06denied\x18\x03 \x01(\x04R\x06denied\"\xe5\x01\n" +
+	"\x06denied\x18\x03 \x01(\x04R\x06denied\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\x04R\x05limit\x12\x12\n" +
+	"\x04used\x18\x06 \x01(\x04R\x04used\x12\x16\n" +
+	"\x06shadow\x18\a \x01(\bR\x06shadow\x12\"\n" +
+	"\rdenied_at_sec\x18\b \x01(\x01R\vdeniedAtSec\"\xe5\x01\n" +
 	"\x11InspectKeyRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04tier\x18\x02 \x01(\tR\x04tier\x12D\n" +
@@ -6711,7 +7424,7 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\x04Fate\x12\x14\n" +
 	"\x10FATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FATE_STARTED_FRESH\x10\x01\x12\x10\n" +
-	"\fFATE_DROPPED\x10\x022\x96\x15\n" +
+	"\fFATE_DROPPED\x10\x022\xbf\x16\n" +
 	"\aLimiter\x12<\n" +
 	"\x05Allow\x12\x18.limiter.v1.AllowRequest\x1a\x19.limiter.v1.AllowResponse\x12K\n" +
 	"\n" +
@@ -6741,7 +7454,9 @@ const file_limiter_v1_limiter_proto_rawDesc = "" +
 	"\tSetAccess\x12\x1c.limiter.v1.SetAccessRequest\x1a\x1d.limiter.v1.SetAccessResponse\x12Q\n" +
 	"\fDeleteAccess\x12\x1f.limiter.v1.DeleteAccessRequest\x1a .limiter.v1.DeleteAccessResponse\x12K\n" +
 	"\n" +
-	"ListAccess\x12\x1d.limiter.v1.ListAccessRequest\x1a\x1e.limiter.v1.ListAccessResponse\x12W\n" +
+	"ListAccess\x12\x1d.limiter.v1.ListAccessRequest\x1a\x1e.limiter.v1.ListAccessResponse\x12]\n" +
+	"\x10ListTimedEntries\x12#.limiter.v1.ListTimedEntriesRequest\x1a$.limiter.v1.ListTimedEntriesResponse\x12H\n" +
+	"\tGetStatus\x12\x1c.limiter.v1.GetStatusRequest\x1a\x1d.limiter.v1.GetStatusResponse\x12W\n" +
 	"\x0eListDeniedKeys\x12!.limiter.v1.ListDeniedKeysRequest\x1a\".limiter.v1.ListDeniedKeysResponse\x12K\n" +
 	"\n" +
 	"InspectKey\x12\x1d.limiter.v1.InspectKeyRequest\x1a\x1e.limiter.v1.InspectKeyResponse\x12Y\n" +
@@ -6769,7 +7484,7 @@ func file_limiter_v1_limiter_proto_rawDescGZIP() []byte {
 }
 
 var file_limiter_v1_limiter_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_limiter_v1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 104)
+var file_limiter_v1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 111)
 var file_limiter_v1_limiter_proto_goTypes = []any{
 	(Reason)(0),                      // 0: limiter.v1.Reason
 	(SwitchOutcome)(0),               // 1: limiter.v1.SwitchOutcome
@@ -6831,190 +7546,208 @@ var file_limiter_v1_limiter_proto_goTypes = []any{
 	(*DeleteAccessResponse)(nil),     // 57: limiter.v1.DeleteAccessResponse
 	(*ListAccessRequest)(nil),        // 58: limiter.v1.ListAccessRequest
 	(*ListAccessResponse)(nil),       // 59: limiter.v1.ListAccessResponse
-	(*ListDeniedKeysRequest)(nil),    // 60: limiter.v1.ListDeniedKeysRequest
-	(*ListDeniedKeysResponse)(nil),   // 61: limiter.v1.ListDeniedKeysResponse
-	(*DeniedKey)(nil),                // 62: limiter.v1.DeniedKey
-	(*InspectKeyRequest)(nil),        // 63: limiter.v1.InspectKeyRequest
-	(*InspectKeyResponse)(nil),       // 64: limiter.v1.InspectKeyResponse
-	(*Entry)(nil),                    // 65: limiter.v1.Entry
-	(*InspectDescriptorRequest)(nil), // 66: limiter.v1.InspectDescriptorRequest
-	(*ResetDescriptorRequest)(nil),   // 67: limiter.v1.ResetDescriptorRequest
-	(*ResetDescriptorResponse)(nil),  // 68: limiter.v1.ResetDescriptorResponse
-	(*ListKeysRequest)(nil),          // 69: limiter.v1.ListKeysRequest
-	(*ListKeysResponse)(nil),         // 70: limiter.v1.ListKeysResponse
-	(*KeyUsage)(nil),                 // 71: limiter.v1.KeyUsage
-	(*ExportConfigRequest)(nil),      // 72: limiter.v1.ExportConfigRequest
-	(*ExportConfigResponse)(nil),     // 73: limiter.v1.ExportConfigResponse
-	(*DiffConfigRequest)(nil),        // 74: limiter.v1.DiffConfigRequest
-	(*DiffConfigResponse)(nil),       // 75: limiter.v1.DiffConfigResponse
-	(*ConfigChange)(nil),             // 76: limiter.v1.ConfigChange
-	(*UsageLoss)(nil),                // 77: limiter.v1.UsageLoss
-	(*BackupRequest)(nil),            // 78: limiter.v1.BackupRequest
-	(*BackupResponse)(nil),           // 79: limiter.v1.BackupResponse
-	(*RestoreRequest)(nil),           // 80: limiter.v1.RestoreRequest
-	(*RestoreResponse)(nil),          // 81: limiter.v1.RestoreResponse
-	nil,                              // 82: limiter.v1.AllowRequest.OptionsEntry
-	nil,                              // 83: limiter.v1.AllowResponse.HeadersEntry
-	nil,                              // 84: limiter.v1.AllowBatchResponse.HeadersEntry
-	nil,                              // 85: limiter.v1.ChargeRequest.OptionsEntry
-	nil,                              // 86: limiter.v1.RefundRequest.OptionsEntry
-	nil,                              // 87: limiter.v1.GetKeyRequest.OptionsEntry
-	nil,                              // 88: limiter.v1.GetKeyResponse.ConfigEntry
-	nil,                              // 89: limiter.v1.GetKeyResponse.OptionsEntry
-	nil,                              // 90: limiter.v1.Strategy.OptionalParametersEntry
-	nil,                              // 91: limiter.v1.UseStrategyRequest.ConfigEntry
-	nil,                              // 92: limiter.v1.UseStrategyRequest.OptionsEntry
-	nil,                              // 93: limiter.v1.Policy.ConfigEntry
-	nil,                              // 94: limiter.v1.Policy.OptionsEntry
-	nil,                              // 95: limiter.v1.Policy.PrioritiesEntry
-	nil,                              // 96: limiter.v1.Tier.ConfigEntry
-	nil,                              // 97: limiter.v1.Tier.OptionsEntry
-	nil,                              // 98: limiter.v1.UpdatePolicyRequest.ConfigEntry
-	nil,                              // 99: limiter.v1.UpdatePolicyRequest.OptionsEntry
-	nil,                              // 100: limiter.v1.UpdatePolicyRequest.PrioritiesEntry
-	nil,                              // 101: limiter.v1.SetTierRequest.ConfigEntry
-	nil,                              // 102: limiter.v1.SetTierRequest.OptionsEntry
-	nil,                              // 103: limiter.v1.Override.ConfigEntry
-	nil,                              // 104: limiter.v1.Override.OptionsEntry
-	nil,                              // 105: limiter.v1.SetOverrideRequest.ConfigEntry
-	nil,                              // 106: limiter.v1.SetOverrideRequest.OptionsEntry
-	nil,                              // 107: limiter.v1.InspectKeyRequest.OptionsEntry
+	(*ListTimedEntriesRequest)(nil),  // 60: limiter.v1.ListTimedEntriesRequest
+	(*ListTimedEntriesResponse)(nil), // 61: limiter.v1.ListTimedEntriesResponse
+	(*TimedEntry)(nil),               // 62: limiter.v1.TimedEntry
+	(*GetStatusRequest)(nil),         // 63: limiter.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),        // 64: limiter.v1.GetStatusResponse
+	(*Problem)(nil),                  // 65: limiter.v1.Problem
+	(*Traffic)(nil),                  // 66: limiter.v1.Traffic
+	(*ListDeniedKeysRequest)(nil),    // 67: limiter.v1.ListDeniedKeysRequest
+	(*ListDeniedKeysResponse)(nil),   // 68: limiter.v1.ListDeniedKeysResponse
+	(*DeniedKey)(nil),                // 69: limiter.v1.DeniedKey
+	(*InspectKeyRequest)(nil),        // 70: limiter.v1.InspectKeyRequest
+	(*InspectKeyResponse)(nil),       // 71: limiter.v1.InspectKeyResponse
+	(*Entry)(nil),                    // 72: limiter.v1.Entry
+	(*InspectDescriptorRequest)(nil), // 73: limiter.v1.InspectDescriptorRequest
+	(*ResetDescriptorRequest)(nil),   // 74: limiter.v1.ResetDescriptorRequest
+	(*ResetDescriptorResponse)(nil),  // 75: limiter.v1.ResetDescriptorResponse
+	(*ListKeysRequest)(nil),          // 76: limiter.v1.ListKeysRequest
+	(*ListKeysResponse)(nil),         // 77: limiter.v1.ListKeysResponse
+	(*KeyUsage)(nil),                 // 78: limiter.v1.KeyUsage
+	(*ExportConfigRequest)(nil),      // 79: limiter.v1.ExportConfigRequest
+	(*ExportConfigResponse)(nil),     // 80: limiter.v1.ExportConfigResponse
+	(*DiffConfigRequest)(nil),        // 81: limiter.v1.DiffConfigRequest
+	(*DiffConfigResponse)(nil),       // 82: limiter.v1.DiffConfigResponse
+	(*ConfigChange)(nil),             // 83: limiter.v1.ConfigChange
+	(*UsageLoss)(nil),                // 84: limiter.v1.UsageLoss
+	(*BackupRequest)(nil),            // 85: limiter.v1.BackupRequest
+	(*BackupResponse)(nil),           // 86: limiter.v1.BackupResponse
+	(*RestoreRequest)(nil),           // 87: limiter.v1.RestoreRequest
+	(*RestoreResponse)(nil),          // 88: limiter.v1.RestoreResponse
+	nil,                              // 89: limiter.v1.AllowRequest.OptionsEntry
+	nil,                              // 90: limiter.v1.AllowResponse.HeadersEntry
+	nil,                              // 91: limiter.v1.AllowBatchResponse.HeadersEntry
+	nil,                              // 92: limiter.v1.ChargeRequest.OptionsEntry
+	nil,                              // 93: limiter.v1.RefundRequest.OptionsEntry
+	nil,                              // 94: limiter.v1.GetKeyRequest.OptionsEntry
+	nil,                              // 95: limiter.v1.GetKeyResponse.ConfigEntry
+	nil,                              // 96: limiter.v1.GetKeyResponse.OptionsEntry
+	nil,                              // 97: limiter.v1.Strategy.OptionalParametersEntry
+	nil,                              // 98: limiter.v1.UseStrategyRequest.ConfigEntry
+	nil,                              // 99: limiter.v1.UseStrategyRequest.OptionsEntry
+	nil,                              // 100: limiter.v1.Policy.ConfigEntry
+	nil,                              // 101: limiter.v1.Policy.OptionsEntry
+	nil,                              // 102: limiter.v1.Policy.PrioritiesEntry
+	nil,                              // 103: limiter.v1.Tier.ConfigEntry
+	nil,                              // 104: limiter.v1.Tier.OptionsEntry
+	nil,                              // 105: limiter.v1.UpdatePolicyRequest.ConfigEntry
+	nil,                              // 106: limiter.v1.UpdatePolicyRequest.OptionsEntry
+	nil,                              // 107: limiter.v1.UpdatePolicyRequest.PrioritiesEntry
+	nil,                              // 108: limiter.v1.SetTierRequest.ConfigEntry
+	nil,                              // 109: limiter.v1.SetTierRequest.OptionsEntry
+	nil,                              // 110: limiter.v1.Override.ConfigEntry
+	nil,                              // 111: limiter.v1.Override.OptionsEntry
+	nil,                              // 112: limiter.v1.SetOverrideRequest.ConfigEntry
+	nil,                              // 113: limiter.v1.SetOverrideRequest.OptionsEntry
+	nil,                              // 114: limiter.v1.InspectKeyRequest.OptionsEntry
 }
 var file_limiter_v1_limiter_proto_depIdxs = []int32{
-	82,  // 0: limiter.v1.AllowRequest.options:type_name -> limiter.v1.AllowRequest.OptionsEntry
+	89,  // 0: limiter.v1.AllowRequest.options:type_name -> limiter.v1.AllowRequest.OptionsEntry
 	0,   // 1: limiter.v1.AllowResponse.reason:type_name -> limiter.v1.Reason
-	83,  // 2: limiter.v1.AllowResponse.headers:type_name -> limiter.v1.AllowResponse.HeadersEntry
+	90,  // 2: limiter.v1.AllowResponse.headers:type_name -> limiter.v1.AllowResponse.HeadersEntry
 	4,   // 3: limiter.v1.AllowBatchRequest.requests:type_name -> limiter.v1.AllowRequest
 	5,   // 4: limiter.v1.AllowBatchResponse.responses:type_name -> limiter.v1.AllowResponse
-	84,  // 5: limiter.v1.AllowBatchResponse.headers:type_name -> limiter.v1.AllowBatchResponse.HeadersEntry
-	85,  // 6: limiter.v1.ChargeRequest.options:type_name -> limiter.v1.ChargeRequest.OptionsEntry
+	91,  // 5: limiter.v1.AllowBatchResponse.headers:type_name -> limiter.v1.AllowBatchResponse.HeadersEntry
+	92,  // 6: limiter.v1.ChargeRequest.options:type_name -> limiter.v1.ChargeRequest.OptionsEntry
 	2,   // 7: limiter.v1.ChargeResponse.access:type_name -> limiter.v1.Access
-	86,  // 8: limiter.v1.RefundRequest.options:type_name -> limiter.v1.RefundRequest.OptionsEntry
+	93,  // 8: limiter.v1.RefundRequest.options:type_name -> limiter.v1.RefundRequest.OptionsEntry
 	2,   // 9: limiter.v1.RefundResponse.access:type_name -> limiter.v1.Access
 	8,   // 10: limiter.v1.SettleRequest.charges:type_name -> limiter.v1.ChargeRequest
 	10,  // 11: limiter.v1.SettleRequest.refunds:type_name -> limiter.v1.RefundRequest
 	9,   // 12: limiter.v1.SettleResponse.charges:type_name -> limiter.v1.ChargeResponse
 	11,  // 13: limiter.v1.SettleResponse.refunds:type_name -> limiter.v1.RefundResponse
-	87,  // 14: limiter.v1.GetKeyRequest.options:type_name -> limiter.v1.GetKeyRequest.OptionsEntry
-	88,  // 15: limiter.v1.GetKeyResponse.config:type_name -> limiter.v1.GetKeyResponse.ConfigEntry
-	89,  // 16: limiter.v1.GetKeyResponse.options:type_name -> limiter.v1.GetKeyResponse.OptionsEntry
+	94,  // 14: limiter.v1.GetKeyRequest.options:type_name -> limiter.v1.GetKeyRequest.OptionsEntry
+	95,  // 15: limiter.v1.GetKeyResponse.config:type_name -> limiter.v1.GetKeyResponse.ConfigEntry
+	96,  // 16: limiter.v1.GetKeyResponse.options:type_name -> limiter.v1.GetKeyResponse.OptionsEntry
 	53,  // 17: limiter.v1.GetKeyResponse.access:type_name -> limiter.v1.AccessEntry
 	27,  // 18: limiter.v1.GetKeyResponse.leases:type_name -> limiter.v1.Lease
 	26,  // 19: limiter.v1.GetKeyResponse.periods:type_name -> limiter.v1.Period
-	30,  // 20: limiter.v1.ListStrategiesResponse.strategies:type_name -> limiter.v1.Strategy
-	90,  // 21: limiter.v1.Strategy.optional_parameters:type_name -> limiter.v1.Strategy.OptionalParametersEntry
-	31,  // 22: limiter.v1.Strategy.options:type_name -> limiter.v1.StrategyOption
-	91,  // 23: limiter.v1.UseStrategyRequest.config:type_name -> limiter.v1.UseStrategyRequest.ConfigEntry
-	92,  // 24: limiter.v1.UseStrategyRequest.options:type_name -> limiter.v1.UseStrategyRequest.OptionsEntry
-	1,   // 25: limiter.v1.UseStrategyResponse.outcome:type_name -> limiter.v1.SwitchOutcome
-	93,  // 26: limiter.v1.Policy.config:type_name -> limiter.v1.Policy.ConfigEntry
-	94,  // 27: limiter.v1.Policy.options:type_name -> limiter.v1.Policy.OptionsEntry
-	35,  // 28: limiter.v1.Policy.tiers:type_name -> limiter.v1.Tier
-	95,  // 29: limiter.v1.Policy.priorities:type_name -> limiter.v1.Policy.PrioritiesEntry
-	96,  // 30: limiter.v1.Tier.config:type_name -> limiter.v1.Tier.ConfigEntry
-	97,  // 31: limiter.v1.Tier.options:type_name -> limiter.v1.Tier.OptionsEntry
-	34,  // 32: limiter.v1.ListPoliciesResponse.policies:type_name -> limiter.v1.Policy
-	98,  // 33: limiter.v1.UpdatePolicyRequest.config:type_name -> limiter.v1.UpdatePolicyRequest.ConfigEntry
-	99,  // 34: limiter.v1.UpdatePolicyRequest.options:type_name -> limiter.v1.UpdatePolicyRequest.OptionsEntry
-	100, // 35: limiter.v1.UpdatePolicyRequest.priorities:type_name -> limiter.v1.UpdatePolicyRequest.PrioritiesEntry
-	101, // 36: limiter.v1.SetTierRequest.config:type_name -> limiter.v1.SetTierRequest.ConfigEntry
-	102, // 37: limiter.v1.SetTierRequest.options:type_name -> limiter.v1.SetTierRequest.OptionsEntry
-	103, // 38: limiter.v1.Override.config:type_name -> limiter.v1.Override.ConfigEntry
-	104, // 39: limiter.v1.Override.options:type_name -> limiter.v1.Override.OptionsEntry
-	105, // 40: limiter.v1.SetOverrideRequest.config:type_name -> limiter.v1.SetOverrideRequest.ConfigEntry
-	106, // 41: limiter.v1.SetOverrideRequest.options:type_name -> limiter.v1.SetOverrideRequest.OptionsEntry
-	46,  // 42: limiter.v1.ListOverridesResponse.overrides:type_name -> limiter.v1.Override
-	2,   // 43: limiter.v1.AccessEntry.access:type_name -> limiter.v1.Access
-	2,   // 44: limiter.v1.SetAccessRequest.access:type_name -> limiter.v1.Access
-	53,  // 45: limiter.v1.ListAccessResponse.entries:type_name -> limiter.v1.AccessEntry
-	62,  // 46: limiter.v1.ListDeniedKeysResponse.keys:type_name -> limiter.v1.DeniedKey
-	107, // 47: limiter.v1.InspectKeyRequest.options:type_name -> limiter.v1.InspectKeyRequest.OptionsEntry
-	25,  // 48: limiter.v1.InspectKeyResponse.keys:type_name -> limiter.v1.GetKeyResponse
-	65,  // 49: limiter.v1.InspectDescriptorRequest.entries:type_name -> limiter.v1.Entry
-	65,  // 50: limiter.v1.ResetDescriptorRequest.entries:type_name -> limiter.v1.Entry
-	71,  // 51: limiter.v1.ListKeysResponse.keys:type_name -> limiter.v1.KeyUsage
-	26,  // 52: limiter.v1.KeyUsage.previous:type_name -> limiter.v1.Period
-	76,  // 53: limiter.v1.DiffConfigResponse.changes:type_name -> limiter.v1.ConfigChange
-	77,  // 54: limiter.v1.DiffConfigResponse.losses:type_name -> limiter.v1.UsageLoss
-	3,   // 55: limiter.v1.ConfigChange.fate:type_name -> limiter.v1.Fate
-	3,   // 56: limiter.v1.UsageLoss.fate:type_name -> limiter.v1.Fate
-	4,   // 57: limiter.v1.Limiter.Allow:input_type -> limiter.v1.AllowRequest
-	6,   // 58: limiter.v1.Limiter.AllowBatch:input_type -> limiter.v1.AllowBatchRequest
-	4,   // 59: limiter.v1.Limiter.AllowStream:input_type -> limiter.v1.AllowRequest
-	8,   // 60: limiter.v1.Limiter.Charge:input_type -> limiter.v1.ChargeRequest
-	10,  // 61: limiter.v1.Limiter.Refund:input_type -> limiter.v1.RefundRequest
-	12,  // 62: limiter.v1.Limiter.Settle:input_type -> limiter.v1.SettleRequest
-	14,  // 63: limiter.v1.Limiter.Credit:input_type -> limiter.v1.CreditRequest
-	16,  // 64: limiter.v1.Limiter.BackOff:input_type -> limiter.v1.BackOffRequest
-	18,  // 65: limiter.v1.Limiter.Renew:input_type -> limiter.v1.RenewRequest
-	20,  // 66: limiter.v1.Limiter.Release:input_type -> limiter.v1.ReleaseRequest
-	22,  // 67: limiter.v1.Limiter.ResetKey:input_type -> limiter.v1.ResetKeyRequest
-	24,  // 68: limiter.v1.Limiter.GetKey:input_type -> limiter.v1.GetKeyRequest
-	28,  // 69: limiter.v1.Limiter.ListStrategies:input_type -> limiter.v1.ListStrategiesRequest
-	32,  // 70: limiter.v1.Limiter.UseStrategy:input_type -> limiter.v1.UseStrategyRequest
-	36,  // 71: limiter.v1.Limiter.ListPolicies:input_type -> limiter.v1.ListPoliciesRequest
-	38,  // 72: limiter.v1.Limiter.UpdatePolicy:input_type -> limiter.v1.UpdatePolicyRequest
-	39,  // 73: limiter.v1.Limiter.DeletePolicy:input_type -> limiter.v1.DeletePolicyRequest
-	41,  // 74: limiter.v1.Limiter.Undo:input_type -> limiter.v1.UndoRequest
-	42,  // 75: limiter.v1.Limiter.SetTier:input_type -> limiter.v1.SetTierRequest
-	44,  // 76: limiter.v1.Limiter.DeleteTier:input_type -> limiter.v1.DeleteTierRequest
-	47,  // 77: limiter.v1.Limiter.SetOverride:input_type -> limiter.v1.SetOverrideRequest
-	49,  // 78: limiter.v1.Limiter.DeleteOverride:input_type -> limiter.v1.DeleteOverrideRequest
-	51,  // 79: limiter.v1.Limiter.ListOverrides:input_type -> limiter.v1.ListOverridesRequest
-	54,  // 80: limiter.v1.Limiter.SetAccess:input_type -> limiter.v1.SetAccessRequest
-	56,  // 81: limiter.v1.Limiter.DeleteAccess:input_type -> limiter.v1.DeleteAccessRequest
-	58,  // 82: limiter.v1.Limiter.ListAccess:input_type -> limiter.v1.ListAccessRequest
-	60,  // 83: limiter.v1.Limiter.ListDeniedKeys:input_type -> limiter.v1.ListDeniedKeysRequest
-	63,  // 84: limiter.v1.Limiter.InspectKey:input_type -> limiter.v1.InspectKeyRequest
-	66,  // 85: limiter.v1.Limiter.InspectDescriptor:input_type -> limiter.v1.InspectDescriptorRequest
-	67,  // 86: limiter.v1.Limiter.ResetDescriptor:input_type -> limiter.v1.ResetDescriptorRequest
-	69,  // 87: limiter.v1.Limiter.ListKeys:input_type -> limiter.v1.ListKeysRequest
-	72,  // 88: limiter.v1.Limiter.ExportConfig:input_type -> limiter.v1.ExportConfigRequest
-	74,  // 89: limiter.v1.Limiter.DiffConfig:input_type -> limiter.v1.DiffConfigRequest
-	74,  // 90: limiter.v1.Limiter.ApplyConfig:input_type -> limiter.v1.DiffConfigRequest
-	78,  // 91: limiter.v1.Limiter.Backup:input_type -> limiter.v1.BackupRequest
-	80,  // 92: limiter.v1.Limiter.Restore:input_type -> limiter.v1.RestoreRequest
-	5,   // 93: limiter.v1.Limiter.Allow:output_type -> limiter.v1.AllowResponse
-	7,   // 94: limiter.v1.Limiter.AllowBatch:output_type -> limiter.v1.AllowBatchResponse
-	5,   // 95: limiter.v1.Limiter.AllowStream:output_type -> limiter.v1.AllowResponse
-	9,   // 96: limiter.v1.Limiter.Charge:output_type -> limiter.v1.ChargeResponse
-	11,  // 97: limiter.v1.Limiter.Refund:output_type -> limiter.v1.RefundResponse
-	13,  // 98: limiter.v1.Limiter.Settle:output_type -> limiter.v1.SettleResponse
-	15,  // 99: limiter.v1.Limiter.Credit:output_type -> limiter.v1.CreditResponse
-	17,  // 100: limiter.v1.Limiter.BackOff:output_type -> limiter.v1.BackOffResponse
-	19,  // 101: limiter.v1.Limiter.Renew:output_type -> limiter.v1.RenewResponse
-	21,  // 102: limiter.v1.Limiter.Release:output_type -> limiter.v1.ReleaseResponse
-	23,  // 103: limiter.v1.Limiter.ResetKey:output_type -> limiter.v1.ResetKeyResponse
-	25,  // 104: limiter.v1.Limiter.GetKey:output_type -> limiter.v1.GetKeyResponse
-	29,  // 105: limiter.v1.Limiter.ListStrategies:output_type -> limiter.v1.ListStrategiesResponse
-	33,  // 106: limiter.v1.Limiter.UseStrategy:output_type -> limiter.v1.UseStrategyResponse
-	37,  // 107: limiter.v1.Limiter.ListPolicies:output_type -> limiter.v1.ListPoliciesResponse
-	34,  // 108: limiter.v1.Limiter.UpdatePolicy:output_type -> limiter.v1.Policy
-	40,  // 109: limiter.v1.Limiter.DeletePolicy:output_type -> limiter.v1.DeletePolicyResponse
-	34,  // 110: limiter.v1.Limiter.Undo:output_type -> limiter.v1.Policy
-	43,  // 111: limiter.v1.Limiter.SetTier:output_type -> limiter.v1.SetTierResponse
-	45,  // 112: limiter.v1.Limiter.DeleteTier:output_type -> limiter.v1.DeleteTierResponse
-	48,  // 113: limiter.v1.Limiter.SetOverride:output_type -> limiter.v1.SetOverrideResponse
-	50,  // 114: limiter.v1.Limiter.DeleteOverride:output_type -> limiter.v1.DeleteOverrideResponse
-	52,  // 115: limiter.v1.Limiter.ListOverrides:output_type -> limiter.v1.ListOverridesResponse
-	55,  // 116: limiter.v1.Limiter.SetAccess:output_type -> limiter.v1.SetAccessResponse
-	57,  // 117: limiter.v1.Limiter.DeleteAccess:output_type -> limiter.v1.DeleteAccessResponse
-	59,  // 118: limiter.v1.Limiter.ListAccess:output_type -> limiter.v1.ListAccessResponse
-	61,  // 119: limiter.v1.Limiter.ListDeniedKeys:output_type -> limiter.v1.ListDeniedKeysResponse
-	64,  // 120: limiter.v1.Limiter.InspectKey:output_type -> limiter.v1.InspectKeyResponse
-	64,  // 121: limiter.v1.Limiter.InspectDescriptor:output_type -> limiter.v1.InspectKeyResponse
-	68,  // 122: limiter.v1.Limiter.ResetDescriptor:output_type -> limiter.v1.ResetDescriptorResponse
-	70,  // 123: limiter.v1.Limiter.ListKeys:output_type -> limiter.v1.ListKeysResponse
-	73,  // 124: limiter.v1.Limiter.ExportConfig:output_type -> limiter.v1.ExportConfigResponse
-	75,  // 125: limiter.v1.Limiter.DiffConfig:output_type -> limiter.v1.DiffConfigResponse
-	75,  // 126: limiter.v1.Limiter.ApplyConfig:output_type -> limiter.v1.DiffConfigResponse
-	79,  // 127: limiter.v1.Limiter.Backup:output_type -> limiter.v1.BackupResponse
-	81,  // 128: limiter.v1.Limiter.Restore:output_type -> limiter.v1.RestoreResponse
-	93,  // [93:129] is the sub-list for method output_type
-	57,  // [57:93] is the sub-list for method input_type
-	57,  // [57:57] is the sub-list for extension type_name
-	57,  // [57:57] is the sub-list for extension extendee
-	0,   // [0:57] is the sub-list for field type_name
+	46,  // 20: limiter.v1.GetKeyResponse.override:type_name -> limiter.v1.Override
+	30,  // 21: limiter.v1.ListStrategiesResponse.strategies:type_name -> limiter.v1.Strategy
+	97,  // 22: limiter.v1.Strategy.optional_parameters:type_name -> limiter.v1.Strategy.OptionalParametersEntry
+	31,  // 23: limiter.v1.Strategy.options:type_name -> limiter.v1.StrategyOption
+	98,  // 24: limiter.v1.UseStrategyRequest.config:type_name -> limiter.v1.UseStrategyRequest.ConfigEntry
+	99,  // 25: limiter.v1.UseStrategyRequest.options:type_name -> limiter.v1.UseStrategyRequest.OptionsEntry
+	1,   // 26: limiter.v1.UseStrategyResponse.outcome:type_name -> limiter.v1.SwitchOutcome
+	100, // 27: limiter.v1.Policy.config:type_name -> limiter.v1.Policy.ConfigEntry
+	101, // 28: limiter.v1.Policy.options:type_name -> limiter.v1.Policy.OptionsEntry
+	35,  // 29: limiter.v1.Policy.tiers:type_name -> limiter.v1.Tier
+	102, // 30: limiter.v1.Policy.priorities:type_name -> limiter.v1.Policy.PrioritiesEntry
+	103, // 31: limiter.v1.Tier.config:type_name -> limiter.v1.Tier.ConfigEntry
+	104, // 32: limiter.v1.Tier.options:type_name -> limiter.v1.Tier.OptionsEntry
+	34,  // 33: limiter.v1.ListPoliciesResponse.policies:type_name -> limiter.v1.Policy
+	105, // 34: limiter.v1.UpdatePolicyRequest.config:type_name -> limiter.v1.UpdatePolicyRequest.ConfigEntry
+	106, // 35: limiter.v1.UpdatePolicyRequest.options:type_name -> limiter.v1.UpdatePolicyRequest.OptionsEntry
+	107, // 36: limiter.v1.UpdatePolicyRequest.priorities:type_name -> limiter.v1.UpdatePolicyRequest.PrioritiesEntry
+	108, // 37: limiter.v1.SetTierRequest.config:type_name -> limiter.v1.SetTierRequest.ConfigEntry
+	109, // 38: limiter.v1.SetTierRequest.options:type_name -> limiter.v1.SetTierRequest.OptionsEntry
+	110, // 39: limiter.v1.Override.config:type_name -> limiter.v1.Override.ConfigEntry
+	111, // 40: limiter.v1.Override.options:type_name -> limiter.v1.Override.OptionsEntry
+	112, // 41: limiter.v1.SetOverrideRequest.config:type_name -> limiter.v1.SetOverrideRequest.ConfigEntry
+	113, // 42: limiter.v1.SetOverrideRequest.options:type_name -> limiter.v1.SetOverrideRequest.OptionsEntry
+	46,  // 43: limiter.v1.ListOverridesResponse.overrides:type_name -> limiter.v1.Override
+	2,   // 44: limiter.v1.AccessEntry.access:type_name -> limiter.v1.Access
+	2,   // 45: limiter.v1.SetAccessRequest.access:type_name -> limiter.v1.Access
+	53,  // 46: limiter.v1.ListAccessResponse.entries:type_name -> limiter.v1.AccessEntry
+	62,  // 47: limiter.v1.ListTimedEntriesResponse.entries:type_name -> limiter.v1.TimedEntry
+	46,  // 48: limiter.v1.TimedEntry.override:type_name -> limiter.v1.Override
+	53,  // 49: limiter.v1.TimedEntry.access:type_name -> limiter.v1.AccessEntry
+	65,  // 50: limiter.v1.GetStatusResponse.problems:type_name -> limiter.v1.Problem
+	66,  // 51: limiter.v1.GetStatusResponse.total:type_name -> limiter.v1.Traffic
+	66,  // 52: limiter.v1.GetStatusResponse.policies:type_name -> limiter.v1.Traffic
+	69,  // 53: limiter.v1.ListDeniedKeysResponse.keys:type_name -> limiter.v1.DeniedKey
+	114, // 54: limiter.v1.InspectKeyRequest.options:type_name -> limiter.v1.InspectKeyRequest.OptionsEntry
+	25,  // 55: limiter.v1.InspectKeyResponse.keys:type_name -> limiter.v1.GetKeyResponse
+	72,  // 56: limiter.v1.InspectDescriptorRequest.entries:type_name -> limiter.v1.Entry
+	72,  // 57: limiter.v1.ResetDescriptorRequest.entries:type_name -> limiter.v1.Entry
+	78,  // 58: limiter.v1.ListKeysResponse.keys:type_name -> limiter.v1.KeyUsage
+	26,  // 59: limiter.v1.KeyUsage.previous:type_name -> limiter.v1.Period
+	83,  // 60: limiter.v1.DiffConfigResponse.changes:type_name -> limiter.v1.ConfigChange
+	84,  // 61: limiter.v1.DiffConfigResponse.losses:type_name -> limiter.v1.UsageLoss
+	3,   // 62: limiter.v1.ConfigChange.fate:type_name -> limiter.v1.Fate
+	3,   // 63: limiter.v1.UsageLoss.fate:type_name -> limiter.v1.Fate
+	4,   // 64: limiter.v1.Limiter.Allow:input_type -> limiter.v1.AllowRequest
+	6,   // 65: limiter.v1.Limiter.AllowBatch:input_type -> limiter.v1.AllowBatchRequest
+	4,   // 66: limiter.v1.Limiter.AllowStream:input_type -> limiter.v1.AllowRequest
+	8,   // 67: limiter.v1.Limiter.Charge:input_type -> limiter.v1.ChargeRequest
+	10,  // 68: limiter.v1.Limiter.Refund:input_type -> limiter.v1.RefundRequest
+	12,  // 69: limiter.v1.Limiter.Settle:input_type -> limiter.v1.SettleRequest
+	14,  // 70: limiter.v1.Limiter.Credit:input_type -> limiter.v1.CreditRequest
+	16,  // 71: limiter.v1.Limiter.BackOff:input_type -> limiter.v1.BackOffRequest
+	18,  // 72: limiter.v1.Limiter.Renew:input_type -> limiter.v1.RenewRequest
+	20,  // 73: limiter.v1.Limiter.Release:input_type -> limiter.v1.ReleaseRequest
+	22,  // 74: limiter.v1.Limiter.ResetKey:input_type -> limiter.v1.ResetKeyRequest
+	24,  // 75: limiter.v1.Limiter.GetKey:input_type -> limiter.v1.GetKeyRequest
+	28,  // 76: limiter.v1.Limiter.ListStrategies:input_type -> limiter.v1.ListStrategiesRequest
+	32,  // 77: limiter.v1.Limiter.UseStrategy:input_type -> limiter.v1.UseStrategyRequest
+	36,  // 78: limiter.v1.Limiter.ListPolicies:input_type -> limiter.v1.ListPoliciesRequest
+	38,  // 79: limiter.v1.Limiter.UpdatePolicy:input_type -> limiter.v1.UpdatePolicyRequest
+	39,  // 80: limiter.v1.Limiter.DeletePolicy:input_type -> limiter.v1.DeletePolicyRequest
+	41,  // 81: limiter.v1.Limiter.Undo:input_type -> limiter.v1.UndoRequest
+	42,  // 82: limiter.v1.Limiter.SetTier:input_type -> limiter.v1.SetTierRequest
+	44,  // 83: limiter.v1.Limiter.DeleteTier:input_type -> limiter.v1.DeleteTierRequest
+	47,  // 84: limiter.v1.Limiter.SetOverride:input_type -> limiter.v1.SetOverrideRequest
+	49,  // 85: limiter.v1.Limiter.DeleteOverride:input_type -> limiter.v1.DeleteOverrideRequest
+	51,  // 86: limiter.v1.Limiter.ListOverrides:input_type -> limiter.v1.ListOverridesRequest
+	54,  // 87: limiter.v1.Limiter.SetAccess:input_type -> limiter.v1.SetAccessRequest
+	56,  // 88: limiter.v1.Limiter.DeleteAccess:input_type -> limiter.v1.DeleteAccessRequest
+	58,  // 89: limiter.v1.Limiter.ListAccess:input_type -> limiter.v1.ListAccessRequest
+	60,  // 90: limiter.v1.Limiter.ListTimedEntries:input_type -> limiter.v1.ListTimedEntriesRequest
+	63,  // 91: limiter.v1.Limiter.GetStatus:input_type -> limiter.v1.GetStatusRequest
+	67,  // 92: limiter.v1.Limiter.ListDeniedKeys:input_type -> limiter.v1.ListDeniedKeysRequest
+	70,  // 93: limiter.v1.Limiter.InspectKey:input_type -> limiter.v1.InspectKeyRequest
+	73,  // 94: limiter.v1.Limiter.InspectDescriptor:input_type -> limiter.v1.InspectDescriptorRequest
+	74,  // 95: limiter.v1.Limiter.ResetDescriptor:input_type -> limiter.v1.ResetDescriptorRequest
+	76,  // 96: limiter.v1.Limiter.ListKeys:input_type -> limiter.v1.ListKeysRequest
+	79,  // 97: limiter.v1.Limiter.ExportConfig:input_type -> limiter.v1.ExportConfigRequest
+	81,  // 98: limiter.v1.Limiter.DiffConfig:input_type -> limiter.v1.DiffConfigRequest
+	81,  // 99: limiter.v1.Limiter.ApplyConfig:input_type -> limiter.v1.DiffConfigRequest
+	85,  // 100: limiter.v1.Limiter.Backup:input_type -> limiter.v1.BackupRequest
+	87,  // 101: limiter.v1.Limiter.Restore:input_type -> limiter.v1.RestoreRequest
+	5,   // 102: limiter.v1.Limiter.Allow:output_type -> limiter.v1.AllowResponse
+	7,   // 103: limiter.v1.Limiter.AllowBatch:output_type -> limiter.v1.AllowBatchResponse
+	5,   // 104: limiter.v1.Limiter.AllowStream:output_type -> limiter.v1.AllowResponse
+	9,   // 105: limiter.v1.Limiter.Charge:output_type -> limiter.v1.ChargeResponse
+	11,  // 106: limiter.v1.Limiter.Refund:output_type -> limiter.v1.RefundResponse
+	13,  // 107: limiter.v1.Limiter.Settle:output_type -> limiter.v1.SettleResponse
+	15,  // 108: limiter.v1.Limiter.Credit:output_type -> limiter.v1.CreditResponse
+	17,  // 109: limiter.v1.Limiter.BackOff:output_type -> limiter.v1.BackOffResponse
+	19,  // 110: limiter.v1.Limiter.Renew:output_type -> limiter.v1.RenewResponse
+	21,  // 111: limiter.v1.Limiter.Release:output_type -> limiter.v1.ReleaseResponse
+	23,  // 112: limiter.v1.Limiter.ResetKey:output_type -> limiter.v1.ResetKeyResponse
+	25,  // 113: limiter.v1.Limiter.GetKey:output_type -> limiter.v1.GetKeyResponse
+	29,  // 114: limiter.v1.Limiter.ListStrategies:output_type -> limiter.v1.ListStrategiesResponse
+	33,  // 115: limiter.v1.Limiter.UseStrategy:output_type -> limiter.v1.UseStrategyResponse
+	37,  // 116: limiter.v1.Limiter.ListPolicies:output_type -> limiter.v1.ListPoliciesResponse
+	34,  // 117: limiter.v1.Limiter.UpdatePolicy:output_type -> limiter.v1.Policy
+	40,  // 118: limiter.v1.Limiter.DeletePolicy:output_type -> limiter.v1.DeletePolicyResponse
+	34,  // 119: limiter.v1.Limiter.Undo:output_type -> limiter.v1.Policy
+	43,  // 120: limiter.v1.Limiter.SetTier:output_type -> limiter.v1.SetTierResponse
+	45,  // 121: limiter.v1.Limiter.DeleteTier:output_type -> limiter.v1.DeleteTierResponse
+	48,  // 122: limiter.v1.Limiter.SetOverride:output_type -> limiter.v1.SetOverrideResponse
+	50,  // 123: limiter.v1.Limiter.DeleteOverride:output_type -> limiter.v1.DeleteOverrideResponse
+	52,  // 124: limiter.v1.Limiter.ListOverrides:output_type -> limiter.v1.ListOverridesResponse
+	55,  // 125: limiter.v1.Limiter.SetAccess:output_type -> limiter.v1.SetAccessResponse
+	57,  // 126: limiter.v1.Limiter.DeleteAccess:output_type -> limiter.v1.DeleteAccessResponse
+	59,  // 127: limiter.v1.Limiter.ListAccess:output_type -> limiter.v1.ListAccessResponse
+	61,  // 128: limiter.v1.Limiter.ListTimedEntries:output_type -> limiter.v1.ListTimedEntriesResponse
+	64,  // 129: limiter.v1.Limiter.GetStatus:output_type -> limiter.v1.GetStatusResponse
+	68,  // 130: limiter.v1.Limiter.ListDeniedKeys:output_type -> limiter.v1.ListDeniedKeysResponse
+	71,  // 131: limiter.v1.Limiter.InspectKey:output_type -> limiter.v1.InspectKeyResponse
+	71,  // 132: limiter.v1.Limiter.InspectDescriptor:output_type -> limiter.v1.InspectKeyResponse
+	75,  // 133: limiter.v1.Limiter.ResetDescriptor:output_type -> limiter.v1.ResetDescriptorResponse
+	77,  // 134: limiter.v1.Limiter.ListKeys:output_type -> limiter.v1.ListKeysResponse
+	80,  // 135: limiter.v1.Limiter.ExportConfig:output_type -> limiter.v1.ExportConfigResponse
+	82,  // 136: limiter.v1.Limiter.DiffConfig:output_type -> limiter.v1.DiffConfigResponse
+	82,  // 137: limiter.v1.Limiter.ApplyConfig:output_type -> limiter.v1.DiffConfigResponse
+	86,  // 138: limiter.v1.Limiter.Backup:output_type -> limiter.v1.BackupResponse
+	88,  // 139: limiter.v1.Limiter.Restore:output_type -> limiter.v1.RestoreResponse
+	102, // [102:140] is the sub-list for method output_type
+	64,  // [64:102] is the sub-list for method input_type
+	64,  // [64:64] is the sub-list for extension type_name
+	64,  // [64:64] is the sub-list for extension extendee
+	0,   // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_limiter_v1_limiter_proto_init() }
@@ -7048,18 +7781,22 @@ func file_limiter_v1_limiter_proto_init() {
 	file_limiter_v1_limiter_proto_msgTypes[49].OneofWrappers = []any{}
 	file_limiter_v1_limiter_proto_msgTypes[50].OneofWrappers = []any{}
 	file_limiter_v1_limiter_proto_msgTypes[51].OneofWrappers = []any{}
-	file_limiter_v1_limiter_proto_msgTypes[59].OneofWrappers = []any{}
-	file_limiter_v1_limiter_proto_msgTypes[65].OneofWrappers = []any{}
-	file_limiter_v1_limiter_proto_msgTypes[67].OneofWrappers = []any{}
+	file_limiter_v1_limiter_proto_msgTypes[58].OneofWrappers = []any{
+		(*TimedEntry_Override)(nil),
+		(*TimedEntry_Access)(nil),
+	}
+	file_limiter_v1_limiter_proto_msgTypes[66].OneofWrappers = []any{}
 	file_limiter_v1_limiter_proto_msgTypes[72].OneofWrappers = []any{}
-	file_limiter_v1_limiter_proto_msgTypes[73].OneofWrappers = []any{}
+	file_limiter_v1_limiter_proto_msgTypes[74].OneofWrappers = []any{}
+	file_limiter_v1_limiter_proto_msgTypes[79].OneofWrappers = []any{}
+	file_limiter_v1_limiter_proto_msgTypes[80].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_limiter_v1_limiter_proto_rawDesc), len(file_limiter_v1_limiter_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   104,
+			NumMessages:   111,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

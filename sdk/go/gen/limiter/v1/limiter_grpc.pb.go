@@ -45,6 +45,8 @@ const (
 	Limiter_SetAccess_FullMethodName         = "/limiter.v1.Limiter/SetAccess"
 	Limiter_DeleteAccess_FullMethodName      = "/limiter.v1.Limiter/DeleteAccess"
 	Limiter_ListAccess_FullMethodName        = "/limiter.v1.Limiter/ListAccess"
+	Limiter_ListTimedEntries_FullMethodName  = "/limiter.v1.Limiter/ListTimedEntries"
+	Limiter_GetStatus_FullMethodName         = "/limiter.v1.Limiter/GetStatus"
 	Limiter_ListDeniedKeys_FullMethodName    = "/limiter.v1.Limiter/ListDeniedKeys"
 	Limiter_InspectKey_FullMethodName        = "/limiter.v1.Limiter/InspectKey"
 	Limiter_InspectDescriptor_FullMethodName = "/limiter.v1.Limiter/InspectDescriptor"
@@ -138,7 +140,11 @@ type LimiterClient interface {
 	DeleteAccess(ctx context.Context, in *DeleteAccessRequest, opts ...grpc.CallOption) (*DeleteAccessResponse, error)
 	// Admin. Lists a policy's access entries by key, without those that have ended.
 	ListAccess(ctx context.Context, in *ListAccessRequest, opts ...grpc.CallOption) (*ListAccessResponse, error)
-	// Admin. Lists the keys that this daemon, or its fleet, denied most in the last one to two minutes.
+	// Admin. Lists the overrides and access entries that end and have not yet, by policy and then by key.
+	ListTimedEntries(ctx context.Context, in *ListTimedEntriesRequest, opts ...grpc.CallOption) (*ListTimedEntriesResponse, error)
+	// Admin. Says what is wrong with this daemon, if anything, and what it has decided in the last hour.
+	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// Admin. Lists the keys that this daemon, or its fleet, has denied most of late, and why.
 	ListDeniedKeys(ctx context.Context, in *ListDeniedKeysRequest, opts ...grpc.CallOption) (*ListDeniedKeysResponse, error)
 	// Admin. As GetKey, under every policy where the key has usage, credit, an override or an access entry.
 	InspectKey(ctx context.Context, in *InspectKeyRequest, opts ...grpc.CallOption) (*InspectKeyResponse, error)
@@ -435,6 +441,26 @@ func (c *limiterClient) ListAccess(ctx context.Context, in *ListAccessRequest, o
 	return out, nil
 }
 
+func (c *limiterClient) ListTimedEntries(ctx context.Context, in *ListTimedEntriesRequest, opts ...grpc.CallOption) (*ListTimedEntriesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTimedEntriesResponse)
+	err := c.cc.Invoke(ctx, Limiter_ListTimedEntries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetStatusResponse)
+	err := c.cc.Invoke(ctx, Limiter_GetStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *limiterClient) ListDeniedKeys(ctx context.Context, in *ListDeniedKeysRequest, opts ...grpc.CallOption) (*ListDeniedKeysResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListDeniedKeysResponse)
@@ -643,7 +669,11 @@ type LimiterServer interface {
 	DeleteAccess(context.Context, *DeleteAccessRequest) (*DeleteAccessResponse, error)
 	// Admin. Lists a policy's access entries by key, without those that have ended.
 	ListAccess(context.Context, *ListAccessRequest) (*ListAccessResponse, error)
-	// Admin. Lists the keys that this daemon, or its fleet, denied most in the last one to two minutes.
+	// Admin. Lists the overrides and access entries that end and have not yet, by policy and then by key.
+	ListTimedEntries(context.Context, *ListTimedEntriesRequest) (*ListTimedEntriesResponse, error)
+	// Admin. Says what is wrong with this daemon, if anything, and what it has decided in the last hour.
+	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// Admin. Lists the keys that this daemon, or its fleet, has denied most of late, and why.
 	ListDeniedKeys(context.Context, *ListDeniedKeysRequest) (*ListDeniedKeysResponse, error)
 	// Admin. As GetKey, under every policy where the key has usage, credit, an override or an access entry.
 	InspectKey(context.Context, *InspectKeyRequest) (*InspectKeyResponse, error)
@@ -754,6 +784,12 @@ func (UnimplementedLimiterServer) DeleteAccess(context.Context, *DeleteAccessReq
 }
 func (UnimplementedLimiterServer) ListAccess(context.Context, *ListAccessRequest) (*ListAccessResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAccess not implemented")
+}
+func (UnimplementedLimiterServer) ListTimedEntries(context.Context, *ListTimedEntriesRequest) (*ListTimedEntriesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTimedEntries not implemented")
+}
+func (UnimplementedLimiterServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
 }
 func (UnimplementedLimiterServer) ListDeniedKeys(context.Context, *ListDeniedKeysRequest) (*ListDeniedKeysResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDeniedKeys not implemented")
@@ -1263,6 +1299,42 @@ func _Limiter_ListAccess_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Limiter_ListTimedEntries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTimedEntriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).ListTimedEntries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_ListTimedEntries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).ListTimedEntries(ctx, req.(*ListTimedEntriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_GetStatus_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).GetStatus(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_GetStatus_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).GetStatus(ctx, req.(*GetStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Limiter_ListDeniedKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListDeniedKeysRequest)
 	if err := dec(in); err != nil {
@@ -1502,6 +1574,14 @@ var Limiter_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListAccess",
 			Handler:    _Limiter_ListAccess_Handler,
+		},
+		{
+			MethodName: "ListTimedEntries",
+			Handler:    _Limiter_ListTimedEntries_Handler,
+		},
+		{
+			MethodName: "GetStatus",
+			Handler:    _Limiter_GetStatus_Handler,
 		},
 		{
 			MethodName: "ListDeniedKeys",

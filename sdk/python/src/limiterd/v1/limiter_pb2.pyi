@@ -305,18 +305,20 @@ class SettleResponse(_message.Message):
     def __init__(self, charges: _Optional[_Iterable[_Union[ChargeResponse, _Mapping]]] = ..., refunds: _Optional[_Iterable[_Union[RefundResponse, _Mapping]]] = ...) -> None: ...
 
 class CreditRequest(_message.Message):
-    __slots__ = ("policy", "key", "amount", "request_id", "now_sec")
+    __slots__ = ("policy", "key", "amount", "request_id", "now_sec", "note")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     AMOUNT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     NOW_SEC_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     policy: str
     key: str
     amount: int
     request_id: str
     now_sec: float
-    def __init__(self, policy: _Optional[str] = ..., key: _Optional[str] = ..., amount: _Optional[int] = ..., request_id: _Optional[str] = ..., now_sec: _Optional[float] = ...) -> None: ...
+    note: str
+    def __init__(self, policy: _Optional[str] = ..., key: _Optional[str] = ..., amount: _Optional[int] = ..., request_id: _Optional[str] = ..., now_sec: _Optional[float] = ..., note: _Optional[str] = ...) -> None: ...
 
 class CreditResponse(_message.Message):
     __slots__ = ("credit", "remaining", "duplicate")
@@ -385,12 +387,14 @@ class ReleaseResponse(_message.Message):
     def __init__(self, released: bool = ...) -> None: ...
 
 class ResetKeyRequest(_message.Message):
-    __slots__ = ("key", "policy")
+    __slots__ = ("key", "policy", "note")
     KEY_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     key: str
     policy: str
-    def __init__(self, key: _Optional[str] = ..., policy: _Optional[str] = ...) -> None: ...
+    note: str
+    def __init__(self, key: _Optional[str] = ..., policy: _Optional[str] = ..., note: _Optional[str] = ...) -> None: ...
 
 class ResetKeyResponse(_message.Message):
     __slots__ = ()
@@ -418,7 +422,7 @@ class GetKeyRequest(_message.Message):
     def __init__(self, key: _Optional[str] = ..., policy: _Optional[str] = ..., tier: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., now_sec: _Optional[float] = ...) -> None: ...
 
 class GetKeyResponse(_message.Message):
-    __slots__ = ("strategy", "config", "options", "source", "limit", "used", "remaining", "reset_after_sec", "retry_after_sec", "window_sec", "decided_at_sec", "degraded", "tier", "policy", "key", "access", "leases", "periods", "credit")
+    __slots__ = ("strategy", "config", "options", "source", "limit", "used", "remaining", "reset_after_sec", "retry_after_sec", "window_sec", "decided_at_sec", "degraded", "tier", "policy", "key", "access", "leases", "periods", "credit", "override", "shadow")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -452,6 +456,8 @@ class GetKeyResponse(_message.Message):
     LEASES_FIELD_NUMBER: _ClassVar[int]
     PERIODS_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
+    OVERRIDE_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_FIELD_NUMBER: _ClassVar[int]
     strategy: str
     config: _containers.ScalarMap[str, float]
     options: _containers.ScalarMap[str, str]
@@ -471,7 +477,9 @@ class GetKeyResponse(_message.Message):
     leases: _containers.RepeatedCompositeFieldContainer[Lease]
     periods: _containers.RepeatedCompositeFieldContainer[Period]
     credit: int
-    def __init__(self, strategy: _Optional[str] = ..., config: _Optional[_Mapping[str, float]] = ..., options: _Optional[_Mapping[str, str]] = ..., source: _Optional[str] = ..., limit: _Optional[int] = ..., used: _Optional[int] = ..., remaining: _Optional[int] = ..., reset_after_sec: _Optional[float] = ..., retry_after_sec: _Optional[float] = ..., window_sec: _Optional[float] = ..., decided_at_sec: _Optional[float] = ..., degraded: bool = ..., tier: _Optional[str] = ..., policy: _Optional[str] = ..., key: _Optional[str] = ..., access: _Optional[_Union[AccessEntry, _Mapping]] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ..., periods: _Optional[_Iterable[_Union[Period, _Mapping]]] = ..., credit: _Optional[int] = ...) -> None: ...
+    override: Override
+    shadow: bool
+    def __init__(self, strategy: _Optional[str] = ..., config: _Optional[_Mapping[str, float]] = ..., options: _Optional[_Mapping[str, str]] = ..., source: _Optional[str] = ..., limit: _Optional[int] = ..., used: _Optional[int] = ..., remaining: _Optional[int] = ..., reset_after_sec: _Optional[float] = ..., retry_after_sec: _Optional[float] = ..., window_sec: _Optional[float] = ..., decided_at_sec: _Optional[float] = ..., degraded: bool = ..., tier: _Optional[str] = ..., policy: _Optional[str] = ..., key: _Optional[str] = ..., access: _Optional[_Union[AccessEntry, _Mapping]] = ..., leases: _Optional[_Iterable[_Union[Lease, _Mapping]]] = ..., periods: _Optional[_Iterable[_Union[Period, _Mapping]]] = ..., credit: _Optional[int] = ..., override: _Optional[_Union[Override, _Mapping]] = ..., shadow: bool = ...) -> None: ...
 
 class Period(_message.Message):
     __slots__ = ("starts_at_sec", "ends_at_sec", "used", "credit_used", "tier")
@@ -799,7 +807,7 @@ class DeleteTierResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Override(_message.Message):
-    __slots__ = ("key", "strategy", "config", "options", "ttl_sec", "note", "ends_at_sec")
+    __slots__ = ("key", "strategy", "config", "options", "ttl_sec", "note", "ends_at_sec", "set_by")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -821,6 +829,7 @@ class Override(_message.Message):
     TTL_SEC_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     ENDS_AT_SEC_FIELD_NUMBER: _ClassVar[int]
+    SET_BY_FIELD_NUMBER: _ClassVar[int]
     key: str
     strategy: str
     config: _containers.ScalarMap[str, float]
@@ -828,7 +837,8 @@ class Override(_message.Message):
     ttl_sec: float
     note: str
     ends_at_sec: float
-    def __init__(self, key: _Optional[str] = ..., strategy: _Optional[str] = ..., config: _Optional[_Mapping[str, float]] = ..., options: _Optional[_Mapping[str, str]] = ..., ttl_sec: _Optional[float] = ..., note: _Optional[str] = ..., ends_at_sec: _Optional[float] = ...) -> None: ...
+    set_by: str
+    def __init__(self, key: _Optional[str] = ..., strategy: _Optional[str] = ..., config: _Optional[_Mapping[str, float]] = ..., options: _Optional[_Mapping[str, str]] = ..., ttl_sec: _Optional[float] = ..., note: _Optional[str] = ..., ends_at_sec: _Optional[float] = ..., set_by: _Optional[str] = ...) -> None: ...
 
 class SetOverrideRequest(_message.Message):
     __slots__ = ("policy", "key", "strategy", "config", "options", "ttl_sec", "note")
@@ -901,20 +911,22 @@ class ListOverridesResponse(_message.Message):
     def __init__(self, overrides: _Optional[_Iterable[_Union[Override, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class AccessEntry(_message.Message):
-    __slots__ = ("policy", "key", "access", "ttl_sec", "note", "ends_at_sec")
+    __slots__ = ("policy", "key", "access", "ttl_sec", "note", "ends_at_sec", "set_by")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     ACCESS_FIELD_NUMBER: _ClassVar[int]
     TTL_SEC_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     ENDS_AT_SEC_FIELD_NUMBER: _ClassVar[int]
+    SET_BY_FIELD_NUMBER: _ClassVar[int]
     policy: str
     key: str
     access: Access
     ttl_sec: float
     note: str
     ends_at_sec: float
-    def __init__(self, policy: _Optional[str] = ..., key: _Optional[str] = ..., access: _Optional[_Union[Access, str]] = ..., ttl_sec: _Optional[float] = ..., note: _Optional[str] = ..., ends_at_sec: _Optional[float] = ...) -> None: ...
+    set_by: str
+    def __init__(self, policy: _Optional[str] = ..., key: _Optional[str] = ..., access: _Optional[_Union[Access, str]] = ..., ttl_sec: _Optional[float] = ..., note: _Optional[str] = ..., ends_at_sec: _Optional[float] = ..., set_by: _Optional[str] = ...) -> None: ...
 
 class SetAccessRequest(_message.Message):
     __slots__ = ("policy", "key", "access", "ttl_sec", "note")
@@ -972,15 +984,103 @@ class ListAccessResponse(_message.Message):
     next_page_token: str
     def __init__(self, entries: _Optional[_Iterable[_Union[AccessEntry, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
+class ListTimedEntriesRequest(_message.Message):
+    __slots__ = ("policy", "page_size", "page_token", "with_back_offs")
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    WITH_BACK_OFFS_FIELD_NUMBER: _ClassVar[int]
+    policy: str
+    page_size: int
+    page_token: str
+    with_back_offs: bool
+    def __init__(self, policy: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., with_back_offs: bool = ...) -> None: ...
+
+class ListTimedEntriesResponse(_message.Message):
+    __slots__ = ("entries", "next_page_token")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[TimedEntry]
+    next_page_token: str
+    def __init__(self, entries: _Optional[_Iterable[_Union[TimedEntry, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class TimedEntry(_message.Message):
+    __slots__ = ("policy", "override", "access")
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    OVERRIDE_FIELD_NUMBER: _ClassVar[int]
+    ACCESS_FIELD_NUMBER: _ClassVar[int]
+    policy: str
+    override: Override
+    access: AccessEntry
+    def __init__(self, policy: _Optional[str] = ..., override: _Optional[_Union[Override, _Mapping]] = ..., access: _Optional[_Union[AccessEntry, _Mapping]] = ...) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ("policy", "search", "count")
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    policy: str
+    search: str
+    count: int
+    def __init__(self, policy: _Optional[str] = ..., search: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ("problems", "total", "policies", "policy_count", "fleet_size", "now_sec", "started_at_sec", "token", "may_operate")
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    POLICIES_FIELD_NUMBER: _ClassVar[int]
+    POLICY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FLEET_SIZE_FIELD_NUMBER: _ClassVar[int]
+    NOW_SEC_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_SEC_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    MAY_OPERATE_FIELD_NUMBER: _ClassVar[int]
+    problems: _containers.RepeatedCompositeFieldContainer[Problem]
+    total: Traffic
+    policies: _containers.RepeatedCompositeFieldContainer[Traffic]
+    policy_count: int
+    fleet_size: int
+    now_sec: float
+    started_at_sec: float
+    token: str
+    may_operate: bool
+    def __init__(self, problems: _Optional[_Iterable[_Union[Problem, _Mapping]]] = ..., total: _Optional[_Union[Traffic, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[Traffic, _Mapping]]] = ..., policy_count: _Optional[int] = ..., fleet_size: _Optional[int] = ..., now_sec: _Optional[float] = ..., started_at_sec: _Optional[float] = ..., token: _Optional[str] = ..., may_operate: bool = ...) -> None: ...
+
+class Problem(_message.Message):
+    __slots__ = ("kind", "message")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    message: str
+    def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Traffic(_message.Message):
+    __slots__ = ("policy", "shadow", "allowed", "denied", "shadow_denied")
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_FIELD_NUMBER: _ClassVar[int]
+    ALLOWED_FIELD_NUMBER: _ClassVar[int]
+    DENIED_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_DENIED_FIELD_NUMBER: _ClassVar[int]
+    policy: str
+    shadow: bool
+    allowed: _containers.RepeatedScalarFieldContainer[int]
+    denied: _containers.RepeatedScalarFieldContainer[int]
+    shadow_denied: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, policy: _Optional[str] = ..., shadow: bool = ..., allowed: _Optional[_Iterable[int]] = ..., denied: _Optional[_Iterable[int]] = ..., shadow_denied: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class ListDeniedKeysRequest(_message.Message):
-    __slots__ = ("policy", "count", "fleet")
+    __slots__ = ("policy", "count", "fleet", "since_sec", "key")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     FLEET_FIELD_NUMBER: _ClassVar[int]
+    SINCE_SEC_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     policy: str
     count: int
     fleet: bool
-    def __init__(self, policy: _Optional[str] = ..., count: _Optional[int] = ..., fleet: bool = ...) -> None: ...
+    since_sec: float
+    key: str
+    def __init__(self, policy: _Optional[str] = ..., count: _Optional[int] = ..., fleet: bool = ..., since_sec: _Optional[float] = ..., key: _Optional[str] = ...) -> None: ...
 
 class ListDeniedKeysResponse(_message.Message):
     __slots__ = ("keys", "unknown_policy", "degraded")
@@ -993,14 +1093,24 @@ class ListDeniedKeysResponse(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[_Union[DeniedKey, _Mapping]]] = ..., unknown_policy: bool = ..., degraded: bool = ...) -> None: ...
 
 class DeniedKey(_message.Message):
-    __slots__ = ("policy", "key", "denied")
+    __slots__ = ("policy", "key", "denied", "reason", "limit", "used", "shadow", "denied_at_sec")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     DENIED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    USED_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_FIELD_NUMBER: _ClassVar[int]
+    DENIED_AT_SEC_FIELD_NUMBER: _ClassVar[int]
     policy: str
     key: str
     denied: int
-    def __init__(self, policy: _Optional[str] = ..., key: _Optional[str] = ..., denied: _Optional[int] = ...) -> None: ...
+    reason: str
+    limit: int
+    used: int
+    shadow: bool
+    denied_at_sec: float
+    def __init__(self, policy: _Optional[str] = ..., key: _Optional[str] = ..., denied: _Optional[int] = ..., reason: _Optional[str] = ..., limit: _Optional[int] = ..., used: _Optional[int] = ..., shadow: bool = ..., denied_at_sec: _Optional[float] = ...) -> None: ...
 
 class InspectKeyRequest(_message.Message):
     __slots__ = ("key", "tier", "options", "now_sec")

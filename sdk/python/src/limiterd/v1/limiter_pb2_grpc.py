@@ -175,6 +175,16 @@ class LimiterStub(object):
                 request_serializer=limiter_dot_v1_dot_limiter__pb2.ListAccessRequest.SerializeToString,
                 response_deserializer=limiter_dot_v1_dot_limiter__pb2.ListAccessResponse.FromString,
                 _registered_method=True)
+        self.ListTimedEntries = channel.unary_unary(
+                '/limiter.v1.Limiter/ListTimedEntries',
+                request_serializer=limiter_dot_v1_dot_limiter__pb2.ListTimedEntriesRequest.SerializeToString,
+                response_deserializer=limiter_dot_v1_dot_limiter__pb2.ListTimedEntriesResponse.FromString,
+                _registered_method=True)
+        self.GetStatus = channel.unary_unary(
+                '/limiter.v1.Limiter/GetStatus',
+                request_serializer=limiter_dot_v1_dot_limiter__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=limiter_dot_v1_dot_limiter__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
         self.ListDeniedKeys = channel.unary_unary(
                 '/limiter.v1.Limiter/ListDeniedKeys',
                 request_serializer=limiter_dot_v1_dot_limiter__pb2.ListDeniedKeysRequest.SerializeToString,
@@ -436,8 +446,22 @@ class LimiterServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTimedEntries(self, request, context):
+        """Admin. Lists the overrides and access entries that end and have not yet, by policy and then by key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStatus(self, request, context):
+        """Admin. Says what is wrong with this daemon, if anything, and what it has decided in the last hour.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListDeniedKeys(self, request, context):
-        """Admin. Lists the keys that this daemon, or its fleet, denied most in the last one to two minutes.
+        """Admin. Lists the keys that this daemon, or its fleet, has denied most of late, and why.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -642,6 +666,16 @@ def add_LimiterServicer_to_server(servicer, server):
                     servicer.ListAccess,
                     request_deserializer=limiter_dot_v1_dot_limiter__pb2.ListAccessRequest.FromString,
                     response_serializer=limiter_dot_v1_dot_limiter__pb2.ListAccessResponse.SerializeToString,
+            ),
+            'ListTimedEntries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTimedEntries,
+                    request_deserializer=limiter_dot_v1_dot_limiter__pb2.ListTimedEntriesRequest.FromString,
+                    response_serializer=limiter_dot_v1_dot_limiter__pb2.ListTimedEntriesResponse.SerializeToString,
+            ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=limiter_dot_v1_dot_limiter__pb2.GetStatusRequest.FromString,
+                    response_serializer=limiter_dot_v1_dot_limiter__pb2.GetStatusResponse.SerializeToString,
             ),
             'ListDeniedKeys': grpc.unary_unary_rpc_method_handler(
                     servicer.ListDeniedKeys,
@@ -1407,6 +1441,60 @@ class Limiter(object):
             '/limiter.v1.Limiter/ListAccess',
             limiter_dot_v1_dot_limiter__pb2.ListAccessRequest.SerializeToString,
             limiter_dot_v1_dot_limiter__pb2.ListAccessResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTimedEntries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/limiter.v1.Limiter/ListTimedEntries',
+            limiter_dot_v1_dot_limiter__pb2.ListTimedEntriesRequest.SerializeToString,
+            limiter_dot_v1_dot_limiter__pb2.ListTimedEntriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/limiter.v1.Limiter/GetStatus',
+            limiter_dot_v1_dot_limiter__pb2.GetStatusRequest.SerializeToString,
+            limiter_dot_v1_dot_limiter__pb2.GetStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

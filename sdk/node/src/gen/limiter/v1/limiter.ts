@@ -437,7 +437,11 @@ export interface CreditRequest {
   /** It must be given: up to 128 bytes, such as the id of the payment. It is remembered for 35 days. */
   requestId: string;
   /** As in AllowRequest. It does not become the key's time. */
-  nowSec?: number | undefined;
+  nowSec?:
+    | number
+    | undefined;
+  /** Why, for the audit log, in up to 256 bytes. */
+  note: string;
 }
 
 /** The key after a credit. */
@@ -523,6 +527,8 @@ export interface ResetKeyRequest {
   key: string;
   /** As in AllowRequest. */
   policy: string;
+  /** As in CreditRequest. */
+  note: string;
 }
 
 /** The key is new, whether or not it had any usage. */
@@ -601,7 +607,15 @@ export interface GetKeyResponse {
    */
   periods: Period[];
   /** As in AllowResponse. */
-  credit?: bigint | undefined;
+  credit?:
+    | bigint
+    | undefined;
+  /** Its override, if that is the source. */
+  override:
+    | Override
+    | undefined;
+  /** Its policy is a shadow, and so denies nothing. */
+  shadow: boolean;
 }
 
 export interface GetKeyResponse_ConfigEntry {
@@ -966,7 +980,11 @@ export interface Override {
   /** Why that one is there. */
   note: string;
   /** The Unix time at which it ends, if it does. */
-  endsAtSec?: number | undefined;
+  endsAtSec?:
+    | number
+    | undefined;
+  /** As in AccessEntry. */
+  setBy: string;
 }
 
 export interface Override_ConfigEntry {
@@ -1065,7 +1083,11 @@ export interface AccessEntry {
   /** Why it is there. */
   note: string;
   /** The Unix time at which it ends, if it does. */
-  endsAtSec?: number | undefined;
+  endsAtSec?:
+    | number
+    | undefined;
+  /** For one that ends: the name of the token that set it, or else that caller's certificate or address. */
+  setBy: string;
 }
 
 /** An access entry to set. */
@@ -1135,14 +1157,106 @@ export interface ListAccessResponse {
   nextPageToken: string;
 }
 
+/** Asks for a page of timed entries. */
+export interface ListTimedEntriesRequest {
+  /** Here, empty means every policy and the list of "*". */
+  policy: string;
+  /** As in ListPoliciesRequest. One key's entries are never split between pages. */
+  pageSize: number;
+  /** The next_page_token of the page before. */
+  pageToken: string;
+  /** Adds the blocks that callers have set with BackOff. */
+  withBackOffs: boolean;
+}
+
+/** A page of timed entries. */
+export interface ListTimedEntriesResponse {
+  /** Of those of one key and kind, the topmost is first. */
+  entries: TimedEntry[];
+  /** Empty on the last page. */
+  nextPageToken: string;
+}
+
+/** An override or an access entry that ends. */
+export interface TimedEntry {
+  /** The policy's name, or "*". */
+  policy: string;
+  /** It has the config that holds while it is the topmost. */
+  override?:
+    | Override
+    | undefined;
+  /** A block or an exemption. */
+  access?: AccessEntry | undefined;
+}
+
+/** Asks how a daemon is doing. */
+export interface GetStatusRequest {
+  /** Here, empty means every policy. */
+  policy: string;
+  /** Gives only the policies whose names hold this, in any letter case. */
+  search: string;
+  /** How many policies to give: 10 if left out, and at most 1,000. */
+  count: number;
+}
+
+/** How one daemon is doing. None of it covers the other daemons of a fleet. */
+export interface GetStatusResponse {
+  /** None if all is well. */
+  problems: Problem[];
+  /** The sum for all the policies in the token's scope, whichever were asked for. */
+  total:
+    | Traffic
+    | undefined;
+  /** The most denied first, and then the busiest. */
+  policies: Traffic[];
+  /** How many policies match the request. */
+  policyCount: number;
+  /** The daemons that share its store, itself included. It is 0 without a shared store. */
+  fleetSize: number;
+  /** The daemon's Unix time. */
+  nowSec: number;
+  /** When it started, and so began to count. */
+  startedAtSec: number;
+  /** The name of the caller's token, if it needs one. */
+  token: string;
+  /** Whether the caller may set overrides and access entries, grant credit and reset keys. */
+  mayOperate: boolean;
+}
+
+/** Something that is wrong now. */
+export interface Problem {
+  /** "store_down", "usage_unsent", "writes_failing", "memory_full", "reload_failing" or "not_ready". More may appear. */
+  kind: string;
+  /** What is wrong and what follows from it, for people to read. */
+  message: string;
+}
+
+/** Verdicts in each of the last 60 minutes. The last is the running minute, which began on a whole minute. */
+export interface Traffic {
+  /** The policy's name, or empty for a sum. */
+  policy: string;
+  /** As in Policy. */
+  shadow: boolean;
+  /** Those that were allowed, without the shadow denials. */
+  allowed: number[];
+  /** Those that were denied. */
+  denied: number[];
+  /** Those that a shadow policy allowed, and would have denied. */
+  shadowDenied: number[];
+}
+
 /** Asks who is being limited. */
 export interface ListDeniedKeysRequest {
   /** Here, empty means every policy. */
   policy: string;
   /** 10 if left out, and at most 1,000 are given. */
   count: number;
-  /** On a shared store, adds what the other daemons denied up to about a second ago. */
+  /** On a shared store, adds what the other daemons denied up to a few seconds ago. */
   fleet: boolean;
+  /** How far back to look: 60 if left out, and up to 3,600. It reaches back to the start of a minute. */
+  sinceSec: number;
+  /** If set, gives only this key, or under an "ip" policy its group. */
+  key: string;
 }
 
 /** Who is being limited. */
@@ -1163,6 +1277,16 @@ export interface DeniedKey {
   key: string;
   /** Its denials, shadow ones included. Among very many denied keys this may be an undercount. */
   denied: bigint;
+  /** Why the latest was denied, as in the metrics: "over_limit", "blocked" and so on. */
+  reason: string;
+  /** Its limit then. */
+  limit: bigint;
+  /** What it had used then. It is 0 if its usage was not read, as for a key that is blocked. */
+  used: bigint;
+  /** That one was only a shadow denial. */
+  shadow: boolean;
+  /** The Unix time of that one. */
+  deniedAtSec: number;
 }
 
 /** A key to look for under every policy. */
@@ -3341,7 +3465,7 @@ export const SettleResponse: MessageFns<SettleResponse> = {
 };
 
 function createBaseCreditRequest(): CreditRequest {
-  return { policy: "", key: "", amount: 0n, requestId: "", nowSec: undefined };
+  return { policy: "", key: "", amount: 0n, requestId: "", nowSec: undefined, note: "" };
 }
 
 export const CreditRequest: MessageFns<CreditRequest> = {
@@ -3363,6 +3487,9 @@ export const CreditRequest: MessageFns<CreditRequest> = {
     }
     if (message.nowSec !== undefined) {
       writer.uint32(41).double(message.nowSec);
+    }
+    if (message.note !== "") {
+      writer.uint32(50).string(message.note);
     }
     return writer;
   },
@@ -3420,6 +3547,14 @@ export const CreditRequest: MessageFns<CreditRequest> = {
             message.nowSec = reader.double();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.note = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3442,6 +3577,7 @@ export const CreditRequest: MessageFns<CreditRequest> = {
     message.amount = (object.amount !== undefined && object.amount !== null) ? BigInt(object.amount) : 0n;
     message.requestId = object.requestId ?? "";
     message.nowSec = object.nowSec ?? undefined;
+    message.note = object.note ?? "";
     return message;
   },
 };
@@ -3984,7 +4120,7 @@ export const ReleaseResponse: MessageFns<ReleaseResponse> = {
 };
 
 function createBaseResetKeyRequest(): ResetKeyRequest {
-  return { key: "", policy: "" };
+  return { key: "", policy: "", note: "" };
 }
 
 export const ResetKeyRequest: MessageFns<ResetKeyRequest> = {
@@ -3994,6 +4130,9 @@ export const ResetKeyRequest: MessageFns<ResetKeyRequest> = {
     }
     if (message.policy !== "") {
       writer.uint32(18).string(message.policy);
+    }
+    if (message.note !== "") {
+      writer.uint32(26).string(message.note);
     }
     return writer;
   },
@@ -4027,6 +4166,14 @@ export const ResetKeyRequest: MessageFns<ResetKeyRequest> = {
             message.policy = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.note = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4046,6 +4193,7 @@ export const ResetKeyRequest: MessageFns<ResetKeyRequest> = {
     const message = createBaseResetKeyRequest();
     message.key = object.key ?? "";
     message.policy = object.policy ?? "";
+    message.note = object.note ?? "";
     return message;
   },
 };
@@ -4295,6 +4443,8 @@ function createBaseGetKeyResponse(): GetKeyResponse {
     leases: [],
     periods: [],
     credit: undefined,
+    override: undefined,
+    shadow: false,
   };
 }
 
@@ -4368,6 +4518,12 @@ export const GetKeyResponse: MessageFns<GetKeyResponse> = {
         throw new globalThis.Error("value provided for field message.credit of type uint64 too large");
       }
       writer.uint32(152).uint64(message.credit);
+    }
+    if (message.override !== undefined) {
+      Override.encode(message.override, writer.uint32(162).fork()).join();
+    }
+    if (message.shadow !== false) {
+      writer.uint32(168).bool(message.shadow);
     }
     return writer;
   },
@@ -4543,6 +4699,22 @@ export const GetKeyResponse: MessageFns<GetKeyResponse> = {
             message.credit = reader.uint64() as bigint;
             continue;
           }
+          case 20: {
+            if (tag !== 162) {
+              break;
+            }
+
+            message.override = Override.decode(reader, reader.uint32());
+            continue;
+          }
+          case 21: {
+            if (tag !== 168) {
+              break;
+            }
+
+            message.shadow = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4599,6 +4771,10 @@ export const GetKeyResponse: MessageFns<GetKeyResponse> = {
     message.leases = object.leases?.map((e) => Lease.fromPartial(e)) || [];
     message.periods = object.periods?.map((e) => Period.fromPartial(e)) || [];
     message.credit = (object.credit !== undefined && object.credit !== null) ? BigInt(object.credit) : undefined;
+    message.override = (object.override !== undefined && object.override !== null)
+      ? Override.fromPartial(object.override)
+      : undefined;
+    message.shadow = object.shadow ?? false;
     return message;
   },
 };
@@ -7619,7 +7795,16 @@ export const DeleteTierResponse: MessageFns<DeleteTierResponse> = {
 };
 
 function createBaseOverride(): Override {
-  return { key: "", strategy: "", config: {}, options: {}, ttlSec: undefined, note: "", endsAtSec: undefined };
+  return {
+    key: "",
+    strategy: "",
+    config: {},
+    options: {},
+    ttlSec: undefined,
+    note: "",
+    endsAtSec: undefined,
+    setBy: "",
+  };
 }
 
 export const Override: MessageFns<Override> = {
@@ -7644,6 +7829,9 @@ export const Override: MessageFns<Override> = {
     }
     if (message.endsAtSec !== undefined) {
       writer.uint32(57).double(message.endsAtSec);
+    }
+    if (message.setBy !== "") {
+      writer.uint32(66).string(message.setBy);
     }
     return writer;
   },
@@ -7723,6 +7911,14 @@ export const Override: MessageFns<Override> = {
             message.endsAtSec = reader.double();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.setBy = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -7763,6 +7959,7 @@ export const Override: MessageFns<Override> = {
     message.ttlSec = object.ttlSec ?? undefined;
     message.note = object.note ?? "";
     message.endsAtSec = object.endsAtSec ?? undefined;
+    message.setBy = object.setBy ?? "";
     return message;
   },
 };
@@ -8508,7 +8705,7 @@ export const ListOverridesResponse: MessageFns<ListOverridesResponse> = {
 };
 
 function createBaseAccessEntry(): AccessEntry {
-  return { policy: "", key: "", access: 0, ttlSec: undefined, note: "", endsAtSec: undefined };
+  return { policy: "", key: "", access: 0, ttlSec: undefined, note: "", endsAtSec: undefined, setBy: "" };
 }
 
 export const AccessEntry: MessageFns<AccessEntry> = {
@@ -8530,6 +8727,9 @@ export const AccessEntry: MessageFns<AccessEntry> = {
     }
     if (message.endsAtSec !== undefined) {
       writer.uint32(49).double(message.endsAtSec);
+    }
+    if (message.setBy !== "") {
+      writer.uint32(58).string(message.setBy);
     }
     return writer;
   },
@@ -8595,6 +8795,14 @@ export const AccessEntry: MessageFns<AccessEntry> = {
             message.endsAtSec = reader.double();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.setBy = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -8618,6 +8826,7 @@ export const AccessEntry: MessageFns<AccessEntry> = {
     message.ttlSec = object.ttlSec ?? undefined;
     message.note = object.note ?? "";
     message.endsAtSec = object.endsAtSec ?? undefined;
+    message.setBy = object.setBy ?? "";
     return message;
   },
 };
@@ -9072,8 +9281,703 @@ export const ListAccessResponse: MessageFns<ListAccessResponse> = {
   },
 };
 
+function createBaseListTimedEntriesRequest(): ListTimedEntriesRequest {
+  return { policy: "", pageSize: 0, pageToken: "", withBackOffs: false };
+}
+
+export const ListTimedEntriesRequest: MessageFns<ListTimedEntriesRequest> = {
+  encode(message: ListTimedEntriesRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.policy !== "") {
+      writer.uint32(10).string(message.policy);
+    }
+    if (message.pageSize !== 0) {
+      writer.uint32(16).uint32(message.pageSize);
+    }
+    if (message.pageToken !== "") {
+      writer.uint32(26).string(message.pageToken);
+    }
+    if (message.withBackOffs !== false) {
+      writer.uint32(32).bool(message.withBackOffs);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListTimedEntriesRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListTimedEntriesRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.policy = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.pageSize = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.pageToken = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.withBackOffs = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListTimedEntriesRequest>): ListTimedEntriesRequest {
+    return ListTimedEntriesRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListTimedEntriesRequest>): ListTimedEntriesRequest {
+    const message = createBaseListTimedEntriesRequest();
+    message.policy = object.policy ?? "";
+    message.pageSize = object.pageSize ?? 0;
+    message.pageToken = object.pageToken ?? "";
+    message.withBackOffs = object.withBackOffs ?? false;
+    return message;
+  },
+};
+
+function createBaseListTimedEntriesResponse(): ListTimedEntriesResponse {
+  return { entries: [], nextPageToken: "" };
+}
+
+export const ListTimedEntriesResponse: MessageFns<ListTimedEntriesResponse> = {
+  encode(message: ListTimedEntriesResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.entries) {
+      TimedEntry.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.nextPageToken !== "") {
+      writer.uint32(18).string(message.nextPageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListTimedEntriesResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListTimedEntriesResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.entries.push(TimedEntry.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nextPageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListTimedEntriesResponse>): ListTimedEntriesResponse {
+    return ListTimedEntriesResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListTimedEntriesResponse>): ListTimedEntriesResponse {
+    const message = createBaseListTimedEntriesResponse();
+    message.entries = object.entries?.map((e) => TimedEntry.fromPartial(e)) || [];
+    message.nextPageToken = object.nextPageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseTimedEntry(): TimedEntry {
+  return { policy: "", override: undefined, access: undefined };
+}
+
+export const TimedEntry: MessageFns<TimedEntry> = {
+  encode(message: TimedEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.policy !== "") {
+      writer.uint32(10).string(message.policy);
+    }
+    if (message.override !== undefined) {
+      Override.encode(message.override, writer.uint32(18).fork()).join();
+    }
+    if (message.access !== undefined) {
+      AccessEntry.encode(message.access, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TimedEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTimedEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.policy = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.override = Override.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.access = AccessEntry.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TimedEntry>): TimedEntry {
+    return TimedEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TimedEntry>): TimedEntry {
+    const message = createBaseTimedEntry();
+    message.policy = object.policy ?? "";
+    message.override = (object.override !== undefined && object.override !== null)
+      ? Override.fromPartial(object.override)
+      : undefined;
+    message.access = (object.access !== undefined && object.access !== null)
+      ? AccessEntry.fromPartial(object.access)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseGetStatusRequest(): GetStatusRequest {
+  return { policy: "", search: "", count: 0 };
+}
+
+export const GetStatusRequest: MessageFns<GetStatusRequest> = {
+  encode(message: GetStatusRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.policy !== "") {
+      writer.uint32(10).string(message.policy);
+    }
+    if (message.search !== "") {
+      writer.uint32(18).string(message.search);
+    }
+    if (message.count !== 0) {
+      writer.uint32(24).uint32(message.count);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetStatusRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetStatusRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.policy = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.search = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.count = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetStatusRequest>): GetStatusRequest {
+    return GetStatusRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetStatusRequest>): GetStatusRequest {
+    const message = createBaseGetStatusRequest();
+    message.policy = object.policy ?? "";
+    message.search = object.search ?? "";
+    message.count = object.count ?? 0;
+    return message;
+  },
+};
+
+function createBaseGetStatusResponse(): GetStatusResponse {
+  return {
+    problems: [],
+    total: undefined,
+    policies: [],
+    policyCount: 0,
+    fleetSize: 0,
+    nowSec: 0,
+    startedAtSec: 0,
+    token: "",
+    mayOperate: false,
+  };
+}
+
+export const GetStatusResponse: MessageFns<GetStatusResponse> = {
+  encode(message: GetStatusResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.problems) {
+      Problem.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.total !== undefined) {
+      Traffic.encode(message.total, writer.uint32(18).fork()).join();
+    }
+    for (const v of message.policies) {
+      Traffic.encode(v!, writer.uint32(26).fork()).join();
+    }
+    if (message.policyCount !== 0) {
+      writer.uint32(32).uint32(message.policyCount);
+    }
+    if (message.fleetSize !== 0) {
+      writer.uint32(40).uint32(message.fleetSize);
+    }
+    if (message.nowSec !== 0) {
+      writer.uint32(49).double(message.nowSec);
+    }
+    if (message.startedAtSec !== 0) {
+      writer.uint32(57).double(message.startedAtSec);
+    }
+    if (message.token !== "") {
+      writer.uint32(66).string(message.token);
+    }
+    if (message.mayOperate !== false) {
+      writer.uint32(72).bool(message.mayOperate);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetStatusResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetStatusResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.problems.push(Problem.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.total = Traffic.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.policies.push(Traffic.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.policyCount = reader.uint32();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.fleetSize = reader.uint32();
+            continue;
+          }
+          case 6: {
+            if (tag !== 49) {
+              break;
+            }
+
+            message.nowSec = reader.double();
+            continue;
+          }
+          case 7: {
+            if (tag !== 57) {
+              break;
+            }
+
+            message.startedAtSec = reader.double();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.token = reader.string();
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.mayOperate = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetStatusResponse>): GetStatusResponse {
+    return GetStatusResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetStatusResponse>): GetStatusResponse {
+    const message = createBaseGetStatusResponse();
+    message.problems = object.problems?.map((e) => Problem.fromPartial(e)) || [];
+    message.total = (object.total !== undefined && object.total !== null)
+      ? Traffic.fromPartial(object.total)
+      : undefined;
+    message.policies = object.policies?.map((e) => Traffic.fromPartial(e)) || [];
+    message.policyCount = object.policyCount ?? 0;
+    message.fleetSize = object.fleetSize ?? 0;
+    message.nowSec = object.nowSec ?? 0;
+    message.startedAtSec = object.startedAtSec ?? 0;
+    message.token = object.token ?? "";
+    message.mayOperate = object.mayOperate ?? false;
+    return message;
+  },
+};
+
+function createBaseProblem(): Problem {
+  return { kind: "", message: "" };
+}
+
+export const Problem: MessageFns<Problem> = {
+  encode(message: Problem, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.kind !== "") {
+      writer.uint32(10).string(message.kind);
+    }
+    if (message.message !== "") {
+      writer.uint32(18).string(message.message);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Problem {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseProblem();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.kind = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.message = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Problem>): Problem {
+    return Problem.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Problem>): Problem {
+    const message = createBaseProblem();
+    message.kind = object.kind ?? "";
+    message.message = object.message ?? "";
+    return message;
+  },
+};
+
+function createBaseTraffic(): Traffic {
+  return { policy: "", shadow: false, allowed: [], denied: [], shadowDenied: [] };
+}
+
+export const Traffic: MessageFns<Traffic> = {
+  encode(message: Traffic, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.policy !== "") {
+      writer.uint32(10).string(message.policy);
+    }
+    if (message.shadow !== false) {
+      writer.uint32(16).bool(message.shadow);
+    }
+    if (message.allowed.length !== 0) {
+      writer.uint32(26).fork();
+      for (const v of message.allowed) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.denied.length !== 0) {
+      writer.uint32(34).fork();
+      for (const v of message.denied) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    if (message.shadowDenied.length !== 0) {
+      writer.uint32(42).fork();
+      for (const v of message.shadowDenied) {
+        writer.uint32(v);
+      }
+      writer.join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Traffic {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTraffic();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.policy = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.shadow = reader.bool();
+            continue;
+          }
+          case 3: {
+            if (tag === 24) {
+              message.allowed.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 26) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.allowed.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 4: {
+            if (tag === 32) {
+              message.denied.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 34) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.denied.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 5: {
+            if (tag === 40) {
+              message.shadowDenied.push(reader.uint32());
+
+              continue;
+            }
+
+            if (tag === 42) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.shadowDenied.push(reader.uint32());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Traffic>): Traffic {
+    return Traffic.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Traffic>): Traffic {
+    const message = createBaseTraffic();
+    message.policy = object.policy ?? "";
+    message.shadow = object.shadow ?? false;
+    message.allowed = object.allowed?.map((e) => e) || [];
+    message.denied = object.denied?.map((e) => e) || [];
+    message.shadowDenied = object.shadowDenied?.map((e) => e) || [];
+    return message;
+  },
+};
+
 function createBaseListDeniedKeysRequest(): ListDeniedKeysRequest {
-  return { policy: "", count: 0, fleet: false };
+  return { policy: "", count: 0, fleet: false, sinceSec: 0, key: "" };
 }
 
 export const ListDeniedKeysRequest: MessageFns<ListDeniedKeysRequest> = {
@@ -9086,6 +9990,12 @@ export const ListDeniedKeysRequest: MessageFns<ListDeniedKeysRequest> = {
     }
     if (message.fleet !== false) {
       writer.uint32(24).bool(message.fleet);
+    }
+    if (message.sinceSec !== 0) {
+      writer.uint32(33).double(message.sinceSec);
+    }
+    if (message.key !== "") {
+      writer.uint32(42).string(message.key);
     }
     return writer;
   },
@@ -9127,6 +10037,22 @@ export const ListDeniedKeysRequest: MessageFns<ListDeniedKeysRequest> = {
             message.fleet = reader.bool();
             continue;
           }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.sinceSec = reader.double();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -9147,6 +10073,8 @@ export const ListDeniedKeysRequest: MessageFns<ListDeniedKeysRequest> = {
     message.policy = object.policy ?? "";
     message.count = object.count ?? 0;
     message.fleet = object.fleet ?? false;
+    message.sinceSec = object.sinceSec ?? 0;
+    message.key = object.key ?? "";
     return message;
   },
 };
@@ -9231,7 +10159,7 @@ export const ListDeniedKeysResponse: MessageFns<ListDeniedKeysResponse> = {
 };
 
 function createBaseDeniedKey(): DeniedKey {
-  return { policy: "", key: "", denied: 0n };
+  return { policy: "", key: "", denied: 0n, reason: "", limit: 0n, used: 0n, shadow: false, deniedAtSec: 0 };
 }
 
 export const DeniedKey: MessageFns<DeniedKey> = {
@@ -9247,6 +10175,27 @@ export const DeniedKey: MessageFns<DeniedKey> = {
         throw new globalThis.Error("value provided for field message.denied of type uint64 too large");
       }
       writer.uint32(24).uint64(message.denied);
+    }
+    if (message.reason !== "") {
+      writer.uint32(34).string(message.reason);
+    }
+    if (message.limit !== 0n) {
+      if (BigInt.asUintN(64, message.limit) !== message.limit) {
+        throw new globalThis.Error("value provided for field message.limit of type uint64 too large");
+      }
+      writer.uint32(40).uint64(message.limit);
+    }
+    if (message.used !== 0n) {
+      if (BigInt.asUintN(64, message.used) !== message.used) {
+        throw new globalThis.Error("value provided for field message.used of type uint64 too large");
+      }
+      writer.uint32(48).uint64(message.used);
+    }
+    if (message.shadow !== false) {
+      writer.uint32(56).bool(message.shadow);
+    }
+    if (message.deniedAtSec !== 0) {
+      writer.uint32(65).double(message.deniedAtSec);
     }
     return writer;
   },
@@ -9288,6 +10237,46 @@ export const DeniedKey: MessageFns<DeniedKey> = {
             message.denied = reader.uint64() as bigint;
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.limit = reader.uint64() as bigint;
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.used = reader.uint64() as bigint;
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.shadow = reader.bool();
+            continue;
+          }
+          case 8: {
+            if (tag !== 65) {
+              break;
+            }
+
+            message.deniedAtSec = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -9308,6 +10297,11 @@ export const DeniedKey: MessageFns<DeniedKey> = {
     message.policy = object.policy ?? "";
     message.key = object.key ?? "";
     message.denied = (object.denied !== undefined && object.denied !== null) ? BigInt(object.denied) : 0n;
+    message.reason = object.reason ?? "";
+    message.limit = (object.limit !== undefined && object.limit !== null) ? BigInt(object.limit) : 0n;
+    message.used = (object.used !== undefined && object.used !== null) ? BigInt(object.used) : 0n;
+    message.shadow = object.shadow ?? false;
+    message.deniedAtSec = object.deniedAtSec ?? 0;
     return message;
   },
 };
@@ -11230,7 +12224,29 @@ export const LimiterService = {
     responseSerialize: (value: ListAccessResponse): Buffer => Buffer.from(ListAccessResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ListAccessResponse => ListAccessResponse.decode(value),
   },
-  /** Admin. Lists the keys that this daemon, or its fleet, denied most in the last one to two minutes. */
+  /** Admin. Lists the overrides and access entries that end and have not yet, by policy and then by key. */
+  listTimedEntries: {
+    path: "/limiter.v1.Limiter/ListTimedEntries" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ListTimedEntriesRequest): Buffer =>
+      Buffer.from(ListTimedEntriesRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ListTimedEntriesRequest => ListTimedEntriesRequest.decode(value),
+    responseSerialize: (value: ListTimedEntriesResponse): Buffer =>
+      Buffer.from(ListTimedEntriesResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ListTimedEntriesResponse => ListTimedEntriesResponse.decode(value),
+  },
+  /** Admin. Says what is wrong with this daemon, if anything, and what it has decided in the last hour. */
+  getStatus: {
+    path: "/limiter.v1.Limiter/GetStatus" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: GetStatusRequest): Buffer => Buffer.from(GetStatusRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): GetStatusRequest => GetStatusRequest.decode(value),
+    responseSerialize: (value: GetStatusResponse): Buffer => Buffer.from(GetStatusResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): GetStatusResponse => GetStatusResponse.decode(value),
+  },
+  /** Admin. Lists the keys that this daemon, or its fleet, has denied most of late, and why. */
   listDeniedKeys: {
     path: "/limiter.v1.Limiter/ListDeniedKeys" as const,
     requestStream: false as const,
@@ -11438,7 +12454,11 @@ export interface LimiterServer extends UntypedServiceImplementation {
   deleteAccess: handleUnaryCall<DeleteAccessRequest, DeleteAccessResponse>;
   /** Admin. Lists a policy's access entries by key, without those that have ended. */
   listAccess: handleUnaryCall<ListAccessRequest, ListAccessResponse>;
-  /** Admin. Lists the keys that this daemon, or its fleet, denied most in the last one to two minutes. */
+  /** Admin. Lists the overrides and access entries that end and have not yet, by policy and then by key. */
+  listTimedEntries: handleUnaryCall<ListTimedEntriesRequest, ListTimedEntriesResponse>;
+  /** Admin. Says what is wrong with this daemon, if anything, and what it has decided in the last hour. */
+  getStatus: handleUnaryCall<GetStatusRequest, GetStatusResponse>;
+  /** Admin. Lists the keys that this daemon, or its fleet, has denied most of late, and why. */
   listDeniedKeys: handleUnaryCall<ListDeniedKeysRequest, ListDeniedKeysResponse>;
   /** Admin. As GetKey, under every policy where the key has usage, credit, an override or an access entry. */
   inspectKey: handleUnaryCall<InspectKeyRequest, InspectKeyResponse>;
@@ -11909,7 +12929,39 @@ export interface LimiterClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ListAccessResponse) => void,
   ): ClientUnaryCall;
-  /** Admin. Lists the keys that this daemon, or its fleet, denied most in the last one to two minutes. */
+  /** Admin. Lists the overrides and access entries that end and have not yet, by policy and then by key. */
+  listTimedEntries(
+    request: ListTimedEntriesRequest,
+    callback: (error: ServiceError | null, response: ListTimedEntriesResponse) => void,
+  ): ClientUnaryCall;
+  listTimedEntries(
+    request: ListTimedEntriesRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ListTimedEntriesResponse) => void,
+  ): ClientUnaryCall;
+  listTimedEntries(
+    request: ListTimedEntriesRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ListTimedEntriesResponse) => void,
+  ): ClientUnaryCall;
+  /** Admin. Says what is wrong with this daemon, if anything, and what it has decided in the last hour. */
+  getStatus(
+    request: GetStatusRequest,
+    callback: (error: ServiceError | null, response: GetStatusResponse) => void,
+  ): ClientUnaryCall;
+  getStatus(
+    request: GetStatusRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: GetStatusResponse) => void,
+  ): ClientUnaryCall;
+  getStatus(
+    request: GetStatusRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: GetStatusResponse) => void,
+  ): ClientUnaryCall;
+  /** Admin. Lists the keys that this daemon, or its fleet, has denied most of late, and why. */
   listDeniedKeys(
     request: ListDeniedKeysRequest,
     callback: (error: ServiceError | null, response: ListDeniedKeysResponse) => void,
