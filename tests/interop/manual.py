@@ -14,7 +14,7 @@ from pathlib import Path
 from processes import ROOT, blocks, built, free_port, running, shell, wait_for_port
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-PORTS = ("50051", "50052", "8080", "9464", "6379", "3000")
+PORTS = ("50051", "50052", "8080", "8081", "9464", "6379", "3000")
 # Of cargo, curl and the like.
 OTHER_PROGRAMS_FLAGS = {
     "--app-dir",
