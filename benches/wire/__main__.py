@@ -7,6 +7,7 @@ from . import (
     billing,
     borrowing,
     calls,
+    console,
     fleet,
     headline,
     libraries,
@@ -29,6 +30,7 @@ MODULES = (
     fleet,
     borrowing,
     simulate,
+    console,
 )
 BENCHMARKS: dict[str, tuple[Callable[[], None], ...]] = {
     it.__name__: (it,) for module in MODULES for it in module.BENCHMARKS

@@ -7,17 +7,21 @@ import socket
 import statistics
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.request import Request, urlopen
 from zlib import crc32
 
 ROOT = Path(__file__).parents[2]
 LIMITERD = os.environ.get("LIMITERD", str(ROOT / "target/release/limiterd"))
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
+OPEN_CONSOLE = "OPEN_CONSOLE" in os.environ
 SERVER_CORE, LOAD_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[:2])
 BOTH_CORES = f"{SERVER_CORE},{LOAD_CORE}"
 _scratch = tempfile.TemporaryDirectory()
@@ -28,6 +32,11 @@ MIB = 1 << 20
 ROOMY = "--set capacity=1000000,refillPerSec=0.01"
 # The same for one key that takes all the load.
 HOT = "--set capacity=1000000000,refillPerSec=10"
+# The calls of the console's first page.
+OVERVIEW = {
+    "GetStatus": {"count": 12},
+    "ListDeniedKeys": {"count": 5, "sinceSec": 300, "fleet": True},
+}
 
 
 def free_port() -> int:
@@ -85,9 +94,38 @@ def listens(port: int) -> bool:
 @contextmanager
 def limiterd(flags: str, cores: str = SERVER_CORE, asking: str = "") -> Iterator[Server]:
     """`asking` has any flags that a command needs to reach it."""
+    console = free_port()
+    flags += f" --console-listen 127.0.0.1:{console}" if OPEN_CONSOLE else ""
     with server(f"{LIMITERD} serve --listen 127.0.0.1:PORT {flags}", cores) as daemon:
         ask(daemon, f"list-strategies --timeout 60s {asking}")
-        yield daemon
+        with watching(console) if OPEN_CONSOLE else nullcontext():
+            yield daemon
+
+
+def console_calls(port: int, calls: Mapping[str, object]) -> None:
+    for method, request in calls.items():
+        url = f"http://127.0.0.1:{port}/limiter.v1.Limiter/{method}"
+        headers = {"content-type": "application/json"}
+        with urlopen(Request(url, json.dumps(request).encode(), headers), timeout=30) as answer:
+            answer.read()
+
+
+@contextmanager
+def watching(port: int) -> Iterator[None]:
+    """Asks what the console's first page does, five times as often, so that each round meets it."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            console_calls(port, OVERVIEW)
+
+    with ThreadPoolExecutor() as threads:
+        watcher = threads.submit(watch)
+        try:
+            yield
+        finally:
+            done.set()
+        watcher.result()
 
 
 @contextmanager
