@@ -185,26 +185,15 @@ impl Client {
         let request = proto::ListDeniedKeysRequest { policy, count, fleet, since_sec, key };
         let proto::ListDeniedKeysResponse { keys, unknown_policy, degraded } =
             self.call(request, async |mut stub, it| stub.list_denied_keys(it).await).await?;
-        let plain = |proto::DeniedKey {
-                         policy,
-                         key,
-                         denied,
-                         reason,
-                         limit,
-                         used,
-                         shadow,
-                         denied_at_sec,
-                     }| {
-            DeniedKey {
-                policy,
-                key,
-                denied,
-                reason,
-                limit,
-                used,
-                shadow,
-                denied_at: duration(denied_at_sec),
-            }
+        let plain = |it: proto::DeniedKey| DeniedKey {
+            policy: it.policy,
+            key: it.key,
+            denied: it.denied,
+            reason: it.reason,
+            limit: it.limit,
+            used: it.used,
+            shadow: it.shadow,
+            denied_at: duration(it.denied_at_sec),
         };
         Ok((MostDenied { keys: keys.into_iter().map(plain).collect(), degraded }, unknown_policy))
     }

@@ -92,7 +92,8 @@ async fn a_reset_and_a_credit_log_their_notes() {
     let store = Deployment::memory().await;
     let durable = store.durable(plan);
     let daemon = durable.start();
-    for (line, logged) in [("reset-key ann", "ResetKey"), ("credit ann --amount 5 --request-id a", "Credit")]
+    for (line, logged) in
+        [("reset-key ann", "ResetKey"), ("credit ann --amount 5 --request-id a", "Credit")]
     {
         assert_has(&daemon.command(&format!("{line} --note {}", "x".repeat(257))).err, "256 bytes");
         assert_eq!(daemon.command(&format!("{line} --note T-1\n\x1b")).code, 0);
