@@ -7,6 +7,7 @@ mod backup;
 mod bench;
 mod billing;
 mod check;
+mod columns;
 mod config;
 mod envoy_files;
 mod explain;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use limiter_client::{DenialQuery, DeniedKey, MostDenied};
 use serde_json::json;
 
+use super::columns::lined_up;
 use super::remote::{Remote, or_every_policy, secs};
 use super::wait::Wait;
 
@@ -92,14 +93,9 @@ fn table(keys: &[DeniedKey], since: Duration) -> String {
     let row = |it: &DeniedKey| {
         let reason = format!("{}{}", it.reason, if it.shadow { " (shadow)" } else { "" });
         let [denied, used, limit] = [it.denied, it.used, it.limit].map(|it| it.to_string());
-        [denied, used, limit, reason, it.policy.clone(), format!("{:?}", it.key)]
+        vec![denied, used, limit, reason, it.policy.clone(), format!("{:?}", it.key)]
     };
-    let heads = ["DENIED", "USED", "LIMIT", "REASON", "POLICY", "KEY"].map(String::from);
-    let rows: Vec<_> = [heads].into_iter().chain(keys.iter().map(row)).collect();
-    let [a, b, c, d, e] =
-        std::array::from_fn(|at| rows.iter().map(|it| it[at].len()).fold(0, usize::max));
-    let line = |[denied, used, limit, reason, policy, key]: &[String; 6]| {
-        format!("{denied:>a$}  {used:>b$}  {limit:>c$}  {reason:d$}  {policy:e$}  {key}")
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let heads = ["DENIED", "USED", "LIMIT", "REASON", "POLICY", "KEY"].map(String::from).to_vec();
+    let rows: Vec<_> = keys.iter().map(row).collect();
+    lined_up(&[&heads].into_iter().chain(&rows).collect::<Vec<_>>(), &(0..3), "")
 }

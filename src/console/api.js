@@ -6,7 +6,7 @@ const TIMEOUT_MS = 15_000;
 /** The token is here alone, so it goes when the page does. */
 export const session = { token: "" };
 
-export class CallError extends Error {
+class CallError extends Error {
   /**
    * @param {string} code Connect's name for it, such as `not_found`
    * @param {string} message

@@ -11,17 +11,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from playwright.sync_api import Browser, Locator, Page, Route, expect, sync_playwright
-from processes import (
-    ROOT,
-    Daemon,
-    daemon,
-    eventually,
-    free_address,
-    free_port,
-    running,
-    shell,
-    wait_for_port,
-)
+from processes import ROOT, Daemon, daemon, eventually, free_address, shell, store
 
 AXE = (ROOT / "src/console/node_modules/axe-core/axe.min.js").read_text()
 CHROMIUM_FLAGS = [
@@ -301,15 +291,8 @@ def another_site_gets_nothing(browser: Browser, scratch: Path) -> None:
 
 
 def a_fleet_says_whose_figures_they_are(browser: Browser, scratch: Path) -> None:
-    port = free_port()
-    flags = f"--config {scratch}/limits.toml --store redis://127.0.0.1:{port}"
-    with ExitStack() as stack:
-        redis = stack.enter_context(
-            running(
-                f"exec redis-server --bind 127.0.0.1 --port {port} --save '' --loglevel warning"
-            )
-        )
-        wait_for_port(port)
+    with ExitStack() as redis, ExitStack() as stack:
+        flags = f"--config {scratch}/limits.toml --store {redis.enter_context(store())}"
         other, it = stack.enter_context(daemon(flags)), stack.enter_context(console(browser, flags))
         other.command("charge acme --policy api --cost 5")
         shell(f"! limiterd allow acme --policy api --addr {other.address}")
@@ -321,7 +304,7 @@ def a_fleet_says_whose_figures_they_are(browser: Browser, scratch: Path) -> None
         it.act("api", "Raise limit", "from 5 to 10", "used 5 of 10")
         eventually("the other has it", lambda: "capacity=10" in other.command("list-timed"))
 
-        redis.kill()
+        redis.close()
         eventually("it notices", lambda: not it.daemon.total("store_up"))
         it.daemon.command("allow bob --policy api")
         it.go("/limited")

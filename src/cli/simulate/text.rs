@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::notes;
 use super::tables::{self, Table};
+use crate::cli::columns::lined_up;
 use crate::simulate::Outcome;
 
 pub(super) fn report(outcome: &Outcome, top: usize) -> String {
@@ -27,19 +28,6 @@ fn laid_out(Table { title, headings, rows, numbers }: &Table) -> String {
     if rows.is_empty() {
         return format!("{title}\n  none\n");
     }
-    let lines = || [headings].into_iter().chain(rows).filter(|cells| !cells.is_empty());
-    let width =
-        |column: usize| lines().filter_map(|it| it.get(column)).map(|it| it.chars().count()).max();
-    let widths = (0..).map_while(width).collect_vec();
-    let line = |cells: &Vec<String>| {
-        let cells = cells.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-            if numbers.contains(&column) {
-                format!("  {cell:>width$}")
-            } else {
-                format!("  {cell:width$}")
-            }
-        });
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    format!("{title}\n{}\n", lines().map(line).format("\n"))
+    let lines = [headings].into_iter().chain(rows).filter(|cells| !cells.is_empty()).collect_vec();
+    format!("{title}\n{}\n", lined_up(&lines, numbers, "  "))
 }
