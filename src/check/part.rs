@@ -6,7 +6,7 @@ use std::fmt;
 
 use http::HeaderName;
 use itertools::Itertools;
-use limiter_core::policy::IpRange;
+use limiter_core::policy::{IpRange, KeyType};
 
 use super::Refusal;
 use super::path::{self, Readings};
@@ -128,6 +128,14 @@ fn plain_address(text: &[u8]) -> Cow<'_, [u8]> {
     let respelled =
         address_in(text).map(|it| it.to_string()).filter(|plain| plain.as_bytes() != text);
     respelled.map_or(text.into(), |plain| plain.into_bytes().into())
+}
+
+/// The group that an `ip` policy would count a public IPv6 address under. Anything else is itself.
+pub(super) fn grouped(address: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+    let is_public_v6 =
+        address.contains(&b':') && address_in(&address).is_some_and(|it| !it.is_private());
+    let group = is_public_v6.then(|| KeyType::IP.name_of(str::from_utf8(&address).ok()?).ok());
+    group.flatten().map_or(address, |group| group.as_bytes().to_vec().into())
 }
 
 /// Without a port or a final dot.

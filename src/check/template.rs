@@ -9,7 +9,7 @@ use limiter_core::pipeline::MAX_KEY_BYTES;
 use limiter_core::text::{Quoted, did_you_mean};
 use ring::digest::{SHA256, digest};
 
-use super::part::{Purpose, RequestParts};
+use super::part::{Purpose, RequestParts, grouped};
 use super::{ForwardedRequest, Part, Refusal};
 
 /// What stands in for a value that cannot be a key starts with this, and then has its digest.
@@ -84,7 +84,7 @@ impl Template {
         purpose: Purpose,
         hash: bool,
     ) -> Result<Cow<'a, str>, Refusal> {
-        let filled = self.fill(parts, purpose)?;
+        let filled = self.fill(parts, purpose, hash)?;
         if hash {
             return Ok(hex_digest(&filled).into());
         }
@@ -102,9 +102,11 @@ impl Template {
         &self,
         parts: &RequestParts<'a, impl ForwardedRequest>,
         purpose: Purpose,
+        is_hashed: bool,
     ) -> Result<Cow<'a, [u8]>, Refusal> {
         if let ("", [(part, after)]) = (&*self.start, &*self.pieces)
             && after.is_empty()
+            && !is_hashed
         {
             return parts.part(part, purpose);
         }
@@ -112,7 +114,10 @@ impl Template {
         for (number, (part, after)) in (1..).zip(&self.pieces) {
             // The last value's end is known from the key's.
             let is_last = number == self.pieces.len();
-            for &byte in &*parts.part(part, purpose)? {
+            let value = parts.part(part, purpose)?;
+            // No policy can tell that this key holds an address, of which one IPv6 user has billions.
+            let value = if *part == Part::Ip { grouped(value) } else { value };
+            for &byte in &*value {
                 match !is_last && (byte == b'%' || after.as_bytes().starts_with(&[byte])) {
                     true => _ = write!(filled, "%{byte:02X}"),
                     false => filled.push(byte),

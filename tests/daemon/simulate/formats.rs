@@ -101,7 +101,7 @@ fn each_proxys_own_format_is_read() {
         ("alb", &alb.replace("192.0.2.1:2817", "2001:db8::1:2817"), "{ip}", "2001:db8::1"),
         ("w3c", iis, all, agent),
         ("w3c", cloudfront, all, agent),
-        ("haproxy", haproxy, "{method},{path},{ip}", "POST,/login,2001:db8::1"),
+        ("haproxy", haproxy, "{method},{path},{ip}", "POST,/login,2001:db8::/56"),
     ] {
         let read = only(&format!("--format {format} --key {key}"), log);
         assert_eq!(read, (expected.into(), "2026-03-02 09:15:42".into()), "{log}");

@@ -157,7 +157,7 @@ fn json_lines_are_found_by_dotted_names() {
     ];
     let flags = "--format jsonl --field time=ts,ip=client.addr --key {ip}/{header.user}";
     let (keys, said) = read(flags, log.join(&b"\r\n"[..]));
-    assert_eq!(keys, counts([("192.0.2.1/7", 1), ("2001:db8::1/a, b", 1), ("x/true", 1)]));
+    assert_eq!(keys, counts([("192.0.2.1/7", 1), ("2001:db8::%2F56/a, b", 1), ("x/true", 1)]));
     assert_has(&said, ":4: skipped, since it has no ip\n");
     assert_has(&said, ":5: skipped, since it is cut off\n");
 }

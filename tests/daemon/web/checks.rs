@@ -40,6 +40,25 @@ async fn the_address_is_the_nearest_that_is_not_trusted() {
 }
 
 #[tokio::test]
+async fn in_a_longer_or_hashed_key_one_ipv6_customer_has_one_budget() {
+    let cases = [
+        ("x-forwarded-for: 2001:db8::1", "a:2001:db8::/56"),
+        ("x-forwarded-for: [2001:DB8:0:ff::2]:443", "a:2001:db8::/56"),
+        ("x-forwarded-for: 2001:db8:0:100::1", "a:2001:db8:0:100::/56"),
+        ("x-forwarded-for: 64:ff9b::192.0.2.1", "a:192.0.2.1"),
+        ("x-forwarded-for: 192.0.2.2", "a:192.0.2.2"),
+        ("x-forwarded-for: fd00::1", "a:fd00::1"),
+    ];
+    assert_keys(&check_with("", r#"key = "a:{ip}""#), &cases).await;
+
+    let (daemon, _scratch) = start(&check_with("", r#"key = "{ip}", hash = true"#), &[]);
+    for (host, status) in [(1, 200), (2, 200), (3, 200), (4, 429)] {
+        let headers = format!("x-forwarded-for: 2001:db8::{host}");
+        assert_eq!(daemon.check("c", &headers).await.status, status);
+    }
+}
+
+#[tokio::test]
 async fn a_key_has_each_part_in_one_spelling() {
     let sent = |method, host, uri| {
         format!("x-forwarded-method: {method}\nx-forwarded-host: {host}\nx-forwarded-uri: {uri}")
