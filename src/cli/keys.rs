@@ -1,6 +1,8 @@
-//! `keys`. It prints each page as it comes, so any number of keys take the same memory.
+//! `keys`. It prints each page as it comes, and keeps only a digest of each key.
 
+use std::collections::HashSet;
 use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -73,17 +75,33 @@ struct JsonRow<'a> {
     credit: Option<u64>,
 }
 
+/// The keys listed so far. A store's scan can give one twice, which would then be billed twice.
+#[derive(Default)]
+struct Printed {
+    digests: HashSet<[u64; 2]>,
+    hashers: [RandomState; 2],
+}
+
+impl Printed {
+    /// Whether it is new.
+    fn insert(&mut self, it: &KeyUsage) -> bool {
+        self.digests.insert(self.hashers.each_ref().map(|by| by.hash_one((&it.policy, &it.key))))
+    }
+}
+
 impl Keys {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (client, policy) =
             (self.remote.connect().await?, self.remote.policy.as_deref().unwrap_or(EVERY_POLICY));
         let progress = progress::beside_output(|| progress::keys("listing"));
         let (mut next, mut text) = (None, self.heading().into_bytes());
+        let mut printed = Printed::default();
         loop {
-            let page = match self.previous {
+            let mut page = match self.previous {
                 true => client.list_previous(policy, self.now, next).await?,
                 false => client.list_keys(policy, self.now, next).await?,
             };
+            page.keys.retain(|it| printed.insert(it));
             self.write(&page.keys, &mut text)?;
             io::stdout().write_all(&text)?;
             text.clear();

@@ -1,3 +1,5 @@
+use redis::Value;
+
 use super::config;
 use crate::support::*;
 
@@ -48,4 +50,27 @@ async fn an_unreadable_value_is_reported_and_never_taken_for_a_new_key() {
 
     server.ask::<()>("LSET limiterd:{%policies} 0 \x03");
     assert_has(&Daemon::refusal(&store.flags()), "cannot read the policies in the store");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_key_that_the_stores_scan_gives_twice_is_listed_once() {
+    // Redis goes over some keys again if its table shrinks during a scan. This one goes over them all.
+    let server = Redis::start("").await;
+    let url = imitate(server.port, |mut command, ask| {
+        if command[0] != b"SCAN" {
+            return Ok(ask(command));
+        }
+        let next = if command[1] == b"0" { "1" } else { "0" };
+        command[1] = b"0".into();
+        let Value::Array(mut reply) = ask(command) else { return Err("ERR") };
+        reply[0] = Value::BulkString(next.into());
+        Ok(Value::Array(reply))
+    });
+    let daemon = Daemon::start(&["--store", &url]);
+    for policy in ["one", "two"] {
+        daemon.rpc().switch(policy, HUNDREDS[0]).await;
+        daemon.rpc().allow(ask(policy, "ann")).await;
+    }
+    assert_eq!(daemon.command("keys --json").out.lines().count(), 2);
 }
