@@ -10,7 +10,7 @@ use crate::{
 pub(crate) const PAGE_SIZE: u32 = 1000;
 
 impl Client {
-    /// Creates `policy` or switches it. Every key starts fresh, and what it had is set aside for
+    /// Creates `policy` or switches it. Every key starts unused, and what it had is set aside for
     /// [`undo`](Self::undo).
     pub async fn use_strategy<'a>(
         &self,
@@ -30,27 +30,6 @@ impl Client {
         options: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<(), Error> {
         self.switch(policy, strategy, config, options, OnSwitch::StartFresh).await.map(drop)
-    }
-
-    /// Changes the numbers of `policy`, while what was used stays used.
-    pub async fn retune<'a>(
-        &self,
-        policy: &str,
-        strategy: &str,
-        config: impl IntoIterator<Item = (&'a str, f64)>,
-    ) -> Result<(), Error> {
-        self.retune_with_options(policy, strategy, config, []).await
-    }
-
-    /// The same for a strategy that takes text too.
-    pub async fn retune_with_options<'a>(
-        &self,
-        policy: &str,
-        strategy: &str,
-        config: impl IntoIterator<Item = (&'a str, f64)>,
-        options: impl IntoIterator<Item = (&'a str, &'a str)>,
-    ) -> Result<(), Error> {
-        self.switch(policy, strategy, config, options, OnSwitch::Keep).await.map(drop)
     }
 
     /// Creates `policy` or switches it, with any choice about its `usage`. Returns what that did, unless the

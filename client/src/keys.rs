@@ -152,23 +152,7 @@ impl Client {
         Ok(self.ask_denied(query).await?.0.keys)
     }
 
-    /// The same for this daemon or its whole `fleet`. Here a policy that does not exist is an error.
-    pub async fn most_denied(
-        &self,
-        policy: Option<&str>,
-        count: u32,
-        fleet: bool,
-    ) -> Result<MostDenied, Error> {
-        self.find_denied(DenialQuery {
-            policy: policy.map(Into::into),
-            count,
-            fleet,
-            ..Default::default()
-        })
-        .await
-    }
-
-    /// The same for one key, or further back.
+    /// The same for a whole fleet, for one key, or further back. Here a policy that does not exist is an error.
     pub async fn find_denied(&self, query: DenialQuery) -> Result<MostDenied, Error> {
         let unknown = format!("unknown policy {:?}", query.policy.as_deref().unwrap_or(""));
         match self.ask_denied(query).await? {

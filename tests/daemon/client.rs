@@ -47,7 +47,13 @@ async fn answers_and_errors_are_plain_types() {
         client.allow(at(0).policy("nope")).await.unwrap_err(),
         client.use_strategy("", "nope", []).await.unwrap_err(),
         client
-            .retune("api", "fixed-window", [("limit", 1.0), ("windowSec", 1.0)])
+            .switch(
+                "api",
+                "fixed-window",
+                [("limit", 1.0), ("windowSec", 1.0)],
+                [],
+                limiter_client::OnSwitch::Keep,
+            )
             .await
             .unwrap_err(),
         client.charge(at(0).dry_run()).await.unwrap_err(),
