@@ -78,7 +78,7 @@ pub struct ConfigChange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fate {
-    /// The usage cannot carry over, so the keys start fresh.
+    /// The usage cannot carry over, so it is set aside.
     StartedFresh,
     /// Its policy goes out of force.
     Dropped,

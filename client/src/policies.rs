@@ -148,7 +148,7 @@ pub enum OnStoreError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnSwitch {
-    /// Every key starts fresh, and what it had is set aside.
+    /// Every key starts unused, and what it had is set aside.
     StartFresh,
     /// It stays, and the switch is refused if it cannot.
     Keep,

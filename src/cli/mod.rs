@@ -11,6 +11,7 @@ mod columns;
 mod config;
 mod envoy_files;
 mod explain;
+mod help;
 mod inspect;
 mod keys;
 mod leases;
@@ -37,7 +38,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use itertools::Itertools;
 use limiter_client::Access;
 use limiter_core::rule::Registry;
@@ -53,18 +54,51 @@ struct Cli {
     command: Command,
 }
 
+/// They are in the order of the help, whose headings are in [`help`].
 #[derive(Subcommand)]
 enum Command {
     /// Run the daemon
     Serve(Box<serve::Flags>),
-    /// Run in place of envoyproxy/ratelimit, with its environment variables and its ports
+    /// Run in place of envoyproxy/ratelimit, with its variables and its ports
     EnvoyRatelimit,
-    /// Ask once; exit 0 if allowed, 1 if denied and 2 on an error
+    /// Make a secret for a caller, and its table for --tokens
+    #[command(after_help = "The table goes to standard output, and the secret to standard error.")]
+    Token(token::NewToken),
+    /// Copy the policies and usage into a file
+    Backup(backup::Backup),
+    /// Replace the policies and usage by those of a backup
+    Restore(backup::Restore),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+
+    /// Ask whether one request may go ahead, and count it if so
+    #[command(after_help = "It exits with 0 if the request is allowed, and 1 if it is denied.")]
     Allow(allow::One),
-    /// Ask for several keys in one call; exit as for allow
+    /// Ask for several keys in one call
+    #[command(after_help = "It exits with 0 if all are allowed, and 1 if any is denied.")]
     AllowBatch(allow::Batch),
     /// Ask for each key on standard input, one a line
     AllowStream(allow_stream::Stream),
+    /// Wait for a lease, and hold it while a command runs
+    #[command(
+        after_help = "It exits as the command does. Otherwise: with 126 or 127 if the command \
+        cannot start, 1 if no lease came in time, and 2 if the lease was lost. It passes signals on \
+        to every process that the command has started, or in a terminal's foreground to the command \
+        alone. If it is killed, so is the command."
+    )]
+    Run(run::Run),
+    /// Give a lease its whole time again
+    #[command(after_help = "It exits with 1 if the lease has ended.")]
+    Renew(leases::Held),
+    /// End a lease
+    #[command(after_help = "It exits with 1 if the lease had ended.")]
+    Release(leases::Held),
+    /// Block a key for a time, as when the service behind it has answered 429
+    BackOff(usage::BackOff),
+
     /// Count a cost, even past the limit
     Charge(usage::Charge),
     /// Give a cost back
@@ -73,36 +107,23 @@ enum Command {
     Settle(billing::Settle),
     /// Add to a key's prepaid credit, or take from it
     Credit(billing::Credit),
-    /// Block a key for a time, as when the service that it stands for has answered 429
-    BackOff(usage::BackOff),
-    /// Wait for a lease, and hold it while a command runs; exit as the command does
-    Run(run::Run),
-    /// Give a lease its whole time again; exit 0, or 1 if it has ended
-    Renew(leases::Held),
-    /// End a lease; exit 0, or 1 if it had ended
-    Release(leases::Held),
+    /// List what every key has used, now or in its last period
+    Keys(keys::Keys),
+
+    /// Show what is wrong with a daemon, and its last hour
+    #[command(after_help = "It exits with 0 if nothing is wrong, and 1 if something is.")]
+    Status(status::Status),
+    /// Show the most denied keys and why, live on a terminal
+    Top(top::Top),
     /// Show what a key or an Envoy descriptor has used, and under which config
     Inspect(inspect::Inspect),
-    /// Forget what a key or an Envoy descriptor has used; its credit and past periods stay
+    /// Show which of Envoy's rules a descriptor matches
+    #[command(after_help = "It exits with 0 if a rule matches, and 1 if none does.")]
+    Explain(explain::Explain),
+
+    /// Forget what a key or an Envoy descriptor has used
+    #[command(after_help = "Its credit and its past periods stay.")]
     ResetKey(inspect::ResetKey),
-    /// List the strategies and their config names
-    ListStrategies(policies::ListStrategies),
-    /// Create a policy, or switch its strategy
-    UseStrategy(policies::UseStrategy),
-    /// Change some of a policy's numbers or options, and keep its usage
-    Set(policies::Set),
-    /// Put back the rule and the usage from before a policy's latest switch or deletion
-    Undo(policies::Undo),
-    /// List the policies
-    ListPolicies(policies::List),
-    /// Change a policy's settings; its usage stays unless the key type changes
-    UpdatePolicy(policies::Update),
-    /// Delete a policy; undo brings it back whole
-    DeletePolicy(policies::Delete),
-    /// Give a policy a tier, which requests can name
-    SetTier(tiers::Set),
-    /// Delete a tier
-    DeleteTier(tiers::Delete),
     /// Give one key its own config, for good or for a time
     SetOverride(overrides::Set),
     /// Put a key back under its policy
@@ -119,37 +140,40 @@ enum Command {
     ListAccess(access::List),
     /// List the overrides, blocks and exemptions that end, and who set them
     ListTimed(status::ListTimed),
-    /// Show what is wrong with a daemon, and its last hour; exit 0 if nothing is, 1 if something is and 2 on an error
-    Status(status::Status),
-    /// Show the most denied keys and why, live on a terminal
-    Top(top::Top),
-    /// List what every key has used, now or in its last period, as a table, JSON lines or CSV
-    Keys(keys::Keys),
-    /// Print what is in force as a config file, or write it to a folder
-    Export(config::Export),
-    /// Compare a config file with what is in force, or with another; exit 0 if alike, 1 if not and 2 on an error
+
+    /// List the policies
+    ListPolicies(policies::List),
+    /// List the strategies and their config names
+    ListStrategies(policies::ListStrategies),
+    /// Change some of a policy's numbers or options, and keep its usage
+    Set(policies::Set),
+    /// Create a policy, or switch its strategy
+    UseStrategy(policies::UseStrategy),
+    /// Change a policy's settings; its usage stays unless the key type changes
+    UpdatePolicy(policies::Update),
+    /// Delete a policy; undo brings it back whole
+    DeletePolicy(policies::Delete),
+    /// Put back a policy and its usage from before its latest switch or deletion
+    Undo(policies::Undo),
+    /// Give a policy a tier, which requests can name
+    SetTier(tiers::Set),
+    /// Delete a tier
+    DeleteTier(tiers::Delete),
+
+    /// Validate a config file, and print what it means
+    Check(check::CheckFile),
+    /// Compare a config file with what is in force, or with another
+    #[command(after_help = "It exits with 0 if they are alike, and 1 if they differ.")]
     Diff(config::Diff),
     /// Make what is in force equal to a config file
     Apply(config::Apply),
-    /// Copy the policies and usage into a file
-    Backup(backup::Backup),
-    /// Replace the policies and usage by those of a backup
-    Restore(backup::Restore),
-    /// Validate a config file and print what it means; exit 0 or 2
-    Check(check::CheckFile),
-    /// Make a secret: print its table for --tokens on standard output, and the secret on standard error
-    Token(token::NewToken),
-    /// Show which of Envoy's rules a descriptor matches; exit 0 if one does, 1 if none
-    Explain(explain::Explain),
-    /// Try limits on an access log, with no daemon: who would have been denied, and when?
+    /// Print what is in force as a config file, or write it to a folder
+    Export(config::Export),
+
+    /// Run an access log through a limit, and show who would have been denied
     Simulate(Box<simulate::Simulate>),
     /// Load a daemon, and print decisions a second and latency
     Bench(bench::Flags),
-    /// Print a shell's completion script
-    Completions {
-        /// The shell to complete in
-        shell: clap_complete::Shell,
-    },
 }
 
 /// Runs limiterd's whole command line, with the strategies in `registry`.
@@ -165,7 +189,10 @@ pub fn run_cli(registry: Registry) -> ExitCode {
         [program] if Path::new(program).ends_with(serve::stand_in::PROGRAM) => {
             Command::EnvoyRatelimit
         }
-        _ => Cli::parse_from(arguments).command,
+        _ => {
+            let matches = help::grouped(Cli::command()).get_matches_from(arguments);
+            Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+        }
     };
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

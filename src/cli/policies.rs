@@ -27,13 +27,13 @@ pub(super) struct UseStrategy {
     /// The strategy's config, such as limit=100 windowSec=15m
     #[arg(value_name = "NAME=VALUE", value_parser = setting)]
     config: Vec<Setting>,
-    /// Start every key fresh, even if its usage could carry over
+    /// Set all usage aside, even if it could carry over
     #[arg(long, group = "usage")]
     fresh: bool,
     /// Refuse the switch if usage cannot carry over
     #[arg(long, group = "usage")]
     keep_usage: bool,
-    /// Start every key fresh, and free the old usage for good, so that undo cannot bring it back
+    /// Delete all usage for good, so that undo cannot bring it back
     #[arg(long, group = "usage")]
     erase: bool,
     #[command(flatten)]

@@ -5,8 +5,8 @@ use std::fs;
 use clap::{Arg, Args, Command, CommandFactory};
 use itertools::Itertools;
 
-use super::Cli;
 use super::remote::Remote;
+use super::{Cli, help};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
 const REGENERATE: &str = "UPDATE_DOCS=1 cargo test --lib cli::reference";
@@ -22,11 +22,13 @@ fn reference() -> String {
     remote.build();
     let connection =
         shown(&remote).filter(|it| !["policy", "json"].contains(&id(it))).collect_vec();
-    let commands = cli.get_subcommands().filter(|it| it.get_name() != "help").collect_vec();
-
-    let index = commands.iter().map(|it| format!("[`{0}`](#{0})", it.get_name())).join(",\n");
-    let sections = commands.iter().map(|command| section(command, &connection)).join("");
-    format!("\n{index}.\n\n## Connection flags\n{}{sections}", table(&connection))
+    let (mut index, mut sections) = (String::from("| to | use |\n|---|---|\n"), String::new());
+    for (job, commands) in help::by_job(&cli) {
+        let links = commands.iter().map(|it| format!("[`{0}`](#{0})", it.get_name())).join(", ");
+        index += &format!("| {} | {links} |\n", job.to_lowercase());
+        sections.extend(commands.iter().map(|command| section(command, &connection)));
+    }
+    format!("\n{index}\n## Connection flags\n{}{sections}", table(&connection))
 }
 
 /// The `connection` flags are the same wherever they appear, so a section only links to them.
@@ -37,12 +39,12 @@ fn section(command: &Command, connection: &[&Arg]) -> String {
     let (shared, own): (Vec<_>, Vec<_>) = shown(command).partition(is_connection);
     let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
     let (name, about) = (command.get_name(), command.get_about().unwrap().to_string());
-    let end = if about.ends_with('?') { "" } else { "." };
+    let more = command.get_after_help().map(|it| format!(" {it}")).unwrap_or_default();
     let link = match shared.len() {
         0 => "",
         _ => "\nIt calls a daemon, so it takes the [connection flags](#connection-flags).\n",
     };
-    format!("\n## {name}\n\n{about}{end}\n\n```text\n{usage}\n```\n{}{link}", table(&own))
+    format!("\n## {name}\n\n{about}.{more}\n\n```text\n{usage}\n```\n{}{link}", table(&own))
 }
 
 fn table(args: &[&Arg]) -> String {

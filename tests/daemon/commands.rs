@@ -198,6 +198,27 @@ fn a_closed_pipe_ends_it_quietly() {
 }
 
 #[test]
+fn help_lists_every_command_once_under_a_job() {
+    let help = run(&["--help"]).out;
+    let mut listed = Vec::new();
+    for job in help.split("\n\n").filter(|it| it.contains(":\n  ") && !it.starts_with("Options:")) {
+        let commands: Vec<_> = job.lines().skip(1).flat_map(|it| it.split(' ').nth(2)).collect();
+        assert!((2..=10).contains(&commands.len()), "{job}");
+        listed.extend(commands);
+    }
+    assert!(help.lines().all(|line| line.len() <= 100), "{help}");
+
+    let script = run(&["completions", "fish"]).out;
+    let offers = script.lines().filter(|it| it.contains("needs_command\" -f -a"));
+    let mut all: Vec<_> =
+        offers.flat_map(|it| it.split('"').nth(3)).filter(|it| *it != "help").collect();
+    all.sort_unstable();
+    listed.sort_unstable();
+    assert!(all.len() > 40);
+    assert_eq!(listed, all);
+}
+
+#[test]
 fn every_serve_flag_is_an_environment_variable() {
     let help = run(&["serve", "--help"]).out;
     let flags = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());

@@ -38,7 +38,7 @@ pub enum Error {
     UnknownOverride(String),
     /// Usage has no meaning under the new strategy or window.
     #[error(
-        "usage cannot carry over to another strategy or window; leave out keep_usage to start fresh"
+        "usage cannot carry over to another strategy or window; leave out keep_usage to set it aside"
     )]
     CannotKeepUsage,
     /// The named strategy paces, and takes no refunds.
@@ -110,7 +110,7 @@ pub enum Error {
     TooLittleCredit(u64),
     /// A change would put the credit of this policy's keys out of reach.
     #[error(
-        "the policy {} has credits, so it cannot change its strategy, period or key type, start fresh or go, unless it is erased",
+        "the policy {} has credits, so its usage cannot be set aside, by a switch, another period or key type, or a deletion; it can only be erased",
         Quoted(.0)
     )]
     HoldsCredit(String),

@@ -10,7 +10,7 @@ use crate::rule::{ConfigValue, Rule, Values};
 use crate::strategy::Micros;
 
 impl Limiter {
-    /// Switches the `default` policy to the strategy `name`. Every key starts fresh.
+    /// Switches the `default` policy to the strategy `name`. Every key starts unused.
     pub fn use_strategy<'a>(
         &self,
         name: &str,
@@ -19,7 +19,7 @@ impl Limiter {
         self.switch_policy(DEFAULT_POLICY, self.registry().rule(name, config)?)
     }
 
-    /// Creates a policy, or gives it another rule. Every key starts fresh, overridden ones too, and what
+    /// Creates a policy, or gives it another rule. Every key starts unused, overridden ones too, and what
     /// they had is set aside for [`undo`](Self::undo).
     pub fn switch_policy(&self, name: &str, rule: impl Into<Rule>) -> Result<(), Error> {
         let (policy, rule) = (check_policy(name)?.into(), rule.into());

@@ -95,7 +95,7 @@ pub struct BackOffs {
 /// What a switch does with the policy's usage.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OnSwitch {
-    /// Every key starts fresh, and what it had is set aside.
+    /// Every key starts unused, and what it had is set aside.
     StartFresh,
     /// It stays, and the switch is refused if it cannot.
     Keep,

@@ -2,7 +2,7 @@
 //!
 //! A script holds only "does it fit" and "count it"; the answers still come from the Rust. Its
 //! interface is described in limiter-store's `redis/steps.lua`. A strategy that has none works on a store
-//! all the same, but daemons then take turns on its busy keys.
+//! all the same, but by compare-and-set, which is slower on a busy key.
 
 use super::Micros;
 

@@ -226,7 +226,7 @@ type Fate int32
 const (
 	// It is kept.
 	Fate_FATE_UNSPECIFIED Fate = 0
-	// It cannot carry over, so it is set aside, and the keys start fresh.
+	// It cannot carry over, so it is set aside, and the keys start unused.
 	Fate_FATE_STARTED_FRESH Fate = 1
 	// It is set aside with its policy, which goes out of force.
 	Fate_FATE_DROPPED Fate = 2
@@ -2742,7 +2742,7 @@ type UseStrategyRequest struct {
 	// It is created if it does not exist.
 	Policy string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	// Keeps what keys have used. Usage cannot carry over to another strategy, windowSec or period, which is
-	// FAILED_PRECONDITION. Otherwise every key starts fresh, and what it had is set aside for Undo.
+	// FAILED_PRECONDITION. Otherwise every key starts unused, and what it had is set aside for Undo.
 	KeepUsage bool `protobuf:"varint,4,opt,name=keep_usage,json=keepUsage,proto3" json:"keep_usage,omitempty"`
 	// Text for each of its options that has no default, and for any others.
 	Options map[string]string `protobuf:"bytes,5,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -2930,7 +2930,7 @@ type Policy struct {
 	Thresholds []uint32 `protobuf:"varint,14,rep,packed,name=thresholds,proto3" json:"thresholds,omitempty"`
 	// Always set. Whether its numbers go into HTTP headers.
 	Headers *bool `protobuf:"varint,15,opt,name=headers,proto3,oneof" json:"headers,omitempty"`
-	// Whether it takes Credit. It then cannot change shape, start fresh or be deleted, except with erase.
+	// Whether it takes Credit. Its usage then cannot be set aside, by a switch or a deletion, but only erased.
 	Credits bool `protobuf:"varint,16,opt,name=credits,proto3" json:"credits,omitempty"`
 	// How long a daemon of a fleet may hand out permits that it has taken from the store in advance; 0 for never.
 	BorrowSec     float64 `protobuf:"fixed64,17,opt,name=borrow_sec,json=borrowSec,proto3" json:"borrow_sec,omitempty"`
@@ -5930,7 +5930,7 @@ func (x *ListKeysRequest) GetPrevious() bool {
 }
 
 // A page of keys. A key that has usage from the first page to the last is listed once. On a shared store
-// it can be listed twice, if very many others expire meanwhile.
+// it can be listed twice, if very many others expire meanwhile, so drop repeats as `limiterd keys` does.
 type ListKeysResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In no order.

@@ -83,7 +83,7 @@ export enum Access {
 export enum Fate {
   /** FATE_UNSPECIFIED - It is kept. */
   FATE_UNSPECIFIED = 0,
-  /** FATE_STARTED_FRESH - It cannot carry over, so it is set aside, and the keys start fresh. */
+  /** FATE_STARTED_FRESH - It cannot carry over, so it is set aside, and the keys start unused. */
   FATE_STARTED_FRESH = 1,
   /** FATE_DROPPED - It is set aside with its policy, which goes out of force. */
   FATE_DROPPED = 2,
@@ -707,7 +707,7 @@ export interface UseStrategyRequest {
   policy: string;
   /**
    * Keeps what keys have used. Usage cannot carry over to another strategy, windowSec or period, which is
-   * FAILED_PRECONDITION. Otherwise every key starts fresh, and what it had is set aside for Undo.
+   * FAILED_PRECONDITION. Otherwise every key starts unused, and what it had is set aside for Undo.
    */
   keepUsage: boolean;
   /** Text for each of its options that has no default, and for any others. */
@@ -780,7 +780,7 @@ export interface Policy {
   headers?:
     | boolean
     | undefined;
-  /** Whether it takes Credit. It then cannot change shape, start fresh or be deleted, except with erase. */
+  /** Whether it takes Credit. Its usage then cannot be set aside, by a switch or a deletion, but only erased. */
   credits: boolean;
   /** How long a daemon of a fleet may hand out permits that it has taken from the store in advance; 0 for never. */
   borrowSec: number;
@@ -1358,7 +1358,7 @@ export interface ListKeysRequest {
 
 /**
  * A page of keys. A key that has usage from the first page to the last is listed once. On a shared store
- * it can be listed twice, if very many others expire meanwhile.
+ * it can be listed twice, if very many others expire meanwhile, so drop repeats as `limiterd keys` does.
  */
 export interface ListKeysResponse {
   /** In no order. */
