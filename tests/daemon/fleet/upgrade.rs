@@ -5,7 +5,9 @@ use tonic::Code;
 use super::acl_of;
 use super::policies::all_have;
 use crate::config_file::policy;
-use crate::state_folder::formats::{assert_holds, fixture};
+use crate::state_folder::formats::{
+    assert_holds, assert_holds_all_of_0_2_0, assert_knows_the_payment, fixture,
+};
 use crate::support::*;
 
 /// As the release's manual gives it. It is never edited.
@@ -59,6 +61,18 @@ async fn stores_of_format_1_open_whole() {
             assert_holds(&daemon, fixtures).await;
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_store_of_format_2_opens_whole() {
+    let scratch = Scratch::new();
+    let store = store_from_dump("0.2.0", &scratch).await;
+    assert_holds_all_of_0_2_0(&store.daemon(&["--config", &fixture("0.2.0/limits.toml")])).await;
+
+    let restored = store.daemon(&["--store-prefix", "restored"]);
+    assert_eq!(restored.command(&format!("restore {}", fixture("0.2.0/backup"))).err, "");
+    assert_knows_the_payment(&restored);
 }
 
 #[tokio::test]

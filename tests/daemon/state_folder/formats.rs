@@ -19,9 +19,10 @@ impl Folder {
     fn copy_of(fixtures: &str) -> Self {
         let (folder, state) =
             (Self::new(), if fixtures == "1" { "1".into() } else { format!("{fixtures}/state") });
-        for name in ["policies", "usage", "usage.1", "segments"] {
-            if let Ok(bytes) = fs::read(fixture(&format!("{state}/{name}"))) {
-                folder.0.write(&format!("state/{name}"), bytes);
+        for file in fs::read_dir(fixture(&state)).unwrap().flatten() {
+            let name = format!("state/{}", file.file_name().display());
+            if !name.ends_with(".toml") && !name.ends_with(".rdb") {
+                folder.0.write(&name, fs::read(file.path()).unwrap());
             }
         }
         fs::copy(fixture(&format!("{fixtures}/limits.toml")), folder.0.path("limits.toml"))
@@ -72,6 +73,47 @@ pub(crate) async fn assert_holds(daemon: &Daemon, fixtures: &str) {
     assert_eq!(daemon.rpc().allow(ask("token", "for a while")).await.reason(), Reason::Blocked);
 }
 
+/// The same for what 0.2.0 stores beyond keys and policies. A backup has this much of it.
+async fn assert_holds_billing_and_timed_entries(daemon: &Daemon) {
+    assert_holds(daemon, "0.2.0").await;
+    assert_has(
+        &daemon.command("keys --previous --csv --now 3000000").out,
+        r#""acme","calendar","pro",230,30,"1970-01-01T00:00:00Z","1970-01-30T23:00:00Z""#,
+    );
+    assert_has(&daemon.command("inspect acme --policy calendar --now 3000000").out, "credit 470");
+    let timed = daemon.command("list-timed --back-offs").out;
+    for part in ["\"busy\"", "note \"a scraper\", set by", "capacity=900", "note \"their launch\""]
+    {
+        assert_has(&timed, part);
+    }
+    daemon.command("delete-override large --policy token --timed-only");
+    assert_eq!(daemon.rpc().limit("token", "large").await, Some(500));
+}
+
+/// Expects a payment's id to be remembered. Memory forgets one that ends in 2076, unless its folder has that time.
+pub(crate) fn assert_knows_the_payment(daemon: &Daemon) {
+    let repeat =
+        daemon.command("credit acme --policy calendar --amount 500 --request-id payment-1");
+    assert!(repeat.out.starts_with("470 of credit") && repeat.out.ends_with("duplicate\n"));
+}
+
+/// Expects all that a folder or a store of 0.2.0 holds, with the usage that is set aside.
+pub(crate) async fn assert_holds_all_of_0_2_0(daemon: &Daemon) {
+    assert_holds_billing_and_timed_entries(daemon).await;
+    assert_knows_the_payment(daemon);
+    for policy in ["switched", "deleted"] {
+        assert_eq!(daemon.command(&format!("undo --policy {policy}")).err, "");
+    }
+    let scratch = Scratch::new();
+    let retired = "[policies.retired]\nstrategy = 'fixed-window'\n\
+        config = { limit = 100, windowSec = 315360000 }\n";
+    let file = scratch.write("limits.toml", daemon.command("export").out + retired);
+    assert_eq!(daemon.command(&format!("apply {file}")).code, 0);
+    for policy in ["switched", "deleted", "retired"] {
+        assert_eq!(daemon.rpc().left(ask(policy, "key").at(1000.0)).await, 60, "{policy}");
+    }
+}
+
 /// Under each policy, `key` spent 40 and `vip` spent 3 at time 1000; then the capacity of `token` was raised to 200.
 async fn assert_holds_format_1(rpc: &Rpc) {
     for (name, left) in [("fixed", 60), ("log", 60), ("counter", 60), ("token", 160), ("leaky", 60)]
@@ -109,6 +151,17 @@ async fn backups_of_format_1_are_restored() {
         assert_eq!(daemon.command(&format!("restore {}/backup", fixture(fixtures))).err, "");
         assert_holds(&daemon, fixtures).await;
     }
+}
+
+#[tokio::test]
+async fn a_folder_of_format_3_and_a_backup_of_format_2_open_whole() {
+    let folder = Folder::copy_of("0.2.0");
+    assert_holds_all_of_0_2_0(&folder.start_as(limiterd()).unwrap()).await;
+
+    let empty = Folder::new();
+    let daemon = Daemon::start(&["--state-dir", &empty.path("")]);
+    assert_eq!(daemon.command(&format!("restore {}", fixture("0.2.0/backup"))).err, "");
+    assert_holds_billing_and_timed_entries(&daemon).await;
 }
 
 #[tokio::test]
