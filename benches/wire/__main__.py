@@ -13,6 +13,7 @@ from . import (
     libraries,
     policies,
     simulate,
+    sizing,
     stored,
     teams,
     waiting,
@@ -20,6 +21,7 @@ from . import (
 
 MODULES = (
     headline,
+    sizing,
     calls,
     libraries,
     policies,

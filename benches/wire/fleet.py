@@ -151,18 +151,18 @@ def write_back() -> None:
             show(f"other calls meanwhile: {rank}", [it[rank] / 1000 for it in latencies], "ms")
 
 
+def store_memory(store: Server) -> int:
+    return int(find(r"used_memory:(\d+)", load(f"redis-cli -p {store.port} INFO memory")))
+
+
 def id_size_on_a_store() -> None:
     """the store's memory for each of 200,000 request ids, on a key of 16 bytes"""
     with ExitStack() as stack:
         shared = stack.enter_context(redis(BOTH_CORES))
         (daemon,) = fleet(stack, policy(), [shared])
-
-        def used() -> int:
-            return int(find(r"used_memory:(\d+)", load(f"redis-cli -p {shared.port} INFO memory")))
-
-        before = used()
+        before = store_memory(shared)
         through(daemon, "--mode stream --keys 1 --request-ids --requests 200000 --duration 100s")
-        show("in the store", [(used() - before) / 200_000], "bytes")
+        show("in the store", [(store_memory(shared) - before) / 200_000], "bytes")
 
 
 def burst() -> None:
