@@ -17,7 +17,7 @@ pub(crate) use table::{SecretHash, TokenFile};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Role {
-    /// Make usage calls, and ask checks
+    /// Make usage calls, and ask proxy checks
     Use,
     /// List, inspect, export and diff
     Read,

@@ -82,6 +82,7 @@ LIBRARIES = [
 def follow_the_readme(library: Library, env: dict[str, str]) -> None:
     readme = (ROOT / "sdk" / library.folder / "README.md").read_text()
     first, middleware, tests = blocks(readme, library.language)
+    assert blocks((ROOT / "README.md").read_text(), library.language) in ([], [first])
     lines = [it.strip() for it in middleware.splitlines() if it]
     example = [it.strip() for it in (ROOT / library.example).read_text().splitlines()]
     assert len(lines) <= 5 and set(lines) <= set(example), middleware

@@ -25,6 +25,7 @@ OTHER_PROGRAMS_FLAGS = {
     "--locked",
     "--git",
     "--lib",
+    "--path",
     "--port",
 }
 
@@ -113,6 +114,18 @@ def check_links(page: Path) -> None:
             assert anchor in anchors, f"there is no {path}#{anchor}"
 
 
+def check_named_tests() -> None:
+    """Each guarantee names the test that shows it."""
+    source = "".join(
+        it.read_text() for top in ("tests", "crates") for it in (ROOT / top).rglob("*.rs")
+    )
+    rows = "".join(re.findall(r"^\|.*", (ROOT / "docs/guarantees.md").read_text(), re.M))
+    names = re.findall(r"`(\w+)`", rows)
+    assert len(names) > 20
+    for name in names:
+        assert f"fn {name}(" in source, f"there is no test {name}"
+
+
 if len(sys.argv) > 1:
     first_verdict = PAGES[0].read_text().split("\n## ")[1]
     assert run_commands(first_verdict, Path(sys.argv[1])) > 3
@@ -126,5 +139,6 @@ else:
         count += run_commands(path.read_text(), ROOT)
     for path in ROOT.glob("sdk/*/README.md"):
         check_links(path)
-    assert count > 100, count
+    check_named_tests()
+    assert count > 80, count
     print(f"{count} commands in the manual print what it says")

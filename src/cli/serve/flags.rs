@@ -23,7 +23,7 @@ pub(in crate::cli) struct Flags {
         default_value = "127.0.0.1:50051"
     )]
     pub(super) listen: String,
-    /// Where HTTP answers proxies' checks and JSON calls, in the same forms
+    /// Where HTTP answers proxy checks and JSON calls, in the same forms
     #[arg(long, env = "LIMITERD_HTTP_LISTEN", value_name = "ADDRESS")]
     pub(super) http_listen: Option<String>,
     /// Where the web console is served, in the same forms

@@ -27,7 +27,7 @@ pub(super) struct Limits {
     /// A TOML policy file to try, in place of --strategy and --set
     #[arg(long, value_name = "FILE", group = "configs")]
     config: Option<PathBuf>,
-    /// The file's check to run
+    /// The file's proxy check to run
     #[arg(long, value_name = "NAME", requires = "configs", conflicts_with_all = ["policy", "key"])]
     check: Option<String>,
     /// The file's policy to run

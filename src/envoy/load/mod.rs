@@ -1,5 +1,6 @@
 //! Loads envoyproxy/ratelimit's YAML. Whatever the original loads has the same meaning here. What it
-//! would pass over in silence, or read in a surprising way, gets a warning with its file and line.
+//! would pass over in silence, or read in a surprising way, gets a warning with its file and line. For example,
+//! a `unit` with no `requests_per_unit` is a limit of 0, and `shadow_mode` inside `rate_limit` means nothing.
 
 mod descriptors;
 mod fields;

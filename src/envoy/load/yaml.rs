@@ -1,4 +1,7 @@
 //! YAML text as a tree of items with their lines, read as gopkg.in/yaml.v2 reads it for the original.
+//!
+//! serde's crates differ from that on repeated names, `<<`, empty values and numbers, so this reads the parser's events.
+//! The safe port of libyaml would match its syntax best, but panics on some input, so the parser is granit-parser.
 
 use std::rc::Rc;
 

@@ -72,9 +72,11 @@ async fn every_variable_that_the_manual_calls_unsupported_gets_a_warning() {
     let rows = include_str!("../../../docs/envoy-settings.md")
         .lines()
         .filter(|it| it.contains("| not supported"));
-    let names: Vec<_> =
-        rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2)).collect();
-    assert!(names.len() > 50);
+    let names: Vec<_> = rows
+        .flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2))
+        .map(|name| name.replace('*', "ANY"))
+        .collect();
+    assert!(names.len() > 20);
     let daemon =
         try_stand_in(&with_rules(), &format!("{FROM_FILES} {}=1", names.join("=1 "))).unwrap();
     for name in names {

@@ -12,6 +12,9 @@ const DAY: Micros = Micros::from_secs(86_400);
 const MAX_FACTOR: f64 = 1000.0;
 
 /// A few tries and then a block, for passwords and codes.
+///
+/// A block denies even a cost of 0. A charge can start one, but a dry run cannot, nor can a cost above the limit.
+/// When the numbers change, a running block keeps its end.
 #[derive(Clone, Debug)]
 pub struct Lockout {
     window: Window,

@@ -3,6 +3,9 @@
 //! Usually the list was only compacted, and the daemon takes it as it is. But a store that restarted
 //! empty, came from an old dump or failed over may lack changes that this daemon has. The daemon then
 //! repairs it: it writes all that it knows, and on top of that what others have changed there since.
+//!
+//! If the daemon that knew most is away for a while, changes can still be lost: when over a thousand are made before
+//! it is back, or when the store loses its data a second time.
 
 use std::cmp::Ordering;
 

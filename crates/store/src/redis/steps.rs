@@ -1,5 +1,16 @@
 //! The daemon's side of `steps.lua`: putting the strategies' scripts together, and writing out a
 //! group's calls for them.
+//!
+//! Where the script cannot count, the daemon writes by compare-and-set, oldest ticket first. That is as exact, but the
+//! wait on a busy key grows with the fleet. It happens for:
+//!
+//! - a strategy with no script, and a large value;
+//! - a reset, a credit, a refund under a sliding log, a repeated request id, and usage from an outage;
+//! - a key's first count in a calendar period, and a bucket's first count at another rate;
+//! - a call with an id that crosses a threshold, and with thresholds any such call under `lockout` or `concurrency`;
+//! - a key of which only some calls bring their own time;
+//! - undoing an item that has an id, in a batch across a cluster's slots;
+//! - numbers that Lua cannot hold exactly. For a rate of n tokens in d seconds, that starts at 9·10⁹ ÷ d tokens in use.
 
 use std::fmt::Write;
 

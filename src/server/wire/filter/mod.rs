@@ -1,6 +1,8 @@
 //! Takes `:authority`, and other headers that nothing here reads, out of requests before `h2` sees them.
 //!
-//! `h2` resets a call whose authority is not a URI's host and port, and has no setting for that.
+//! `h2` resets a call whose authority is not a URI's host and port, and has no setting for that. A patched
+//! `h2` would not survive `cargo install`.
+//!
 //! Real clients send others: Envoy its cluster's name, and grpcio a socket's path or a list of
 //! addresses. Leaving the authority out accepts them all. The other headers go only to save time.
 

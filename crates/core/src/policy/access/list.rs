@@ -1,4 +1,7 @@
 //! The access entries of one policy, or of `*`.
+//!
+//! Ranges are a sorted set, whose copies share their memory as the catalog needs. Copying a million in the prefix-trie
+//! crate takes over 100 ms. An entry that has ended is removed only when a later one is set, so no timer writes to a store.
 
 use imbl::OrdSet;
 use itertools::Itertools;

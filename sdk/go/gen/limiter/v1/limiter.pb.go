@@ -41,7 +41,8 @@ const (
 	Reason_REASON_UNKNOWN_POLICY Reason = 6
 	// In a batch or stream: a field is bad.
 	Reason_REASON_INVALID Reason = 7
-	// Too many calls were waiting on the shared store. Nothing was counted.
+	// Too many calls were waiting on the shared store. Nothing was counted. It is allowed if on_store_error is
+	// "allow", or if it costs 0 and is not under a lockout. Other kinds of call are UNAVAILABLE.
 	Reason_REASON_OVERLOADED Reason = 8
 	// An access list or a back-off blocks the key. There is a retry time only if that ends.
 	Reason_REASON_BLOCKED Reason = 9
@@ -307,6 +308,7 @@ type AllowRequest struct {
 	MaxWaitSec float64 `protobuf:"fixed64,10,opt,name=max_wait_sec,json=maxWaitSec,proto3" json:"max_wait_sec,omitempty"`
 	// One of the policy's priorities, which says how far it may fill the key, and who waits behind whom. Empty
 	// means the whole limit, and an unknown one means the lowest. The answer's numbers are those of this priority.
+	// One that is below the limit never reaches credit, and starts no lockout's block.
 	Priority      string `protobuf:"bytes,11,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -670,7 +672,8 @@ type AllowBatchRequest struct {
 	// Up to 1,000.
 	Requests []*AllowRequest `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
 	// Counts every request or none. Requests for one policy and key must then share a time, a tier,
-	// a priority and options, and are decided as one summed cost. All must agree on dry_run.
+	// a priority and options, and are decided as one summed cost with one lease. All must agree on dry_run.
+	// A repeated request_id fits and costs nothing, and a blocked key denies even the exempt items.
 	AllOrNothing bool `protobuf:"varint,2,opt,name=all_or_nothing,json=allOrNothing,proto3" json:"all_or_nothing,omitempty"`
 	// Asks for headers in the batch's response.
 	WithHeaders bool `protobuf:"varint,3,opt,name=with_headers,json=withHeaders,proto3" json:"with_headers,omitempty"`
@@ -1087,6 +1090,7 @@ type RefundRequest struct {
 	Options map[string]string `protobuf:"bytes,7,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// As in AllowRequest. Each kind of call has its own ids. With the id and the whole cost of an Allow or a
 	// Charge, it undoes that call: a retry with the id is decided afresh, and can be refunded in its turn.
+	// With charged_at_sec, a late copy of the first refund is known for a repeat even after that retry.
 	RequestId     string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2050,7 +2054,7 @@ type GetKeyRequest struct {
 	// As in AllowRequest.
 	Options map[string]string `protobuf:"bytes,4,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// As in AllowRequest. Under calendar-window, a time in one of the key's past periods shows that period, and
-	// is INVALID_ARGUMENT if that is no longer kept.
+	// is INVALID_ARGUMENT if that is no longer kept. A key that was idle through all its kept periods is a new one.
 	NowSec        *float64 `protobuf:"fixed64,5,opt,name=now_sec,json=nowSec,proto3,oneof" json:"now_sec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3292,7 +3296,8 @@ type UpdatePolicyRequest struct {
 	ClearThresholds bool `protobuf:"varint,13,opt,name=clear_thresholds,json=clearThresholds,proto3" json:"clear_thresholds,omitempty"`
 	// As in Policy.
 	Headers *bool `protobuf:"varint,14,opt,name=headers,proto3,oneof" json:"headers,omitempty"`
-	// As in Policy. It needs calendar-window, and a state folder or a shared store.
+	// As in Policy. It needs calendar-window, and a state folder or a shared store that evicts no keys. Once it
+	// is false, keys still spend what they have, but nothing guards that against a switch or a deletion.
 	Credits *bool `protobuf:"varint,15,opt,name=credits,proto3,oneof" json:"credits,omitempty"`
 	// As in Policy: from 0 to 300. It is for token-bucket, fixed-window, calendar-window and
 	// sliding-window-counter, and cannot be used with thresholds.

@@ -85,9 +85,11 @@ type LimiterClient interface {
 	// If the stream ends with the trailer `limiterd-resumable`, no unanswered request was counted.
 	AllowStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AllowRequest, AllowResponse], error)
 	// Counts a cost that is known only afterwards, even past the limit.
+	// A bucket's debt stops at ten years' worth. During a lockout's block, it changes nothing.
 	// A key that memory cannot hold is RESOURCE_EXHAUSTED. Concurrency answers FAILED_PRECONDITION.
 	Charge(ctx context.Context, in *ChargeRequest, opts ...grpc.CallOption) (*ChargeResponse, error)
-	// Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION.
+	// Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. With credit, it takes
+	// back any debt first, then goes to credit as far as credit paid, and then to the limit.
 	Refund(ctx context.Context, in *RefundRequest, opts ...grpc.CallOption) (*RefundResponse, error)
 	// Applies charges and refunds together. If one would fail, it fails in that way and applies none.
 	Settle(ctx context.Context, in *SettleRequest, opts ...grpc.CallOption) (*SettleResponse, error)
@@ -614,9 +616,11 @@ type LimiterServer interface {
 	// If the stream ends with the trailer `limiterd-resumable`, no unanswered request was counted.
 	AllowStream(grpc.BidiStreamingServer[AllowRequest, AllowResponse]) error
 	// Counts a cost that is known only afterwards, even past the limit.
+	// A bucket's debt stops at ten years' worth. During a lockout's block, it changes nothing.
 	// A key that memory cannot hold is RESOURCE_EXHAUSTED. Concurrency answers FAILED_PRECONDITION.
 	Charge(context.Context, *ChargeRequest) (*ChargeResponse, error)
-	// Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION.
+	// Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. With credit, it takes
+	// back any debt first, then goes to credit as far as credit paid, and then to the limit.
 	Refund(context.Context, *RefundRequest) (*RefundResponse, error)
 	// Applies charges and refunds together. If one would fail, it fails in that way and applies none.
 	Settle(context.Context, *SettleRequest) (*SettleResponse, error)

@@ -277,6 +277,7 @@ class LimiterServicer(object):
 
     def Charge(self, request, context):
         """Counts a cost that is known only afterwards, even past the limit.
+        A bucket's debt stops at ten years' worth. During a lockout's block, it changes nothing.
         A key that memory cannot hold is RESOURCE_EXHAUSTED. Concurrency answers FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -284,7 +285,8 @@ class LimiterServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Refund(self, request, context):
-        """Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION.
+        """Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. With credit, it takes
+        back any debt first, then goes to credit as far as credit paid, and then to the limit.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,10 @@ export enum Reason {
   REASON_UNKNOWN_POLICY = 6,
   /** REASON_INVALID - In a batch or stream: a field is bad. */
   REASON_INVALID = 7,
-  /** REASON_OVERLOADED - Too many calls were waiting on the shared store. Nothing was counted. */
+  /**
+   * REASON_OVERLOADED - Too many calls were waiting on the shared store. Nothing was counted. It is allowed if on_store_error is
+   * "allow", or if it costs 0 and is not under a lockout. Other kinds of call are UNAVAILABLE.
+   */
   REASON_OVERLOADED = 8,
   /** REASON_BLOCKED - An access list or a back-off blocks the key. There is a retry time only if that ends. */
   REASON_BLOCKED = 9,
@@ -142,6 +145,7 @@ export interface AllowRequest {
   /**
    * One of the policy's priorities, which says how far it may fill the key, and who waits behind whom. Empty
    * means the whole limit, and an unknown one means the lowest. The answer's numbers are those of this priority.
+   * One that is below the limit never reaches credit, and starts no lockout's block.
    */
   priority: string;
 }
@@ -248,7 +252,8 @@ export interface AllowBatchRequest {
   requests: AllowRequest[];
   /**
    * Counts every request or none. Requests for one policy and key must then share a time, a tier,
-   * a priority and options, and are decided as one summed cost. All must agree on dry_run.
+   * a priority and options, and are decided as one summed cost with one lease. All must agree on dry_run.
+   * A repeated request_id fits and costs nothing, and a blocked key denies even the exempt items.
    */
   allOrNothing: boolean;
   /** Asks for headers in the batch's response. */
@@ -373,6 +378,7 @@ export interface RefundRequest {
   /**
    * As in AllowRequest. Each kind of call has its own ids. With the id and the whole cost of an Allow or a
    * Charge, it undoes that call: a retry with the id is decided afresh, and can be refunded in its turn.
+   * With charged_at_sec, a late copy of the first refund is known for a repeat even after that retry.
    */
   requestId: string;
 }
@@ -547,7 +553,7 @@ export interface GetKeyRequest {
   options: { [key: string]: string };
   /**
    * As in AllowRequest. Under calendar-window, a time in one of the key's past periods shows that period, and
-   * is INVALID_ARGUMENT if that is no longer kept.
+   * is INVALID_ARGUMENT if that is no longer kept. A key that was idle through all its kept periods is a new one.
    */
   nowSec?: number | undefined;
 }
@@ -881,7 +887,10 @@ export interface UpdatePolicyRequest {
   headers?:
     | boolean
     | undefined;
-  /** As in Policy. It needs calendar-window, and a state folder or a shared store. */
+  /**
+   * As in Policy. It needs calendar-window, and a state folder or a shared store that evicts no keys. Once it
+   * is false, keys still spend what they have, but nothing guards that against a switch or a deletion.
+   */
   credits?:
     | boolean
     | undefined;
@@ -11960,6 +11969,7 @@ export const LimiterService = {
   },
   /**
    * Counts a cost that is known only afterwards, even past the limit.
+   * A bucket's debt stops at ten years' worth. During a lockout's block, it changes nothing.
    * A key that memory cannot hold is RESOURCE_EXHAUSTED. Concurrency answers FAILED_PRECONDITION.
    */
   charge: {
@@ -11971,7 +11981,10 @@ export const LimiterService = {
     responseSerialize: (value: ChargeResponse): Buffer => Buffer.from(ChargeResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ChargeResponse => ChargeResponse.decode(value),
   },
-  /** Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. */
+  /**
+   * Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. With credit, it takes
+   * back any debt first, then goes to credit as far as credit paid, and then to the limit.
+   */
   refund: {
     path: "/limiter.v1.Limiter/Refund" as const,
     requestStream: false as const,
@@ -12382,10 +12395,14 @@ export interface LimiterServer extends UntypedServiceImplementation {
   allowStream: handleBidiStreamingCall<AllowRequest, AllowResponse>;
   /**
    * Counts a cost that is known only afterwards, even past the limit.
+   * A bucket's debt stops at ten years' worth. During a lockout's block, it changes nothing.
    * A key that memory cannot hold is RESOURCE_EXHAUSTED. Concurrency answers FAILED_PRECONDITION.
    */
   charge: handleUnaryCall<ChargeRequest, ChargeResponse>;
-  /** Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. */
+  /**
+   * Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. With credit, it takes
+   * back any debt first, then goes to credit as far as credit paid, and then to the limit.
+   */
   refund: handleUnaryCall<RefundRequest, RefundResponse>;
   /** Applies charges and refunds together. If one would fail, it fails in that way and applies none. */
   settle: handleUnaryCall<SettleRequest, SettleResponse>;
@@ -12538,6 +12555,7 @@ export interface LimiterClient extends Client {
   allowStream(metadata: Metadata, options?: Partial<CallOptions>): ClientDuplexStream<AllowRequest, AllowResponse>;
   /**
    * Counts a cost that is known only afterwards, even past the limit.
+   * A bucket's debt stops at ten years' worth. During a lockout's block, it changes nothing.
    * A key that memory cannot hold is RESOURCE_EXHAUSTED. Concurrency answers FAILED_PRECONDITION.
    */
   charge(
@@ -12555,7 +12573,10 @@ export interface LimiterClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ChargeResponse) => void,
   ): ClientUnaryCall;
-  /** Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. */
+  /**
+   * Gives usage back. A pacing strategy, or concurrency, answers FAILED_PRECONDITION. With credit, it takes
+   * back any debt first, then goes to credit as far as credit paid, and then to the limit.
+   */
   refund(
     request: RefundRequest,
     callback: (error: ServiceError | null, response: RefundResponse) => void,
