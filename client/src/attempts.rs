@@ -121,7 +121,9 @@ impl Client {
     ) -> Result<T, Error> {
         let turn = self.daemons.turn(route)?;
         let outcome = timeout(self.timeout, attempt(turn)).await.map_err(|_| self.late(turn))?;
-        self.daemons.at(turn).note_answer();
+        if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+            self.daemons.at(turn).note_answer();
+        }
         outcome
     }
 

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
+use crate::client::signed;
 use crate::proto::ListStrategiesRequest;
 use crate::proto::limiter_client::LimiterClient;
 use crate::{Client, Error, ErrorKind};
@@ -136,9 +137,17 @@ impl Client {
         let patience = self.timeout.min(Duration::from_secs(1));
         tokio::spawn(async move {
             while let Some(daemon) = daemon.upgrade() {
-                let probe = crate::client::signed(ListStrategiesRequest {}, authorization.as_ref());
-                // A refused connection ends it too, since that costs a call no time.
-                if timeout(patience, daemon.stub.clone().list_strategies(probe)).await.is_ok() {
+                // One failure may be the old connection breaking. A second, as from a closed port, shows that calls
+                // would lose no time there, so that ends it as an answer does.
+                let probe = async {
+                    for _ in 0..2 {
+                        let request = signed(ListStrategiesRequest {}, authorization.as_ref());
+                        if daemon.stub.clone().list_strategies(request).await.is_ok() {
+                            break;
+                        }
+                    }
+                };
+                if timeout(patience, probe).await.is_ok() {
                     return daemon.note_answer();
                 }
             }

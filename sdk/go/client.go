@@ -65,6 +65,7 @@ func New(config Config) (*Client, error) {
 func (c *Client) Close() error {
 	var errs []error
 	for _, it := range c.daemons {
+		it.isClosed.Store(true)
 		if conn, ok := it.conn.(io.Closer); ok {
 			errs = append(errs, conn.Close())
 		}

@@ -24,6 +24,7 @@ import (
 const (
 	missesToSkip = 3
 	pause        = 25 * time.Millisecond
+	probePause   = 100 * time.Millisecond
 )
 
 // daemon is one address, with its breaker: after a few misses it is skipped until it answers a probe.
@@ -32,6 +33,7 @@ type daemon struct {
 	conn      grpc.ClientConnInterface
 	misses    atomic.Int32
 	isSkipped atomic.Bool
+	isClosed  atomic.Bool
 }
 
 type sending struct {
@@ -95,14 +97,21 @@ func dial(config Config) ([]*daemon, error) {
 
 func (d *daemon) noteMiss() {
 	if d.misses.Add(1) >= missesToSkip && !d.isSkipped.Swap(true) {
-		go func() {
-			// It ends when the daemon answers, or the connection breaks or is closed.
-			probe := new(pb.ListStrategiesRequest)
-			pb.NewLimiterClient(d.conn).ListStrategies(context.Background(), probe, grpc.WaitForReady(true))
-			d.misses.Store(0)
-			d.isSkipped.Store(false)
-		}()
+		go d.probeUntilItAnswers()
 	}
+}
+
+func (d *daemon) probeUntilItAnswers() {
+	ctx, stub := context.Background(), pb.NewLimiterClient(d.conn)
+	for !d.isClosed.Load() {
+		_, failure := stub.ListStrategies(ctx, new(pb.ListStrategiesRequest), grpc.WaitForReady(true))
+		if failure == nil || !errors.Is(fromStatus(ctx, d.address, failure), ErrUnavailable) {
+			break
+		}
+		time.Sleep(probePause)
+	}
+	d.misses.Store(0)
+	d.isSkipped.Store(false)
 }
 
 // pick gives nil if all are skipped.

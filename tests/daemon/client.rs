@@ -134,6 +134,25 @@ async fn a_pipeline_times_out_reconnects_and_never_resends() {
     assert_eq!(pipeline.allow(key().cost(0)).await.unwrap().remaining, 10);
 }
 
+#[tokio::test]
+async fn a_frozen_daemon_stays_skipped_when_its_connection_breaks() {
+    let daemon = Daemon::start(&[]);
+    let relay = Relay::to(daemon.address.rsplit(':').next().unwrap().parse().unwrap());
+    let builder = Client::builder(relay.address()).timeout(Duration::from_millis(500));
+    let client = builder.connect_lazy().unwrap();
+    eventually("it answers", async || client.allow("warm").await.is_ok()).await;
+
+    daemon.process.freeze().await;
+    let waiter = client.allow(Request::new("key").max_wait(PATIENCE));
+    let (cut_off, ()) = tokio::join!(biased; waiter, async {
+        join_all([(); 3].map(|()| client.allow("key"))).await;
+        relay.cut();
+        relay.restore();
+    });
+    assert_eq!(cut_off.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_has(&client.allow("key").await.unwrap_err().to_string(), "has stopped answering");
+}
+
 async fn web_service(client: &Client, on_error: OnError) -> String {
     let layer = RateLimitLayer::new(client, on_error, |request| {
         request

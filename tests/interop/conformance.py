@@ -109,6 +109,8 @@ class Run:
                 # Else it could be an answer to a ping.
                 time.sleep(0.05)
                 self.relay.cut_at_the_next_answer()
+            case "disconnect":
+                self.relay.disconnect()
             case "pause":
                 time.sleep(step["seconds"])
             case "count":

@@ -87,7 +87,8 @@ class Daemon {
   private async probe(): Promise<void> {
     while (!this.isClosed) {
       const outcome = await this.attempt("listStrategies", {}, PROBE_TIMEOUT_MS);
-      if (!("failure" in outcome && isMiss(outcome.failure))) break;
+      const error = "failure" in outcome && fromStatus(this.address, outcome.failure);
+      if (!(error instanceof UnavailableError)) break;
       // Between probes, nothing keeps the process from exiting.
       await sleep(100, undefined, { ref: false });
     }

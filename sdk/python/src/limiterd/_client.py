@@ -175,7 +175,7 @@ class Client(_Base):
     def close(self) -> None:
         if daemons := self._connected.pop(None, None):
             for daemon in daemons.all:
-                daemon.channel.close()
+                daemon.close()
 
     def __enter__(self) -> Self:
         return self
@@ -269,7 +269,7 @@ class AsyncClient(_Base):
     async def close(self) -> None:
         if daemons := self._connected.pop(asyncio.get_running_loop(), None):
             for daemon in daemons.all:
-                await daemon.channel.close()
+                await daemon.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -4,21 +4,24 @@ import asyncio
 import itertools
 import os
 import re
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
 
 from ._calls import Call
-from ._errors import Unavailable, from_status
+from ._errors import Unavailable, from_status, is_answer
 from .v1.limiter_pb2 import ListStrategiesRequest
 from .v1.limiter_pb2_grpc import LimiterStub
 
 MISSES_TO_SKIP = 3
 PAUSE = 0.025
 PROBE_TIMEOUT = 1.0
+PROBE_PAUSE = 0.1
 CHANNEL_OPTIONS = [
     # Spreads calls over all the addresses that a name has.
     ("grpc.lb_policy_name", "round_robin"),
@@ -67,32 +70,52 @@ class Daemon:
             self.is_skipped = True
             self.probe()
 
+    def close(self) -> Any:
+        return self.channel.close()
+
     def probe(self) -> None:
         raise NotImplementedError
 
-    def _probe_options(self) -> dict[str, Any]:
-        return dict(timeout=PROBE_TIMEOUT, metadata=self.settings.metadata, wait_for_ready=True)
+    def _send_probe(self, method: Any) -> Any:
+        return method(
+            ListStrategiesRequest(),
+            timeout=PROBE_TIMEOUT,
+            metadata=self.settings.metadata,
+            wait_for_ready=True,
+        )
 
 
 class BlockingDaemon(Daemon):
     def probe(self) -> None:
         def check(call: Any) -> None:
-            if call.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            if is_answer(call.code()):
+                self.misses, self.is_skipped = 0, False
+            elif call.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 self.probe()
             else:
-                self.misses, self.is_skipped = 0, False
+                # A proxy with no daemon behind it fails each probe at once.
+                again = threading.Timer(PROBE_PAUSE, self.probe)
+                again.daemon = True
+                again.start()
 
-        call = self.stub.ListStrategies.future(ListStrategiesRequest(), **self._probe_options())
-        call.add_done_callback(check)
+        # A closed channel raises this.
+        with suppress(ValueError):
+            self._send_probe(self.stub.ListStrategies.future).add_done_callback(check)
 
 
 class AsyncDaemon(Daemon):
+    probing: asyncio.Task[None] | None = None
+
+    async def close(self) -> None:
+        if self.probing:
+            self.probing.cancel()
+        await self.channel.close()
+
     def probe(self) -> None:
         async def until_it_answers() -> None:
-            while self.is_skipped:
-                call = self.stub.ListStrategies(ListStrategiesRequest(), **self._probe_options())
-                self.is_skipped = await call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-            self.misses = 0
+            while not is_answer(await self._send_probe(self.stub.ListStrategies).code()):
+                await asyncio.sleep(PROBE_PAUSE)
+            self.misses, self.is_skipped = 0, False
 
         self.probing = asyncio.create_task(until_it_answers())
 

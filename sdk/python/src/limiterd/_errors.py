@@ -59,6 +59,11 @@ def from_status(address: str, status: grpc.RpcError) -> Error:
     return kind(f"limiterd at {address}: {status.code().name}: {status.details()}")
 
 
+def is_answer(code: grpc.StatusCode) -> bool:
+    """Whether the daemon gave it, and not a deadline or a broken connection."""
+    return code == grpc.StatusCode.OK or code in _KINDS
+
+
 _logged_at: dict[tuple[str, type], float] = {}
 
 

@@ -26,6 +26,7 @@ import limiterd.limiter.v1.ListStrategiesRequest;
 final class Daemons {
   private static final int MISSES_TO_SKIP = 3;
   private static final Duration PAUSE = Duration.ofMillis(25);
+  private static final Duration PROBE_PAUSE = Duration.ofMillis(100);
 
   final List<Daemon> all;
   final Duration timeout;
@@ -51,7 +52,7 @@ final class Daemons {
       this.transport = transport;
     }
 
-    /** Whether it answers, with anything, before the deadline. */
+    /** Whether the daemon itself answers before the deadline, if only with an error. */
     boolean probe(int seconds, boolean waitsForConnection) {
       var stub = LimiterGrpc.newBlockingStub(channel).withDeadlineAfter(seconds, SECONDS);
       try {
@@ -59,7 +60,7 @@ final class Daemons {
             .listStrategies(ListStrategiesRequest.getDefaultInstance());
         return true;
       } catch (StatusRuntimeException failure) {
-        return failure.getStatus().getCode() != Status.Code.DEADLINE_EXCEEDED;
+        return !(LimiterException.from(address, failure) instanceof LimiterException.Unavailable);
       }
     }
 
@@ -72,7 +73,10 @@ final class Daemons {
     }
 
     private void probeUntilItAnswers() {
-      while (!probe(1, true) && transport instanceof ManagedChannel managed) {
+      while (!probe(1, true)
+          && transport instanceof ManagedChannel managed
+          && !managed.isShutdown()) {
+        Times.sleep(PROBE_PAUSE);
         // Left alone, gRPC can take two minutes to notice that a daemon is back.
         managed.resetConnectBackoff();
       }
