@@ -87,10 +87,14 @@ async fn lane(seed: u64) -> usize {
         (Folder::new(), fastrand::Rng::with_seed(seed), 0);
     let ledger = Ledger { saved: vec![0; KEYS], sent: vec![0; KEYS], ..Ledger::default() };
     let (ledger, mut daemon) = (RefCell::new(ledger), folder.start());
-    for round in 0..ROUNDS {
+    let is_compacting = || folder.segments().len() > 1;
+    for round in 0..=ROUNDS {
+        // Random kills can all miss the compactions, so one more waits for one.
+        let is_aimed = round == ROUNDS;
         let (admin, caller, metrics) = (daemon.rpc(), daemon.rpc(), daemon.metrics_address());
         // A burst makes garbage. After it, a trickle keeps a compaction going for seconds.
         let (keys_at_once, micros, is_asked_to_stop) = match round % 4 {
+            _ if is_aimed => (4, 0..100_000, false),
             0 => (40, 500_000..900_000, true),
             1 => (2, 1_000_000..2_100_000, false),
             2 => (2, 0..100_000, false),
@@ -98,6 +102,9 @@ async fn lane(seed: u64) -> usize {
         };
         let (first, delay) = (random.usize(..KEYS), Duration::from_micros(random.u64(micros)));
         let killing = async {
+            if is_aimed {
+                eventually("a compaction begins", async || is_compacting()).await;
+            }
             sleep(delay).await;
             // The kill then falls around the last save.
             if is_asked_to_stop {
@@ -112,7 +119,7 @@ async fn lane(seed: u64) -> usize {
             watch(&metrics, &ledger),
             killing
         );
-        in_compaction += usize::from(folder.segments().len() > 1);
+        in_compaction += usize::from(is_compacting());
         daemon = folder.start();
         let checked = check(&daemon.rpc(), ledger.take()).await;
         ledger.replace(checked);
