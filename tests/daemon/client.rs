@@ -137,7 +137,7 @@ async fn a_pipeline_times_out_reconnects_and_never_resends() {
 #[tokio::test]
 async fn a_frozen_daemon_stays_skipped_when_its_connection_breaks() {
     let daemon = Daemon::start(&[]);
-    let relay = Relay::to(daemon.address.rsplit(':').next().unwrap().parse().unwrap());
+    let relay = Relay::to(daemon.port());
     let builder = Client::builder(relay.address()).timeout(Duration::from_millis(500));
     let client = builder.connect_lazy().unwrap();
     eventually("it answers", async || client.allow("warm").await.is_ok()).await;

@@ -21,8 +21,7 @@ fn flags(config: &str) -> [&str; 4] {
 #[tokio::test]
 async fn a_guard_renews_through_an_outage_and_says_when_it_is_lost() {
     let daemon = Daemon::start(&flags("limit=1,leaseSec=1.5"));
-    let (rpc, relay) =
-        (daemon.rpc(), Relay::to(daemon.address.rsplit(':').next().unwrap().parse().unwrap()));
+    let (rpc, relay) = (daemon.rpc(), Relay::to(daemon.port()));
     let client = Client::connect(relay.url().replace("redis://", "")).await.unwrap();
     let lease = client.acquire("key").await.unwrap().unwrap();
     assert!(client.acquire("key").await.unwrap().is_err());

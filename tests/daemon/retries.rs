@@ -18,7 +18,7 @@ async fn used(rpc: &Rpc) -> u64 {
 
 async fn a_lost_answer_counts_once(store: Deployment) {
     let fleet = store.fleet(QUOTA);
-    let relay = Relay::to(fleet.daemons[0].address.rsplit(':').next().unwrap().parse().unwrap());
+    let relay = Relay::to(fleet.daemons[0].port());
     let client =
         Client::builder(relay.address()).timeout(PATIENCE).retry().connect().await.unwrap();
     let (pipeline, acme) = (client.pipeline(), || Request::new("acme"));

@@ -96,7 +96,7 @@ impl Proxy {
         let (upstream_port, port) = (upstream.local_addr().unwrap().port(), free_port());
         let service = axum::Router::new().fallback(async || "from upstream");
         tokio::spawn(axum::serve(upstream, service).into_future());
-        let daemon_port = gateway.daemon.address.rsplit(':').next().unwrap();
+        let daemon_port = gateway.daemon.port();
         let config = include_str!("../../../examples/envoy/envoy.yaml")
             .replace("port_value: 10000 ", &format!("port_value: {port} "))
             .replace("port_value: 8080 ", &format!("port_value: {upstream_port} "))

@@ -108,6 +108,11 @@ impl Daemon {
         Ok(Self { process, address, http, console, scratch })
     }
 
+    /// The port of its gRPC address.
+    pub(crate) fn port(&self) -> u16 {
+        self.address.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
     /// A new connection.
     pub(crate) fn rpc(&self) -> Rpc {
         Rpc::to(&self.address)

@@ -38,7 +38,7 @@ async fn acquire_waits_past_the_deadline_and_a_dropped_one_holds_nothing() {
 #[tokio::test]
 async fn a_lease_whose_grant_crosses_a_hang_up_is_released() {
     let (daemon, _files) = start(&[]).await;
-    let port = daemon.address.rsplit(':').next().unwrap().parse().unwrap();
+    let port = daemon.port();
     let (far, rpc, place) =
         (Relay::far_from(port, Duration::from_millis(400)), daemon.rpc(), || ask("places", "key"));
     let client = Client::builder(far.address()).timeout(PATIENCE).connect().await.unwrap();

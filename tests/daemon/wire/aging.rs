@@ -24,7 +24,7 @@ struct Aging {
 impl Aging {
     async fn at(age: &str) -> Self {
         let daemon = Daemon::start(&[&ROOMY[..], &["--max-connection-age", age]].concat());
-        let relay = Relay::to(daemon.address.rsplit(':').next().unwrap().parse().unwrap());
+        let relay = Relay::to(daemon.port());
         let client = Client::builder(relay.address()).timeout(PATIENCE).connect().await.unwrap();
         Self { daemon, relay, client }
     }

@@ -50,7 +50,7 @@ async fn a_daemon_with_a_shutdown_delay_is_not_ready_but_still_answers() {
 #[tokio::test]
 async fn a_port_alone_means_both_families() {
     let daemon = Daemon::start(&["--listen", ":0", "--no-auth"]);
-    let port = daemon.address.rsplit(':').next().unwrap();
+    let port = daemon.port();
     let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
     for host in ["127.0.0.1"].into_iter().chain(has_ipv6.then_some("[::1]")) {
         assert!(Rpc::to(&format!("{host}:{port}")).allow(ask("", "key")).await.allowed());
