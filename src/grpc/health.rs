@@ -71,7 +71,7 @@ impl GrpcService {
             policy_count,
             fleet_size: store.upkeep.peers().map_or(0, |it| it.count() as u32),
             now_sec: hour.now.as_secs_f64(),
-            started_at_sec: observer.started_at.as_secs_f64(),
+            started_at_sec: observer.started_at().as_secs_f64(),
             token: caller.author().token.as_deref().unwrap_or_default().into(),
             may_operate: !caller.only_reads(),
         }

@@ -22,6 +22,7 @@ pub(crate) struct Verdicts {
     pub(crate) shadow_denied: u32,
 }
 
+#[derive(Default)]
 pub(super) struct History {
     /// The number of the minute that the threads are counting, since the Unix epoch.
     running: u64,
@@ -60,12 +61,6 @@ impl Verdicts {
 
 pub(super) fn minute_of(time: Micros) -> u64 {
     time.get() / MINUTE.get()
-}
-
-impl History {
-    pub(super) fn new(now: Micros) -> Self {
-        Self { running: minute_of(now), finished: VecDeque::new() }
-    }
 }
 
 impl Observer {

@@ -37,7 +37,7 @@ const LATENCY_BUCKETS: usize = 21;
 
 pub(crate) struct Observer {
     limiter: Arc<Limiter>,
-    pub(crate) started_at: Micros,
+    started: Instant,
     /// Whether anything reads the metrics, which alone need the time that a decision takes.
     is_timing: bool,
     history: Mutex<History>,
@@ -85,22 +85,28 @@ pub(crate) struct Recorder {
 }
 
 impl Observer {
-    /// An observer that logs up to `denials_a_second`, if that is above 0.
+    /// An observer that logs up to `denials_a_second`, if that is above 0. It must not read the limiter's clock,
+    /// which a store sets only when it opens.
     pub(crate) fn new(limiter: Arc<Limiter>, is_timing: bool, denials_a_second: u32) -> Arc<Self> {
         let denial_log = (denials_a_second > 0).then(|| DenialLog::new(denials_a_second));
-        let started_at = limiter.now();
         Arc::new(Self {
             limiter,
-            started_at,
+            started: Instant::now(),
             is_timing,
-            history: History::new(started_at).into(),
+            history: Mutex::default(),
             denial_log,
             tallies: Mutex::default(),
             reloads: Mutex::default(),
         })
     }
 
+    pub(crate) fn started_at(&self) -> Micros {
+        self.limiter.now() - self.started.elapsed().into()
+    }
+
     pub(crate) fn recorder(self: &Arc<Self>) -> Recorder {
+        // What it records goes to the running minute, so that must be the present one.
+        self.advance(&mut self.history.lock());
         let tally = Arc::<Mutex<Tally>>::default();
         self.tallies.lock().push(tally.clone());
         Recorder { observer: self.clone(), tally }

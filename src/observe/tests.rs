@@ -18,21 +18,20 @@ impl Clock for Minutes {
     }
 }
 
-/// Daemons that share a clock, and allow each key one request a day.
+/// Its limiter allows each key one request a day.
+fn observer(clock: &Arc<Minutes>) -> Arc<Observer> {
+    let mut options = Options::default();
+    options.clock = Some(clock.clone());
+    let limiter = Limiter::with_options(options);
+    let one_a_day = FixedWindow::new(1, Duration::from_secs(86_400)).unwrap();
+    limiter.set_policy("default", Policy::new(one_a_day)).unwrap();
+    Observer::new(limiter.into(), false, 0)
+}
+
+/// Daemons that share a clock.
 fn daemons<const N: usize>() -> (impl Fn(u64), [Recorder; N]) {
     let clock = Arc::new(Minutes(START.into()));
-    let daemons = [(); N].map(|()| {
-        let mut options = Options::default();
-        options.clock = Some(clock.clone());
-        let limiter = Limiter::with_options(options);
-        limiter
-            .set_policy(
-                "default",
-                Policy::new(FixedWindow::new(1, Duration::from_secs(86_400)).unwrap()),
-            )
-            .unwrap();
-        Observer::new(limiter.into(), false, 0).recorder()
-    });
+    let daemons = [(); N].map(|()| observer(&clock).recorder());
     let all = daemons.clone();
     let go_to = move |minute| {
         clock.0.store(minute, Relaxed);
@@ -69,6 +68,16 @@ fn a_minute_is_kept_for_an_hour() {
     assert_eq!(denials(&daemon, 60, &[]), 2);
     (62..200).for_each(|it| go_to(START + it));
     assert_eq!((denials(&daemon, 60, &[]), daemon.observer.last_hour().minutes.len()), (0, 61));
+}
+
+#[test]
+fn the_first_denials_count_though_a_store_sets_the_clock_late() {
+    let clock = Arc::new(Minutes(0.into()));
+    let observer = observer(&clock);
+    clock.0.store(START, Relaxed);
+    let daemon = observer.recorder();
+    ask(&daemon, "ann", 3);
+    assert_eq!(denials(&daemon, 1, &[]), 2);
 }
 
 #[test]

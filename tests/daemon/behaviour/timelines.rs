@@ -95,9 +95,11 @@ pub(super) async fn the_daemons_own_time_is_unix_time(store: &Deployment) {
     let now = || {
         std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH).unwrap().as_secs_f64()
     };
-    let daemon = store.daemon(&[]);
-    let before = now();
-    let answer = daemon.rpc().allow(ask("", "key")).await;
-    assert!((before - 1.0..now() + 1.0).contains(&answer.decided_at_sec), "{answer:?}");
+    let (before, daemon) = (now(), store.daemon(&[]));
+    let (rpc, started) = (daemon.rpc(), now());
+    let answer = rpc.allow(ask("", "key")).await;
+    assert!((started - 1.0..now() + 1.0).contains(&answer.decided_at_sec), "{answer:?}");
+    let started_at = rpc.status().await.started_at_sec;
+    assert!((before - 1.0..started + 1.0).contains(&started_at), "{started_at}");
     assert_eq!((answer.limit, answer.remaining, answer.reset_after_sec), (10, Some(9), 1.0));
 }

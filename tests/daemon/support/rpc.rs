@@ -315,10 +315,13 @@ impl Rpc {
         policies.into_iter().map(|policy| policy.name).collect()
     }
 
+    pub(crate) async fn status(&self) -> pb::GetStatusResponse {
+        self.stub().get_status(pb::GetStatusRequest::default()).await.unwrap().into_inner()
+    }
+
     /// The kinds of problem that the daemon has now.
     pub(crate) async fn problems(&self) -> Vec<String> {
-        let status = self.stub().get_status(pb::GetStatusRequest::default()).await.unwrap();
-        status.into_inner().problems.into_iter().map(|it| it.kind).collect()
+        self.status().await.problems.into_iter().map(|it| it.kind).collect()
     }
 
     pub(crate) async fn most_denied(&self, policy: &str) -> Vec<(String, String, u64)> {
