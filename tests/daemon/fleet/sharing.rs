@@ -153,8 +153,8 @@ async fn a_key_that_another_daemon_touched_last_takes_one_round_trip() {
                 .is_ok_and(|it| it.get_ref().tier == "pro")
         })
         .await;
-        // Each script that is not an exchange, being a poll, also runs EXISTS.
-        let trips = || server.calls_of("evalsha") as i64 - server.calls_of("exists") as i64;
+        // Heartbeats are scripts too, and each runs LINDEX once.
+        let trips = || server.calls_of("evalsha") as i64 - server.calls_of("lindex") as i64;
         let before = trips();
         for (turn, rpc) in (0..60).zip(rpcs.iter().cycle()) {
             let user = ask(name, &format!("user-{}", turn % 3));

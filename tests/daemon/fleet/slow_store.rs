@@ -31,17 +31,18 @@ async fn what_a_caller_was_denied_is_not_counted_though_its_write_landed() {
     let daemons =
         [relay.url(), server.url()].map(|url| Daemon::start(&["--store", &url, "--config", &file]));
     let [deaf, other] = daemons.each_ref().map(Daemon::rpc);
-    let mut requests: Vec<_> = (0..100).map(|key| ask("deny", &key.to_string())).collect();
+    // A daemon that has found its store slow sends only about 50 keys before it waits for an answer.
+    let mut requests: Vec<_> = (0..40).map(|key| ask("deny", &key.to_string())).collect();
     requests.extend([ask("local", "key").costing(3), ask("deny", "retried").costing(5).id("same")]);
 
     relay.lose_answers();
     let answers = deaf.batch(&requests, false).await.responses;
     assert!(
-        answers.iter().enumerate().all(|(place, it)| it.degraded && it.allowed() == (place == 100))
+        answers.iter().enumerate().all(|(place, it)| it.degraded && it.allowed() == (place == 40))
     );
-    assert!(server.usage_keys().len() > 100, "the writes landed");
+    assert!(server.usage_keys().len() > 40, "the writes landed");
     // This is allowed on the strength of a write that is yet to be taken back.
-    assert!(other.allow(requests[101].clone()).await.duplicate);
+    assert!(other.allow(requests[41].clone()).await.duplicate);
 
     relay.restore();
     all_is_sent(&daemons).await;

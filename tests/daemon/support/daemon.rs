@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::{CONSOLE, HTTP, Process, Rpc, Scratch, eventually, http_get};
+use super::{CONSOLE, HTTP, PATIENCE, Process, Rpc, Scratch, eventually, http_get, within};
 
 /// The binary, clear of any settings in the environment.
 pub(crate) fn limiterd() -> Command {
@@ -170,7 +170,9 @@ impl Daemon {
         let series = format!("{name}_total{{file=\"{file}\"}}");
         let before = self.metric(&series).await;
         change();
-        eventually(&format!("{series} rose"), async || self.metric(&series).await > before).await;
+        // The largest file takes a debug build ten seconds, even on an idle machine.
+        let has_risen = async || self.metric(&series).await > before;
+        within(3 * PATIENCE, &format!("{series} rose"), has_risen).await;
     }
 
     /// Sends SIGTERM, and expects a clean exit.
