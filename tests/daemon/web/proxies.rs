@@ -47,7 +47,7 @@ impl Site {
         Self::start_asking(proxy, flags, edit, None).await
     }
 
-    /// The proxy asks the port `asked`, if that is not the daemon's HTTP port.
+    /// The proxy asks the address `asked`, if that is not the daemon's HTTP address.
     async fn start_asking(
         proxy: &Proxy,
         flags: &[&str],
@@ -57,7 +57,7 @@ impl Site {
         let mut command = limiterd();
         command.env("LIMITERD_CONFIG", "examples/proxies/limits.toml");
         let daemon = Daemon::start_with(command, &[&HTTP[..], flags].concat());
-        let asked = asked.map_or(daemon.http.clone(), |port| format!("127.0.0.1:{port}"));
+        let asked = asked.unwrap_or(&daemon.http).to_owned();
         let (listener, reached) =
             (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<AtomicUsize>::default());
         let (application, port, scratch) =
@@ -327,9 +327,8 @@ async fn the_headers_of_ingress_nginx_limit_with_or_without_being_named() {
 #[ignore = "needs nginx, caddy, traefik and envoy"]
 async fn a_proxy_that_asks_the_grpc_port_lets_nothing_pass() {
     let other = Daemon::start(&[]);
-    let port = other.address.rsplit(':').next().unwrap();
     for proxy in [NGINX, CADDY, TRAEFIK, ENVOY] {
-        let site = Site::start_asking(&proxy, &[], |it| it, Some(port)).await;
+        let site = Site::start_asking(&proxy, &[], |it| it, Some(&other.address)).await;
         assert!(site.send("POST /login", "", "").await.status >= 400);
         site.send("POST /login", "content-type: application/grpc", "").await;
         assert_eq!(site.reached.load(Relaxed), 0, "{}", proxy.command);
